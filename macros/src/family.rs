@@ -1,0 +1,190 @@
+//! The `kernel_family!` macro: an entry point for each kernel, and the table that holds them.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+use syn::parse::{Parse, ParseStream};
+use syn::punctuated::Punctuated;
+use syn::{Ident, LitInt, LitStr, Path, Token, bracketed};
+
+use crate::{cook_toom, transform};
+
+/// The element types in the order of the library's `DType`, each with the type of its sums.
+const ELEMENTS: [(&str, &str); 4] =
+    [("f16", "f32"), ("bf16", "f32"), ("f32", "f32"), ("f64", "f64")];
+
+/// The most rows of `x` in a tile of dot products.
+const DOT_ROWS: usize = 3;
+
+pub struct Family {
+    features: LitStr,
+    vectors: Vec<Path>,
+    tile_rows: Vec<usize>,
+}
+
+impl Parse for Family {
+    fn parse(input: ParseStream) -> syn::Result<Self> {
+        let features = field(input, "features", Parse::parse)?;
+        let vectors = field(input, "vectors", list)?;
+        let tile_rows: Vec<LitInt> = field(input, "tile_rows", list)?;
+        let tile_rows = tile_rows.iter().map(LitInt::base10_parse).collect::<syn::Result<_>>()?;
+        Ok(Self { features, vectors, tile_rows })
+    }
+}
+
+fn field<'a, T>(
+    input: ParseStream<'a>,
+    name: &str,
+    value: fn(ParseStream<'a>) -> syn::Result<T>,
+) -> syn::Result<T> {
+    let key: Ident = input.parse()?;
+    if key != name {
+        return Err(syn::Error::new(key.span(), format!("expected `{name}`")));
+    }
+    input.parse::<Token![:]>()?;
+    let value = value(input)?;
+    input.parse::<Option<Token![,]>>()?;
+    Ok(value)
+}
+
+fn list<T: Parse>(input: ParseStream) -> syn::Result<Vec<T>> {
+    let items;
+    bracketed!(items in input);
+    Ok(Punctuated::<T, Token![,]>::parse_terminated(&items)?.into_iter().collect())
+}
+
+impl Family {
+    pub fn expand(&self) -> TokenStream {
+        let tables = ["f32", "f64"]
+            .into_iter()
+            .zip(&self.vectors)
+            .map(|(scalar, vector)| self.table(scalar, vector));
+        let copies = ELEMENTS.map(|source| {
+            let to_each = ELEMENTS.map(|target| self.copies(source, target));
+            quote!([#(#to_each),*])
+        });
+        quote! {
+            #(#tables)*
+
+            pub static FAMILY: Family = Family {
+                f32: &in_f32::TABLE,
+                f64: &in_f64::TABLE,
+                copies: [#(#copies),*],
+            };
+        }
+    }
+
+    /// A function that enables the instruction set and inlines the generic `kernel`.
+    fn entry(
+        &self,
+        name: Ident,
+        arguments: TokenStream,
+        result: TokenStream,
+        kernel: TokenStream,
+    ) -> TokenStream {
+        let features = &self.features;
+        let enable =
+            (!features.value().is_empty()).then(|| quote!(#[target_feature(enable = #features)]));
+        quote! {{
+            #enable
+            unsafe fn #name(arguments: &#arguments) -> #result {
+                // SAFETY: the caller keeps the kernel's contract.
+                unsafe { #kernel(arguments) }
+            }
+            #name
+        }}
+    }
+
+    /// The kernels that compute in `scalar`. A module of their own lets them compile in parallel.
+    fn table(&self, scalar: &str, vector: &Path) -> TokenStream {
+        let (module, a, unit) =
+            (format_ident!("in_{scalar}"), format_ident!("{scalar}"), quote!(()));
+        let entry = |name, arguments, kernel| self.entry(name, arguments, unit.clone(), kernel);
+        let tiles = (1usize..).zip(&self.tile_rows).map(|(vectors, &most)| {
+            let by_rows = (1..=most).map(|rows| {
+                let name = format_ident!("tile_{rows}x{vectors}");
+                entry(name, quote!(tile::Arguments<#a>), quote!(tile::outer::<V, #rows, #vectors>))
+            });
+            quote!(&[#(#by_rows),*])
+        });
+        let lanewise = (1..=self.tile_rows[1].min(6)).map(|rows| {
+            entry(
+                format_ident!("lanewise_{rows}"),
+                quote!(tile::Arguments<#a>),
+                quote!(tile::lanewise::<V, #rows>),
+            )
+        });
+        let dots = ELEMENTS.map(|(element, accumulator)| {
+            let element = format_ident!("{element}");
+            let by_rows = (1..=DOT_ROWS).filter(|_| accumulator == scalar).map(|rows| {
+                let name = format_ident!("dot_{element}_{rows}");
+                entry(name, quote!(dot::Arguments<#a>), quote!(dot::dot::<V, #element, #rows>))
+            });
+            quote!(&[#(#by_rows),*])
+        });
+        let transforms = transform::all().into_iter().map(|(name, matrix)| {
+            let (outputs, inputs) = (matrix.len(), matrix[0].len());
+            let kernel = quote!(winograd::transform::<V, winograd::#name, #inputs, #outputs>);
+            let function = format_ident!("{}", name.to_string().to_lowercase());
+            let entry = self.entry(function, quote!(winograd::Arguments<#a>), quote!(bool), kernel);
+            let constant = format_ident!("{}", name.to_string().to_uppercase());
+            quote!(const #constant: winograd::Kernel<#a> = #entry;)
+        });
+        let by_variant = cook_toom::VARIANTS.map(|variant| {
+            let stages = transform::names(variant)
+                .map(|name| format_ident!("{}", name.to_string().to_uppercase()));
+            quote!([#(#stages),*])
+        });
+        let map = entry(format_ident!("map"), quote!(map::Arguments<#a>), quote!(map::map::<V>));
+        let reduce = entry(
+            format_ident!("reduce"),
+            quote!(reduce::Arguments<#a>),
+            quote!(reduce::reduce::<V>),
+        );
+        quote! {
+            mod #module {
+                use super::*;
+
+                pub type V = #vector;
+                #(#transforms)*
+
+                pub static TABLE: Table<#a> = Table {
+                    lanes: V::LANES,
+                    tiles: &[#(#tiles),*],
+                    lanewise: &[#(#lanewise),*],
+                    dots: [#(#dots),*],
+                    transforms: [#(#by_variant),*],
+                    map: #map,
+                    reduce: #reduce,
+                };
+            }
+        }
+    }
+
+    /// The vector kernels that copy from one element type to another, if one vector holds both.
+    fn copies(
+        &self,
+        (source, accumulator): (&str, &str),
+        (target, other): (&str, &str),
+    ) -> TokenStream {
+        let (module, s, t) = (
+            format_ident!("in_{accumulator}"),
+            format_ident!("{source}"),
+            format_ident!("{target}"),
+        );
+        if accumulator != other {
+            return quote!(copy::Kernels::scalar::<#s, #t, f64>());
+        }
+        let [rows, transpose] = ["rows", "transpose"].map(|kernel| {
+            let (name, kernel) =
+                (format_ident!("copy_{kernel}_{source}_to_{target}"), format_ident!("{kernel}"));
+            self.entry(
+                name,
+                quote!(copy::Arguments),
+                quote!(()),
+                quote!(copy::#kernel::<#module::V, #s, #t>),
+            )
+        });
+        let a = format_ident!("{accumulator}");
+        quote!(copy::Kernels { rows: #rows, transpose: #transpose, ..copy::Kernels::scalar::<#s, #t, #a>() })
+    }
+}

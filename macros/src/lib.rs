@@ -1,0 +1,33 @@
+//! Generates the kernels of [monokern](https://docs.rs/monokern). It has no API of its own.
+
+mod cook_toom;
+mod family;
+mod transform;
+mod unroll;
+
+use proc_macro::TokenStream;
+use syn::parse_macro_input;
+
+/// Repeats a block with a constant index, as in `unroll!(row < ROWS <= 10 { ... })`.
+///
+/// The bound may be a const generic, so the literal after it says how large it can be. Unlike a
+/// loop, this leaves the optimizer no choice about keeping an array in registers.
+#[proc_macro]
+pub fn unroll(input: TokenStream) -> TokenStream {
+    parse_macro_input!(input as unroll::Unroll).expand().into()
+}
+
+/// Instantiates every kernel for one instruction set, and defines its dispatch table, `FAMILY`.
+///
+/// The input is `features: "avx2,fma", vectors: [F32x8, F64x4], tile_rows: [10, 6, 4]`. The `n`th
+/// of `tile_rows` is the height of the tallest tile that is `n` vectors wide.
+#[proc_macro]
+pub fn kernel_family(input: TokenStream) -> TokenStream {
+    parse_macro_input!(input as family::Family).expand().into()
+}
+
+/// Defines the Winograd transforms as straight-line vector code, and their list, `VARIANTS`.
+#[proc_macro]
+pub fn winograd_transforms(_: TokenStream) -> TokenStream {
+    transform::expand().into()
+}

@@ -1,0 +1,70 @@
+//! ReLU and PReLU.
+
+use super::channelwise::{Arrangement, SLAB, load, per_channel, store};
+use super::kernel::{Formula, Real, Sum};
+use super::machine::Machine;
+use crate::op::{Activation, Update};
+use crate::plan::InOut;
+use crate::tensor::{Raw, RawMut, with_stack_buffer};
+
+pub(super) fn forward<A: Real>(machine: &Machine, slopes: Option<Raw>, data: InOut) {
+    let activation = if slopes.is_some() { Activation::PRelu(()) } else { Activation::RELU };
+    apply::<A>(machine, Formula::Activate(activation), slopes, data.input, data);
+}
+
+pub(super) fn backward<A: Real>(machine: &Machine, slopes: Option<Raw>, x: Raw, data: InOut) {
+    let formula = if slopes.is_some() { Formula::PReluGradient } else { Formula::ReluGradient };
+    apply::<A>(machine, formula, slopes, Some(x), data);
+}
+
+fn apply<A: Real>(
+    machine: &Machine,
+    formula: Formula,
+    slopes: Option<Raw>,
+    second: Option<Raw>,
+    mut data: InOut,
+) {
+    let layouts =
+        [*data.source().layout(), *second.unwrap_or(data.source()).layout(), *data.output.layout()];
+    let arrangement = Arrangement::new(machine, slopes.map(|_| 1), &layouts.each_ref());
+    with_stack_buffer::<A, { 2 * SLAB }, _>(|buffer| {
+        let [bias, slope] = per_channel(buffer);
+        for slab in arrangement.slabs() {
+            // Adding negative zero changes nothing, not even the sign of a zero.
+            let bias = load(machine.family, None, &slab, A::neg_zero(), bias);
+            let slope = load(machine.family, slopes, &slab, A::zero(), slope);
+            arrangement.map(
+                &slab,
+                formula,
+                [data.input, second],
+                [bias, slope, bias, bias],
+                data.output.reborrow(),
+            );
+        }
+    });
+}
+
+pub(super) fn slope_gradient<A: Real>(
+    machine: &Machine,
+    x: Raw,
+    dy: Raw,
+    mut dslopes: RawMut,
+    update: Update,
+) {
+    let arrangement = Arrangement::new(machine, Some(1), &[x.layout(), dy.layout()]);
+    let (is_shared, mut total) = (dslopes.shape() == [1], 0.0);
+    with_stack_buffer::<f64, { 2 * SLAB }, _>(|buffer| {
+        let [unused, sums] = per_channel(buffer);
+        for slab in arrangement.slabs() {
+            arrangement.reduce(&slab, Sum::Slope, [dy, x], &[A::zero(); SLAB], [unused, sums]);
+            if is_shared {
+                total += sums[..slab.len()].iter().sum::<f64>();
+            } else {
+                store(machine, sums, &slab, dslopes.reborrow(), update);
+            }
+        }
+    });
+    if is_shared {
+        store(machine, &[total], &(0..1), dslopes, update);
+    }
+}

@@ -1,0 +1,120 @@
+//! One spatial axis of a sliding window, and where its taps meet the input.
+
+use std::ops::Range;
+
+use crate::op::Window;
+
+/// Tap `t` of output `o` reads input `o × stride + t × dilation - pad`, or zero outside the input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Axis {
+    pub input: usize,
+    pub output: usize,
+    pub kernel: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub pad: isize,
+}
+
+/// Consecutive outputs for which the same taps meet the input.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Run {
+    pub outputs: Range<usize>,
+    pub taps: Range<usize>,
+}
+
+impl From<Window> for Axis {
+    fn from(window: Window) -> Self {
+        let Window { image, positions, kernel, stride, dilation, pad_begin, .. } = window;
+        Self { input: image, output: positions, kernel, stride, dilation, pad: pad_begin as isize }
+    }
+}
+
+impl Axis {
+    pub fn pointwise(len: usize) -> Self {
+        Window::pointwise(len).into()
+    }
+
+    #[inline]
+    pub fn position(&self, output: usize, tap: usize) -> isize {
+        (output * self.stride + tap * self.dilation) as isize - self.pad
+    }
+
+    /// Whether any tap lies outside the input.
+    pub fn is_padded(&self) -> bool {
+        self.pad > 0
+            || self.position(self.output.max(1) - 1, self.kernel - 1) >= self.input as isize
+    }
+
+    /// This axis with the input cut down to `range`.
+    pub fn within(&self, range: Range<usize>) -> Self {
+        Self { input: range.len(), pad: self.pad + range.start as isize, ..*self }
+    }
+
+    /// The taps from the first to the last that any of `outputs` has in the input.
+    #[inline]
+    pub fn live_taps(&self, outputs: Range<usize>) -> Range<usize> {
+        let inside =
+            |output| inside(self.position(output, 0), self.dilation, self.kernel, self.input);
+        let (start, end) = (inside(outputs.end - 1).start, inside(outputs.start).end);
+        start..end.max(start)
+    }
+
+    /// The outputs from the first to the last that has a tap in the input.
+    pub fn live_outputs(&self) -> Range<usize> {
+        let inside = |tap| inside(self.position(0, tap), self.stride, self.output, self.input);
+        let (start, end) = (inside(self.kernel - 1).start, inside(0).end);
+        start..end.max(start)
+    }
+
+    /// Divides `outputs` into runs.
+    pub fn runs(self, outputs: Range<usize>) -> impl Iterator<Item = Run> + Clone {
+        let mut next = outputs.start;
+        std::iter::from_fn(move || {
+            (next < outputs.end).then(|| {
+                let (start, taps) = (next, self.live_taps(next..next + 1));
+                next += 1;
+                if taps.len() == self.kernel {
+                    next = inside(
+                        self.position(0, self.kernel - 1),
+                        self.stride,
+                        outputs.end,
+                        self.input,
+                    )
+                    .end;
+                }
+                while next < outputs.end && self.live_taps(next..next + 1) == taps {
+                    next += 1;
+                }
+                Run { outputs: start..next, taps }
+            })
+        })
+    }
+}
+
+/// Calls `visit` with each combination of a run from each of three axes.
+pub(super) fn for_each_region<R: Iterator<Item = Run> + Clone>(
+    runs: [R; 3],
+    mut visit: impl FnMut([&Run; 3]),
+) {
+    let [depth, height, width] = runs;
+    for d in depth {
+        for h in height.clone() {
+            width.clone().for_each(|w| visit([&d, &h, &w]));
+        }
+    }
+}
+
+/// The `i < count` for which `start + i × step` lies in `0..len`. If there are none, the range
+/// sits where they would be.
+#[inline]
+pub(super) fn inside(start: isize, step: usize, count: usize, len: usize) -> Range<usize> {
+    let first_at_or_after = |position: isize| {
+        let distance = position.saturating_sub(start).max(0) as usize;
+        (if step == 1 { distance } else { distance.div_ceil(step) }).min(count)
+    };
+    first_at_or_after(0)..first_at_or_after(len as isize)
+}
+
+pub(super) fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}

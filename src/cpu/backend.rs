@@ -1,0 +1,141 @@
+//! Connects the device seam to the module of each operation.
+
+use super::machine::Machine;
+use super::{activation, channelwise, layer, norm, sliding};
+use crate::device::Cpu;
+use crate::error::Result;
+use crate::op::{
+    NormBackward, NormForward, Pooling, Product, RawEpilogue, RawGrads, Update, Windows,
+};
+use crate::plan::{Backend, InOut, Kernels, Pass, Weights};
+use crate::tensor::{HostBuffer, Raw, RawMut, reinterpret_mut};
+
+impl Backend for Cpu {}
+
+/// Calls a function that is generic over the type of `$dtype`'s sums, on the current machine.
+macro_rules! dispatch {
+    ($dtype:expr, $module:ident::$function:ident($($argument:expr),*)) => {
+        Machine::current().map(|machine| with_real!($dtype, |A| $module::$function::<A>(&machine, $($argument),*)))
+    };
+}
+
+impl Kernels for Cpu {
+    type Plan = layer::Plan;
+    type Packed = layer::Packed;
+
+    fn plan(&self, product: &Product, pass: Pass) -> Result<layer::Plan> {
+        layer::Plan::new(Machine::current()?, product, pass)
+    }
+
+    fn pack(&self, example: &Product, weight: Raw, bias: Option<Raw>) -> Result<layer::Packed> {
+        let machine = Machine::current()?;
+        with_real!(example.dtype, |A| layer::Packed::new::<A>(machine, example, weight, bias))
+    }
+
+    fn plan_packed(&self, product: &Product, packed: &layer::Packed) -> Result<layer::Plan> {
+        layer::Plan::packed(product, packed)
+    }
+
+    fn path(plan: &layer::Plan) -> &'static str {
+        plan.path().name()
+    }
+
+    fn scratch_size(plan: &layer::Plan, threads: Option<usize>) -> usize {
+        plan.scratch_size(threads.unwrap_or_else(Cpu::num_threads))
+    }
+
+    fn forward(
+        &self,
+        plan: &layer::Plan,
+        x: Raw,
+        weights: Weights<layer::Packed>,
+        epilogue: RawEpilogue,
+        y: RawMut,
+        scratch: &mut HostBuffer,
+    ) -> Result<()> {
+        with_real!(x.dtype(), |A| plan.correlate::<A>(
+            x,
+            weights,
+            epilogue,
+            y,
+            reinterpret_mut(scratch.bytes_mut())
+        ));
+        Ok(())
+    }
+
+    fn backward_input(
+        &self,
+        plan: &layer::Plan,
+        dy: Raw,
+        weight: Raw,
+        dx: RawMut,
+        scratch: &mut HostBuffer,
+    ) -> Result<()> {
+        self.forward(plan, dy, Weights::Dense(weight), RawEpilogue::default(), dx, scratch)
+    }
+
+    fn backward_params(
+        &self,
+        plan: &layer::Plan,
+        x: Raw,
+        dy: Raw,
+        grads: RawGrads,
+        scratch: &mut HostBuffer,
+    ) -> Result<()> {
+        with_real!(x.dtype(), |A| plan.gradients::<A>(
+            x,
+            dy,
+            grads,
+            reinterpret_mut(scratch.bytes_mut())
+        ));
+        Ok(())
+    }
+
+    fn bias_gradient(&self, dy: Raw, axis: usize, dbias: RawMut, update: Update) -> Result<()> {
+        dispatch!(dy.dtype(), channelwise::total(dy, axis, dbias, update))
+    }
+
+    fn norm_forward(&self, arguments: NormForward, data: InOut) -> Result<()> {
+        dispatch!(data.output.dtype(), norm::forward(arguments, data))
+    }
+
+    fn norm_backward(&self, arguments: NormBackward, data: InOut) -> Result<()> {
+        dispatch!(arguments.x.dtype(), norm::backward(arguments, data.input, Some(data.output)))
+    }
+
+    fn norm_backward_params(&self, arguments: NormBackward, dy: Raw) -> Result<()> {
+        dispatch!(dy.dtype(), norm::backward(arguments, Some(dy), None))
+    }
+
+    fn rectify(&self, slopes: Option<Raw>, data: InOut) -> Result<()> {
+        dispatch!(data.output.dtype(), activation::forward(slopes, data))
+    }
+
+    fn rectify_backward(&self, slopes: Option<Raw>, x: Raw, data: InOut) -> Result<()> {
+        dispatch!(x.dtype(), activation::backward(slopes, x, data))
+    }
+
+    fn slope_gradient(&self, x: Raw, dy: Raw, dslopes: RawMut, update: Update) -> Result<()> {
+        dispatch!(x.dtype(), activation::slope_gradient(x, dy, dslopes, update))
+    }
+
+    fn pool_forward(&self, pooling: &Pooling, x: Raw, y: RawMut) -> Result<()> {
+        Machine::current().map(|machine| sliding::pool_forward(machine.family, pooling, x, y))
+    }
+
+    fn pool_backward(&self, pooling: &Pooling, dy: Raw, dx: RawMut) -> Result<()> {
+        Machine::current().map(|machine| sliding::pool_backward(machine.family, pooling, dy, dx))
+    }
+
+    fn im2col(&self, windows: &Windows, image: Raw, columns: RawMut) -> Result<()> {
+        Machine::current().map(|machine| sliding::im2col(machine.family, windows, image, columns))
+    }
+
+    fn col2im(&self, windows: &Windows, columns: Raw, image: RawMut) -> Result<()> {
+        Machine::current().map(|machine| sliding::col2im(machine.family, windows, columns, image))
+    }
+
+    fn copy(&self, source: Raw, destination: RawMut) -> Result<()> {
+        Machine::current().map(|machine| channelwise::copy(machine.family, source, destination))
+    }
+}

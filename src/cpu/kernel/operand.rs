@@ -1,0 +1,199 @@
+//! The operands of a product, described so that their bounds are quick to check.
+
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::ops::{Deref, Range};
+
+use monokern_macros::unroll;
+
+use super::Real;
+use super::nest::{Loop, Nest};
+use crate::tensor::{Layout, Raw, RawMut};
+
+/// The capacity of a [`List`].
+pub(crate) const MAX_ROWS: usize = 1024;
+
+/// A list on the stack, which costs nothing to create.
+pub(crate) struct List<T> {
+    items: [MaybeUninit<T>; MAX_ROWS],
+    len: usize,
+}
+
+impl<T: Copy> List<T> {
+    #[inline]
+    pub fn new() -> Self {
+        Self { items: [const { MaybeUninit::uninit() }; MAX_ROWS], len: 0 }
+    }
+
+    /// Replaces the contents with an item for each turn of `nest`.
+    #[inline]
+    pub fn fill(&mut self, nest: &Nest, item: impl Fn([isize; 2]) -> T) -> &[T] {
+        let mut len = 0;
+        nest.for_each(|offsets| {
+            self.items[len].write(item(offsets));
+            len += 1;
+        });
+        self.len = len;
+        self
+    }
+}
+
+impl<T> Deref for List<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the first `len` items have been written.
+        unsafe { std::slice::from_raw_parts(self.items.as_ptr().cast(), self.len) }
+    }
+}
+
+/// Where a run of a sum's terms starts in each operand.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Segment {
+    pub a: usize,
+    pub b: usize,
+}
+
+/// Where the rows of a matrix start, in elements from the first.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'a> {
+    count: usize,
+    /// Empty if the rows are `stride` apart.
+    table: &'a [isize],
+    stride: isize,
+    /// One past the highest offset, or the maximum if any is negative.
+    end: usize,
+}
+
+impl<'a> Rows<'a> {
+    #[inline]
+    pub fn strided(count: usize, stride: usize) -> Self {
+        let end =
+            count.checked_sub(1).map_or(0, |last| last.saturating_mul(stride).saturating_add(1));
+        Self { count, table: &[], stride: stride as isize, end }
+    }
+
+    pub fn table(table: &'a [isize]) -> Self {
+        let end = table.iter().fold(0, |end, &offset| (offset as usize).saturating_add(1).max(end));
+        Self { count: table.len(), table, stride: 0, end }
+    }
+
+    /// A row for each index of `axes`, which are lengths and strides. If one stride cannot
+    /// describe them they go in `list`, and so must be at most [`MAX_ROWS`].
+    pub fn grid(axes: impl IntoIterator<Item = (usize, isize)>, list: &'a mut List<isize>) -> Self {
+        let nest =
+            Nest::new(axes.into_iter().map(|(len, stride)| Loop { len, steps: [stride; 2] }));
+        let reach = |each: &Loop| each.len.saturating_sub(1).saturating_mul(each.steps[0] as usize);
+        let end = nest.loops().iter().map(reach).fold(1, usize::saturating_add);
+        match *nest.loops() {
+            [] => Self::strided(1, 0),
+            [only] => Self { count: only.len, table: &[], stride: only.steps[0], end },
+            _ => {
+                let table = list.fill(&nest, |[offset, _]| offset);
+                Self { count: table.len(), table, stride: 0, end }
+            }
+        }
+    }
+
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Whether `len` elements hold the `reach` elements from the start of each row.
+    #[inline]
+    pub(super) fn fit(&self, reach: usize, len: usize) -> bool {
+        self.count == 0 || reach == 0 || (self.end - 1).saturating_add(reach) <= len
+    }
+
+    /// The addresses of `N` rows from `first`, which must exist.
+    #[inline(always)]
+    pub(super) unsafe fn addresses<A, const N: usize>(
+        &self,
+        base: *const A,
+        first: usize,
+    ) -> [*const A; N] {
+        let mut rows = [base; N];
+        if self.table.is_empty() {
+            unroll!(row < N <= 10 {
+                rows[row] = base.wrapping_offset((first + row) as isize * self.stride);
+            });
+        } else {
+            unroll!(row < N <= 10 {
+                // SAFETY: the caller vouches for the row.
+                rows[row] = base.wrapping_offset(unsafe { *self.table.get_unchecked(first + row) });
+            });
+        }
+        rows
+    }
+}
+
+/// The operand that has the product's rows. A sum's terms lie `step` apart in it.
+#[derive(Clone, Copy)]
+pub(crate) struct Left<'a, A> {
+    pub data: &'a [A],
+    pub rows: Rows<'a>,
+    pub step: usize,
+}
+
+/// The operand that has the product's columns, side by side. A sum's terms lie `step` apart in it.
+#[derive(Clone, Copy)]
+pub(crate) struct Right<'a, A> {
+    pub data: &'a [A],
+    pub step: usize,
+}
+
+/// Rows that may be written, each a run of elements.
+pub(crate) struct Target<'a, A> {
+    pub(super) first: *mut A,
+    pub(super) rows: Rows<'a>,
+    pub(super) columns: usize,
+    /// The view that the rows came from, if any, and the first of its columns that they keep.
+    origin: Option<(&'a Layout, usize)>,
+    borrow: PhantomData<&'a mut A>,
+}
+
+impl<'a, A: Real> Target<'a, A> {
+    #[inline]
+    pub fn in_slice(data: &'a mut [A], rows: Rows<'a>, columns: usize) -> Self {
+        assert!(rows.fit(columns, data.len()));
+        Self { first: data.as_mut_ptr(), rows, columns, origin: None, borrow: PhantomData }
+    }
+
+    /// The view's last axis, which must be contiguous, gives the columns, and the others the rows.
+    pub fn of_view(view: &'a mut RawMut, list: &'a mut List<isize>) -> Self {
+        let layout = view.layout();
+        let mut axes = layout.axes();
+        let (columns, stride) = axes.next_back().expect("the view has an axis");
+        assert!(view.dtype() == A::DTYPE && (columns == 1 || stride == 1));
+        let rows = Rows::grid(axes, list);
+        Self {
+            first: view.first().cast(),
+            rows,
+            columns,
+            origin: Some((layout, 0)),
+            borrow: PhantomData,
+        }
+    }
+
+    /// The same rows, with only the columns in `range`.
+    #[inline]
+    pub fn columns(&mut self, range: Range<usize>) -> Target<'_, A> {
+        assert!(range.start <= range.end && range.end <= self.columns);
+        Target {
+            first: self.first.wrapping_add(range.start),
+            rows: self.rows,
+            columns: range.len(),
+            origin: self.origin.map(|(layout, skipped)| (layout, skipped + range.start)),
+            borrow: PhantomData,
+        }
+    }
+
+    /// What corresponds to the first element in `twin`, which must be laid out as the view was.
+    #[inline]
+    pub(super) fn counterpart(&self, twin: &Raw) -> *const A {
+        let (layout, skipped) = self.origin.expect("the target is a view");
+        assert!(twin.dtype() == A::DTYPE && twin.layout().same_addresses(layout));
+        twin.first().cast::<A>().wrapping_add(skipped)
+    }
+}

@@ -1,0 +1,232 @@
+//! Correlations: the forward pass and the input gradient.
+//!
+//! Every path has one outline. The target is cut into blocks, which threads take in turn. A thread
+//! prepares the source for its block, and multiplies it by one panel of weights after another.
+
+mod depthwise;
+mod direct;
+mod output;
+mod panels;
+mod planar;
+mod schedule;
+mod skinny;
+mod winograd;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub(super) use output::Output;
+pub(super) use panels::{Format, Supply};
+
+use self::panels::Panels;
+use self::schedule::Schedule;
+use super::cost::{Model, cheapest};
+use super::lower::Correlation;
+use super::{Needs, Path, carve, carved_len};
+use crate::cpu::grid::Block;
+use crate::cpu::kernel::{Family, Real, Table};
+use crate::cpu::machine::Machine;
+use crate::cpu::parallel::{self, Dealer};
+use crate::error::Result;
+use crate::tensor::{Raw, RawMut};
+
+impl Format {
+    /// The format of the cheapest path. If `is_packed`, packing is free.
+    pub fn choose(
+        model: &Model,
+        problem: &Correlation,
+        may_transform: bool,
+        is_packed: bool,
+    ) -> Self {
+        if problem.inputs == 0 {
+            return Self::unpacked(Path::Fill);
+        }
+        let others = [planar::format(model, problem), depthwise::format(model, problem)];
+        let transforms =
+            may_transform.then(|| winograd::formats(model, problem)).into_iter().flatten();
+        let skinny = skinny::formats(model, problem, is_packed);
+        let formats = [direct::format(model, problem)]
+            .into_iter()
+            .chain(others.into_iter().flatten())
+            .chain(skinny)
+            .chain(transforms);
+        let ranked = formats.map(|format| {
+            (format, model.rank(format.path, format.schedule(model, problem, is_packed).cycles))
+        });
+        cheapest(ranked).expect("the direct path always applies").0
+    }
+
+    fn schedule(&self, model: &Model, problem: &Correlation, is_packed: bool) -> Schedule {
+        let best = |estimates: &mut dyn Iterator<Item = schedule::Estimate>| {
+            let schedules =
+                estimates.map(|estimate| Schedule::new(model, problem, self, estimate, is_packed));
+            cheapest(schedules.map(|schedule| (schedule, schedule.cycles)))
+                .expect("each path has a block size")
+                .0
+        };
+        match self.path {
+            Path::Direct => best(&mut direct::estimates(model, problem, self)),
+            Path::Planar => best(&mut planar::estimates(model, problem, self)),
+            Path::Depthwise => best(&mut depthwise::estimates(model, problem, self)),
+            Path::Winograd => best(&mut winograd::estimates(model, problem, self)),
+            Path::Dot | Path::Stream | Path::Fill => {
+                best(&mut skinny::estimates(model, problem, self))
+            }
+        }
+    }
+}
+
+enum Method {
+    Direct(direct::Direct),
+    Planar(planar::Planar),
+    Depthwise(depthwise::Depthwise),
+    Winograd(winograd::Winograd),
+    Skinny(skinny::Skinny),
+}
+
+/// How one correlation runs.
+pub(super) struct Plan {
+    format: Format,
+    schedule: Schedule,
+    method: Method,
+    /// The lengths of the buffers that each thread gives the method.
+    buffers: Buffers<usize>,
+}
+
+type Buffers<T> = [T; 4];
+
+/// What a method has to compute one block with.
+struct Job<'a, 'b, A: 'static> {
+    family: &'a Family,
+    table: &'a Table<A>,
+    source: Raw<'a>,
+    output: &'a Output<'a, A>,
+    panels: &'b mut Panels<'a, A>,
+    block: Block,
+    /// Whether the buffers were prepared for these pixels and groups by the previous block.
+    is_prepared: bool,
+}
+
+impl<A> Job<'_, '_, A> {
+    /// The block with all the source's channels in place of the target's.
+    fn window(&self) -> Block {
+        let mut window = self.block;
+        (window.start[5], window.len[5]) = (0, self.source.shape()[5]);
+        window
+    }
+}
+
+impl Plan {
+    pub fn new(
+        model: &Model,
+        problem: &Correlation,
+        format: Format,
+        is_packed: bool,
+    ) -> Result<Self> {
+        let schedule = format.schedule(model, problem, is_packed).divided(problem, &format);
+        let block = schedule.block;
+        let (method, buffers) = match format.path {
+            Path::Direct => direct::Direct::new(model, problem, &format, block)
+                .map(|(method, buffers)| (Method::Direct(method), buffers))?,
+            Path::Planar => planar::Planar::new(model, problem, &format, block)
+                .map(|(method, buffers)| (Method::Planar(method), buffers))?,
+            Path::Depthwise => {
+                let (method, buffers) = depthwise::Depthwise::new(model, problem, block);
+                (Method::Depthwise(method), buffers)
+            }
+            Path::Winograd => {
+                let (method, buffers) = winograd::Winograd::new(model, problem, &format, block);
+                (Method::Winograd(method), buffers)
+            }
+            Path::Dot | Path::Stream | Path::Fill => {
+                let (method, buffers) = skinny::Skinny::new(model, problem, format.path, block);
+                (Method::Skinny(method), buffers)
+            }
+        };
+        Ok(Self { format, schedule, method, buffers })
+    }
+
+    pub fn path(&self) -> Path {
+        self.format.path
+    }
+
+    pub fn cycles(&self) -> f32 {
+        self.schedule.cycles
+    }
+
+    pub fn needs(&self) -> Needs {
+        let (packing, own) = (self.format.packing_needs(), carved_len(&self.buffers));
+        let threads = parallel::worthwhile_threads(self.schedule.cycles);
+        match self.schedule.packing {
+            schedule::Packing::Done => Needs { shared: 0, per_thread: own, threads },
+            schedule::Packing::First => {
+                Needs { shared: packing.shared, per_thread: own.max(packing.per_thread), threads }
+            }
+            schedule::Packing::PerBlock => Needs {
+                shared: 0,
+                per_thread: own.saturating_add(self.format.private_len()),
+                threads,
+            },
+        }
+    }
+
+    /// Returns `false`, with the target unfinished, if a transform met a value that is not finite.
+    pub fn run<A: Real>(
+        &self,
+        machine: &Machine,
+        source: Raw,
+        supply: Supply<A>,
+        output: &Output<A>,
+        target: RawMut,
+        mut scratch: &mut [A],
+    ) -> bool {
+        let needs = self.needs();
+        let [shared] = carve(&mut scratch, [needs.shared]);
+        let mut supply = supply;
+        if self.schedule.packing == schedule::Packing::First {
+            self.format.pack_all(
+                machine,
+                supply.dense.expect("the weights are not packed"),
+                shared,
+                scratch,
+            );
+            supply.panels = Some(shared);
+        }
+        let (dealer, is_finite) =
+            (Dealer::new([(target, &self.schedule.block[..])]), AtomicBool::new(true));
+        let threads = parallel::threads_for(self.schedule.cycles).min(dealer.count());
+        parallel::run_with(threads, scratch, needs.per_thread, |mut scratch| {
+            let mut buffers = carve(&mut scratch, self.buffers);
+            let (mut panels, mut previous) =
+                (Panels::new(machine, &self.format, supply, scratch), None::<Block>);
+            while let Some((block, [target])) = dealer.deal().filter(|_| is_finite.load(Relaxed)) {
+                let is_prepared =
+                    previous.is_some_and(|previous| previous.start[..5] == block.start[..5]);
+                let job = Job {
+                    family: machine.family,
+                    table: machine.table(),
+                    source,
+                    output,
+                    panels: &mut panels,
+                    block,
+                    is_prepared,
+                };
+                let buffers = buffers.each_mut().map(|buffer| &mut **buffer);
+                match &self.method {
+                    Method::Direct(method) => method.compute(job, buffers, target),
+                    Method::Planar(method) => {
+                        method.compute(job, buffers, target, previous.is_none())
+                    }
+                    Method::Depthwise(method) => method.compute(job, buffers, target),
+                    Method::Skinny(method) => method.compute(job, buffers, target),
+                    Method::Winograd(method) => {
+                        if method.compute(job, buffers, target).is_none() {
+                            is_finite.store(false, Relaxed);
+                        }
+                    }
+                }
+                previous = Some(block);
+            }
+        });
+        is_finite.into_inner()
+    }
+}

@@ -1,0 +1,138 @@
+//! Chooses when weights are packed, and how blocks are divided among threads.
+
+use super::Format;
+use crate::cpu::grid::{even_part, fill_block};
+use crate::cpu::layer::cost::{CALL, Model, cheapest};
+use crate::cpu::layer::lower::Correlation;
+use crate::cpu::layer::{Path, volume};
+use crate::cpu::parallel;
+
+/// A path's costs with one size of block, in cycles.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Estimate {
+    /// Batch, depth, height, width, groups and output channels.
+    pub block: [usize; 6],
+    /// To prepare the source for every block once.
+    pub prepare: f32,
+    /// Everything else but fetching the weights.
+    pub work: f32,
+    /// The elements of a thread's buffers that compete with the weights for its cache.
+    pub resident: f32,
+}
+
+/// When the weights are packed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Packing {
+    /// Before the call, or never.
+    Done,
+    /// All at once, into scratch that the threads share.
+    First,
+    /// A panel at a time as each block needs it, so that it never leaves the cache.
+    PerBlock,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Schedule {
+    pub block: [usize; 6],
+    pub packing: Packing,
+    /// On one thread.
+    pub cycles: f32,
+    prepare: f32,
+    /// What each further block of pixels costs.
+    per_box: f32,
+}
+
+/// The blocks of pixels that cover the target.
+pub(super) fn boxes(problem: &Correlation, block: &[usize]) -> usize {
+    volume(problem.extents().into_iter().zip(block).map(|(len, &block)| len.div_ceil(block).max(1)))
+}
+
+/// A block of the given pixels, groups and output channels.
+pub(super) fn block([n, d, h, w]: [usize; 4], groups: usize, outputs: usize) -> [usize; 6] {
+    [n, d, h, w, groups, outputs]
+}
+
+impl Schedule {
+    pub fn new(
+        model: &Model,
+        problem: &Correlation,
+        format: &Format,
+        estimate: Estimate,
+        is_packed: bool,
+    ) -> Self {
+        let (boxes, packed_len) =
+            (boxes(problem, &estimate.block) as f32, format.packed_len() as f32);
+        let (revisit, pack) =
+            (model.revisit(packed_len, estimate.resident), format.packing_cycles(model, problem));
+        let dense = problem.weights() as f32;
+        let options = if is_packed || packed_len == 0.0 {
+            [(Packing::Done, 0.0, revisit); 2]
+        } else {
+            let spill = if packed_len > model.l2 as f32 / 2.0 { 2.0 } else { 0.5 };
+            let repack = if format.slots() == 1 {
+                pack / boxes
+            } else {
+                pack + 3.0 * model.revisit(dense, estimate.resident)
+            };
+            [
+                (
+                    Packing::First,
+                    pack + model.far(dense + spill * packed_len) + 20.0 * CALL,
+                    revisit,
+                ),
+                (Packing::PerBlock, 0.0, repack),
+            ]
+        };
+        let schedules = options.map(|(packing, once, per_box)| {
+            let per_box = per_box + 4.0 * CALL;
+            let cycles = once + boxes * per_box + estimate.prepare + estimate.work;
+            (
+                Self { block: estimate.block, packing, cycles, prepare: estimate.prepare, per_box },
+                cycles,
+            )
+        });
+        cheapest(schedules).expect("there are two").0
+    }
+
+    /// Makes blocks smaller if that balances the threads. It changes no sum.
+    pub fn divided(self, problem: &Correlation, format: &Format) -> Self {
+        let threads = parallel::threads_for(self.cycles);
+        let (own_boxes, group_blocks) =
+            (boxes(problem, &self.block), problem.groups.div_ceil(self.block[4]));
+        if threads == 1
+            || volume([own_boxes, group_blocks, problem.outputs.div_ceil(self.block[5])])
+                >= 12 * threads
+        {
+            return self;
+        }
+        let (unit, sets) = (format.tiling.unit(), format.tiling.sets(&self.block));
+        let least_sets = if format.path == Path::Planar { 96 } else { 12usize }
+            .div_ceil(format.tiling.interleaved());
+        let cuts = || [1, threads, 2 * threads, 4 * threads].into_iter();
+        let candidates = cuts()
+            .filter(|&cut| cut == 1 || volume(sets) / cut >= least_sets)
+            .flat_map(|row_cut| {
+                let smaller = fill_block(sets, volume(sets).div_ceil(row_cut));
+                cuts().filter(|&cut| cut == 1 || self.block[4] == 1).map(move |column_cut| {
+                    let outputs =
+                        even_part(self.block[5], self.block[5].div_ceil(column_cut), format.width);
+                    block(
+                        [0, 1, 2, 3].map(|i| smaller[i] * unit[i]),
+                        self.block[4],
+                        outputs.min(self.block[5]),
+                    )
+                })
+            });
+        let makespans = candidates.map(|block| {
+            let (boxes, columns) = (boxes(problem, &block), problem.outputs.div_ceil(block[5]));
+            let (windows, tasks) = (boxes * group_blocks, boxes * group_blocks * columns);
+            let work =
+                self.cycles - self.prepare + (boxes as f32 - own_boxes as f32) * self.per_box;
+            // Threads do not start together or run equally fast, so part of a task is lost.
+            let turns = tasks.div_ceil(threads);
+            let prepared = turns.min(windows) as f32 * self.prepare / windows as f32;
+            (block, (turns as f32 + 0.2) * (work / tasks as f32 + 2.0 * CALL) + prepared)
+        });
+        Self { block: cheapest(makespans).expect("the block itself is a candidate").0, ..self }
+    }
+}

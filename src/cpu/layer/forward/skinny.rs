@@ -1,0 +1,149 @@
+//! Paths for a few rows of a linear layer, whose speed is that of reading the weights once.
+//!
+//! Packing would cost more than the product, so they are read where they lie. The *dot* path takes
+//! weights that are contiguous along the inputs, and the *stream* path along the outputs. With no
+//! weights at all, the *fill* path stores the epilogue of zero.
+
+use super::schedule::{Estimate, block, boxes};
+use super::{Buffers, Format, Job};
+use crate::cpu::grid::{even_part, fill_block, pieces};
+use crate::cpu::kernel::{Along, Finish, Left, Real, Right, Rows, Target, Terms};
+use crate::cpu::layer::cost::Model;
+use crate::cpu::layer::lower::Correlation;
+use crate::cpu::layer::{Path, volume};
+use crate::tensor::RawMut;
+
+/// The most rows that share one pass over the weights.
+const ROWS: usize = 12;
+/// The rows of weights that the stream path reads side by side: few enough to be prefetched.
+const STREAMS: usize = 8;
+
+pub(super) fn formats(
+    model: &Model,
+    problem: &Correlation,
+    is_packed: bool,
+) -> impl Iterator<Item = Format> {
+    let weight = &problem.weight;
+    let applies = |path| {
+        problem.groups == 1
+            && problem.taps() == 1
+            && problem.is_pointwise()
+            && (problem.pixels() <= 2 * ROWS || model.insists_on(path))
+    };
+    // A packed layer keeps only weights of 16 bits as they are, because that halves their size.
+    let dot = applies(Path::Dot)
+        && weight.is_contiguous(5, weight.dtype())
+        && (!is_packed || weight.dtype() != model.dtype);
+    let is_dense = weight.is_contiguous(1, model.dtype) && weight.is_dense(model.dtype);
+    let stream = applies(Path::Stream)
+        && !is_packed
+        && is_dense
+        && problem.outputs.is_multiple_of(model.lanes);
+    [dot.then_some(Path::Dot), stream.then_some(Path::Stream)]
+        .into_iter()
+        .flatten()
+        .map(Format::unpacked)
+}
+
+pub(super) fn estimates(
+    model: &Model,
+    problem: &Correlation,
+    format: &Format,
+) -> impl Iterator<Item = Estimate> {
+    let &Correlation { inputs, outputs, .. } = problem;
+    let columns = even_part(
+        outputs,
+        if format.path == Path::Dot { 256 } else { model.l2 / 128 },
+        format.width,
+    )
+    .min(outputs);
+    let rows = if format.path == Path::Fill { 4096usize.div_ceil(columns) } else { ROWS };
+    let block = block(fill_block(problem.extents(), rows), 1, columns);
+    let (count, rows) = (boxes(problem, &block) as f32, volume(block[..4].iter().copied()));
+    let (weights, sums) =
+        (inputs as f32 * outputs as f32, rows as f32 * (problem.groups * outputs) as f32);
+    let products = match format.path {
+        Path::Dot => weights / model.lanes as f32 * (0.6 * rows as f32).max(1.0) + 8.0 * sums,
+        Path::Stream => {
+            inputs.div_ceil(STREAMS) as f32 * model.best_product(rows, outputs, STREAMS, 1).1
+        }
+        _ => 0.0,
+    };
+    let stored = weights * problem.weight.dtype().size() as f32 / model.dtype.size() as f32;
+    let work = products + model.revisit(stored, 0.0) + sums;
+    std::iter::once(Estimate {
+        block,
+        prepare: count * (rows * inputs) as f32 * model.copy(&problem.source, 5, inputs),
+        work: count * work,
+        resident: 0.0,
+    })
+}
+
+pub(super) struct Skinny {
+    path: Path,
+    vectors: usize,
+}
+
+impl Skinny {
+    pub fn new(
+        model: &Model,
+        problem: &Correlation,
+        path: Path,
+        block: [usize; 6],
+    ) -> (Self, Buffers<usize>) {
+        let rows = volume(block[..4].iter().copied());
+        let (vectors, _) = model.best_product(rows, block[5], STREAMS, 1);
+        (Self { path, vectors }, [volume([rows, problem.inputs]), rows * block[5], 0, 0])
+    }
+
+    pub fn compute<A: Real>(
+        &self,
+        job: Job<A>,
+        [x, sums, ..]: Buffers<&mut [A]>,
+        mut target: RawMut,
+    ) {
+        let (block, inputs, columns) = (job.block, job.source.shape()[5], job.block.range(5));
+        let [n, d, h, w, ..] = block.len;
+        let rows = n * d * h * w;
+        if self.path != Path::Fill && !job.is_prepared {
+            job.family
+                .copy(job.window().of(job.source), RawMut::dense(x, &[n, d, h, w, 1, inputs]));
+        }
+        sums[..rows * columns.len()].fill(A::zero());
+        if self.path == Path::Dot {
+            let weights = job.panels.dense().index(0, 0).index(1, 0).index(1, 0).index(1, 0);
+            job.table.add_dot_products(
+                &x[..rows * inputs],
+                weights.narrow(0, columns.clone()),
+                sums,
+                columns.len(),
+            );
+        } else if self.path == Path::Stream {
+            let weights = job.panels.dense();
+            let (step, weights) =
+                (weights.shape()[1], weights.dense_slice().expect("the plan has checked"));
+            for channels in pieces(0..inputs, STREAMS) {
+                let a =
+                    Left { data: &x[channels.start..], rows: Rows::strided(rows, inputs), step: 1 };
+                let b = Right { data: &weights[channels.start * step + columns.start..], step };
+                let c = Target::in_slice(sums, Rows::strided(rows, columns.len()), columns.len());
+                job.table.multiply(
+                    self.vectors,
+                    a,
+                    b,
+                    Terms::run(channels.len()),
+                    c,
+                    Finish::plain(true),
+                );
+            }
+        }
+        let matrix = (RawMut::dense(sums, &[rows, columns.len()]), Along::Columns);
+        job.output.store(
+            job.family,
+            (&block, block.start[4], &columns),
+            matrix,
+            |matrix| matrix.split(0, n).split(1, d).split(2, h),
+            &mut target,
+        );
+    }
+}

@@ -1,0 +1,355 @@
+//! The gradient of a correlation's weights, and with it the sum of its target for the bias.
+//!
+//! A task owns a block of the gradient, and sums one *split* of the pixels into it, a box at a
+//! time. The splits are fixed by the shape, and are added in order at the end.
+
+mod depthwise;
+mod direct;
+mod winograd;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::cost::{CALL, Model, cheapest};
+use super::lower::{Correlation, Lowering};
+use super::{Needs, Path, carve, carved_len, volume};
+use crate::cpu::grid::{Block, Grid, even_part};
+use crate::cpu::kernel::{Family, Real, Table};
+use crate::cpu::machine::Machine;
+use crate::cpu::parallel::{self, Dealer};
+use crate::error::Result;
+use crate::op::Update;
+use crate::tensor::{Raw, RawMut};
+
+/// The tasks to aim for, which is enough to balance a common number of threads.
+const TASKS: usize = 16;
+
+/// How a path would cut the work.
+#[derive(Clone, Copy, Debug)]
+struct Cut {
+    /// A box's batch, depth, height and width.
+    pixels: [usize; 4],
+    /// A block's groups, outputs and inputs.
+    channels: [usize; 3],
+    /// The axes of the sums, `(split, group, output, depth, height, width, input)`, in memory order.
+    order: [usize; 7],
+    /// Whether the sums could be the gradient itself.
+    can_be_gradient: bool,
+    /// Without, and for each, split.
+    cycles: f32,
+    per_split: f32,
+}
+
+/// Sums whose inputs are contiguous, as in a channels-last weight.
+const INPUTS_LAST: [usize; 7] = [0, 1, 2, 3, 4, 5, 6];
+
+enum Method {
+    Direct(direct::Direct),
+    Depthwise(depthwise::Depthwise),
+    Winograd(winograd::Winograd),
+}
+
+type Buffers<T> = [T; 5];
+
+/// The source and the target, before they are lowered for a repeat of the correlation.
+#[derive(Clone, Copy)]
+pub(super) struct Operands<'a> {
+    pub lowering: &'a Lowering,
+    pub source_and_target: [Raw<'a>; 2],
+}
+
+/// What a method has to compute one task with.
+struct Job<'a, A: 'static> {
+    family: &'a Family,
+    table: &'a Table<A>,
+    operands: Operands<'a>,
+    boxes: &'a Grid,
+    /// The split's boxes, numbered through all the repeats.
+    indices: std::ops::Range<usize>,
+    /// Where the task lies in the sums.
+    task: Block,
+    /// Receives the sum of the target for each of the task's groups and outputs, if that is wanted.
+    bias: Option<RawMut<'a>>,
+}
+
+/// One box of a task.
+struct Step<'a> {
+    source: Raw<'a>,
+    target: Raw<'a>,
+    /// The box with the task's groups and inputs.
+    window: Block,
+    /// The box with the task's groups and outputs.
+    positions: Block,
+    is_first: bool,
+}
+
+impl<'a, A: Real> Job<'a, A> {
+    fn steps(&self) -> impl Iterator<Item = Step<'a>> + use<'a, A> {
+        let (operands, boxes, task, first) =
+            (self.operands, self.boxes, self.task, self.indices.start);
+        self.indices.clone().map(move |index| {
+            let [source, target] = operands
+                .source_and_target
+                .map(|view| operands.lowering.activations(view, index / boxes.count()));
+            let pixels = boxes.block(index % boxes.count());
+            let with_channels = |axis: usize| pixels.extended([task.range(1), task.range(axis)]);
+            Step {
+                source,
+                target,
+                window: with_channels(6),
+                positions: with_channels(2),
+                is_first: index == first,
+            }
+        })
+    }
+
+    /// Adds to the bias's sums a box of the target: four pixel axes, groups, and the outputs from
+    /// the task's `first`.
+    fn add_to_bias(&mut self, values: Raw, first: usize, spare: &mut [A]) {
+        let (Some(bias), &[n, d, h, w, groups, outputs]) = (&mut self.bias, values.shape()) else {
+            return;
+        };
+        // A box is summed apart, so that a long sum has two levels and keeps its precision.
+        spare[..groups * outputs].fill(A::zero());
+        let mut sums = RawMut::dense(spare, &[groups, outputs]);
+        self.family.add(
+            values,
+            sums.reborrow().into_sums().repeat(0, w).repeat(0, h).repeat(0, d).repeat(0, n),
+            1.0,
+        );
+        self.family.add(
+            sums.as_raw(),
+            bias.reborrow().narrow(1, first..first + outputs).into_sums(),
+            1.0,
+        );
+    }
+}
+
+pub(super) struct Plan {
+    cut: Cut,
+    method: Method,
+    buffers: Buffers<usize>,
+    /// Splits, groups, outputs, the kernel and inputs.
+    shape: [usize; 7],
+    boxes: Grid,
+    repeats: usize,
+}
+
+impl Cut {
+    fn blocks(&self, problem: &Correlation) -> usize {
+        volume(
+            [problem.groups, problem.outputs, problem.inputs]
+                .into_iter()
+                .zip(self.channels)
+                .map(|(len, block)| len.div_ceil(block)),
+        )
+    }
+
+    /// Chooses the splits, and adds their cycles and those of storing the gradient.
+    fn with_splits(mut self, model: &Model, problem: &Correlation) -> (Self, usize) {
+        let (weights, blocks) = (problem.weights() as f32, self.blocks(problem));
+        let boxes = volume([Grid::new(&problem.extents(), &self.pixels).count(), problem.repeats]);
+        let per_split = self.per_split + model.far(weights) + blocks as f32 * 4.0 * CALL;
+        // Two tasks are worth much more than any further ones.
+        let affordable = ((0.03 * self.cycles / per_split) as usize).max(2usize.div_ceil(blocks));
+        let wanted = TASKS.min(2 * parallel::worthwhile_threads(self.cycles) - 1).div_ceil(blocks);
+        let splits = 1 << wanted.min(affordable).min(boxes).ilog2();
+        self.can_be_gradient &= splits == 1;
+        let innermost = self.order[6] - 1;
+        let store = weights
+            * model.copy(&problem.weight, innermost, problem.weight.shape()[innermost])
+            + 6.0 * model.revisit(weights, 0.0);
+        self.cycles += splits as f32 * per_split + if self.can_be_gradient { 0.0 } else { store };
+        (self, splits)
+    }
+}
+
+impl Plan {
+    pub fn new(model: &Model, problem: &Correlation, may_transform: bool) -> Result<Self> {
+        enum Choice {
+            Direct(direct::Columns),
+            Depthwise,
+            Winograd(super::tiling::Tiling),
+        }
+        let directs = direct::cuts(model, problem)
+            .map(|(columns, cut)| (Path::Direct, Choice::Direct(columns), cut));
+        let depthwise =
+            depthwise::cut(model, problem).map(|cut| (Path::Depthwise, Choice::Depthwise, cut));
+        let transforms =
+            may_transform.then(|| winograd::cuts(model, problem)).into_iter().flatten();
+        let choices = directs
+            .chain(depthwise)
+            .chain(transforms.map(|(tiling, cut)| (Path::Winograd, Choice::Winograd(tiling), cut)));
+        let ranked = choices.map(|(path, choice, cut)| {
+            let (cut, splits) = cut.with_splits(model, problem);
+            ((choice, cut, splits), model.rank(path, cut.cycles))
+        });
+        let ((choice, mut cut, splits), _) =
+            cheapest(ranked).expect("the direct path always applies");
+
+        // Dividing the outputs changes no sum, so it may follow the threads.
+        let (threads, tasks) = (parallel::threads_for(cut.cycles), splits * cut.blocks(problem));
+        if tasks < 6 * threads && !tasks.is_multiple_of(threads) && cut.channels[0] == 1 {
+            let parts = if tasks < threads { threads.div_ceil(tasks) } else { 2 };
+            cut.channels[1] =
+                even_part(problem.outputs, cut.channels[1].div_ceil(parts), 2 * model.lanes)
+                    .min(cut.channels[1]);
+        }
+        let (method, buffers) = match choice {
+            Choice::Direct(columns) => direct::Direct::new(model, problem, columns, &cut)
+                .map(|(method, buffers)| (Method::Direct(method), buffers))?,
+            Choice::Depthwise => {
+                let (method, buffers) = depthwise::Depthwise::new(model, problem, &cut);
+                (Method::Depthwise(method), buffers)
+            }
+            Choice::Winograd(tiling) => {
+                let (method, buffers) = winograd::Winograd::new(model, problem, tiling, &cut);
+                (Method::Winograd(method), buffers)
+            }
+        };
+        let [d, h, w] = problem.kernel();
+        let shape = [splits, problem.groups, problem.outputs, d, h, w, problem.inputs];
+        Ok(Self {
+            cut,
+            method,
+            buffers,
+            shape,
+            boxes: Grid::new(&problem.extents(), &cut.pixels),
+            repeats: problem.repeats,
+        })
+    }
+
+    pub fn path(&self) -> Path {
+        match self.method {
+            Method::Direct(_) => Path::Direct,
+            Method::Depthwise(_) => Path::Depthwise,
+            Method::Winograd(_) => Path::Winograd,
+        }
+    }
+
+    /// The bias's sums have a place for each task, though only those of the first inputs fill it.
+    fn bias_shape(&self) -> [usize; 4] {
+        [self.shape[0], self.shape[1], self.shape[2], self.shape[6].div_ceil(self.cut.channels[2])]
+    }
+
+    fn shared_lens(&self) -> [usize; 2] {
+        [volume(self.shape), volume(self.bias_shape())]
+    }
+
+    pub fn needs(&self) -> Needs {
+        Needs {
+            shared: carved_len(&self.shared_lens()),
+            per_thread: carved_len(&self.buffers),
+            threads: parallel::worthwhile_threads(self.cut.cycles),
+        }
+    }
+
+    /// Returns `false` if a transform met a value that is not finite. Gradients that were to be
+    /// added to are then unchanged.
+    pub fn run<A: Real>(
+        &self,
+        machine: &Machine,
+        operands: Operands,
+        mut dweight: RawMut,
+        dbias: Option<RawMut>,
+        update: Update,
+        mut scratch: &mut [A],
+    ) -> bool {
+        let [sums, bias] = carve(&mut scratch, self.shared_lens());
+        let mut bias = RawMut::dense_in_order(bias, &self.bias_shape(), &[3, 0, 1, 2]);
+        let mut sums = (!self.cut.can_be_gradient || update != Update::STORE)
+            .then(|| RawMut::dense_in_order(sums, &self.shape, &self.cut.order));
+        let destination =
+            sums.as_mut().map_or_else(|| dweight.reborrow().insert(0), RawMut::reborrow);
+        if !self.sum(machine, operands, destination, (bias.reborrow(), dbias.is_some()), scratch) {
+            return false;
+        }
+        if let Some(dbias) = dbias {
+            store(machine.family, bias.index(3, 0), dbias, update);
+        }
+        if let Some(sums) = sums {
+            self.store_weights(machine.family, sums, dweight, update);
+        }
+        true
+    }
+
+    fn sum<A: Real>(
+        &self,
+        machine: &Machine,
+        operands: Operands,
+        sums: RawMut,
+        (bias, wants_bias): (RawMut, bool),
+        scratch: &mut [A],
+    ) -> bool {
+        let ([splits, _, _, d, h, w, _], [groups, outputs, inputs]) =
+            (self.shape, self.cut.channels);
+        let dealer = Dealer::new([
+            (sums, &[1, groups, outputs, d, h, w, inputs][..]),
+            (bias, &[1, groups, outputs, 1][..]),
+        ]);
+        let (boxes, is_finite) = (self.boxes.count() * self.repeats, AtomicBool::new(true));
+        parallel::run_with(
+            parallel::threads_for(self.cut.cycles).min(dealer.count()),
+            scratch,
+            carved_len(&self.buffers),
+            |mut scratch| {
+                let mut buffers = carve(&mut scratch, self.buffers);
+                while let Some((task, [sums, bias])) =
+                    dealer.deal().filter(|_| is_finite.load(Relaxed))
+                {
+                    let mut bias =
+                        (wants_bias && task.start[6] == 0).then(|| bias.index(0, 0).index(2, 0));
+                    bias.iter_mut().for_each(|bias| machine.family.zero(bias.reborrow()));
+                    let indices =
+                        task.start[0] * boxes / splits..(task.start[0] + 1) * boxes / splits;
+                    let job = Job {
+                        family: machine.family,
+                        table: machine.table(),
+                        operands,
+                        boxes: &self.boxes,
+                        indices,
+                        task,
+                        bias,
+                    };
+                    let (buffers, sums) =
+                        (buffers.each_mut().map(|buffer| &mut **buffer), sums.index(0, 0));
+                    match &self.method {
+                        Method::Direct(method) => method.compute(job, buffers, sums),
+                        Method::Depthwise(method) => method.compute(job, buffers, sums),
+                        Method::Winograd(method) => {
+                            if method.compute(job, buffers, sums).is_none() {
+                                is_finite.store(false, Relaxed);
+                            }
+                        }
+                    }
+                }
+            },
+        );
+        is_finite.into_inner()
+    }
+
+    fn store_weights(&self, family: &Family, sums: RawMut, dweight: RawMut, update: Update) {
+        let [splits, groups, outputs, d, h, w, inputs] = self.shape;
+        let threads = parallel::threads_for(0.5 * volume(self.shape) as f32);
+        let block = match (threads, groups) {
+            (1, _) => [splits, groups, outputs, d, h, w, inputs],
+            (_, 1) => [splits, 1, 64, d, h, w, even_part(inputs, (512 / (d * h * w)).max(16), 16)],
+            _ => [splits, groups.div_ceil(4 * threads), outputs, d, h, w, inputs],
+        };
+        let dealer = Dealer::new([(sums, &block[..]), (dweight, &block[1..])]);
+        parallel::run(threads.min(dealer.count()), || {
+            while let Some((_, [sums, dweight])) = dealer.deal() {
+                store(family, sums, dweight, update);
+            }
+        });
+    }
+}
+
+/// Adds the splits along the first axis of `sums`, in order, and stores the result.
+fn store(family: &Family, sums: RawMut, target: RawMut, update: Update) {
+    let (first, rest) = sums.split_at(0, 1);
+    let mut total = first.index(0, 0);
+    for split in 0..rest.shape()[0] {
+        family.add(rest.as_raw().index(0, split), total.reborrow().into_sums(), 1.0);
+    }
+    family.update(total.as_raw(), target, update);
+}

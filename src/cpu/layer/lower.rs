@@ -1,0 +1,280 @@
+//! Reduces a layer's passes to one form, by rearranging views.
+//!
+//! Activations become `(batch, depth, height, width, group, channel)`, and weights become
+//! `(group, output, depth, height, width, input)`. A linear layer is a pointwise convolution whose
+//! pixels are its leading axes.
+//!
+//! An input gradient or a transposed convolution *spreads* each position over its window. The
+//! pixels of the image that share a remainder by the stride meet the same taps, so each such
+//! *phase* is a correlation with stride one and those taps reversed. No zeros are multiplied.
+
+use super::volume;
+use crate::cpu::axis::{Axis, gcd};
+use crate::op::{Algorithm, Product};
+use crate::plan::Pass;
+use crate::tensor::{Layout, Outline, Strided};
+
+/// `target[n, o, g, j] = Σ source[n, position(o, t), g, i] × weight[g, j, t, i]` over `t` and `i`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Correlation {
+    /// How many times it is repeated, for a linear layer's leading axes beyond four.
+    pub repeats: usize,
+    pub batch: usize,
+    pub groups: usize,
+    /// The channels of one group.
+    pub inputs: usize,
+    pub outputs: usize,
+    pub axes: [Axis; 3],
+    pub source: Outline,
+    pub weight: Outline,
+    pub target: Outline,
+}
+
+impl Correlation {
+    /// The target's batch, depth, height and width.
+    pub fn extents(&self) -> [usize; 4] {
+        [self.batch, self.axes[0].output, self.axes[1].output, self.axes[2].output]
+    }
+
+    pub fn pixels(&self) -> usize {
+        volume(self.extents())
+    }
+
+    pub fn kernel(&self) -> [usize; 3] {
+        self.axes.map(|axis| axis.kernel)
+    }
+
+    pub fn taps(&self) -> usize {
+        volume(self.kernel())
+    }
+
+    pub fn weights(&self) -> usize {
+        volume([self.groups, self.outputs, self.taps(), self.inputs])
+    }
+
+    /// Whether the source and the target have the same pixels.
+    pub fn is_pointwise(&self) -> bool {
+        self.axes.iter().all(|axis| {
+            axis.kernel == 1 && axis.stride == 1 && axis.pad == 0 && axis.input == axis.output
+        })
+    }
+}
+
+/// The part of a pass that one correlation computes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Phase {
+    axes: [PhaseAxis; 3],
+    /// It has no taps, and covers the whole target before any other phase runs.
+    pub is_fill: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct PhaseAxis {
+    axis: Axis,
+    /// The first index and the step.
+    pixels: (usize, isize),
+    taps: (usize, isize),
+}
+
+impl Phase {
+    pub fn is_empty(&self) -> bool {
+        self.axes.iter().any(|each| each.axis.output == 0)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lowering {
+    is_linear: bool,
+    /// Whether the source is the windows' positions and the target their image. For parameter
+    /// gradients it is that of the forward pass.
+    pub is_spread: bool,
+    is_forward: bool,
+    pub may_transform: bool,
+    pub groups: usize,
+    pub outer_count: usize,
+    has_weights: bool,
+    windows: [Axis; 3],
+}
+
+impl Lowering {
+    pub fn new(product: &Product, pass: Pass) -> Self {
+        let is_forward = pass != Pass::BackwardInput;
+        let leading = &product.x.shape()[..product.x.rank() - 1];
+        let pointwise = [3, 2, 1].map(|back| {
+            Axis::pointwise(leading.len().checked_sub(back).map_or(1, |axis| leading[axis]))
+        });
+        Self {
+            is_linear: product.windows.is_none(),
+            is_spread: product.is_transposed() == is_forward,
+            is_forward,
+            may_transform: product.algorithm() == Algorithm::Auto,
+            groups: product.groups(),
+            outer_count: volume(leading[..leading.len().saturating_sub(4)].iter().copied()),
+            has_weights: !product.weight.is_empty(),
+            windows: product.windows.map_or(pointwise, |windows| windows.axes.map(Axis::from)),
+        }
+    }
+
+    pub fn channel_axis(&self, rank: usize) -> usize {
+        if self.is_linear { rank - 1 } else { 1 }
+    }
+
+    pub fn source_and_target(&self, product: &Product) -> [Layout; 2] {
+        if self.is_forward { [product.x, product.y] } else { [product.y, product.x] }
+    }
+
+    pub fn target_channels(&self, product: &Product) -> usize {
+        let [_, target] = self.source_and_target(product);
+        target.shape()[self.channel_axis(target.rank())]
+    }
+
+    /// The `outer`th part of `view`, in the common form.
+    pub fn activations<B>(&self, mut view: Strided<B>, mut outer: usize) -> Strided<B> {
+        if !self.is_linear {
+            return view.with_three_spatial_axes().permute([0, 2, 3, 4, 1]).split(4, self.groups);
+        }
+        while view.layout().rank() > 5 {
+            let len = view.shape()[0];
+            (view, outer) = if len == 0 {
+                (view.join(0), 0)
+            } else {
+                (view.index(0, outer % len), outer / len)
+            };
+        }
+        (view.layout().rank()..5).fold(view, |view, _| view.insert(0)).insert(4)
+    }
+
+    /// The weights of the correlation from the image to the positions, in the common form.
+    pub fn grouped_weights<B>(&self, view: Strided<B>) -> Strided<B> {
+        view.with_three_spatial_axes().permute([0, 2, 3, 4, 1]).split(0, self.groups)
+    }
+
+    pub fn source<B>(&self, view: Strided<B>, outer: usize, phase: &Phase) -> Strided<B> {
+        let view = self.activations(view, outer);
+        if phase.is_fill { view.narrow(5, 0..0) } else { view }
+    }
+
+    pub fn target<B>(&self, view: Strided<B>, outer: usize, phase: &Phase) -> Strided<B> {
+        let axes = phase.axes.iter().zip(1..);
+        axes.fold(self.activations(view, outer), |view, (each, axis)| {
+            view.step(axis, each.pixels.0, each.pixels.1, each.axis.output)
+        })
+    }
+
+    pub fn weights<B>(&self, view: Strided<B>, phase: &Phase) -> Strided<B> {
+        let view = self.grouped_weights(view);
+        let view = if self.is_spread { view.permute([0, 5, 2, 3, 4, 1]) } else { view };
+        phase.axes.iter().zip(2..).fold(view, |view, (each, axis)| {
+            view.step(axis, each.taps.0, each.taps.1, each.axis.kernel)
+        })
+    }
+
+    /// How many remainders have taps, on each axis.
+    fn phases_with_taps(&self) -> [usize; 3] {
+        let spread = |axis: Axis| axis.kernel.min(axis.stride / gcd(axis.stride, axis.dilation));
+        self.windows.map(|axis| if self.is_spread { spread(axis) } else { 1 })
+    }
+
+    fn needs_fill(&self) -> bool {
+        !self.has_weights
+            || (self.is_spread && self.phases_with_taps() != self.windows.map(|axis| axis.stride))
+    }
+
+    /// The number and the order of the phases depend only on the layer, not on its input.
+    pub fn phase_count(&self) -> usize {
+        usize::from(self.needs_fill())
+            + if self.has_weights { volume(self.phases_with_taps()) } else { 0 }
+    }
+
+    pub fn phase(&self, index: usize) -> Phase {
+        let whole = |axis| PhaseAxis { axis, pixels: (0, 1), taps: (0, 1) };
+        let Some(index) = index.checked_sub(usize::from(self.needs_fill())) else {
+            let len = |axis: Axis| if self.is_spread { axis.input } else { axis.output };
+            return Phase {
+                axes: self.windows.map(|axis| whole(Axis::pointwise(len(axis)))),
+                is_fill: true,
+            };
+        };
+        let counts = self.phases_with_taps();
+        let first_taps =
+            [index / counts[2] / counts[1], index / counts[2] % counts[1], index % counts[2]];
+        let axes = [0, 1, 2].map(|i| {
+            if self.is_spread {
+                spread(self.windows[i], first_taps[i])
+            } else {
+                whole(self.windows[i])
+            }
+        });
+        Phase { axes, is_fill: false }
+    }
+
+    pub fn correlation(&self, product: &Product, phase: &Phase) -> Correlation {
+        let [source, target] =
+            self.source_and_target(product).map(|layout| Outline::of(product.dtype, layout));
+        let (source, target) = (self.source(source, 0, phase), self.target(target, 0, phase));
+        let weight = Outline::of(product.dtype, product.weight);
+        let weight = if phase.is_fill { weight } else { self.weights(weight, phase) };
+        self.assemble(phase.axes.map(|each| each.axis), source, weight, target)
+    }
+
+    /// The correlation whose weight gradient is the layer's, unless that has no terms.
+    pub fn gradient(&self, product: &Product) -> Option<Correlation> {
+        (self.has_weights && !product.x.is_empty()).then(|| {
+            let layouts =
+                if self.is_spread { [product.y, product.x] } else { [product.x, product.y] };
+            let [source, target] =
+                layouts.map(|layout| self.activations(Outline::of(product.dtype, layout), 0));
+            self.assemble(
+                self.windows,
+                source,
+                self.grouped_weights(Outline::of(product.dtype, product.weight)),
+                target,
+            )
+        })
+    }
+
+    fn assemble(
+        &self,
+        axes: [Axis; 3],
+        source: Outline,
+        weight: Outline,
+        target: Outline,
+    ) -> Correlation {
+        let (batch, inputs, outputs) = (target.shape()[0], source.shape()[5], target.shape()[5]);
+        Correlation {
+            repeats: self.outer_count,
+            batch,
+            groups: self.groups,
+            inputs,
+            outputs,
+            axes,
+            source,
+            weight,
+            target,
+        }
+    }
+}
+
+/// The phase of spreading along `window` whose lowest tap is `first_tap`.
+fn spread(window: Axis, first_tap: usize) -> PhaseAxis {
+    let common = gcd(window.stride, window.dilation);
+    let (tap_step, dilation) = (window.stride / common, window.dilation / common);
+    let kernel = (window.kernel - first_tap).div_ceil(tap_step);
+    let last_tap = first_tap + (kernel - 1) * tap_step;
+    // Position 0 spreads its last tap to this pixel, which is the phase's `pad`th.
+    let (landing, stride) = (window.position(0, last_tap), window.stride as isize);
+    let first_pixel = landing.rem_euclid(stride) as usize;
+    let output = window.input.saturating_sub(first_pixel).div_ceil(window.stride);
+    PhaseAxis {
+        axis: Axis {
+            input: window.output,
+            output,
+            kernel,
+            stride: 1,
+            dilation,
+            pad: landing.div_euclid(stride),
+        },
+        pixels: (first_pixel, stride),
+        taps: (last_tap, -(tap_step as isize)),
+    }
+}

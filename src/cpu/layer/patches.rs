@@ -1,0 +1,285 @@
+//! The virtual im2col: where a block's patches lie.
+//!
+//! Element `c` of tap `t` of output `o` is at `o · pixel + tap_offset(t) + c × channel`, either in
+//! the source itself or in a staged copy of the block's window. Staging adds the zeros of the
+//! padding, converts the type and changes the layout, all while the block is brought into cache.
+
+use std::ops::Range;
+
+use super::{LINE, volume};
+use crate::cpu::axis::{Axis, gcd, inside};
+use crate::cpu::grid::Block;
+use crate::cpu::kernel::{Family, Real};
+use crate::element::DType;
+use crate::tensor::{Outline, Raw, RawMut};
+
+/// Which axis of a staged block is contiguous.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Order {
+    /// Channels, with pixels `pitch` apart.
+    Channels { pitch: usize },
+    /// The same, with taps evenly spaced on every axis.
+    ChannelsEvenTaps { pitch: usize },
+    /// Pixels, with consecutive outputs side by side.
+    Pixels,
+}
+
+/// How one axis is staged: as `planes` runs, each of every `step`th pixel of the source.
+/// Tap `t` is in plane `t % planes`, shifted by `t / planes × shift`.
+#[derive(Clone, Copy, Debug)]
+struct Planes {
+    planes: usize,
+    len: usize,
+    step: usize,
+    /// The distance between outputs in a plane.
+    advance: usize,
+    shift: usize,
+}
+
+impl Planes {
+    /// The smallest staging of `outputs` consecutive outputs that `order` allows.
+    fn new(axis: &Axis, outputs: usize, order: Order) -> Self {
+        let &Axis { kernel, stride, dilation, .. } = axis;
+        let common = if kernel == 1 { stride } else { gcd(stride, dilation) };
+        let sized = |planes: usize, step, advance: usize, shift: usize| {
+            let unsized_ = Self { planes, len: 0, step, advance, shift };
+            Self { len: unsized_.len_for(outputs, kernel), ..unsized_ }
+        };
+        let span = sized(1, common, stride / common, dilation / common);
+        let by_phase = sized(kernel.min(stride / common), stride, 1, dilation / common);
+        let by_tap = sized(kernel, stride, 1, 0);
+        let size = |each: &Self| each.planes.saturating_mul(each.len);
+        let compact = if size(&by_tap) < size(&by_phase) { by_tap } else { by_phase };
+        match order {
+            Order::ChannelsEvenTaps { .. } => span,
+            Order::Channels { .. } if size(&span) / 5 * 4 <= size(&compact) => span,
+            _ => compact,
+        }
+    }
+
+    fn len_for(&self, outputs: usize, kernel: usize) -> usize {
+        (outputs - 1) * self.advance + (kernel - 1) / self.planes * self.shift + 1
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Staging {
+    planes: [Planes; 3],
+    order: Order,
+    /// The room for batch, groups and channels.
+    capacity: [usize; 3],
+    /// The room for the pixels of one channel.
+    pixels: usize,
+}
+
+/// Where the patches of blocks of one size lie.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Patches {
+    axes: [Axis; 3],
+    staging: Option<Staging>,
+    /// The distance between outputs along batch, depth, height and width.
+    pub pixel: [usize; 4],
+    pub group: usize,
+    pub channel: usize,
+    /// For each axis: the number of planes, the distance between them, and a shift's distance.
+    taps: [[usize; 3]; 3],
+}
+
+impl Patches {
+    /// The patches in `source` itself, if it is dense, channels-last and of type `dtype`.
+    /// Taps in the padding have no address.
+    pub fn in_place(axes: &[Axis; 3], source: &Outline, dtype: DType) -> Option<Self> {
+        let stride = |axis: usize| {
+            if source.shape()[axis] > 1 { source.strides()[axis] as usize } else { 0 }
+        };
+        (source.is_contiguous(5, dtype) && source.is_dense(dtype)).then(|| Self {
+            axes: *axes,
+            staging: None,
+            pixel: [0, 1, 2, 3].map(|i| {
+                if i == 0 { stride(0) } else { stride(i).wrapping_mul(axes[i - 1].stride) }
+            }),
+            group: stride(4),
+            channel: 1,
+            taps: [0, 1, 2].map(|i| [1, 0, stride(1 + i).wrapping_mul(axes[i].dilation)]),
+        })
+    }
+
+    /// The patches in a copy, for blocks of at most `block` outputs, groups and source channels.
+    pub fn staged(axes: &[Axis; 3], block: [usize; 6], order: Order) -> Self {
+        let planes = [0, 1, 2].map(|i| Planes::new(&axes[i], block[1 + i], order));
+        let [d, h, w] = planes;
+        let lengths = [d.planes, h.planes, w.planes, block[0], d.len, h.len, w.len];
+        let (unit, pixels) = match order {
+            Order::Channels { pitch } | Order::ChannelsEvenTaps { pitch } => {
+                (pitch, volume(lengths))
+            }
+            // A vector may run past the last output.
+            Order::Pixels => (1, odd_lines(volume(lengths).saturating_add(LINE))),
+        };
+        let stride = |axis: usize| volume(lengths[axis + 1..].iter().copied()).saturating_mul(unit);
+        let (channel, group) = if order == Order::Pixels {
+            (pixels, volume([pixels, block[5]]))
+        } else {
+            (1, volume([pixels, unit]))
+        };
+        Self {
+            axes: *axes,
+            staging: Some(Staging {
+                planes,
+                order,
+                capacity: [block[0], block[4], block[5]],
+                pixels,
+            }),
+            pixel: [0, 1, 2, 3].map(|i| {
+                if i == 0 { stride(3) } else { stride(3 + i).saturating_mul(planes[i - 1].advance) }
+            }),
+            group,
+            channel,
+            taps: [0, 1, 2].map(|i| {
+                [planes[i].planes, stride(i), stride(4 + i).saturating_mul(planes[i].shift)]
+            }),
+        }
+    }
+
+    pub fn is_staged(&self) -> bool {
+        self.staging.is_some()
+    }
+
+    /// The elements of buffer that [`fetch`](Self::fetch) needs.
+    pub fn buffer_len(&self) -> usize {
+        self.staging.map_or(0, |staging| volume([self.group, staging.capacity[1]]))
+    }
+
+    /// The separate copies that staging a block takes.
+    pub fn copies(&self) -> usize {
+        self.staging.map_or(0, |staging| volume(staging.planes.map(|axis| axis.planes)))
+    }
+
+    #[inline]
+    pub fn tap_offset(&self, tap: [usize; 3]) -> usize {
+        let offset = |([planes, plane, shift], tap): ([usize; 3], usize)| match planes {
+            1 => tap.wrapping_mul(shift),
+            _ => tap % planes * plane + tap / planes * shift,
+        };
+        self.taps.into_iter().zip(tap).map(offset).fold(0, usize::wrapping_add)
+    }
+
+    /// The offset of every tap, in row-major order.
+    pub fn tap_offsets(&self) -> impl Iterator<Item = usize> {
+        let [d, h, w] = self.axes.map(|axis| axis.kernel);
+        (0..d).flat_map(move |d| {
+            (0..h).flat_map(move |h| (0..w).map(move |w| self.tap_offset([d, h, w])))
+        })
+    }
+
+    /// The distance between taps along `axis`, if it is even.
+    pub fn tap_step(&self, axis: usize) -> Option<usize> {
+        (self.taps[axis][0] == 1).then_some(self.taps[axis][2])
+    }
+
+    /// The lengths and strides of a block's outputs.
+    pub fn outputs(&self, len: &[usize]) -> [(usize, isize); 4] {
+        [0, 1, 2, 3].map(|i| (len[i], self.pixel[i] as isize))
+    }
+
+    /// Stages the window of `block`, whose last two axes are groups and source channels, unless
+    /// the patches are in place.
+    pub fn stage<A: Real>(&self, family: &Family, source: Raw, block: &Block, buffer: &mut [A]) {
+        let Some(Staging { planes, order, capacity: [batch, groups, channels], pixels }) =
+            self.staging
+        else {
+            return;
+        };
+        let whole = match order {
+            Order::Channels { pitch } | Order::ChannelsEvenTaps { pitch } => {
+                RawMut::dense(buffer, &[groups, pixels, pitch]).permute([1, 0, 2])
+            }
+            Order::Pixels => RawMut::dense(buffer, &[groups, channels, pixels]).permute([2, 0, 1]),
+        };
+        let ([d, h, w], copies) = (planes, self.copies());
+        let used = copies * batch * d.len * h.len * w.len;
+        let mut whole = whole
+            .narrow(0, 0..used)
+            .split(0, copies)
+            .split(1, batch)
+            .split(2, d.len)
+            .split(3, h.len);
+        let len = |i: usize| planes[i].len_for(block.len[1 + i], self.axes[i].kernel);
+        let shape = [block.len[0], len(0), len(1), len(2), block.len[4], block.len[5]];
+        let source =
+            source.narrow(0, block.range(0)).narrow(4, block.range(4)).narrow(5, block.range(5));
+        for copy in 0..copies {
+            let plane = [copy / w.planes / h.planes, copy / w.planes % h.planes, copy % w.planes];
+            let walks = [0, 1, 2]
+                .map(|i| (self.axes[i].position(block.start[1 + i], plane[i]), planes[i].step));
+            gather(
+                family,
+                source,
+                1,
+                walks,
+                whole.reborrow().index(0, copy).block(&[0; 6], &shape),
+            );
+        }
+    }
+
+    /// The data that offsets index, and the offset of the block's first patch in it. That wraps
+    /// below zero if the patch starts in the padding.
+    pub fn locate<'a, A: Real>(
+        &self,
+        source: Raw<'a>,
+        block: &Block,
+        buffer: &'a [A],
+    ) -> (&'a [A], usize) {
+        if self.is_staged() {
+            return (buffer, 0);
+        }
+        let position = |axis: usize| match axis {
+            1..=3 => self.axes[axis - 1].position(block.start[axis], 0),
+            _ => block.start[axis] as isize,
+        };
+        let offsets = (0..6)
+            .filter(|&axis| source.shape()[axis] > 1)
+            .map(|axis| position(axis).wrapping_mul(source.strides()[axis]));
+        (
+            source.dense_slice().expect("the plan has checked"),
+            offsets.fold(0, isize::wrapping_add) as usize,
+        )
+    }
+}
+
+/// `len` rounded up to an odd number of cache lines, so that a walk with that stride uses every
+/// set of the cache.
+pub(super) fn odd_lines(len: usize) -> usize {
+    (len.div_ceil(LINE) | 1).saturating_mul(LINE)
+}
+
+/// Fills `target` from `source`. Along the three axes from `first_axis`, index `i` takes the
+/// source's `start + i × step`, or zero if there is none.
+pub(super) fn gather(
+    family: &Family,
+    mut source: Raw,
+    first_axis: usize,
+    walks: [(isize, usize); 3],
+    mut target: RawMut,
+) {
+    for (axis, (start, step)) in (first_axis..).zip(walks) {
+        let len = target.shape()[axis];
+        let Range { start: first, end } = inside(start, step, len, source.shape()[axis]);
+        if first >= end {
+            return family.zero(target);
+        }
+        for padding in [0..first, end..len] {
+            if !padding.is_empty() {
+                family.zero(target.reborrow().narrow(axis, padding));
+            }
+        }
+        target = target.narrow(axis, first..end);
+        source = source.step(
+            axis,
+            (start + (first * step) as isize) as usize,
+            step as isize,
+            end - first,
+        );
+    }
+    family.copy(source, target);
+}

@@ -1,0 +1,88 @@
+//! The kernels and the cache size that a call works with.
+
+use super::kernel::{Family, Real, Table};
+use super::layer::Path;
+use super::simd::{Isa, l2_cache_size};
+use crate::error::Result;
+
+#[derive(Clone, Copy)]
+pub(super) struct Machine {
+    pub family: &'static Family,
+    pub l2_bytes: usize,
+    /// Tests set this to take a path wherever it applies, whatever it costs.
+    pub preferred: Option<Path>,
+}
+
+impl Machine {
+    pub fn current() -> Result<Self> {
+        #[cfg(test)]
+        if let Some(machine) = trial::current() {
+            return Ok(machine);
+        }
+        let family = Family::of(Isa::chosen()?).expect("the chosen instruction set is available");
+        Ok(Self { family, l2_bytes: l2_cache_size(), preferred: None })
+    }
+
+    #[inline]
+    pub fn table<A: Real>(&self) -> &'static Table<A> {
+        A::table(self.family)
+    }
+}
+
+#[cfg(test)]
+pub(super) mod trial {
+    use std::cell::Cell;
+
+    use super::*;
+
+    /// So small that little problems are cut into many blocks.
+    const TINY_CACHE: usize = 4 << 10;
+
+    thread_local! {
+        static CURRENT: Cell<Option<Trial>> = const { Cell::new(None) };
+    }
+
+    /// A configuration of the backend for a test to run under.
+    #[derive(Clone, Copy, Debug)]
+    pub(crate) struct Trial {
+        /// `None` emulates AVX-512's lanes and tiles.
+        pub(in crate::cpu) isa: Option<Isa>,
+        pub(in crate::cpu) l2_bytes: usize,
+        pub(in crate::cpu) preferred: Option<Path>,
+    }
+
+    impl Trial {
+        /// Each instruction set, with the real cache and a tiny one, and with each path preferred.
+        pub fn all() -> Vec<Self> {
+            let available =
+                Isa::FASTEST_FIRST.into_iter().filter(|isa| isa.is_available()).map(Some);
+            let mut trials = Vec::new();
+            for isa in available.chain((!Isa::Avx512.is_available()).then_some(None)) {
+                for l2_bytes in [l2_cache_size(), TINY_CACHE] {
+                    let paths = std::iter::once(None).chain(Path::CHOICES.map(Some));
+                    trials.extend(paths.map(|preferred| Self { isa, l2_bytes, preferred }));
+                }
+            }
+            trials
+        }
+
+        /// Runs `test` with this configuration for calls from this thread.
+        pub fn run<R>(&self, test: impl FnOnce() -> R) -> R {
+            struct Restore(Option<Trial>);
+            impl Drop for Restore {
+                fn drop(&mut self) {
+                    CURRENT.set(self.0);
+                }
+            }
+            let _restore = Restore(CURRENT.replace(Some(*self)));
+            test()
+        }
+    }
+
+    pub(super) fn current() -> Option<Machine> {
+        CURRENT.get().map(|Trial { isa, l2_bytes, preferred }| {
+            let family = isa.map_or(Family::emulated(), |isa| Family::of(isa).unwrap());
+            Machine { family, l2_bytes, preferred }
+        })
+    }
+}

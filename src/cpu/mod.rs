@@ -1,0 +1,58 @@
+//! The CPU backend.
+
+/// Evaluates `$body` with `$real` naming the type in which sums of `$dtype` are kept.
+macro_rules! with_real {
+    ($dtype:expr, |$real:ident| $body:expr) => {
+        if $dtype == $crate::element::DType::F64 {
+            type $real = f64;
+            $body
+        } else {
+            type $real = f32;
+            $body
+        }
+    };
+}
+
+mod activation;
+mod axis;
+mod backend;
+mod channelwise;
+mod grid;
+mod kernel;
+mod layer;
+mod machine;
+mod norm;
+mod parallel;
+mod simd;
+mod sliding;
+
+#[cfg(test)]
+pub(crate) use machine::trial::Trial;
+pub use simd::Isa;
+
+use crate::device::Cpu;
+use crate::error::Result;
+
+impl Cpu {
+    /// The instruction set that the kernels use: the fastest that the processor has, unless the
+    /// environment variable `MONOKERN_MAX_ISA` caps it at `avx512`, `avx2` or `portable`.
+    ///
+    /// The variable is read once. With any other value, this and every operation return an error.
+    pub fn isa() -> Result<Isa> {
+        Isa::chosen()
+    }
+
+    /// The most threads that a call from this thread would use, counting this one.
+    pub fn num_threads() -> usize {
+        parallel::available_threads()
+    }
+
+    /// Limits the threads of every later call in the process, to 1024 at most. Zero restores the
+    /// default: `RAYON_NUM_THREADS`, or else the number of processors.
+    ///
+    /// A call from inside a rayon pool uses that pool's threads, up to the same limit. Any other
+    /// call is helped by a pool that this crate starts on first use.
+    pub fn set_num_threads(count: usize) {
+        parallel::set_thread_limit(count);
+    }
+}

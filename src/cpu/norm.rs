@@ -1,0 +1,180 @@
+//! Batch norm: for each slab of channels, a pass for sums and a pass for the result.
+
+use super::channelwise::{Arrangement, SLAB, load, per_channel, store};
+use super::kernel::{Formula, Real, Sum};
+use super::machine::Machine;
+use crate::op::{NormBackward, NormForward, RawStatistics, Spread, Update};
+use crate::plan::InOut;
+use crate::tensor::{Raw, RawMut, with_stack_buffer};
+
+/// Lends `N` per-channel buffers of the kernels' type, and two of `f64`.
+fn with_buffers<A: Real, const N: usize>(work: impl FnOnce([&mut [A]; N], [&mut [f64]; 2])) {
+    with_stack_buffer::<A, { 4 * SLAB }, _>(|narrow| {
+        with_stack_buffer::<f64, { 2 * SLAB }, _>(|wide| {
+            work(per_channel(narrow), per_channel(wide))
+        });
+    });
+}
+
+pub(super) fn forward<A: Real>(machine: &Machine, mut norm: NormForward, mut data: InOut) {
+    let (family, eps, momentum) = (machine.family, norm.eps, norm.momentum);
+    let arrangement =
+        Arrangement::new(machine, Some(1), &[data.source().layout(), data.output.layout()]);
+    let count = arrangement.pixels() as f64;
+    with_buffers::<A, 4>(|[centre, scale, shift, invstd], [mean, squares]| {
+        for slab in arrangement.slabs() {
+            let (invstd, len) = (&mut invstd[..slab.len()], slab.len());
+            match &mut norm.statistics {
+                RawStatistics::Running { mean, var } => {
+                    load(family, Some(*mean), &slab, A::zero(), centre);
+                    invert_variance(load(family, Some(*var), &slab, A::zero(), invstd), eps);
+                }
+                RawStatistics::Batch { running, saved } => {
+                    let zeros = load(family, None, &slab, A::zero(), centre);
+                    arrangement.reduce(
+                        &slab,
+                        Sum::Moments,
+                        [data.source(); 2],
+                        zeros,
+                        [mean, squares],
+                    );
+                    for c in 0..len {
+                        // Rounding can leave a sum of squares just below zero.
+                        squares[c] = if squares[c] < 0.0 { 0.0 } else { squares[c] };
+                        centre[c] = A::narrow(mean[c]);
+                        invstd[c] = A::narrow(if count > 0.0 {
+                            (squares[c] / count + eps).sqrt().recip()
+                        } else {
+                            0.0
+                        });
+                    }
+                    for (saved, values) in saved.iter_mut().zip([&*centre, invstd]) {
+                        if let Some(saved) = saved {
+                            family.copy(
+                                vector(&values[..len]),
+                                saved.reborrow().narrow(0, slab.clone()),
+                            );
+                        }
+                    }
+                    let batch = [(&*mean, momentum), (&*squares, momentum / (count - 1.0))];
+                    for (running, (values, share)) in
+                        running.iter_mut().zip(batch).filter(|_| count > 0.0)
+                    {
+                        if let Some(running) = running {
+                            let blend =
+                                load(family, Some(running.as_raw()), &slab, A::zero(), scale);
+                            for (old, new) in blend.iter_mut().zip(values) {
+                                *old = A::narrow(old.widen() * (1.0 - momentum) + new * share);
+                            }
+                            family.copy(vector(blend), running.reborrow().narrow(0, slab.clone()));
+                        }
+                    }
+                }
+            }
+            multiply(load(family, norm.weight, &slab, A::one(), scale), invstd);
+            load(family, norm.bias, &slab, A::zero(), shift);
+            arrangement.map(
+                &slab,
+                Formula::Normalize,
+                [data.input; 2],
+                [centre, scale, shift, shift],
+                data.output.reborrow(),
+            );
+        }
+    });
+}
+
+/// `dy` is `None` if it is `dx`.
+pub(super) fn backward<A: Real>(
+    machine: &Machine,
+    mut norm: NormBackward,
+    dy: Option<Raw>,
+    mut dx: Option<RawMut>,
+) {
+    let family = machine.family;
+    let layouts =
+        [dy, dx.as_ref().map(RawMut::as_raw)].map(|view| *view.unwrap_or(norm.x).layout());
+    let arrangement =
+        Arrangement::new(machine, Some(1), &[norm.x.layout(), &layouts[0], &layouts[1]]);
+    let share = (arrangement.pixels() as f64).recip();
+    with_buffers::<A, 4>(|[centre, scale, slope, shift], [dy_sum, correlation]| {
+        for slab in arrangement.slabs() {
+            load(family, Some(norm.mean), &slab, A::zero(), centre);
+            let invstd = load(family, Some(norm.deviation), &slab, A::zero(), slope);
+            if let Spread::Variance { eps } = norm.spread {
+                invert_variance(invstd, eps);
+            }
+            if norm.training || norm.grads.weight.is_some() || norm.grads.bias.is_some() {
+                let dy = dy.or(dx.as_ref().map(RawMut::as_raw)).expect("there is a dy");
+                arrangement.reduce(
+                    &slab,
+                    Sum::Correlation,
+                    [dy, norm.x],
+                    centre,
+                    [dy_sum, correlation],
+                );
+                correlation
+                    .iter_mut()
+                    .zip(&*invstd)
+                    .for_each(|(sum, invstd)| *sum *= invstd.widen());
+                store_gradient(
+                    machine,
+                    correlation,
+                    &slab,
+                    &mut norm.grads.weight,
+                    norm.grads.update,
+                );
+                store_gradient(machine, dy_sum, &slab, &mut norm.grads.bias, norm.grads.update);
+            }
+            let Some(dx) = &mut dx else { continue };
+            multiply(load(family, norm.weight, &slab, A::one(), scale), invstd);
+            if norm.training {
+                for c in 0..slab.len() {
+                    let factor = -scale[c].widen() * share;
+                    slope[c] = A::narrow(factor * correlation[c] * slope[c].widen());
+                    shift[c] = A::narrow(factor * dy_sum[c]);
+                }
+                arrangement.map(
+                    &slab,
+                    Formula::NormGradient,
+                    [dy, Some(norm.x)],
+                    [centre, scale, slope, shift],
+                    dx.reborrow(),
+                );
+            } else {
+                let zeros = load(family, None, &slab, A::zero(), shift);
+                arrangement.map(
+                    &slab,
+                    Formula::Normalize,
+                    [dy; 2],
+                    [zeros, scale, zeros, zeros],
+                    dx.reborrow(),
+                );
+            }
+        }
+    });
+}
+
+fn store_gradient(
+    machine: &Machine,
+    values: &[f64],
+    slab: &std::ops::Range<usize>,
+    target: &mut Option<RawMut>,
+    update: Update,
+) {
+    if let Some(target) = target {
+        store(machine, values, slab, target.reborrow(), update);
+    }
+}
+
+fn vector<A: Real>(values: &[A]) -> Raw<'_> {
+    Raw::of(values, crate::tensor::Layout::dense(&[values.len()]))
+}
+
+fn invert_variance<A: Real>(values: &mut [A], eps: f64) {
+    values.iter_mut().for_each(|value| *value = A::narrow((value.widen() + eps).sqrt().recip()));
+}
+
+fn multiply<A: Real>(values: &mut [A], factors: &[A]) {
+    values.iter_mut().zip(factors).for_each(|(value, &factor)| *value = *value * factor);
+}

@@ -1,0 +1,134 @@
+//! 512-bit vectors: AVX-512F.
+
+use std::arch::x86_64::*;
+
+use half::{bf16, f16};
+use monokern_macros::unroll;
+
+use super::{HalfVector, MAX_LANES, Vector, access, arithmetic};
+
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct F32x16(__m512);
+
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct F64x8(__m512d);
+
+impl Vector for F32x16 {
+    type Scalar = f32;
+    const LANES: usize = 16;
+
+    access! {
+        fn splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
+        fn load(source: *const f32) -> Self = Self(_mm512_loadu_ps(source));
+        fn store(self, target: *mut f32) = _mm512_storeu_ps(target, self.0);
+        fn load_partial(source: *const f32, count: usize) -> Self = Self(_mm512_maskz_loadu_ps(first_lanes(count), source));
+        fn store_partial(self, target: *mut f32, count: usize) = _mm512_mask_storeu_ps(target, first_lanes(count), self.0);
+    }
+
+    // `max` and `min` return their second operand if either is NaN.
+    arithmetic! {
+        fn add(self, other) = _mm512_add_ps(self.0, other.0);
+        fn sub(self, other) = _mm512_sub_ps(self.0, other.0);
+        fn mul(self, other) = _mm512_mul_ps(self.0, other.0);
+        fn mul_add(self, factor, addend) = _mm512_fmadd_ps(self.0, factor.0, addend.0);
+        fn clamp(self, min, max) = _mm512_min_ps(max.0, _mm512_max_ps(min.0, self.0));
+        fn if_positive(self, then, otherwise) =
+            _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_GT_OQ>(self.0, _mm512_setzero_ps()), otherwise.0, then.0);
+        fn zero_unless_positive(self, test) =
+            _mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_NLE_UQ>(test.0, _mm512_setzero_ps()), self.0);
+    }
+
+    #[inline(always)]
+    fn transpose(rows: &mut [Self; MAX_LANES]) {
+        swap_corners::<Self, 1, 1>(rows);
+        swap_corners::<Self, 2, 2>(rows);
+        swap_corners::<Self, 4, 4>(rows);
+        swap_corners::<Self, 8, 8>(rows);
+    }
+}
+
+impl HalfVector for F32x16 {
+    access! {
+        fn load_f16(source: *const f16) -> Self = Self(_mm512_cvtph_ps(_mm256_loadu_si256(source.cast())));
+        fn store_f16(self, target: *mut f16) =
+            _mm256_storeu_si256(target.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
+        fn load_bf16(source: *const bf16) -> Self = {
+            let bits = _mm512_cvtepu16_epi32(_mm256_loadu_si256(source.cast()));
+            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(bits)))
+        };
+        fn store_bf16(self, target: *mut bf16) = {
+            let bits = _mm512_castps_si512(self.0);
+            let odd = _mm512_and_si512(_mm512_srli_epi32::<16>(bits), _mm512_set1_epi32(1));
+            let rounded = _mm512_add_epi32(bits, _mm512_add_epi32(odd, _mm512_set1_epi32(0x7fff)));
+            // Rounding could carry a NaN's payload into its sign, or leave an infinity.
+            let is_nan = _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0);
+            let kept = _mm512_mask_or_epi32(rounded, is_nan, bits, _mm512_set1_epi32(0x40_0000));
+            _mm256_storeu_si256(target.cast(), _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(kept)))
+        };
+    }
+}
+
+impl Vector for F64x8 {
+    type Scalar = f64;
+    const LANES: usize = 8;
+
+    access! {
+        fn splat(value: f64) -> Self = Self(_mm512_set1_pd(value));
+        fn load(source: *const f64) -> Self = Self(_mm512_loadu_pd(source));
+        fn store(self, target: *mut f64) = _mm512_storeu_pd(target, self.0);
+        fn load_partial(source: *const f64, count: usize) -> Self = Self(_mm512_maskz_loadu_pd(first_lanes(count) as u8, source));
+        fn store_partial(self, target: *mut f64, count: usize) = _mm512_mask_storeu_pd(target, first_lanes(count) as u8, self.0);
+    }
+
+    arithmetic! {
+        fn add(self, other) = _mm512_add_pd(self.0, other.0);
+        fn sub(self, other) = _mm512_sub_pd(self.0, other.0);
+        fn mul(self, other) = _mm512_mul_pd(self.0, other.0);
+        fn mul_add(self, factor, addend) = _mm512_fmadd_pd(self.0, factor.0, addend.0);
+        fn clamp(self, min, max) = _mm512_min_pd(max.0, _mm512_max_pd(min.0, self.0));
+        fn if_positive(self, then, otherwise) =
+            _mm512_mask_blend_pd(_mm512_cmp_pd_mask::<_CMP_GT_OQ>(self.0, _mm512_setzero_pd()), otherwise.0, then.0);
+        fn zero_unless_positive(self, test) =
+            _mm512_maskz_mov_pd(_mm512_cmp_pd_mask::<_CMP_NLE_UQ>(test.0, _mm512_setzero_pd()), self.0);
+    }
+
+    #[inline(always)]
+    fn transpose(rows: &mut [Self; MAX_LANES]) {
+        swap_corners::<Self, 1, 2>(rows);
+        swap_corners::<Self, 2, 4>(rows);
+        swap_corners::<Self, 4, 8>(rows);
+    }
+}
+
+#[inline(always)]
+fn first_lanes(count: usize) -> u16 {
+    ((1u32 << count) - 1) as u16
+}
+
+/// One step of a transposition: in each square of `2 × SIDE` lanes, swaps the two corners off the
+/// diagonal. A corner is `WORDS` 32-bit words wide. `V` is one of this module's vectors.
+#[inline(always)]
+fn swap_corners<V: Vector, const SIDE: usize, const WORDS: usize>(rows: &mut [V; MAX_LANES]) {
+    const { assert!(size_of::<V>() == size_of::<__m512>()) };
+    let [upper_words, lower_words] = const {
+        // Indices from 16 on choose from the lower row.
+        let (mut indices, mut word) = ([[0i32; 16]; 2], 0);
+        while word < 16 {
+            let left = (word & !WORDS) + if word & WORDS == 0 { 0 } else { 16 };
+            (indices[0][word], indices[1][word]) = (left as i32, (left + WORDS) as i32);
+            word += 1;
+        }
+        indices
+    };
+    unroll!(i < MAX_LANES <= 16 {
+        if i & SIDE == 0 && i < V::LANES {
+            // SAFETY: a vector exists only where its instructions do, and is 16 words of any bits.
+            unsafe {
+                let rows = rows.as_mut_ptr().cast::<__m512>();
+                let (upper, lower) = (*rows.add(i), *rows.add(i + SIDE));
+                *rows.add(i) = _mm512_permutex2var_ps(upper, _mm512_loadu_epi32(upper_words.as_ptr()), lower);
+                *rows.add(i + SIDE) = _mm512_permutex2var_ps(upper, _mm512_loadu_epi32(lower_words.as_ptr()), lower);
+            }
+        }
+    });
+}

@@ -1,0 +1,86 @@
+//! Arrays as wide as AVX-512's vectors, so that its tiles and blocking are tested on any processor.
+
+use super::{HalfVector, MAX_LANES, Vector};
+use crate::element::Element;
+
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct Lanes<A, const N: usize>([A; N]);
+
+impl<A: Element, const N: usize> Lanes<A, N> {
+    // Not inlined, to keep the tests quick to compile.
+    #[inline(never)]
+    fn zip(self, b: Self, c: Self, lane: impl Fn(A, A, A) -> A) -> Self {
+        Self(std::array::from_fn(|i| lane(self.0[i], b.0[i], c.0[i])))
+    }
+}
+
+impl<A: Element, const N: usize> Vector for Lanes<A, N> {
+    type Scalar = A;
+    const LANES: usize = N;
+
+    unsafe fn splat(value: A) -> Self {
+        Self([value; N])
+    }
+
+    unsafe fn load(source: *const A) -> Self {
+        // SAFETY: the caller vouches for the elements.
+        Self(unsafe { source.cast::<[A; N]>().read() })
+    }
+
+    unsafe fn store(self, target: *mut A) {
+        // SAFETY: the caller vouches for the elements.
+        unsafe { target.cast::<[A; N]>().write(self.0) }
+    }
+
+    #[inline(never)]
+    unsafe fn load_partial(source: *const A, count: usize) -> Self {
+        // SAFETY: the caller vouches for `count` elements.
+        Self(std::array::from_fn(|i| {
+            if i < count { unsafe { source.add(i).read() } } else { A::zero() }
+        }))
+    }
+
+    #[inline(never)]
+    unsafe fn store_partial(self, target: *mut A, count: usize) {
+        // SAFETY: the caller vouches for `count` elements.
+        unsafe { target.copy_from_nonoverlapping(self.0.as_ptr(), count) }
+    }
+
+    fn add(self, other: Self) -> Self {
+        self.zip(other, other, |a, b, _| a + b)
+    }
+
+    fn sub(self, other: Self) -> Self {
+        self.zip(other, other, |a, b, _| a - b)
+    }
+
+    fn mul(self, other: Self) -> Self {
+        self.zip(other, other, |a, b, _| a * b)
+    }
+
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        self.zip(factor, addend, |a, b, c| a * b + c)
+    }
+
+    fn clamp(self, min: Self, max: Self) -> Self {
+        self.zip(min, max, num_traits::clamp)
+    }
+
+    fn if_positive(self, then: Self, otherwise: Self) -> Self {
+        self.zip(then, otherwise, |test, a, b| if test > A::zero() { a } else { b })
+    }
+
+    fn zero_unless_positive(self, test: Self) -> Self {
+        self.zip(test, test, |a, test, _| if test <= A::zero() { A::zero() } else { a })
+    }
+
+    #[inline(never)]
+    fn transpose(rows: &mut [Self; MAX_LANES]) {
+        let square = *rows;
+        for (i, row) in rows[..N].iter_mut().enumerate() {
+            row.0 = std::array::from_fn(|j| square[j].0[i]);
+        }
+    }
+}
+
+impl<const N: usize> HalfVector for Lanes<f32, N> {}

@@ -1,0 +1,95 @@
+//! What the processor offers.
+
+use std::fmt;
+use std::sync::OnceLock;
+
+use crate::error::{Error, Result};
+
+const CAP_VARIABLE: &str = "MONOKERN_MAX_ISA";
+
+/// An instruction set that has kernels. It prints as `MONOKERN_MAX_ISA` spells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Isa {
+    /// The 128-bit vectors that the build's target always has, such as NEON or SSE2.
+    Portable,
+    /// AVX2 with FMA and F16C.
+    Avx2,
+    /// AVX-512F.
+    Avx512,
+}
+
+impl Isa {
+    pub(in crate::cpu) const FASTEST_FIRST: [Self; 3] = [Self::Avx512, Self::Avx2, Self::Portable];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Portable => "portable",
+            Self::Avx2 => "avx2",
+            Self::Avx512 => "avx512",
+        }
+    }
+
+    pub(in crate::cpu) fn is_available(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        use std::arch::is_x86_feature_detected as has;
+        match self {
+            Self::Portable => true,
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => has!("avx512f") && Self::Avx2.is_available(),
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => false,
+        }
+    }
+
+    /// The fastest that the processor has and the environment allows.
+    pub(in crate::cpu) fn chosen() -> Result<Self> {
+        static CHOSEN: OnceLock<Result<Isa>> = OnceLock::new();
+        let choose = || {
+            Self::capped_by(&std::env::var_os(CAP_VARIABLE).unwrap_or_default().to_string_lossy())
+        };
+        CHOSEN.get_or_init(choose).clone()
+    }
+
+    pub(super) fn capped_by(cap: &str) -> Result<Self> {
+        let cap = cap.trim();
+        let is_above_cap = |isa: &Self| !cap.is_empty() && !cap.eq_ignore_ascii_case(isa.name());
+        let best =
+            Self::FASTEST_FIRST.into_iter().skip_while(is_above_cap).find(|isa| isa.is_available());
+        best.ok_or_else(|| {
+            Error::option(CAP_VARIABLE, "avx512, avx2 or portable", format_args!("{cap:?}"))
+        })
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// The bytes of one core's second-level cache that blocks are sized for.
+///
+/// Block sizes set the order of sums. The upper limit makes both kinds of core in a hybrid
+/// processor give one answer, and so the same bits.
+pub(in crate::cpu) fn l2_cache_size() -> usize {
+    static SIZE: OnceLock<usize> = OnceLock::new();
+    *SIZE.get_or_init(|| reported_l2_cache_size().unwrap_or(512 << 10).clamp(256 << 10, 1 << 20))
+}
+
+#[cfg(target_arch = "x86_64")]
+fn reported_l2_cache_size() -> Option<usize> {
+    use std::arch::x86_64::__cpuid;
+    // Both AMD and Intel give the size in KiB in the upper half of this leaf's ECX.
+    const LEAF: u32 = 0x8000_0006;
+    (__cpuid(0x8000_0000).eax >= LEAF)
+        .then(|| (__cpuid(LEAF).ecx as usize >> 16) << 10)
+        .filter(|&size| size > 0)
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn reported_l2_cache_size() -> Option<usize> {
+    None
+}

@@ -1,0 +1,81 @@
+//! The crate's one error type.
+
+use std::fmt::{self, Display};
+
+/// A result whose error is monokern's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call was refused. A call that returns one has written nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    argument: &'static str,
+    message: String,
+}
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An option or an index is out of range, such as a stride of zero.
+    InvalidOption,
+    /// A tensor's shape does not fit the operation or the other tensors.
+    Shape,
+    /// A tensor's strides do not fit its buffer, or are not those that a plan was made for.
+    Layout,
+    /// Memory that would be written is, or may be, reachable in two ways.
+    Overlap,
+    /// A size is beyond what can be addressed.
+    TooLarge,
+    /// The scratch is too small for the plan.
+    Scratch,
+    /// Memory could not be allocated.
+    OutOfMemory,
+}
+
+impl Error {
+    pub(crate) fn new(
+        kind: ErrorKind,
+        argument: &'static str,
+        expected: impl Display,
+        got: impl Display,
+    ) -> Self {
+        let message = format!("expected {expected}, got {got}");
+        Self { kind, argument, message }
+    }
+
+    pub(crate) fn option(
+        argument: &'static str,
+        expected: impl Display,
+        got: impl Display,
+    ) -> Self {
+        Self::new(ErrorKind::InvalidOption, argument, expected, got)
+    }
+
+    pub(crate) fn shape(argument: &'static str, expected: impl Display, got: &[usize]) -> Self {
+        Self::new(ErrorKind::Shape, argument, expected, format_args!("shape {got:?}"))
+    }
+
+    pub(crate) fn out_of_memory(bytes: usize) -> Self {
+        let message = format!("out of memory for {bytes} bytes");
+        Self { kind: ErrorKind::OutOfMemory, argument: "allocation", message }
+    }
+
+    /// The class of the error.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The name of the argument or option at fault, such as `"weight"` or `"stride"`.
+    pub fn argument(&self) -> &str {
+        self.argument
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.argument, self.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,40 @@
+//! Neural-network kernels: convolution, linear and batch norm, forward and backward, in `f64`,
+//! `f32`, [`f16`](struct@f16) and [`bf16`].
+//!
+//! Each operation is a small descriptor, such as [`Conv`], with a method for each pass. Shapes,
+//! defaults and formulas are PyTorch's, and memory layout comes from strides alone.
+//!
+//! | level | for | start at |
+//! | --- | --- | --- |
+//! | one call | a first try, or a framework's operator | [`Conv::forward`], [`Conv::forward_into`] |
+//! | plan | a hot loop that must not allocate | [`Conv::plan_forward`] |
+//! | packed weights | inference | [`Conv::pack`] |
+//!
+//! Arguments are [`Tensor`]s, or [`View`]s and [`ViewMut`]s of the caller's own memory. Bad input
+//! is an [`Error`], returned before anything is written.
+//!
+//! Sums are kept in [`Element::Acc`] and rounded once. On one machine, the bits of a result do not
+//! depend on the number of threads.
+
+mod cpu;
+mod device;
+mod element;
+mod error;
+mod op;
+mod plan;
+mod tensor;
+
+pub use half::{bf16, f16};
+
+pub use cpu::Isa;
+pub use device::{Cpu, Device};
+pub use element::{DType, Element};
+pub use error::{Error, ErrorKind, Result};
+pub use op::{
+    Algorithm, AvgPool, BatchNorm, Conv, Epilogue, Linear, PRelu, ParamGrads, PerAxis, Relu,
+    SavedStatistics, Statistics, Unfold,
+};
+pub use plan::{
+    Backend, BackwardInputPlan, BackwardParamsPlan, ForwardPlan, PackedLayer, PackedPlan, Scratch,
+};
+pub use tensor::{Layout, Tensor, TensorRef, View, ViewMut};

@@ -1,0 +1,228 @@
+//! The convolution descriptor.
+
+use super::per_axis::PerAxis;
+use super::window::{Placement, Windows, spatial_rank};
+use crate::error::{Error, ErrorKind, Result};
+use crate::tensor::{Layout, MAX_LEN};
+
+/// How a convolution may be computed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// The fastest way, which may be a transform method such as Winograd's. Its rounding error is
+    /// a little larger, and is relative to a tile of outputs rather than to each one.
+    #[default]
+    Auto,
+    /// Plain sums of products, which are exact on small integers.
+    Direct,
+}
+
+/// A convolution in one, two or three dimensions, as in `torch.nn.functional.conv2d`.
+///
+/// | tensor | shape |
+/// | --- | --- |
+/// | `x` | `(N, C_in, spatial...)` |
+/// | `weight` | `(C_out, C_in / groups, kernel...)`; if transposed, `(C_in, C_out / groups, kernel...)` |
+/// | `bias` | `(C_out)` |
+/// | `y` | `(N, C_out, spatial...)` |
+///
+/// The tensors give the number of dimensions and the kernel's size. Options are checked when they
+/// are used. Whether a non-finite weight meets the zeros of the padding is unspecified.
+///
+/// ```
+/// use monokern::{Conv, Tensor};
+///
+/// let x = Tensor::full(&[1, 3, 8, 8], 1.0f32)?;
+/// let weight = Tensor::full(&[16, 3, 3, 3], 0.5)?;
+/// let y = Conv::new().stride(2).padding(1).forward(&x, &weight, None)?;
+/// assert_eq!(y.shape(), [1, 16, 4, 4]);
+/// assert_eq!(y.get(&[0, 0, 0, 0]), Some(6.0));
+/// # Ok::<(), monokern::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Conv {
+    placement: Placement,
+    same: bool,
+    output_padding: PerAxis,
+    pub(crate) groups: usize,
+    pub(crate) transposed: bool,
+    pub(crate) algorithm: Algorithm,
+}
+
+impl Default for Conv {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Conv {
+    /// A convolution with PyTorch's defaults: stride 1, no padding, no dilation, one group.
+    pub const fn new() -> Self {
+        Self {
+            placement: Placement::DEFAULT,
+            same: false,
+            output_padding: PerAxis::all(0),
+            groups: 1,
+            transposed: false,
+            algorithm: Algorithm::Auto,
+        }
+    }
+
+    /// Sets the distance between windows.
+    pub fn stride(mut self, stride: impl Into<PerAxis>) -> Self {
+        self.placement.stride = stride.into();
+        self
+    }
+
+    /// Sets the distance between the taps of a window.
+    pub fn dilation(mut self, dilation: impl Into<PerAxis>) -> Self {
+        self.placement.dilation = dilation.into();
+        self
+    }
+
+    /// Adds zeros at both ends of each axis. A transposed convolution crops its output instead.
+    pub fn padding(self, padding: impl Into<PerAxis>) -> Self {
+        let padding = padding.into();
+        self.asymmetric_padding(padding, padding)
+    }
+
+    /// Pads the two ends of each axis by different amounts.
+    pub fn asymmetric_padding(
+        mut self,
+        begin: impl Into<PerAxis>,
+        end: impl Into<PerAxis>,
+    ) -> Self {
+        (self.placement.pad_begin, self.placement.pad_end) = (begin.into(), end.into());
+        Self { same: false, ..self }
+    }
+
+    /// Pads so that the output is as large as the input, with the odd zero at the end.
+    /// As in PyTorch, the stride must be 1 and the convolution not transposed.
+    pub fn same_padding(self) -> Self {
+        Self { same: true, ..self.padding(0) }
+    }
+
+    /// Splits the input and output channels into independent groups.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    /// Makes this a transposed convolution, as in `torch.nn.functional.conv_transpose2d`.
+    pub fn transposed(self, transposed: bool) -> Self {
+        Self { transposed, ..self }
+    }
+
+    /// Lengthens each axis of a transposed convolution's output, by less than the stride or the
+    /// dilation.
+    pub fn output_padding(self, output_padding: impl Into<PerAxis>) -> Self {
+        Self { output_padding: output_padding.into(), ..self }
+    }
+
+    /// Sets how the convolution may be computed.
+    pub fn algorithm(self, algorithm: Algorithm) -> Self {
+        Self { algorithm, ..self }
+    }
+
+    /// The shape of `y`, for an `x` and a `weight` of the given shapes.
+    pub fn output_shape(&self, x: &[usize], weight: &[usize]) -> Result<Vec<usize>> {
+        Ok(self.resolve(x, weight)?.1.shape().to_vec())
+    }
+
+    /// The windows and the row-major output. A transposed convolution's windows slide over `y`.
+    pub(super) fn resolve(&self, x: &[usize], weight: &[usize]) -> Result<(Windows, Layout)> {
+        spatial_rank("x", x)?;
+        Layout::row_major(weight)?;
+        if weight.len() != x.len() {
+            return Err(Error::shape("weight", format_args!("{} axes, as x has", x.len()), weight));
+        }
+        let channels = self.output_channels(x, weight)?;
+        let windows = self.windows(x, weight[2..].into())?;
+        let y = windows
+            .layout(x[0], channels, |w| if self.transposed { w.image } else { w.positions })?;
+        Ok((windows, y))
+    }
+
+    /// Checks what can be checked of `x` and `dy` when the weight's shape is not known.
+    pub(super) fn check_without_weight(&self, x: &[usize], dy: &[usize]) -> Result<()> {
+        self.placement.over("x", x, 1.into())?;
+        if dy.len() != x.len() || dy[0] != x[0] {
+            return Err(Error::shape(
+                "dy",
+                format_args!("the batch and the axes of x's shape {x:?}"),
+                dy,
+            ));
+        }
+        self.check_groups(x[1])?;
+        self.check_groups(dy[1])
+    }
+
+    fn check_groups(&self, channels: usize) -> Result<()> {
+        if self.groups == 0 || !channels.is_multiple_of(self.groups) {
+            let expected = format_args!("a number of groups that divides {channels} channels");
+            return Err(Error::option("groups", expected, self.groups));
+        }
+        Ok(())
+    }
+
+    fn output_channels(&self, x: &[usize], weight: &[usize]) -> Result<usize> {
+        self.check_groups(x[1])?;
+        let (axis, inputs) = if self.transposed { (0, x[1]) } else { (1, x[1] / self.groups) };
+        if weight[axis] != inputs {
+            let expected = format_args!(
+                "{inputs} input channels on axis {axis}, for x's {} channels in {} group(s)",
+                x[1], self.groups
+            );
+            return Err(Error::shape("weight", expected, weight));
+        }
+        self.check_groups(weight[0])?;
+        Ok(if self.transposed { weight[1].saturating_mul(self.groups) } else { weight[0] })
+    }
+
+    fn windows(&self, x: &[usize], kernel: PerAxis) -> Result<Windows> {
+        let mut windows = self.placement.over("x", x, kernel)?;
+        let extra = self.output_padding.resolve("output_padding", windows.rank, 0)?;
+        for (window, extra) in windows.spatial_mut().iter_mut().zip(extra) {
+            if self.same {
+                if self.transposed || window.stride != 1 {
+                    let expected = "stride 1 and no transposition for \"same\" padding";
+                    let got = if self.transposed {
+                        "a transposed convolution"
+                    } else {
+                        "a larger stride"
+                    };
+                    return Err(Error::option("padding", expected, got));
+                }
+                (window.pad_begin, window.pad_end) =
+                    (window.reach() / 2, window.reach().div_ceil(2));
+            }
+            if !self.transposed {
+                if extra > 0 {
+                    return Err(Error::option("output_padding", "0 unless transposed", extra));
+                }
+                continue;
+            }
+            if extra >= window.stride.max(window.dilation) {
+                return Err(Error::option(
+                    "output_padding",
+                    "less than the stride or the dilation",
+                    extra,
+                ));
+            }
+            window.image = window.covered_image(extra);
+            if window.image == 0 {
+                let got = format_args!("{} and {}", window.pad_begin, window.pad_end);
+                return Err(Error::option(
+                    "padding",
+                    "padding that leaves some of the output",
+                    got,
+                ));
+            }
+            if window.image > MAX_LEN {
+                let expected = "an output that is not too large to address";
+                return Err(Error::new(ErrorKind::TooLarge, "stride", expected, window.stride));
+            }
+        }
+        if self.transposed { Ok(windows) } else { windows.count_positions(false) }
+    }
+}

@@ -1,0 +1,122 @@
+//! Work fused into the end of a convolution or a linear layer.
+
+use super::activation::check_slopes;
+use super::product::Product;
+use super::{check_per_channel, check_shape};
+use crate::device::{Cpu, Device};
+use crate::element::Element;
+use crate::error::{Error, Result};
+use crate::tensor::{Raw, TensorRef};
+
+/// What happens to a layer's sums before they are rounded and stored:
+/// `y = activation(sums + bias + residual)`.
+///
+/// There is one activation: setting another replaces it. Every activation passes NaN on.
+///
+/// ```
+/// use monokern::{Conv, Epilogue, Tensor};
+///
+/// let x = Tensor::from_vec(vec![-2.0f32, 1.0, 4.0], &[1, 1, 3])?;
+/// let weight = Tensor::full(&[1, 1, 1], 1.0)?;
+/// let mut y = Tensor::zeros(&[1, 1, 3])?;
+/// let relu6 = Epilogue::new().residual(&x).clamp(0.0, 6.0);
+/// Conv::new().forward_fused(&x, &weight, None, &relu6, &mut y)?;
+/// assert_eq!(y.to_vec()?, [0.0, 2.0, 6.0]);
+/// # Ok::<(), monokern::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Epilogue<'a, T: Element, D: Device = Cpu> {
+    residual: Option<&'a TensorRef<T, D>>,
+    activation: Activation<&'a TensorRef<T, D>>,
+}
+
+/// An activation whose per-channel slopes, if any, are held as `S`.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Activation<S> {
+    #[default]
+    Identity,
+    Clamp(f64, f64),
+    PRelu(S),
+}
+
+impl<S> Activation<S> {
+    pub const RELU: Self = Self::Clamp(0.0, f64::INFINITY);
+
+    pub fn map<R>(self, convert: impl FnOnce(S) -> R) -> Activation<R> {
+        match self {
+            Self::Identity => Activation::Identity,
+            Self::Clamp(min, max) => Activation::Clamp(min, max),
+            Self::PRelu(slopes) => Activation::PRelu(convert(slopes)),
+        }
+    }
+}
+
+/// A validated epilogue. The bias and the slopes have one value for each output channel.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RawEpilogue<'a> {
+    pub bias: Option<Raw<'a>>,
+    pub residual: Option<Raw<'a>>,
+    pub activation: Activation<Raw<'a>>,
+}
+
+impl<T: Element, D: Device> Default for Epilogue<'_, T, D> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a, T: Element, D: Device> Epilogue<'a, T, D> {
+    /// The epilogue that leaves the sums as they are.
+    pub const fn new() -> Self {
+        Self { residual: None, activation: Activation::Identity }
+    }
+
+    /// Adds a tensor of the output's shape before the activation.
+    pub fn residual(self, residual: &'a TensorRef<T, D>) -> Self {
+        Self { residual: Some(residual), ..self }
+    }
+
+    /// Replaces negative values with zero.
+    pub fn relu(self) -> Self {
+        Self { activation: Activation::RELU, ..self }
+    }
+
+    /// Limits values to `min..=max`.
+    pub fn clamp(self, min: f64, max: f64) -> Self {
+        Self { activation: Activation::Clamp(min, max), ..self }
+    }
+
+    /// Multiplies negative values by a slope: one for all, or one for each output channel.
+    pub fn prelu(self, slopes: &'a TensorRef<T, D>) -> Self {
+        Self { activation: Activation::PRelu(slopes), ..self }
+    }
+
+    pub(crate) fn resolve(
+        &self,
+        product: &Product,
+        bias: Option<Raw<'a>>,
+    ) -> Result<RawEpilogue<'a>> {
+        let (residual, activation) =
+            (self.residual.map(TensorRef::raw), self.activation.map(TensorRef::raw));
+        RawEpilogue { bias, residual, activation }.check(product)
+    }
+}
+
+impl RawEpilogue<'_> {
+    fn check(mut self, product: &Product) -> Result<Self> {
+        let channels = product.output_channels();
+        check_per_channel("bias", self.bias, channels)?;
+        if let Some(residual) = self.residual {
+            check_shape("residual", residual.shape(), product.y.shape())?;
+        }
+        match &mut self.activation {
+            Activation::Clamp(min, max) if min.is_nan() || max.is_nan() || *min > *max => {
+                return Err(Error::option("clamp", "min <= max", format_args!("{min} and {max}")));
+            }
+            Activation::PRelu(slopes) => *slopes = check_slopes("slopes", *slopes, channels)?,
+            _ => {}
+        }
+        Ok(self)
+    }
+}

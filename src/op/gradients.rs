@@ -1,0 +1,86 @@
+//! Where parameter gradients go.
+
+use crate::device::{Cpu, Device};
+use crate::element::Element;
+use crate::tensor::{RawMut, TensorRef};
+
+/// The destinations of a layer's parameter gradients. Those left out are not computed.
+///
+/// Each receives `scale × gradient`, which replaces its contents or is added to them.
+///
+/// ```
+/// use monokern::{Linear, ParamGrads, Tensor};
+///
+/// let (x, dy) = (Tensor::full(&[4, 3], 1.0f32)?, Tensor::full(&[4, 2], 1.0)?);
+/// let mut weight = Tensor::full(&[2, 3], 3.0)?;
+/// // One step of gradient descent, with no gradient tensor.
+/// let step = ParamGrads::new().weight(&mut weight).scale(-0.5).accumulate(true);
+/// Linear::new().backward_params_into(&x, &dy, step)?;
+/// assert_eq!(weight.to_vec()?, [1.0; 6]);
+/// # Ok::<(), monokern::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct ParamGrads<'a, T: Element, D: Device = Cpu> {
+    weight: Option<&'a mut TensorRef<T, D>>,
+    bias: Option<&'a mut TensorRef<T, D>>,
+    update: Update,
+}
+
+/// How a gradient is stored.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Update {
+    pub scale: f64,
+    pub accumulate: bool,
+}
+
+impl Update {
+    pub const STORE: Self = Self { scale: 1.0, accumulate: false };
+}
+
+pub(crate) struct RawGrads<'a> {
+    pub weight: Option<RawMut<'a>>,
+    pub bias: Option<RawMut<'a>>,
+    pub update: Update,
+}
+
+impl<T: Element, D: Device> Default for ParamGrads<'_, T, D> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a, T: Element, D: Device> ParamGrads<'a, T, D> {
+    /// No gradients, a scale of 1, and no accumulation.
+    pub const fn new() -> Self {
+        Self { weight: None, bias: None, update: Update::STORE }
+    }
+
+    /// Asks for the weight's gradient.
+    pub fn weight(self, dweight: &'a mut TensorRef<T, D>) -> Self {
+        Self { weight: Some(dweight), ..self }
+    }
+
+    /// Asks for the bias's gradient.
+    pub fn bias(self, dbias: &'a mut TensorRef<T, D>) -> Self {
+        Self { bias: Some(dbias), ..self }
+    }
+
+    /// Multiplies the gradients by `scale`.
+    pub fn scale(mut self, scale: f64) -> Self {
+        self.update.scale = scale;
+        self
+    }
+
+    /// Whether to add to the destinations rather than overwrite them.
+    pub fn accumulate(mut self, accumulate: bool) -> Self {
+        self.update.accumulate = accumulate;
+        self
+    }
+
+    pub(crate) fn into_raw(self) -> RawGrads<'a> {
+        let (weight, bias) =
+            (self.weight.map(TensorRef::raw_mut), self.bias.map(TensorRef::raw_mut));
+        RawGrads { weight, bias, update: self.update }
+    }
+}

@@ -1,0 +1,67 @@
+//! The linear descriptor.
+
+use crate::error::{Error, Result};
+use crate::tensor::{Layout, MAX_RANK};
+
+/// A linear layer, `y = x · weightᵀ + bias`, as in `torch.nn.functional.linear`.
+///
+/// `x` is `(..., in)`, `weight` is `(out, in)`, `bias` is `(out)` and `y` is `(..., out)`.
+///
+/// ```
+/// use monokern::{Linear, Tensor};
+///
+/// let x = Tensor::from_vec(vec![1.0f32, 2.0], &[2])?;
+/// let weight = Tensor::from_vec(vec![1.0, 1.0, 0.0, -1.0], &[2, 2])?;
+/// assert_eq!(Linear::new().forward(&x, &weight, None)?.to_vec()?, [3.0, -2.0]);
+/// # Ok::<(), monokern::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[must_use]
+pub struct Linear {}
+
+impl Linear {
+    /// A linear layer.
+    pub const fn new() -> Self {
+        Self {}
+    }
+
+    /// The shape of `y`, for an `x` and a `weight` of the given shapes.
+    pub fn output_shape(&self, x: &[usize], weight: &[usize]) -> Result<Vec<usize>> {
+        Ok(self.resolve(x, weight)?.shape().to_vec())
+    }
+
+    /// The row-major output.
+    pub(super) fn resolve(&self, x: &[usize], weight: &[usize]) -> Result<Layout> {
+        Layout::row_major(x)?;
+        let &[outputs, inputs] = weight else {
+            return Err(Error::shape(
+                "weight",
+                "two axes, (output features, input features)",
+                weight,
+            ));
+        };
+        if x.last() != Some(&inputs) {
+            return Err(Error::shape(
+                "x",
+                format_args!("the weight's {inputs} features on the last axis"),
+                x,
+            ));
+        }
+        let mut y = [outputs; MAX_RANK];
+        y[..x.len() - 1].copy_from_slice(&x[..x.len() - 1]);
+        Layout::row_major(&y[..x.len()])
+    }
+
+    /// Checks what can be checked of `x` and `dy` when the weight's shape is not known.
+    pub(super) fn check_without_weight(&self, x: &[usize], dy: &[usize]) -> Result<()> {
+        match (x.split_last(), dy.split_last()) {
+            (Some((_, x_rows)), Some((_, dy_rows))) if x_rows == dy_rows => Ok(()),
+            _ => Err(Error::shape(
+                "dy",
+                format_args!("the leading axes of x's shape {x:?}, then features"),
+                dy,
+            )),
+        }
+    }
+}

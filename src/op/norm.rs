@@ -1,0 +1,270 @@
+//! The batch-norm descriptor and its statistics.
+
+use super::gradients::RawGrads;
+use super::{check_per_channel, check_shape};
+use crate::device::{Cpu, Device};
+use crate::element::Element;
+use crate::error::{Error, Result};
+use crate::tensor::{Raw, RawMut, TensorRef};
+
+/// Batch normalization, `y = (x - mean) / sqrt(var + eps) × weight + bias`, as in
+/// `torch.nn.functional.batch_norm`.
+///
+/// `x` is `(N, C)` and up to three spatial axes. Every per-channel tensor is `(C)`, of type
+/// [`Element::Acc`]. The [`Statistics`] choose between training and evaluation.
+///
+/// ```
+/// use monokern::{BatchNorm, Statistics, Tensor};
+///
+/// let x = Tensor::from_vec(vec![1.0f32, 5.0], &[2, 1])?;
+/// let (mut mean, mut var) = (Tensor::zeros(&[1])?, Tensor::zeros(&[1])?);
+/// let training = Statistics::batch().update_mean(&mut mean).update_var(&mut var);
+/// let y = BatchNorm::new().eps(0.0).momentum(0.5).forward(&x, None, None, training)?;
+/// assert_eq!(y.to_vec()?, [-1.0, 1.0]);
+/// assert_eq!((mean.to_vec()?, var.to_vec()?), (vec![1.5], vec![4.0]));
+/// # Ok::<(), monokern::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct BatchNorm {
+    eps: f64,
+    momentum: f64,
+}
+
+impl Default for BatchNorm {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl BatchNorm {
+    /// Batch norm with PyTorch's defaults: `eps` 1e-5 and `momentum` 0.1.
+    pub const fn new() -> Self {
+        Self { eps: 1e-5, momentum: 0.1 }
+    }
+
+    /// Sets what is added to the variance.
+    pub const fn eps(self, eps: f64) -> Self {
+        Self { eps, ..self }
+    }
+
+    /// Sets the batch's share in each update of the running statistics.
+    pub const fn momentum(self, momentum: f64) -> Self {
+        Self { momentum, ..self }
+    }
+
+    /// Checks the options and `x`, and returns the number of channels.
+    fn check(&self, x: &[usize]) -> Result<usize> {
+        if !(self.eps >= 0.0 && self.eps.is_finite()) {
+            return Err(Error::option("eps", "a finite number that is not negative", self.eps));
+        }
+        if !self.momentum.is_finite() {
+            return Err(Error::option("momentum", "a finite number", self.momentum));
+        }
+        if !(2..=5).contains(&x.len()) {
+            return Err(Error::shape("x", "(batch, channels) and up to 3 spatial axes", x));
+        }
+        Ok(x[1])
+    }
+
+    pub(crate) fn resolve_forward<'a>(
+        &self,
+        x: &[usize],
+        [weight, bias]: [Option<Raw<'a>>; 2],
+        statistics: RawStatistics<'a>,
+    ) -> Result<NormForward<'a>> {
+        let channels = self.check(x)?;
+        check_per_channel("weight", weight, channels)?;
+        check_per_channel("bias", bias, channels)?;
+        match &statistics {
+            RawStatistics::Running { mean, var } => {
+                check_per_channel("running_mean", Some(*mean), channels)?;
+                check_per_channel("running_var", Some(*var), channels)?;
+            }
+            RawStatistics::Batch { running, saved } => {
+                if x[0] == 1 && x[2..].iter().all(|&len| len == 1) {
+                    return Err(Error::shape(
+                        "x",
+                        "more than one value for each channel when training",
+                        x,
+                    ));
+                }
+                let names = ["running_mean", "running_var", "save_mean", "save_invstd"];
+                for (name, tensor) in names.into_iter().zip(running.iter().chain(saved)) {
+                    check_per_channel(name, tensor.as_ref().map(RawMut::as_raw), channels)?;
+                }
+            }
+        }
+        Ok(NormForward { eps: self.eps, momentum: self.momentum, weight, bias, statistics })
+    }
+
+    pub(crate) fn resolve_backward<'a, A: Element, D: Device>(
+        &self,
+        x: Raw<'a>,
+        dy: &[usize],
+        weight: Option<Raw<'a>>,
+        saved: SavedStatistics<'a, A, D>,
+        grads: RawGrads<'a>,
+    ) -> Result<NormBackward<'a>> {
+        let channels = self.check(x.shape())?;
+        check_shape("dy", dy, x.shape())?;
+        let (mean, deviation) = (saved.mean.raw(), saved.deviation.raw());
+        let (name, spread) = match saved.origin {
+            Origin::Running => ("running_var", Spread::Variance { eps: self.eps }),
+            Origin::Batch | Origin::Fixed => ("invstd", Spread::InverseDeviation),
+        };
+        check_per_channel("weight", weight, channels)?;
+        check_per_channel("mean", Some(mean), channels)?;
+        check_per_channel(name, Some(deviation), channels)?;
+        check_per_channel("dweight", grads.weight.as_ref().map(RawMut::as_raw), channels)?;
+        check_per_channel("dbias", grads.bias.as_ref().map(RawMut::as_raw), channels)?;
+        Ok(NormBackward {
+            x,
+            weight,
+            mean,
+            deviation,
+            spread,
+            training: saved.origin == Origin::Batch,
+            grads,
+        })
+    }
+}
+
+/// The statistics that batch norm's forward pass normalizes with, and where it records them.
+///
+/// Only training records anything: asking [`Statistics::running`] to is an error.
+#[derive(Debug)]
+#[must_use]
+pub struct Statistics<'a, A: Element, D: Device = Cpu> {
+    given: Option<[&'a TensorRef<A, D>; 2]>,
+    running: [Option<&'a mut TensorRef<A, D>>; 2],
+    saved: [Option<&'a mut TensorRef<A, D>>; 2],
+}
+
+impl<'a, A: Element, D: Device> Statistics<'a, A, D> {
+    /// Training: the batch's own mean and biased variance.
+    ///
+    /// An empty batch leaves the running statistics alone, and saves zeros.
+    pub const fn batch() -> Self {
+        Self { given: None, running: [None, None], saved: [None, None] }
+    }
+
+    /// Evaluation: the running mean and variance, which are only read.
+    pub const fn running(mean: &'a TensorRef<A, D>, var: &'a TensorRef<A, D>) -> Self {
+        Self { given: Some([mean, var]), ..Self::batch() }
+    }
+
+    /// Moves `running_mean` towards the batch's mean.
+    pub fn update_mean(mut self, running_mean: &'a mut TensorRef<A, D>) -> Self {
+        self.running[0] = Some(running_mean);
+        self
+    }
+
+    /// Moves `running_var` towards the batch's unbiased variance.
+    pub fn update_var(mut self, running_var: &'a mut TensorRef<A, D>) -> Self {
+        self.running[1] = Some(running_var);
+        self
+    }
+
+    /// Stores the batch's mean, for the backward pass.
+    pub fn save_mean(mut self, mean: &'a mut TensorRef<A, D>) -> Self {
+        self.saved[0] = Some(mean);
+        self
+    }
+
+    /// Stores the batch's `1 / sqrt(var + eps)`, for the backward pass.
+    pub fn save_invstd(mut self, invstd: &'a mut TensorRef<A, D>) -> Self {
+        self.saved[1] = Some(invstd);
+        self
+    }
+
+    pub(crate) fn into_raw(self) -> Result<RawStatistics<'a>> {
+        let [running, saved] =
+            [self.running, self.saved].map(|pair| pair.map(|t| t.map(TensorRef::raw_mut)));
+        match self.given {
+            None => Ok(RawStatistics::Batch { running, saved }),
+            Some([mean, var]) if running.iter().chain(&saved).all(Option::is_none) => {
+                Ok(RawStatistics::Running { mean: mean.raw(), var: var.raw() })
+            }
+            Some(_) => Err(Error::option(
+                "statistics",
+                "batch statistics to update or save",
+                "running ones",
+            )),
+        }
+    }
+}
+
+/// The statistics that the forward pass normalized with, for batch norm's backward pass.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SavedStatistics<'a, A: Element, D: Device = Cpu> {
+    origin: Origin,
+    mean: &'a TensorRef<A, D>,
+    deviation: &'a TensorRef<A, D>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Origin {
+    Batch,
+    Running,
+    Fixed,
+}
+
+impl<'a, A: Element, D: Device> SavedStatistics<'a, A, D> {
+    /// After training: what [`Statistics::save_mean`] and [`Statistics::save_invstd`] stored.
+    pub const fn batch(mean: &'a TensorRef<A, D>, invstd: &'a TensorRef<A, D>) -> Self {
+        Self { origin: Origin::Batch, mean, deviation: invstd }
+    }
+
+    /// After evaluation: what [`Statistics::running`] was given.
+    pub const fn running(mean: &'a TensorRef<A, D>, var: &'a TensorRef<A, D>) -> Self {
+        Self { origin: Origin::Running, mean, deviation: var }
+    }
+
+    /// After evaluation, for a caller that holds `1 / sqrt(var + eps)` rather than the variance.
+    pub const fn fixed(mean: &'a TensorRef<A, D>, invstd: &'a TensorRef<A, D>) -> Self {
+        Self { origin: Origin::Fixed, mean, deviation: invstd }
+    }
+}
+
+#[expect(clippy::large_enum_variant, reason = "boxing would allocate")]
+pub(crate) enum RawStatistics<'a> {
+    /// `running` is the mean and variance to update; `saved` the mean and inverse deviation to fill.
+    Batch {
+        running: [Option<RawMut<'a>>; 2],
+        saved: [Option<RawMut<'a>>; 2],
+    },
+    Running {
+        mean: Raw<'a>,
+        var: Raw<'a>,
+    },
+}
+
+/// The validated per-channel arguments of the forward pass.
+pub(crate) struct NormForward<'a> {
+    pub eps: f64,
+    pub momentum: f64,
+    pub weight: Option<Raw<'a>>,
+    pub bias: Option<Raw<'a>>,
+    pub statistics: RawStatistics<'a>,
+}
+
+/// What a tensor of deviations holds.
+#[derive(Clone, Copy)]
+pub(crate) enum Spread {
+    Variance { eps: f64 },
+    InverseDeviation,
+}
+
+/// The validated arguments of the backward pass, but for `dy` and `dx`.
+pub(crate) struct NormBackward<'a> {
+    pub x: Raw<'a>,
+    pub weight: Option<Raw<'a>>,
+    pub mean: Raw<'a>,
+    pub deviation: Raw<'a>,
+    pub spread: Spread,
+    /// Whether the statistics came from `x`, so that the gradient flows through them.
+    pub training: bool,
+    pub grads: RawGrads<'a>,
+}

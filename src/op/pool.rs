@@ -1,0 +1,106 @@
+//! The pooling descriptor.
+
+use super::per_axis::PerAxis;
+use super::window::{Placement, Windows};
+use crate::error::{Error, Result};
+use crate::tensor::Layout;
+
+/// Average pooling in one, two or three dimensions, as in `torch.nn.functional.avg_pool2d`.
+///
+/// `x` is `(N, C, spatial...)`.
+///
+/// ```
+/// use monokern::{AvgPool, Tensor};
+///
+/// let x = Tensor::from_vec(vec![1.0f32, 3.0, 8.0], &[1, 1, 3])?;
+/// assert_eq!(AvgPool::new(2).ceil_mode(true).forward(&x)?.to_vec()?, [2.0, 8.0]);
+/// # Ok::<(), monokern::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct AvgPool {
+    kernel: PerAxis,
+    placement: Placement,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: Option<usize>,
+}
+
+/// What a window's sum is divided by.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Divisor {
+    /// The number of its taps in the padded image.
+    Padded,
+    /// The number of its taps in the image.
+    Inside,
+    Fixed(usize),
+}
+
+/// A validated average pooling.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pooling {
+    pub windows: Windows,
+    pub divisor: Divisor,
+}
+
+impl AvgPool {
+    /// Pooling with PyTorch's defaults: windows side by side, and no padding.
+    pub fn new(kernel: impl Into<PerAxis>) -> Self {
+        let kernel = kernel.into();
+        let placement = Placement { stride: kernel, ..Placement::DEFAULT };
+        Self { kernel, placement, ceil_mode: false, count_include_pad: true, divisor: None }
+    }
+
+    /// Sets the distance between windows.
+    pub fn stride(mut self, stride: impl Into<PerAxis>) -> Self {
+        self.placement.stride = stride.into();
+        self
+    }
+
+    /// Adds zeros at both ends of each axis: at most half the kernel.
+    pub fn padding(mut self, padding: impl Into<PerAxis>) -> Self {
+        let padding = padding.into();
+        (self.placement.pad_begin, self.placement.pad_end) = (padding, padding);
+        self
+    }
+
+    /// Whether a last window may overhang the padded input. The overhang is never counted, and no
+    /// window starts past the input.
+    pub fn ceil_mode(self, ceil_mode: bool) -> Self {
+        Self { ceil_mode, ..self }
+    }
+
+    /// Whether padding counts towards a window's divisor, as it does by default.
+    pub fn count_include_pad(self, count_include_pad: bool) -> Self {
+        Self { count_include_pad, ..self }
+    }
+
+    /// Divides every window's sum by `divisor` rather than by its size.
+    pub fn divisor_override(self, divisor: usize) -> Self {
+        Self { divisor: Some(divisor), ..self }
+    }
+
+    /// The shape of `y`, for an `x` of the given shape.
+    pub fn output_shape(&self, x: &[usize]) -> Result<Vec<usize>> {
+        Ok(self.resolve(x)?.1.shape().to_vec())
+    }
+
+    /// The pooling and its row-major output.
+    pub(crate) fn resolve(&self, x: &[usize]) -> Result<(Pooling, Layout)> {
+        let windows = self.placement.over("x", x, self.kernel)?;
+        if let Some(window) =
+            windows.spatial().iter().find(|window| window.pad_begin > window.kernel / 2)
+        {
+            let expected = format_args!("at most half of the kernel's {}", window.kernel);
+            return Err(Error::option("padding", expected, window.pad_begin));
+        }
+        let divisor = match self.divisor {
+            Some(0) => return Err(Error::option("divisor_override", "at least 1", 0)),
+            Some(divisor) => Divisor::Fixed(divisor),
+            None if self.count_include_pad => Divisor::Padded,
+            None => Divisor::Inside,
+        };
+        let windows = windows.count_positions(self.ceil_mode)?;
+        Ok((Pooling { windows, divisor }, windows.layout(x[0], x[1], |window| window.positions)?))
+    }
+}

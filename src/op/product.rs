@@ -1,0 +1,102 @@
+//! What convolution and linear have in common: a validated product of `x` and `weight`.
+
+use super::check_shape;
+use super::conv::{Algorithm, Conv};
+use super::linear::Linear;
+use super::window::Windows;
+use crate::element::DType;
+use crate::error::Result;
+use crate::tensor::Layout;
+
+/// A layer with weights.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Layer {
+    Conv(Conv),
+    Linear(Linear),
+}
+
+impl Layer {
+    fn resolve(&self, x: &[usize], weight: &[usize]) -> Result<(Option<Windows>, Layout)> {
+        match self {
+            Self::Conv(conv) => conv.resolve(x, weight).map(|(windows, y)| (Some(windows), y)),
+            Self::Linear(linear) => Ok((None, linear.resolve(x, weight)?)),
+        }
+    }
+
+    /// The layout of a new `y`.
+    pub fn output(&self, x: &Layout, weight: &[usize]) -> Result<Layout> {
+        self.result_like(x, self.resolve(x.shape(), weight)?.1.shape())
+    }
+
+    /// The layout of a new activation of `shape` that follows from `source`.
+    pub fn result_like(&self, source: &Layout, shape: &[usize]) -> Result<Layout> {
+        match self {
+            Self::Conv(_) => source.result_like(shape),
+            Self::Linear(_) => Layout::row_major(shape),
+        }
+    }
+
+    /// The axis that holds the channels or features of an activation with `rank` axes.
+    pub fn channel_axis(&self, rank: usize) -> usize {
+        match self {
+            Self::Conv(_) => 1,
+            Self::Linear(_) => rank - 1,
+        }
+    }
+
+    /// Checks the arguments of a bias gradient that is asked for alone.
+    pub fn check_without_weight(&self, x: &[usize], dy: &[usize]) -> Result<()> {
+        match self {
+            Self::Conv(conv) => conv.check_without_weight(x, dy),
+            Self::Linear(linear) => linear.check_without_weight(x, dy),
+        }
+    }
+}
+
+/// A layer with tensors that fit it. A gradient takes the place of the tensor that it is of.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Product {
+    pub layer: Layer,
+    /// A convolution's windows. They slide over `y` if it is transposed.
+    pub windows: Option<Windows>,
+    pub dtype: DType,
+    pub x: Layout,
+    pub weight: Layout,
+    pub y: Layout,
+}
+
+impl Product {
+    /// `y_name` is what the caller calls the third tensor.
+    pub fn new(
+        layer: Layer,
+        dtype: DType,
+        [x, weight, y]: [&Layout; 3],
+        y_name: &'static str,
+    ) -> Result<Self> {
+        let (windows, expected) = layer.resolve(x.shape(), weight.shape())?;
+        check_shape(y_name, y.shape(), expected.shape())?;
+        Ok(Self { layer, windows, dtype, x: *x, weight: *weight, y: *y })
+    }
+
+    pub fn output_channels(&self) -> usize {
+        self.y.shape()[self.layer.channel_axis(self.y.rank())]
+    }
+
+    pub fn groups(&self) -> usize {
+        match self.layer {
+            Layer::Conv(conv) => conv.groups,
+            Layer::Linear(_) => 1,
+        }
+    }
+
+    pub fn is_transposed(&self) -> bool {
+        matches!(self.layer, Layer::Conv(conv) if conv.transposed)
+    }
+
+    pub fn algorithm(&self) -> Algorithm {
+        match self.layer {
+            Layer::Conv(conv) => conv.algorithm,
+            Layer::Linear(_) => Algorithm::Direct,
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The descriptor of `im2col` and `col2im`.
+
+use super::per_axis::PerAxis;
+use super::window::{Placement, Window, Windows};
+use crate::error::Result;
+use crate::tensor::Layout;
+
+/// Sliding windows laid out as columns: `torch.nn.functional.unfold` and `fold`, in one, two or
+/// three dimensions.
+///
+/// An image is `(N, C, spatial...)`, and its columns are `(N, C × taps, windows)`.
+/// [`Conv`](crate::Conv) does not need them: it reads windows where they lie.
+///
+/// ```
+/// use monokern::{Tensor, Unfold};
+///
+/// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], &[1, 1, 3])?;
+/// let columns = Unfold::new(2).im2col(&x)?;
+/// assert_eq!(columns.to_vec()?, [1.0, 2.0, 2.0, 3.0]);
+/// assert_eq!(Unfold::new(2).col2im(&columns, x.shape())?.to_vec()?, [1.0, 4.0, 3.0]);
+/// # Ok::<(), monokern::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Unfold {
+    kernel: PerAxis,
+    placement: Placement,
+}
+
+impl Unfold {
+    /// Windows with PyTorch's defaults: stride 1, no padding, no dilation.
+    pub fn new(kernel: impl Into<PerAxis>) -> Self {
+        Self { kernel: kernel.into(), placement: Placement::DEFAULT }
+    }
+
+    /// Sets the distance between windows.
+    pub fn stride(mut self, stride: impl Into<PerAxis>) -> Self {
+        self.placement.stride = stride.into();
+        self
+    }
+
+    /// Sets the distance between the taps of a window.
+    pub fn dilation(mut self, dilation: impl Into<PerAxis>) -> Self {
+        self.placement.dilation = dilation.into();
+        self
+    }
+
+    /// Adds zeros at both ends of each axis.
+    pub fn padding(self, padding: impl Into<PerAxis>) -> Self {
+        let padding = padding.into();
+        self.asymmetric_padding(padding, padding)
+    }
+
+    /// Pads the two ends of each axis by different amounts.
+    pub fn asymmetric_padding(
+        mut self,
+        begin: impl Into<PerAxis>,
+        end: impl Into<PerAxis>,
+    ) -> Self {
+        (self.placement.pad_begin, self.placement.pad_end) = (begin.into(), end.into());
+        self
+    }
+
+    /// The shape of the columns of an image of the given shape.
+    pub fn output_shape(&self, image: &[usize]) -> Result<Vec<usize>> {
+        Ok(self.resolve(image)?.1.shape().to_vec())
+    }
+
+    /// The windows and their row-major columns.
+    pub(crate) fn resolve(&self, image: &[usize]) -> Result<(Windows, Layout)> {
+        let windows = self.placement.over("image", image, self.kernel)?.count_positions(false)?;
+        let product = |start: usize, len: fn(&Window) -> usize| {
+            windows.axes.iter().map(len).fold(start, usize::saturating_mul)
+        };
+        let columns = [
+            image[0],
+            product(image[1], |window| window.kernel),
+            product(1, |window| window.positions),
+        ];
+        Ok((windows, Layout::row_major(&columns)?))
+    }
+}

@@ -1,0 +1,197 @@
+//! The methods that [`Conv`] and [`Linear`] share.
+
+use super::backend::{Backend, Pass};
+use super::packed::PackedLayer;
+use super::passes::{
+    BackwardInputPlan, BackwardParamsPlan, ForwardPlan, Planned, bias_gradient_alone,
+};
+use crate::element::Element;
+use crate::error::Result;
+use crate::op::{Conv, Epilogue, Layer, Linear, ParamGrads};
+use crate::tensor::{Layout, Tensor, TensorRef};
+
+macro_rules! layer_methods {
+    ($layer:ident) => {
+        /// One call: each plans, allocates scratch and runs. A new tensor is row-major, except
+        /// that a convolution answers a channels-last input in kind.
+        impl $layer {
+            /// Returns the layer's output.
+            pub fn forward<T: Element, D: Backend>(
+                &self,
+                x: &TensorRef<T, D>,
+                weight: &TensorRef<T, D>,
+                bias: Option<&TensorRef<T, D>>,
+            ) -> Result<Tensor<T, D>> {
+                let mut y = Tensor::for_result(
+                    x.device(),
+                    Layer::$layer(*self).output(x.layout(), weight.shape())?,
+                )?;
+                self.forward_into(x, weight, bias, &mut y)?;
+                Ok(y)
+            }
+
+            /// Writes the layer's output into `y`.
+            pub fn forward_into<T: Element, D: Backend>(
+                &self,
+                x: &TensorRef<T, D>,
+                weight: &TensorRef<T, D>,
+                bias: Option<&TensorRef<T, D>>,
+                y: &mut TensorRef<T, D>,
+            ) -> Result<()> {
+                self.forward_fused(x, weight, bias, &Epilogue::new(), y)
+            }
+
+            /// Writes the layer's output into `y`, through an epilogue.
+            pub fn forward_fused<T: Element, D: Backend>(
+                &self,
+                x: &TensorRef<T, D>,
+                weight: &TensorRef<T, D>,
+                bias: Option<&TensorRef<T, D>>,
+                epilogue: &Epilogue<T, D>,
+                y: &mut TensorRef<T, D>,
+            ) -> Result<()> {
+                let plan =
+                    self.plan_forward(x.device(), x.layout(), weight.layout(), y.layout())?;
+                plan.run(x, weight, bias, epilogue, y, &mut plan.scratch()?)
+            }
+
+            /// Returns the gradient of an input of shape `x_shape`, given the output's.
+            pub fn backward_input<T: Element, D: Backend>(
+                &self,
+                dy: &TensorRef<T, D>,
+                weight: &TensorRef<T, D>,
+                x_shape: &[usize],
+            ) -> Result<Tensor<T, D>> {
+                let mut dx = Tensor::for_result(
+                    dy.device(),
+                    Layer::$layer(*self).result_like(dy.layout(), x_shape)?,
+                )?;
+                self.backward_input_into(dy, weight, &mut dx)?;
+                Ok(dx)
+            }
+
+            /// Writes the input's gradient into `dx`, given the output's.
+            pub fn backward_input_into<T: Element, D: Backend>(
+                &self,
+                dy: &TensorRef<T, D>,
+                weight: &TensorRef<T, D>,
+                dx: &mut TensorRef<T, D>,
+            ) -> Result<()> {
+                let plan = self.plan_backward_input(
+                    dy.device(),
+                    dy.layout(),
+                    weight.layout(),
+                    dx.layout(),
+                )?;
+                plan.run(dy, weight, dx, &mut plan.scratch()?)
+            }
+
+            /// Returns the row-major gradients of a weight of shape `weight_shape` and of the bias.
+            pub fn backward_params<T: Element, D: Backend>(
+                &self,
+                x: &TensorRef<T, D>,
+                dy: &TensorRef<T, D>,
+                weight_shape: &[usize],
+            ) -> Result<(Tensor<T, D>, Tensor<T, D>)> {
+                let (device, weight) = (x.device(), Layout::row_major(weight_shape)?);
+                let plan = self.plan_backward_params(device, x.layout(), dy.layout(), &weight)?;
+                let mut dweight = Tensor::for_result(device, weight)?;
+                let mut dbias = Tensor::for_result(
+                    device,
+                    Layout::dense(&[plan.planned.product.output_channels()]),
+                )?;
+                plan.run(
+                    x,
+                    dy,
+                    ParamGrads::new().weight(&mut dweight).bias(&mut dbias),
+                    &mut plan.scratch()?,
+                )?;
+                Ok((dweight, dbias))
+            }
+
+            /// Computes the parameter gradients that `grads` asks for.
+            pub fn backward_params_into<T: Element, D: Backend>(
+                &self,
+                x: &TensorRef<T, D>,
+                dy: &TensorRef<T, D>,
+                grads: ParamGrads<T, D>,
+            ) -> Result<()> {
+                let (layer, grads) = (Layer::$layer(*self), grads.into_raw());
+                let Some(dweight) = &grads.weight else {
+                    layer.check_without_weight(x.shape(), dy.shape())?;
+                    return bias_gradient_alone(dy.device(), &layer, dy.raw(), grads);
+                };
+                let plan = self.plan_backward_params::<T, D>(
+                    x.device(),
+                    x.layout(),
+                    dy.layout(),
+                    dweight.layout(),
+                )?;
+                plan.planned.backward_params(x.raw(), dy.raw(), grads, &mut plan.scratch()?)
+            }
+        }
+
+        /// Plans: each validates and chooses its kernels once, for tensors with the given layouts.
+        impl $layer {
+            /// Plans the forward pass.
+            pub fn plan_forward<T: Element, D: Backend>(
+                &self,
+                device: &D,
+                x: &Layout,
+                weight: &Layout,
+                y: &Layout,
+            ) -> Result<ForwardPlan<T, D>> {
+                let planned =
+                    Planned::new(device, Layer::$layer(*self), Pass::Forward, [x, weight, y])?;
+                Ok(ForwardPlan { planned })
+            }
+
+            /// Plans the input gradient.
+            pub fn plan_backward_input<T: Element, D: Backend>(
+                &self,
+                device: &D,
+                dy: &Layout,
+                weight: &Layout,
+                dx: &Layout,
+            ) -> Result<BackwardInputPlan<T, D>> {
+                let planned = Planned::new(
+                    device,
+                    Layer::$layer(*self),
+                    Pass::BackwardInput,
+                    [dx, weight, dy],
+                )?;
+                Ok(BackwardInputPlan { planned })
+            }
+
+            /// Plans the parameter gradients.
+            pub fn plan_backward_params<T: Element, D: Backend>(
+                &self,
+                device: &D,
+                x: &Layout,
+                dy: &Layout,
+                dweight: &Layout,
+            ) -> Result<BackwardParamsPlan<T, D>> {
+                let planned = Planned::new(
+                    device,
+                    Layer::$layer(*self),
+                    Pass::BackwardParams,
+                    [x, dweight, dy],
+                )?;
+                Ok(BackwardParamsPlan { planned })
+            }
+
+            /// Copies the weights into the order that suits inputs laid out like `example`.
+            pub fn pack<T: Element, D: Backend>(
+                &self,
+                example: &Layout,
+                weight: &TensorRef<T, D>,
+                bias: Option<&TensorRef<T, D>>,
+            ) -> Result<PackedLayer<T, D>> {
+                PackedLayer::new(Layer::$layer(*self), example, weight, bias)
+            }
+        }
+    };
+}
+
+layer_methods!(Conv);
+layer_methods!(Linear);

@@ -1,0 +1,121 @@
+//! Layers whose weights are reordered once, for inference.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::backend::{Backend, Weights};
+use super::passes::{Planned, plan_methods};
+use super::scratch::Scratch;
+use crate::device::Cpu;
+use crate::element::Element;
+use crate::error::Result;
+use crate::op::{Epilogue, Layer, Product, check_per_channel};
+use crate::tensor::{Layout, Tensor, TensorRef};
+
+/// A convolution or a linear layer with its own copy of the weights and bias, in the order that
+/// the kernels read them.
+///
+/// It is tuned for inputs like the example that it was packed for, and accepts any other valid
+/// input. Clones share the weights.
+///
+/// ```
+/// use monokern::{Conv, Layout, Tensor};
+///
+/// let weight = Tensor::full(&[8, 4, 3, 3], 1.0f32)?;
+/// let example = Layout::channels_last(&[1, 4, 32, 32])?;
+/// let layer = Conv::new().padding(1).pack(&example, &weight, None)?;
+/// let y = layer.forward(&Tensor::full(&[2, 4, 5, 5], 1.0)?)?;
+/// assert_eq!(y.get(&[1, 7, 0, 0]), Some(16.0));
+/// # Ok::<(), monokern::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct PackedLayer<T: Element, D: Backend = Cpu> {
+    device: D,
+    layer: Layer,
+    weight: Layout,
+    packed: Arc<D::Packed>,
+    element: PhantomData<T>,
+}
+
+/// The forward pass of a [`PackedLayer`], planned for one pair of layouts. It shares the weights.
+pub struct PackedPlan<T: Element, D: Backend = Cpu> {
+    planned: Planned<T, D>,
+    packed: Arc<D::Packed>,
+}
+
+impl<T: Element, D: Backend> PackedLayer<T, D> {
+    pub(super) fn new(
+        layer: Layer,
+        x: &Layout,
+        weight: &TensorRef<T, D>,
+        bias: Option<&TensorRef<T, D>>,
+    ) -> Result<Self> {
+        let (y, dense) = (layer.output(x, weight.shape())?, Layout::dense(weight.shape()));
+        let example = Product::new(layer, T::DTYPE, [x, &dense, &y], "y")?;
+        let (device, bias) = (weight.device().clone(), bias.map(TensorRef::raw));
+        check_per_channel("bias", bias, example.output_channels())?;
+        let packed = Arc::new(device.pack(&example, weight.raw(), bias)?);
+        Ok(Self { device, layer, weight: dense, packed, element: PhantomData })
+    }
+
+    /// The shape of `y`, for an `x` of the given shape.
+    pub fn output_shape(&self, x: &[usize]) -> Result<Vec<usize>> {
+        Ok(self.layer.output(&Layout::row_major(x)?, self.weight.shape())?.shape().to_vec())
+    }
+
+    /// Returns the layer's output, laid out as the unpacked layer's would be.
+    pub fn forward(&self, x: &TensorRef<T, D>) -> Result<Tensor<T, D>> {
+        let mut y =
+            Tensor::for_result(&self.device, self.layer.output(x.layout(), self.weight.shape())?)?;
+        self.forward_into(x, &mut y)?;
+        Ok(y)
+    }
+
+    /// Writes the layer's output into `y`.
+    pub fn forward_into(&self, x: &TensorRef<T, D>, y: &mut TensorRef<T, D>) -> Result<()> {
+        self.forward_fused(x, &Epilogue::new(), y)
+    }
+
+    /// Writes the layer's output into `y`, through an epilogue.
+    pub fn forward_fused(
+        &self,
+        x: &TensorRef<T, D>,
+        epilogue: &Epilogue<T, D>,
+        y: &mut TensorRef<T, D>,
+    ) -> Result<()> {
+        let plan = self.plan(x.layout(), y.layout())?;
+        plan.run(x, epilogue, y, &mut plan.scratch()?)
+    }
+
+    /// Plans the forward pass for tensors with these layouts.
+    pub fn plan(&self, x: &Layout, y: &Layout) -> Result<PackedPlan<T, D>> {
+        let product = Product::new(self.layer, T::DTYPE, [x, &self.weight, y], "y")?;
+        let plan = self.device.plan_packed(&product, &self.packed)?;
+        let planned = Planned { device: self.device.clone(), product, plan, element: PhantomData };
+        Ok(PackedPlan { planned, packed: Arc::clone(&self.packed) })
+    }
+}
+
+impl<T: Element, D: Backend> fmt::Debug for PackedLayer<T, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("PackedLayer");
+        fields.field("layer", &self.layer).field("dtype", &T::DTYPE);
+        fields.field("weight", &self.weight.shape()).finish()
+    }
+}
+
+plan_methods!(PackedPlan);
+
+impl<T: Element, D: Backend> PackedPlan<T, D> {
+    /// Computes `y`, and allocates no buffers.
+    pub fn run(
+        &self,
+        x: &TensorRef<T, D>,
+        epilogue: &Epilogue<T, D>,
+        y: &mut TensorRef<T, D>,
+        scratch: &mut Scratch<D>,
+    ) -> Result<()> {
+        self.planned.forward(x, Weights::Packed(&*self.packed), None, epilogue, y, scratch)
+    }
+}

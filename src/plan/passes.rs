@@ -1,0 +1,236 @@
+//! Plans for the three passes of convolution and linear.
+
+use std::marker::PhantomData;
+
+use super::backend::{Backend, Pass, Weights};
+use super::scratch::Scratch;
+use crate::device::Cpu;
+use crate::element::Element;
+use crate::error::{Error, ErrorKind, Result};
+use crate::op::{Epilogue, Layer, ParamGrads, Product, RawGrads, check_per_channel, check_shape};
+use crate::tensor::{Layout, Raw, RawMut, TensorRef};
+
+/// A backend's plan, with what is needed to check a run against it.
+pub(super) struct Planned<T, D: Backend> {
+    pub device: D,
+    pub product: Product,
+    pub plan: D::Plan,
+    pub element: PhantomData<T>,
+}
+
+impl<T: Element, D: Backend> Planned<T, D> {
+    /// `layouts` are those of `x`, `weight` and `y`, or of their gradients.
+    pub fn new(device: &D, layer: Layer, pass: Pass, layouts: [&Layout; 3]) -> Result<Self> {
+        let y_name = if pass == Pass::Forward { "y" } else { "dy" };
+        let product = Product::new(layer, T::DTYPE, layouts, y_name)?;
+        Ok(Self {
+            device: device.clone(),
+            product,
+            plan: device.plan(&product, pass)?,
+            element: PhantomData,
+        })
+    }
+
+    fn check_scratch(&self, scratch: &Scratch<D>) -> Result<()> {
+        let needed = D::scratch_size(&self.plan, Some(1));
+        if scratch.size() < needed {
+            let expected = format_args!("at least {needed} bytes");
+            return Err(Error::new(ErrorKind::Scratch, "scratch", expected, scratch.size()));
+        }
+        Ok(())
+    }
+
+    pub fn forward(
+        &self,
+        x: &TensorRef<T, D>,
+        weights: Weights<D::Packed>,
+        bias: Option<Raw>,
+        epilogue: &Epilogue<T, D>,
+        y: &mut TensorRef<T, D>,
+        scratch: &mut Scratch<D>,
+    ) -> Result<()> {
+        check_layout("x", x.layout(), &self.product.x)?;
+        check_layout("y", y.layout(), &self.product.y)?;
+        let epilogue = epilogue.resolve(&self.product, bias)?;
+        self.check_scratch(scratch)?;
+        self.device.forward(
+            &self.plan,
+            x.raw(),
+            weights,
+            epilogue,
+            y.raw_mut(),
+            &mut scratch.buffer,
+        )
+    }
+
+    pub fn backward_params(
+        &self,
+        x: Raw,
+        dy: Raw,
+        grads: RawGrads,
+        scratch: &mut Scratch<D>,
+    ) -> Result<()> {
+        check_layout("x", x.layout(), &self.product.x)?;
+        check_layout("dy", dy.layout(), &self.product.y)?;
+        self.check_scratch(scratch)?;
+        let Some(dweight) = &grads.weight else {
+            return bias_gradient_alone(&self.device, &self.product.layer, dy, grads);
+        };
+        check_layout("dweight", dweight.layout(), &self.product.weight)?;
+        check_per_channel(
+            "dbias",
+            grads.bias.as_ref().map(RawMut::as_raw),
+            self.product.output_channels(),
+        )?;
+        self.device.backward_params(&self.plan, x, dy, grads, &mut scratch.buffer)
+    }
+}
+
+pub(super) fn bias_gradient_alone<D: Backend>(
+    device: &D,
+    layer: &Layer,
+    dy: Raw,
+    grads: RawGrads,
+) -> Result<()> {
+    let Some(dbias) = grads.bias else {
+        return Ok(());
+    };
+    let axis = layer.channel_axis(dy.layout().rank());
+    check_per_channel("dbias", Some(dbias.as_raw()), dy.shape()[axis])?;
+    device.bias_gradient(dy, axis, dbias, grads.update)
+}
+
+fn check_layout(argument: &'static str, got: &Layout, planned: &Layout) -> Result<()> {
+    check_shape(argument, got.shape(), planned.shape())?;
+    if !got.same_addresses(planned) {
+        let expected = format_args!("the planned strides {:?}", planned.strides());
+        return Err(Error::new(
+            ErrorKind::Layout,
+            argument,
+            expected,
+            format_args!("{:?}", got.strides()),
+        ));
+    }
+    Ok(())
+}
+
+/// The methods that every plan has, for a type whose field `planned` is a [`Planned`].
+macro_rules! plan_methods {
+    ($plan:ident) => {
+        impl<T: Element, D: Backend> $plan<T, D> {
+            /// The bytes of [`Scratch`] with which a run can use `threads` threads.
+            pub fn scratch_size(&self, threads: usize) -> usize {
+                D::scratch_size(&self.planned.plan, Some(threads))
+            }
+
+            /// Allocates scratch for as many threads as a run from this thread would use.
+            pub fn scratch(&self) -> Result<Scratch<D>> {
+                Scratch::new_on(&self.planned.device, D::scratch_size(&self.planned.plan, None))
+            }
+
+            /// The name of the path that the plan takes, such as `"direct"` or `"winograd"`.
+            /// It is for people to read: another release may choose or name paths differently.
+            pub fn path(&self) -> &str {
+                D::path(&self.planned.plan)
+            }
+        }
+
+        impl<T: Element, D: Backend> std::fmt::Debug for $plan<T, D> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let Product { dtype, x, weight, y, .. } = &self.planned.product;
+                let mut fields = f.debug_struct(stringify!($plan));
+                fields.field("path", &self.path()).field("dtype", dtype);
+                fields.field("x", x).field("weight", weight).field("y", y).finish()
+            }
+        }
+    };
+}
+pub(super) use plan_methods;
+
+/// The forward pass of a layer, planned for one set of layouts.
+///
+/// It reads the weights afresh on each run, as training needs. For weights that stay the same,
+/// a [`PackedLayer`](crate::PackedLayer) is faster.
+///
+/// ```
+/// use monokern::{Conv, Cpu, Epilogue, Tensor};
+///
+/// let (x, weight) = (Tensor::full(&[2, 3, 9], 1.0f32)?, Tensor::full(&[4, 3, 5], 1.0)?);
+/// let mut y = Tensor::zeros(&[2, 4, 5])?;
+/// let plan = Conv::new().plan_forward(&Cpu, x.layout(), weight.layout(), y.layout())?;
+/// let mut scratch = plan.scratch()?;
+/// plan.run(&x, &weight, None, &Epilogue::new().relu(), &mut y, &mut scratch)?;
+/// assert_eq!(y.to_vec()?, [15.0; 40]);
+/// # Ok::<(), monokern::Error>(())
+/// ```
+pub struct ForwardPlan<T: Element, D: Backend = Cpu> {
+    pub(super) planned: Planned<T, D>,
+}
+
+/// The input gradient of a layer, planned for one set of layouts.
+pub struct BackwardInputPlan<T: Element, D: Backend = Cpu> {
+    pub(super) planned: Planned<T, D>,
+}
+
+/// The parameter gradients of a layer, planned for one set of layouts.
+pub struct BackwardParamsPlan<T: Element, D: Backend = Cpu> {
+    pub(super) planned: Planned<T, D>,
+}
+
+plan_methods!(ForwardPlan);
+plan_methods!(BackwardInputPlan);
+plan_methods!(BackwardParamsPlan);
+
+impl<T: Element, D: Backend> ForwardPlan<T, D> {
+    /// Computes `y`, and allocates no buffers.
+    pub fn run(
+        &self,
+        x: &TensorRef<T, D>,
+        weight: &TensorRef<T, D>,
+        bias: Option<&TensorRef<T, D>>,
+        epilogue: &Epilogue<T, D>,
+        y: &mut TensorRef<T, D>,
+        scratch: &mut Scratch<D>,
+    ) -> Result<()> {
+        check_layout("weight", weight.layout(), &self.planned.product.weight)?;
+        self.planned.forward(
+            x,
+            Weights::Dense(weight.raw()),
+            bias.map(TensorRef::raw),
+            epilogue,
+            y,
+            scratch,
+        )
+    }
+}
+
+impl<T: Element, D: Backend> BackwardInputPlan<T, D> {
+    /// Computes `dx`, and allocates no buffers.
+    pub fn run(
+        &self,
+        dy: &TensorRef<T, D>,
+        weight: &TensorRef<T, D>,
+        dx: &mut TensorRef<T, D>,
+        scratch: &mut Scratch<D>,
+    ) -> Result<()> {
+        let Planned { device, product, plan, .. } = &self.planned;
+        check_layout("dy", dy.layout(), &product.y)?;
+        check_layout("weight", weight.layout(), &product.weight)?;
+        check_layout("dx", dx.layout(), &product.x)?;
+        self.planned.check_scratch(scratch)?;
+        device.backward_input(plan, dy.raw(), weight.raw(), dx.raw_mut(), &mut scratch.buffer)
+    }
+}
+
+impl<T: Element, D: Backend> BackwardParamsPlan<T, D> {
+    /// Computes the gradients that `grads` asks for, and allocates no buffers.
+    pub fn run(
+        &self,
+        x: &TensorRef<T, D>,
+        dy: &TensorRef<T, D>,
+        grads: ParamGrads<T, D>,
+        scratch: &mut Scratch<D>,
+    ) -> Result<()> {
+        self.planned.backward_params(x.raw(), dy.raw(), grads.into_raw(), scratch)
+    }
+}

@@ -1,0 +1,40 @@
+//! Working memory that the caller owns.
+
+use std::fmt;
+
+use crate::device::{Contents, Cpu, Device};
+use crate::error::Result;
+
+/// Working memory for running plans. It holds nothing between runs, so one scratch can serve many
+/// plans in turn, if it is as large as each one's `scratch_size`.
+///
+/// Its size sets how many threads a run can use. The result does not depend on that.
+pub struct Scratch<D: Device = Cpu> {
+    pub(super) buffer: D::Buffer,
+    size: usize,
+}
+
+impl Scratch {
+    /// Allocates `size` bytes of host memory.
+    pub fn new(size: usize) -> Result<Self> {
+        Self::new_on(&Cpu, size)
+    }
+}
+
+impl<D: Device> Scratch<D> {
+    /// Allocates `size` bytes on `device`.
+    pub fn new_on(device: &D, size: usize) -> Result<Self> {
+        Ok(Self { buffer: device.allocate(size, Contents::Arbitrary)?, size })
+    }
+
+    /// The size in bytes.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+}
+
+impl<D: Device> fmt::Debug for Scratch<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scratch").field("size", &self.size).finish()
+    }
+}

@@ -1,0 +1,88 @@
+//! The passes of pooling and unfolding.
+
+use super::backend::Backend;
+use crate::element::Element;
+use crate::error::Result;
+use crate::op::{AvgPool, Unfold, check_shape};
+use crate::tensor::{Layout, Tensor, TensorRef};
+
+impl AvgPool {
+    /// Returns the average of each window.
+    pub fn forward<T: Element, D: Backend>(&self, x: &TensorRef<T, D>) -> Result<Tensor<T, D>> {
+        x.derive(self.resolve(x.shape())?.1.shape(), |y| self.forward_into(x, y))
+    }
+
+    /// Writes the average of each window into `y`.
+    pub fn forward_into<T: Element, D: Backend>(
+        &self,
+        x: &TensorRef<T, D>,
+        y: &mut TensorRef<T, D>,
+    ) -> Result<()> {
+        let (pooling, expected) = self.resolve(x.shape())?;
+        check_shape("y", y.shape(), expected.shape())?;
+        x.device().pool_forward(&pooling, x.raw(), y.raw_mut())
+    }
+
+    /// Returns the gradient of an input of shape `x_shape`, given the output's.
+    pub fn backward<T: Element, D: Backend>(
+        &self,
+        dy: &TensorRef<T, D>,
+        x_shape: &[usize],
+    ) -> Result<Tensor<T, D>> {
+        dy.derive(x_shape, |dx| self.backward_into(dy, dx))
+    }
+
+    /// Writes the input's gradient into `dx`, given the output's.
+    pub fn backward_into<T: Element, D: Backend>(
+        &self,
+        dy: &TensorRef<T, D>,
+        dx: &mut TensorRef<T, D>,
+    ) -> Result<()> {
+        let (pooling, expected) = self.resolve(dx.shape())?;
+        check_shape("dy", dy.shape(), expected.shape())?;
+        dy.device().pool_backward(&pooling, dy.raw(), dx.raw_mut())
+    }
+}
+
+impl Unfold {
+    /// Returns the windows of `image` as row-major columns.
+    pub fn im2col<T: Element, D: Backend>(&self, image: &TensorRef<T, D>) -> Result<Tensor<T, D>> {
+        let mut columns = Tensor::for_result(image.device(), self.resolve(image.shape())?.1)?;
+        self.im2col_into(image, &mut columns)?;
+        Ok(columns)
+    }
+
+    /// Writes the windows of `image` into `columns`.
+    pub fn im2col_into<T: Element, D: Backend>(
+        &self,
+        image: &TensorRef<T, D>,
+        columns: &mut TensorRef<T, D>,
+    ) -> Result<()> {
+        let (windows, expected) = self.resolve(image.shape())?;
+        check_shape("columns", columns.shape(), expected.shape())?;
+        image.device().im2col(&windows, image.raw(), columns.raw_mut())
+    }
+
+    /// Returns the row-major image of shape `image_shape` in which each pixel is the sum of its
+    /// entries in `columns`. This is the gradient of [`im2col`](Self::im2col).
+    pub fn col2im<T: Element, D: Backend>(
+        &self,
+        columns: &TensorRef<T, D>,
+        image_shape: &[usize],
+    ) -> Result<Tensor<T, D>> {
+        let mut image = Tensor::for_result(columns.device(), Layout::row_major(image_shape)?)?;
+        self.col2im_into(columns, &mut image)?;
+        Ok(image)
+    }
+
+    /// Overwrites each pixel of `image` with the sum of its entries in `columns`.
+    pub fn col2im_into<T: Element, D: Backend>(
+        &self,
+        columns: &TensorRef<T, D>,
+        image: &mut TensorRef<T, D>,
+    ) -> Result<()> {
+        let (windows, expected) = self.resolve(image.shape())?;
+        check_shape("columns", columns.shape(), expected.shape())?;
+        columns.device().col2im(&windows, columns.raw(), image.raw_mut())
+    }
+}

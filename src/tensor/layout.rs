@@ -1,0 +1,214 @@
+//! Shapes and strides.
+
+use std::fmt;
+
+use crate::error::{Error, ErrorKind, Result};
+
+pub(crate) const MAX_RANK: usize = 8;
+
+/// The most elements that a tensor has or spans. It leaves room to count bytes and to add
+/// positions in an `isize`.
+pub(crate) const MAX_LEN: usize = isize::MAX as usize / 8;
+
+/// A shape, and for each axis the distance in elements from one index to the next.
+///
+/// A layout has at most 8 axes. Strides may be zero or negative.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Layout {
+    rank: usize,
+    // Entries past the rank are zero, which the derived traits rely on.
+    shape: [usize; MAX_RANK],
+    strides: [isize; MAX_RANK],
+}
+
+impl Layout {
+    /// The dense layout whose last axis varies fastest: PyTorch's default.
+    pub fn row_major(shape: &[usize]) -> Result<Self> {
+        check_shape(shape)?;
+        Ok(Self::dense(shape))
+    }
+
+    /// The dense layout whose axis 1 varies fastest: PyTorch's `channels_last`, for any rank.
+    ///
+    /// The shape stays in PyTorch's order, `(N, C, spatial...)`. Convolution is fastest in it.
+    pub fn channels_last(shape: &[usize]) -> Result<Self> {
+        check_shape(shape)?;
+        let rank = shape.len();
+        Ok(Self::dense_in_order(
+            shape,
+            (0..rank).map(|i| match i {
+                0 => 0,
+                _ if i + 1 == rank => 1,
+                _ => i + 1,
+            }),
+        ))
+    }
+
+    /// The layout with the given strides, in elements.
+    pub fn strided(shape: &[usize], strides: &[isize]) -> Result<Self> {
+        check_shape(shape)?;
+        if strides.len() != shape.len() {
+            let expected = format_args!("a stride for each axis of shape {shape:?}");
+            return Err(Error::new(
+                ErrorKind::Layout,
+                "strides",
+                expected,
+                format_args!("{strides:?}"),
+            ));
+        }
+        let span = shape.iter().zip(strides).fold(0usize, |span, (len, stride)| {
+            span.saturating_add(len.saturating_sub(1).saturating_mul(stride.unsigned_abs()))
+        });
+        if span >= MAX_LEN {
+            let expected = "a span of memory that is not too large to address";
+            let got = format_args!("{strides:?} for shape {shape:?}");
+            return Err(Error::new(ErrorKind::TooLarge, "strides", expected, got));
+        }
+        Ok(Self::from_axes(shape.iter().copied().zip(strides.iter().copied())))
+    }
+
+    /// The length of each axis.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.shape[..self.rank]
+    }
+
+    /// The stride of each axis, in elements.
+    #[inline]
+    pub fn strides(&self) -> &[isize] {
+        &self.strides[..self.rank]
+    }
+
+    /// The number of axes.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.shape().iter().product()
+    }
+
+    /// Whether there are no elements.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.shape().contains(&0)
+    }
+
+    /// Whether the elements lie in row-major order with no gaps.
+    pub fn is_row_major(&self) -> bool {
+        self.same_addresses(&Self::dense(self.shape()))
+    }
+
+    #[inline]
+    pub(crate) fn from_axes(axes: impl IntoIterator<Item = (usize, isize)>) -> Self {
+        let mut layout = Self { rank: 0, shape: [0; MAX_RANK], strides: [0; MAX_RANK] };
+        for (len, stride) in axes {
+            (layout.shape[layout.rank], layout.strides[layout.rank]) = (len, stride);
+            layout.rank += 1;
+        }
+        layout
+    }
+
+    /// The row-major layout of a shape that is known to be valid.
+    #[inline]
+    pub(crate) fn dense(shape: &[usize]) -> Self {
+        Self::dense_in_order(shape, 0..shape.len())
+    }
+
+    /// The dense layout whose axes nest in `order`, outermost first.
+    #[inline]
+    pub(crate) fn dense_in_order(
+        shape: &[usize],
+        order: impl DoubleEndedIterator<Item = usize>,
+    ) -> Self {
+        let mut layout = Self::from_axes(shape.iter().map(|&len| (len, 0)));
+        let mut stride = 1;
+        for axis in order.rev() {
+            layout.strides[axis] = stride;
+            stride *= shape[axis].max(1) as isize;
+        }
+        layout
+    }
+
+    /// A dense layout for a result of `shape`: channels-last if this one is, else row-major.
+    pub(crate) fn result_like(&self, shape: &[usize]) -> Result<Self> {
+        // With one channel the two layouts have the same addresses, but the strides tell them apart.
+        let channels_last =
+            self.rank > 2 && self.strides[1] == 1 && self.shape()[2..].iter().any(|&len| len > 1);
+        if channels_last { Self::channels_last(shape) } else { Self::row_major(shape) }
+    }
+
+    /// The axes from the largest stride to the smallest.
+    pub(crate) fn memory_order(&self) -> impl DoubleEndedIterator<Item = usize> + Clone + use<> {
+        let mut order: [usize; MAX_RANK] = std::array::from_fn(|axis| axis);
+        order[..self.rank].sort_unstable_by_key(|&axis| {
+            let stride =
+                if self.shape[axis] > 1 { self.strides[axis].unsigned_abs() } else { usize::MAX };
+            (std::cmp::Reverse(stride), axis)
+        });
+        order.into_iter().take(self.rank)
+    }
+
+    /// The length and stride of each axis.
+    #[inline]
+    pub(crate) fn axes(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = (usize, isize)> + ExactSizeIterator + Clone {
+        self.shape().iter().copied().zip(self.strides().iter().copied())
+    }
+
+    #[inline]
+    pub(crate) fn set_axis(&mut self, axis: usize, len: usize, stride: isize) {
+        assert!(axis < self.rank);
+        (self.shape[axis], self.strides[axis]) = (len, stride);
+    }
+
+    /// Whether both put every element at the same offset. Strides that are never used may differ.
+    pub(crate) fn same_addresses(&self, other: &Self) -> bool {
+        self.shape() == other.shape()
+            && (self.is_empty()
+                || self.axes().zip(other.axes()).all(|(a, b)| a.0 == 1 || a.1 == b.1))
+    }
+
+    /// The offset of the first element from the lowest, and the count from lowest to highest.
+    #[inline]
+    pub(crate) fn span(&self) -> (usize, usize) {
+        if self.is_empty() {
+            return (0, 0);
+        }
+        self.axes().fold((0, 1), |(origin, span), (len, stride)| {
+            let reach = (len - 1) * stride.unsigned_abs();
+            (if stride < 0 { origin + reach } else { origin }, span + reach)
+        })
+    }
+
+    /// The offset of the element at `index`, if there is one.
+    pub(crate) fn offset(&self, index: &[usize]) -> Option<isize> {
+        if index.len() != self.rank {
+            return None;
+        }
+        let terms = index.iter().zip(self.axes());
+        terms.map(|(&i, (len, stride))| (i < len).then(|| i as isize * stride)).sum()
+    }
+}
+
+impl fmt::Debug for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "shape {:?} with strides {:?}", self.shape(), self.strides())
+    }
+}
+
+fn check_shape(shape: &[usize]) -> Result<()> {
+    if shape.len() > MAX_RANK {
+        return Err(Error::shape("shape", format_args!("at most {MAX_RANK} axes"), shape));
+    }
+    // An empty axis counts as one, because the strides of the others must still be computed.
+    if shape.iter().fold(1usize, |count, &len| count.saturating_mul(len.max(1))) > MAX_LEN {
+        let expected = "a number of elements that is not too large to address";
+        return Err(Error::new(ErrorKind::TooLarge, "shape", expected, format_args!("{shape:?}")));
+    }
+    Ok(())
+}

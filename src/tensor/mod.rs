@@ -1,0 +1,17 @@
+//! Layouts, borrowed views and owned tensors.
+
+mod layout;
+mod overlap;
+mod owned;
+mod raw;
+mod reference;
+mod storage;
+mod view;
+
+pub use layout::Layout;
+pub(crate) use layout::{MAX_LEN, MAX_RANK};
+pub use owned::Tensor;
+pub(crate) use raw::{Outline, Raw, RawMut, RawSums, Strided};
+pub use reference::TensorRef;
+pub(crate) use storage::{HostBuffer, reinterpret, reinterpret_mut, with_stack_buffer};
+pub use view::{View, ViewMut};

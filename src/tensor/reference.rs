@@ -1,0 +1,181 @@
+//! The type that every tensor and view dereferences to.
+#![expect(unsafe_code, reason = "raw views")]
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use super::layout::Layout;
+use super::overlap::{self, Footprint};
+use super::raw::{Raw, RawMut};
+use super::view::{View, ViewMut};
+use crate::device::{Cpu, Device};
+use crate::element::Element;
+
+/// Where a tensor's elements are. Its holder decides who may touch them.
+#[derive(Clone)]
+pub(super) struct Parts<T, D> {
+    pub first: *mut u8,
+    pub layout: Layout,
+    pub device: D,
+    pub element: PhantomData<T>,
+}
+
+// SAFETY: the holders of `Parts` follow the rules of `Vec<T>`, `&[T]` and `&mut [T]`.
+unsafe impl<T: Send + Sync, D: Send> Send for Parts<T, D> {}
+// SAFETY: as above.
+unsafe impl<T: Sync, D: Sync> Sync for Parts<T, D> {}
+
+/// A borrowed tensor, which is to [`Tensor`](crate::Tensor) what `str` is to `String`.
+///
+/// Operations take `&TensorRef` and `&mut TensorRef`. A reference to a `Tensor`, a [`View`] or a
+/// [`ViewMut`] coerces to one.
+#[repr(transparent)]
+pub struct TensorRef<T: Element, D: Device = Cpu>(
+    // Always one long. Being unsized stops `mem::swap` from trading the memory of two owners.
+    [Parts<T, D>],
+);
+
+impl<T: Element, D: Device> TensorRef<T, D> {
+    pub(super) fn new(parts: &Parts<T, D>) -> &Self {
+        // SAFETY: `Self` is a transparent wrapper of the slice.
+        unsafe { &*(std::ptr::from_ref(std::slice::from_ref(parts)) as *const Self) }
+    }
+
+    /// The holder of `parts` must have the elements to itself.
+    pub(super) fn new_mut(parts: &mut Parts<T, D>) -> &mut Self {
+        // SAFETY: `Self` is a transparent wrapper of the slice.
+        unsafe { &mut *(std::ptr::from_mut(std::slice::from_mut(parts)) as *mut Self) }
+    }
+
+    fn parts(&self) -> &Parts<T, D> {
+        &self.0[0]
+    }
+
+    /// The shape and strides.
+    pub fn layout(&self) -> &Layout {
+        &self.parts().layout
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.layout().shape()
+    }
+
+    /// The stride of each axis, in elements.
+    pub fn strides(&self) -> &[isize] {
+        self.layout().strides()
+    }
+
+    /// Where the elements live.
+    pub fn device(&self) -> &D {
+        &self.parts().device
+    }
+
+    /// The address of the element whose indices are all zero.
+    pub fn as_ptr(&self) -> *const T {
+        self.parts().first.cast()
+    }
+
+    /// The same address, for writing.
+    pub fn as_mut_ptr(&mut self) -> *mut T {
+        self.parts().first.cast()
+    }
+
+    /// A view of the whole tensor, to slice or rearrange.
+    pub fn view(&self) -> View<'_, T, D> {
+        View::from_raw(self.raw(), self.device().clone())
+    }
+
+    /// A mutable view of the whole tensor, to slice or rearrange.
+    pub fn view_mut(&mut self) -> ViewMut<'_, T, D> {
+        let device = self.device().clone();
+        ViewMut::from_raw(self.raw_mut(), device)
+    }
+
+    /// Whether the two may share memory: `false` is a proof that they do not.
+    ///
+    /// Borrowing rules keep an output apart from the other arguments, so only callers of
+    /// [`ViewMut::from_raw_parts`] need this. The work is bounded, and is enough for permuted,
+    /// sliced and stepped views of one buffer.
+    pub fn may_overlap<U: Element>(&self, other: &TensorRef<U, D>) -> bool {
+        overlap::between(self.footprint(), other.footprint())
+    }
+
+    fn footprint(&self) -> Footprint<'_> {
+        Footprint {
+            address: self.as_ptr().addr(),
+            element_size: size_of::<T>(),
+            layout: self.layout(),
+        }
+    }
+
+    pub(crate) fn raw(&self) -> Raw<'_> {
+        // SAFETY: a shared `TensorRef` keeps its elements alive and unchanged.
+        unsafe { Raw::new(self.parts().first, T::DTYPE, *self.layout()) }
+    }
+
+    pub(crate) fn raw_mut(&mut self) -> RawMut<'_> {
+        // SAFETY: a mutable `TensorRef` comes only from a holder that has the elements to itself.
+        unsafe { RawMut::new(self.parts().first, T::DTYPE, *self.layout()) }
+    }
+}
+
+impl<T: Element> TensorRef<T> {
+    /// The element at `index`, or `None` if that is out of range.
+    pub fn get(&self, index: &[usize]) -> Option<T> {
+        let offset = self.layout().offset(index)?;
+        // SAFETY: the offset is that of an element.
+        Some(unsafe { self.as_ptr().offset(offset).read() })
+    }
+
+    /// The elements, if the layout is row-major.
+    pub fn as_slice(&self) -> Option<&[T]> {
+        let layout = self.layout();
+        // SAFETY: a row-major layout has no gaps, and the address is aligned and never null.
+        layout
+            .is_row_major()
+            .then(|| unsafe { std::slice::from_raw_parts(self.as_ptr(), layout.len()) })
+    }
+
+    /// The elements for writing, if the layout is row-major.
+    pub fn as_mut_slice(&mut self) -> Option<&mut [T]> {
+        let len = self.as_slice()?.len();
+        // SAFETY: as in `as_slice`, and the borrow is exclusive.
+        Some(unsafe { std::slice::from_raw_parts_mut(self.as_mut_ptr(), len) })
+    }
+}
+
+impl<T: Element, D: Device> fmt::Debug for TensorRef<T, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} tensor on {:?} of {:?}", T::DTYPE, self.device(), self.layout())
+    }
+}
+
+/// Lets a type with a field `parts` stand for a `TensorRef`.
+macro_rules! stands_for_tensor_ref {
+    ($holder:ty) => {
+        impl<T: Element, D: Device> std::ops::Deref for $holder {
+            type Target = TensorRef<T, D>;
+
+            fn deref(&self) -> &TensorRef<T, D> {
+                TensorRef::new(&self.parts)
+            }
+        }
+
+        impl<T: Element, D: Device> std::fmt::Debug for $holder {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                (**self).fmt(f)
+            }
+        }
+    };
+    (mut $holder:ty) => {
+        stands_for_tensor_ref!($holder);
+
+        impl<T: Element, D: Device> std::ops::DerefMut for $holder {
+            fn deref_mut(&mut self) -> &mut TensorRef<T, D> {
+                TensorRef::new_mut(&mut self.parts)
+            }
+        }
+    };
+}
+pub(super) use stands_for_tensor_ref;

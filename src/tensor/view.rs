@@ -1,0 +1,236 @@
+//! Tensors that borrow the caller's memory.
+#![expect(unsafe_code, reason = "raw views")]
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use super::layout::Layout;
+use super::overlap;
+use super::raw::{Raw, RawMut, Strided};
+use super::reference::{Parts, TensorRef, stands_for_tensor_ref};
+use crate::device::{Cpu, Device};
+use crate::element::Element;
+use crate::error::{Error, ErrorKind, Result};
+
+/// A tensor that borrows its elements for reading, with any strides.
+#[derive(Clone)]
+pub struct View<'a, T: Element, D: Device = Cpu> {
+    parts: Parts<T, D>,
+    borrow: PhantomData<&'a T>,
+}
+
+/// A tensor that borrows its elements for writing. No two of its indices share an address.
+pub struct ViewMut<'a, T: Element, D: Device = Cpu> {
+    parts: Parts<T, D>,
+    borrow: PhantomData<&'a mut T>,
+}
+
+stands_for_tensor_ref!(View<'_, T, D>);
+stands_for_tensor_ref!(mut ViewMut<'_, T, D>);
+
+impl<'a, T: Element> View<'a, T> {
+    /// A row-major view of all of `data`.
+    pub fn new(data: &'a [T], shape: &[usize]) -> Result<Self> {
+        Self::with_layout(data, filling(data.len(), shape)?)
+    }
+
+    /// A view of `data` whose element with the lowest address is `data[0]`.
+    pub fn with_layout(data: &'a [T], layout: Layout) -> Result<Self> {
+        check_fits(data.len(), &layout)?;
+        Ok(Self::from_raw(Raw::of(data, layout), Cpu))
+    }
+
+    /// A view of memory that Rust does not own. `first` is the element whose indices are all
+    /// zero; it is refused if null or misaligned, unless the layout is empty.
+    ///
+    /// # Safety
+    /// For `'a`, each element must be initialized memory of one allocation, which nothing writes.
+    /// The gaps between elements are never touched.
+    pub unsafe fn from_raw_parts(first: *const T, layout: Layout) -> Result<Self> {
+        let first = check_address(first.cast_mut(), &layout)?;
+        // SAFETY: the address is aligned, and the caller vouches for the rest.
+        Ok(Self::from_raw(unsafe { Raw::new(first, T::DTYPE, layout) }, Cpu))
+    }
+}
+
+impl<'a, T: Element> ViewMut<'a, T> {
+    /// A row-major view of all of `data`.
+    pub fn new(data: &'a mut [T], shape: &[usize]) -> Result<Self> {
+        filling(data.len(), shape)?;
+        Ok(Self::from_raw(RawMut::dense(data, shape), Cpu))
+    }
+
+    /// A view of `data` whose element with the lowest address is `data[0]`.
+    pub fn with_layout(data: &'a mut [T], layout: Layout) -> Result<Self> {
+        check_fits(data.len(), &layout)?;
+        let (origin, _) = layout.span();
+        // SAFETY: the span lies in the slice, which is borrowed for `'a`.
+        unsafe { Self::from_raw_parts(data.as_mut_ptr().add(origin), layout) }
+    }
+
+    /// A view of memory that Rust does not own. `first` is the element whose indices are all
+    /// zero; it is refused if null or misaligned, unless the layout is empty.
+    ///
+    /// # Safety
+    /// For `'a`, each element must be initialized memory of one allocation, which nothing else
+    /// reads or writes. [`TensorRef::may_overlap`] can check that. The gaps between elements are
+    /// never touched.
+    pub unsafe fn from_raw_parts(first: *mut T, layout: Layout) -> Result<Self> {
+        let first = check_address(first, &layout)?;
+        check_distinct(&layout)?;
+        // SAFETY: the address is aligned, and the caller vouches for the rest.
+        Ok(Self::from_raw(unsafe { RawMut::new(first, T::DTYPE, layout) }, Cpu))
+    }
+}
+
+macro_rules! rearrangements {
+    ($view:ident, $raw:ident) => {
+        impl<'a, T: Element, D: Device> $view<'a, T, D> {
+            pub(super) fn from_raw(raw: $raw<'a>, device: D) -> Self {
+                debug_assert_eq!(raw.dtype(), T::DTYPE);
+                let parts = Parts {
+                    first: raw.first(),
+                    layout: *raw.layout(),
+                    device,
+                    element: PhantomData,
+                };
+                Self { parts, borrow: PhantomData }
+            }
+
+            fn into_raw(self) -> ($raw<'a>, D) {
+                let Parts { first, layout, device, .. } = self.parts;
+                // SAFETY: the borrow passes from the view to the result.
+                (unsafe { $raw::new(first, T::DTYPE, layout) }, device)
+            }
+
+            fn rearrange(self, change: impl FnOnce($raw<'a>) -> Result<$raw<'a>>) -> Result<Self> {
+                let (raw, device) = self.into_raw();
+                Ok(Self::from_raw(change(raw)?, device))
+            }
+
+            /// Keeps the indices in `range` along `axis`.
+            pub fn slice(self, axis: usize, range: Range<usize>) -> Result<Self> {
+                self.rearrange(|raw| slice(raw, axis, range))
+            }
+
+            /// Keeps every `step`th index along `axis`, from the last backwards if it is negative.
+            pub fn step_by(self, axis: usize, step: isize) -> Result<Self> {
+                self.rearrange(|raw| step_by(raw, axis, step))
+            }
+
+            /// Reorders the axes: axis `i` of the result is axis `order[i]`.
+            pub fn permute(self, order: &[usize]) -> Result<Self> {
+                self.rearrange(|raw| permute(raw, order))
+            }
+
+            /// Gives a row-major view another shape with as many elements.
+            pub fn reshape(self, shape: &[usize]) -> Result<Self> {
+                self.rearrange(|raw| reshape(raw, shape))
+            }
+
+            /// The views before `index` and from it on, along `axis`.
+            pub fn split_at(self, axis: usize, index: usize) -> Result<(Self, Self)> {
+                let len = axis_len(self.layout(), axis)?;
+                if index > len {
+                    return Err(Error::option("index", format_args!("at most {len}"), index));
+                }
+                let (raw, device) = self.into_raw();
+                let (before, after) = raw.split_at(axis, index);
+                Ok((Self::from_raw(before, device.clone()), Self::from_raw(after, device)))
+            }
+        }
+    };
+}
+
+rearrangements!(View, Raw);
+rearrangements!(ViewMut, RawMut);
+
+fn axis_len(layout: &Layout, axis: usize) -> Result<usize> {
+    let refusal =
+        || Error::option("axis", format_args!("an axis of shape {:?}", layout.shape()), axis);
+    layout.shape().get(axis).copied().ok_or_else(refusal)
+}
+
+fn slice<B>(raw: Strided<B>, axis: usize, range: Range<usize>) -> Result<Strided<B>> {
+    let len = axis_len(raw.layout(), axis)?;
+    if range.start > range.end || range.end > len {
+        return Err(Error::option(
+            "range",
+            format_args!("a part of 0..{len}"),
+            format_args!("{range:?}"),
+        ));
+    }
+    Ok(raw.narrow(axis, range))
+}
+
+fn step_by<B>(raw: Strided<B>, axis: usize, step: isize) -> Result<Strided<B>> {
+    let len = axis_len(raw.layout(), axis)?;
+    if step == 0 {
+        return Err(Error::option("step", "a step other than zero", step));
+    }
+    let start = if step < 0 { len.saturating_sub(1) } else { 0 };
+    Ok(raw.step(axis, start, step, len.div_ceil(step.unsigned_abs())))
+}
+
+fn permute<B>(raw: Strided<B>, order: &[usize]) -> Result<Strided<B>> {
+    let rank = raw.layout().rank();
+    if order.len() != rank || !(0..rank).all(|axis| order.contains(&axis)) {
+        return Err(Error::option(
+            "order",
+            format_args!("each of 0..{rank} once"),
+            format_args!("{order:?}"),
+        ));
+    }
+    Ok(raw.permute(order.iter().copied()))
+}
+
+fn reshape<B>(raw: Strided<B>, shape: &[usize]) -> Result<Strided<B>> {
+    if !raw.layout().is_row_major() {
+        return Err(Error::new(
+            ErrorKind::Layout,
+            "view",
+            "a row-major layout",
+            format_args!("{:?}", raw.layout()),
+        ));
+    }
+    let layout = filling(raw.layout().len(), shape)?;
+    Ok(raw.reshape(layout))
+}
+
+/// The row-major layout of `shape`, which must have `len` elements.
+pub(super) fn filling(len: usize, shape: &[usize]) -> Result<Layout> {
+    let layout = Layout::row_major(shape)?;
+    if layout.len() != len {
+        return Err(Error::shape("shape", format_args!("{len} elements, as the data has"), shape));
+    }
+    Ok(layout)
+}
+
+fn check_fits(len: usize, layout: &Layout) -> Result<()> {
+    let (_, span) = layout.span();
+    if span > len {
+        let expected = format_args!("at least {span} elements for {layout:?}");
+        return Err(Error::new(ErrorKind::Layout, "data", expected, len));
+    }
+    Ok(())
+}
+
+pub(super) fn check_distinct(layout: &Layout) -> Result<()> {
+    if overlap::within(layout) {
+        let expected = "strides under which elements provably do not overlap";
+        return Err(Error::new(ErrorKind::Overlap, "layout", expected, format_args!("{layout:?}")));
+    }
+    Ok(())
+}
+
+fn check_address<T>(first: *mut T, layout: &Layout) -> Result<*mut u8> {
+    if layout.is_empty() {
+        return Ok(std::ptr::dangling_mut::<T>().cast());
+    }
+    if first.is_null() || !first.is_aligned() {
+        let expected =
+            format_args!("an address that is not null and is aligned to {} bytes", align_of::<T>());
+        return Err(Error::new(ErrorKind::Layout, "data", expected, format_args!("{first:p}")));
+    }
+    Ok(first.cast())
+}
