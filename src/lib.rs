@@ -16,6 +16,8 @@
 //! Sums are kept in [`Element::Acc`] and rounded once. On one machine, the bits of a result do not
 //! depend on the number of threads.
 
+#[cfg(feature = "capi")]
+mod capi;
 mod cpu;
 mod device;
 mod element;

@@ -1,0 +1,109 @@
+//! DLPack's tensor, and the validation of its fields.
+
+use std::ffi::c_void;
+
+use super::status::{Failure, Result};
+use crate::{DType, Layout};
+
+/// The most axes that a [`Layout`] has.
+const MAX_RANK: usize = 8;
+
+const DEVICE_CPU: i32 = 1;
+const CODE_FLOAT: u8 = 2;
+const CODE_BFLOAT: u8 = 4;
+
+/// A tensor as C describes it. `shape` and `strides` are each null or point at `ndim` values.
+#[repr(C)]
+pub(super) struct DLTensor {
+    data: *mut c_void,
+    device_type: i32,
+    device_id: i32,
+    ndim: i32,
+    code: u8,
+    bits: u8,
+    lanes: u16,
+    shape: *const i64,
+    strides: *const i64,
+    byte_offset: u64,
+}
+
+/// The methods take the name of the argument, for their messages.
+impl DLTensor {
+    /// The element type, of a tensor on a device that is supported.
+    pub fn dtype(&self, name: &str) -> Result<DType> {
+        let Self { device_type, code, bits, lanes, .. } = *self;
+        if device_type != DEVICE_CPU {
+            let got = format_args!("device type {device_type}");
+            return Err(Failure::unsupported(name, "the device kDLCPU", got));
+        }
+        match (code, bits, lanes) {
+            (CODE_FLOAT, 16, 1) => Ok(DType::F16),
+            (CODE_BFLOAT, 16, 1) => Ok(DType::Bf16),
+            (CODE_FLOAT, 32, 1) => Ok(DType::F32),
+            (CODE_FLOAT, 64, 1) => Ok(DType::F64),
+            _ => Err(Failure::unsupported(
+                name,
+                "the element type f16, bf16, f32 or f64",
+                format_args!("type code {code} with {bits} bits and {lanes} lane(s)"),
+            )),
+        }
+    }
+
+    pub fn layout(&self, name: &str) -> Result<Layout> {
+        let Ok(rank @ ..=MAX_RANK) = usize::try_from(self.ndim) else {
+            let expected = format_args!("an ndim of 0 to {MAX_RANK}");
+            return Err(Failure::invalid(name, expected, self.ndim));
+        };
+        // SAFETY: each pointer is null or has `ndim` values, as the type promises.
+        let (shape, strides) = unsafe { (values(self.shape, rank), values(self.strides, rank)) };
+        let shape = shape.ok_or_else(|| Failure::invalid(name, "a shape", "null"))?;
+        let shape = convert(name, "a shape of sizes that are not negative", shape)?;
+        let layout = match strides {
+            None => Layout::row_major(&shape[..rank]),
+            Some(strides) => {
+                let strides = convert(name, "strides that are not too large", strides)?;
+                Layout::strided(&shape[..rank], &strides[..rank])
+            }
+        };
+        layout.map_err(|error| Failure::from(error).blaming(name))
+    }
+
+    /// The address of the element whose indices are all zero. Null data stays null.
+    pub fn first(&self, name: &str) -> Result<*mut c_void> {
+        let offset = isize::try_from(self.byte_offset).ok();
+        match offset.filter(|&offset| self.data.addr().checked_add_signed(offset).is_some()) {
+            Some(_) if self.data.is_null() => Ok(self.data),
+            Some(offset) => Ok(self.data.wrapping_byte_offset(offset)),
+            None => {
+                let expected = "a byte_offset that does not overflow the address";
+                Err(Failure::invalid(name, expected, self.byte_offset))
+            }
+        }
+    }
+}
+
+/// The array at `start`, or `None` if it is missing.
+///
+/// # Safety
+/// `start` must be null or point at `len` values that outlive `'a`.
+unsafe fn values<'a>(start: *const i64, len: usize) -> Option<&'a [i64]> {
+    if len == 0 {
+        return Some(&[]);
+    }
+    // SAFETY: the pointer is not null, and the caller vouches for the rest.
+    (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start, len) })
+}
+
+/// Converts C's values for each axis to Rust's integer type. The entries past them are zero.
+pub(super) fn convert<I: TryFrom<i64> + Copy + Default>(
+    name: &str,
+    expected: &str,
+    values: &[i64],
+) -> Result<[I; MAX_RANK]> {
+    let refusal = |_| Failure::invalid(name, expected, format_args!("{values:?}"));
+    let mut converted = [I::default(); MAX_RANK];
+    for (slot, &value) in converted.iter_mut().zip(values) {
+        *slot = value.try_into().map_err(refusal)?;
+    }
+    Ok(converted)
+}

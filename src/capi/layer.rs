@@ -1,0 +1,199 @@
+//! Convolution and linear: their three passes, and packed layers.
+
+use std::any::Any;
+use std::mem::MaybeUninit;
+
+use super::borrow::{Described, Input, Output, typed_call, with_outputs};
+use super::params::ConvParams;
+use super::status::{Failure, Result, Status, guard};
+use crate::{DType, Error, Linear, PackedLayer, ParamGrads};
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Conv(ConvParams),
+    Linear,
+}
+
+/// Calls a method that `Conv` and `Linear` both have, given the layout of an activation.
+macro_rules! on_layer {
+    ($kind:expr, $activation:expr, $method:ident $arguments:tt) => {
+        match $kind {
+            Kind::Conv(params) => params.to_conv($activation.rank())?.$method $arguments,
+            Kind::Linear => Linear::new().$method $arguments,
+        }
+    };
+}
+
+/// Rewords an error for a function whose three tensors are not called `x`, `weight` and `y`.
+fn named([x, weight, y]: [&'static str; 3]) -> impl Fn(Error) -> Failure {
+    move |error| {
+        Failure::from(error).renamed(&[
+            ("x", x),
+            ("weight", weight),
+            ("kernel", &format!("{weight}'s kernel")),
+            ("shape", y),
+            ("padding", "pad_begin or pad_end"),
+        ])
+    }
+}
+
+fn forward(kind: Kind, x: Input, weight: Input, bias: Input, y: Output) -> Status {
+    typed_call!(x.dtype("x"), |T, loans| {
+        let x = loans.input::<T>("x", x)?;
+        let weight = loans.input("weight", weight)?;
+        let bias = loans.optional_input("bias", bias)?;
+        let mut y = loans.output("y", y)?;
+        on_layer!(kind, x.layout(), forward_into(&x, &weight, bias.as_deref(), &mut y))
+            .map_err(named(["x", "weight", "y"]))
+    })
+}
+
+fn backward_input(kind: Kind, dy: Input, weight: Input, dx: Output) -> Status {
+    typed_call!(dy.dtype("dy"), |T, loans| {
+        let dy = loans.input::<T>("dy", dy)?;
+        let weight = loans.input("weight", weight)?;
+        let mut dx = loans.output("dx", dx)?;
+        on_layer!(kind, dx.layout(), backward_input_into(&dy, &weight, &mut dx))
+            .map_err(named(["dx", "weight", "dy"]))
+    })
+}
+
+fn backward_params(
+    kind: Kind,
+    x: Input,
+    dy: Input,
+    dweight: Output,
+    dbias: Output,
+    scale: f64,
+    accumulate: i32,
+) -> Status {
+    typed_call!(x.dtype("x"), |T, loans| {
+        let x = loans.input::<T>("x", x)?;
+        let dy = loans.input("dy", dy)?;
+        let mut dweight = loans.optional_output("dweight", dweight)?;
+        let mut dbias = loans.optional_output("dbias", dbias)?;
+        let grads = ParamGrads::new().scale(scale).accumulate(accumulate != 0);
+        let grads = with_outputs!(grads, weight = dweight, bias = dbias);
+        on_layer!(kind, x.layout(), backward_params_into(&x, &dy, grads))
+            .map_err(named(["x", "dweight", "dy"]))
+    })
+}
+
+/// `monokern_layer`: a [`PackedLayer`] of the element type `dtype`.
+struct Handle {
+    dtype: DType,
+    packed: Box<dyn Any + Send + Sync>,
+}
+
+/// Where a new handle goes, or null.
+type HandleSlot<'a> = Option<&'a mut MaybeUninit<Box<Handle>>>;
+
+fn pack(kind: Kind, example: Described, weight: Input, bias: Input, layer: HandleSlot) -> Status {
+    typed_call!(example.dtype("example"), |T, loans| {
+        let layer = layer.ok_or_else(|| Failure::invalid("layer", "an address to fill", "null"))?;
+        let (dtype, example) = (example.dtype("example")?, example.layout("example")?);
+        let weight = loans.input::<T>("weight", weight)?;
+        let bias = loans.optional_input("bias", bias)?;
+        let packed = on_layer!(kind, example, pack(&example, &weight, bias.as_deref()))
+            .map_err(named(["example", "weight", "example's output"]))?;
+        layer.write(Box::new(Handle { dtype, packed: Box::new(packed) }));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn monokern_layer_forward(layer: Option<&Handle>, x: Input, y: Output) -> Status {
+    let layer =
+        || -> Result<_> { layer.ok_or_else(|| Failure::invalid("layer", "a layer", "null")) };
+    typed_call!(layer().map(|layer| layer.dtype), |T, loans| {
+        let packed: &PackedLayer<T> = layer()?.packed.downcast_ref().expect("dtype is the layer's");
+        let (x, mut y) = (loans.input("x", x)?, loans.output("y", y)?);
+        // The weights were accepted when they were packed, so a mismatch is the fault of `x`.
+        packed.forward_into(&x, &mut y).map_err(named(["x", "x does not fit the weight", "y"]))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn monokern_layer_free(layer: Option<Box<Handle>>) {
+    guard(|| {
+        drop(layer);
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn monokern_conv_forward(
+    params: ConvParams,
+    x: Input,
+    weight: Input,
+    bias: Input,
+    y: Output,
+) -> Status {
+    forward(Kind::Conv(params), x, weight, bias, y)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn monokern_conv_backward_input(
+    params: ConvParams,
+    dy: Input,
+    weight: Input,
+    dx: Output,
+) -> Status {
+    backward_input(Kind::Conv(params), dy, weight, dx)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn monokern_conv_backward_params(
+    params: ConvParams,
+    x: Input,
+    dy: Input,
+    dweight: Output,
+    dbias: Output,
+    scale: f64,
+    accumulate: i32,
+) -> Status {
+    backward_params(Kind::Conv(params), x, dy, dweight, dbias, scale, accumulate)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn monokern_conv_pack(
+    params: ConvParams,
+    example: Described,
+    weight: Input,
+    bias: Input,
+    layer: HandleSlot,
+) -> Status {
+    pack(Kind::Conv(params), example, weight, bias, layer)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn monokern_linear_forward(x: Input, weight: Input, bias: Input, y: Output) -> Status {
+    forward(Kind::Linear, x, weight, bias, y)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn monokern_linear_backward_input(dy: Input, weight: Input, dx: Output) -> Status {
+    backward_input(Kind::Linear, dy, weight, dx)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn monokern_linear_backward_params(
+    x: Input,
+    dy: Input,
+    dweight: Output,
+    dbias: Output,
+    scale: f64,
+    accumulate: i32,
+) -> Status {
+    backward_params(Kind::Linear, x, dy, dweight, dbias, scale, accumulate)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn monokern_linear_pack(
+    example: Described,
+    weight: Input,
+    bias: Input,
+    layer: HandleSlot,
+) -> Status {
+    pack(Kind::Linear, example, weight, bias, layer)
+}

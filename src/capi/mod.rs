@@ -1,0 +1,43 @@
+//! The C interface that `monokern.h` declares, built on the public Rust API alone.
+//!
+//! Pointers arrive as types that Rust code cannot construct, such as [`borrow::Input`]. Holding one
+//! is the caller's promise that it keeps the header's contract, so the functions here are safe code.
+#![expect(unsafe_code, reason = "the C interface")]
+
+mod borrow;
+mod dlpack;
+mod layer;
+mod norm;
+mod params;
+mod prelu;
+mod status;
+
+use std::ffi::c_void;
+
+use crate::Cpu;
+use status::{Failure, Status, guard};
+
+/// More threads than this are taken for a mistake, which could exhaust the process.
+const MAX_THREADS: usize = 1024;
+
+#[unsafe(no_mangle)]
+extern "C" fn monokern_set_num_threads(count: i32) -> Status {
+    guard(|| match usize::try_from(count) {
+        Ok(count @ ..=MAX_THREADS) => {
+            Cpu::set_num_threads(count);
+            Ok(())
+        }
+        _ => Err(Failure::invalid("count", format_args!("0 to {MAX_THREADS} threads"), count)),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn monokern_set_stream(stream: *mut c_void) -> Status {
+    guard(|| {
+        if stream.is_null() {
+            return Ok(());
+        }
+        let expected = "null, because there is no CUDA backend";
+        Err(Failure::unsupported("stream", expected, format_args!("{stream:p}")))
+    })
+}

@@ -1,0 +1,35 @@
+//! The header and the library must list the same functions.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+/// The name and the number of parameters of each `monokern_*(...)` that follows `lead`.
+fn signatures(source: &str, lead: &str) -> Vec<(String, usize)> {
+    let signature = |text: &str| {
+        let (name, rest) = text.split_once('(')?;
+        let parameters = rest.split_once(')')?.0.split(',').map(str::trim);
+        let count = parameters.filter(|parameter| !["", "void"].contains(parameter)).count();
+        name.chars().all(|c| c.is_ascii_lowercase() || c == '_').then(|| (name.into(), count))
+    };
+    source.split(&format!("{lead}monokern_")).skip(1).filter_map(signature).collect()
+}
+
+#[test]
+fn the_header_declares_exactly_the_exported_functions() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/capi");
+    let (mut declared, mut exported, mut unmangled) = (BTreeSet::new(), BTreeSet::new(), 0);
+    for entry in fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        let source = fs::read_to_string(&path).unwrap();
+        if path.ends_with("monokern.h") {
+            declared.extend(signatures(&source, ""));
+        } else {
+            exported.extend(signatures(&source, "extern \"C\" fn "));
+            unmangled += source.matches("#[unsafe(no_mangle)]").count();
+        }
+    }
+    assert!(!declared.is_empty());
+    assert_eq!(declared, exported);
+    assert_eq!(unmangled, exported.len());
+}
