@@ -12,7 +12,11 @@ fn signatures(source: &str, lead: &str) -> Vec<(String, usize)> {
         let count = parameters.filter(|parameter| !["", "void"].contains(parameter)).count();
         name.chars().all(|c| c.is_ascii_lowercase() || c == '_').then(|| (name.into(), count))
     };
-    source.split(&format!("{lead}monokern_")).skip(1).filter_map(signature).collect()
+    let prefix = format!("{lead}monokern_");
+    source
+        .match_indices(&prefix)
+        .filter_map(|(at, _)| signature(&source[at + prefix.len()..]))
+        .collect()
 }
 
 #[test]
