@@ -1,0 +1,202 @@
+//! Times each pass of each operation. Convolution and linear count floating-point operations as
+//! their elements; the others are limited by memory, and count the bytes of their tensors.
+//!
+//! Names are `operation/type/case/pass`: `cargo bench -- conv/f32/3x3` runs a few of them.
+
+use std::time::Duration;
+
+use criterion::measurement::WallTime;
+use criterion::{BenchmarkGroup, Criterion, Throughput};
+use monokern::{
+    AvgPool, BatchNorm, Conv, Cpu, Element, Epilogue, Layout, Linear, PRelu, ParamGrads, Relu,
+    Result, SavedStatistics, Statistics, Tensor, TensorRef, Unfold, bf16, f16,
+};
+
+type Shape = &'static [usize];
+type Arrange = fn(&[usize]) -> Result<Layout>;
+const LAYOUTS: [(&str, Arrange); 2] =
+    [("nhwc", Layout::channels_last), ("nchw", Layout::row_major)];
+
+/// The shape on which the memory-bound operations are timed.
+const IMAGES: [usize; 4] = [8, 64, 56, 56];
+const CHANNELS: [usize; 1] = [IMAGES[1]];
+
+/// The passes of one operation on one set of tensors.
+struct Case<'a>(BenchmarkGroup<'a, WallTime>);
+
+impl<'a> Case<'a> {
+    fn new<T: Element>(criterion: &'a mut Criterion, operation: &str, name: &str) -> Self {
+        Self(criterion.benchmark_group(format!("{operation}/{}/{name}", T::DTYPE)))
+    }
+
+    fn time(&mut self, pass: &str, work: &Throughput, mut run: impl FnMut() -> Result<()>) {
+        self.0.throughput(work.clone());
+        self.0.bench_function(pass, |bencher| bencher.iter(|| run().unwrap()));
+    }
+}
+
+fn bytes<T: Element>(tensors: &[&TensorRef<T>]) -> Throughput {
+    let elements: usize = tensors.iter().map(|tensor| tensor.layout().len()).sum();
+    Throughput::Bytes((elements * size_of::<T>()) as u64)
+}
+
+/// `N` tensors of scattered values in `-1..1`, so that no branch on a sign can be predicted.
+fn noise<T: Element, const N: usize>(shape: &[usize], arrange: Arrange) -> [Tensor<T>; N] {
+    let mut state = 1u64;
+    let mut next = |_| {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (state >> 32) as i32 as f32 / i32::MAX as f32
+    };
+    std::array::from_fn(|_| {
+        let mut tensor = Tensor::zeros_on(&Cpu, arrange(shape).unwrap()).unwrap();
+        tensor.copy_from(&Tensor::from_fn(shape, &mut next).unwrap()).unwrap();
+        tensor
+    })
+}
+
+/// Times the plans of a `Conv` or a `Linear`, whose weight has the output channels on `$axis`.
+macro_rules! time_layer {
+    ($case:expr, $layer:expr, $x:expr, $weight:expr, $axis:expr, $arrange:expr) => {{
+        let (mut case, layer, epilogue) = ($case, $layer, Epilogue::new());
+        let y_shape = layer.output_shape($x, $weight)?;
+        let ([x, mut dx], [mut y, dy]) = (noise::<T, 2>($x, $arrange), noise(&y_shape, $arrange));
+        let [w, mut dw] = noise($weight, Layout::row_major);
+        let [b, mut db] = noise(&[$weight[$axis]], Layout::row_major);
+        let [x_layout, w_layout, y_layout] = [&x, &w, &y].map(|tensor| *tensor.layout());
+        // Each element of `y`, or of `x` if transposed, meets one row of the weight.
+        let uses = if $axis == 0 { y_layout.len() } else { x_layout.len() };
+        let flops = &Throughput::Elements(2 * (uses * (w_layout.len() / $weight[0])) as u64);
+
+        let plan = layer.pack(&x_layout, &w, Some(&b))?.plan(&x_layout, &y_layout)?;
+        let scratch = &mut plan.scratch()?;
+        case.time("packed", flops, || plan.run(&x, &epilogue, &mut y, scratch));
+
+        let plan = layer.plan_forward(&Cpu, &x_layout, &w_layout, &y_layout)?;
+        let scratch = &mut plan.scratch()?;
+        case.time("forward", flops, || plan.run(&x, &w, Some(&b), &epilogue, &mut y, scratch));
+
+        let plan = layer.plan_backward_input(&Cpu, &y_layout, &w_layout, &x_layout)?;
+        let scratch = &mut plan.scratch()?;
+        case.time("backward_input", flops, || plan.run(&dy, &w, &mut dx, scratch));
+
+        let plan = layer.plan_backward_params(&Cpu, &x_layout, &y_layout, &w_layout)?;
+        let scratch = &mut plan.scratch()?;
+        case.time("backward_params", flops, || {
+            plan.run(&x, &dy, ParamGrads::new().weight(&mut dw).bias(&mut db), scratch)
+        });
+    }};
+}
+
+fn conv<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arrange) -> Result<()> {
+    let padded = Conv::new().padding(1);
+    let layers: [(&str, Conv, Shape, Shape, usize); _] = [
+        ("stem", Conv::new().stride(2).padding(3), &[2, 3, 224, 224], &[64, 3, 7, 7], 0),
+        ("3x3", padded, &[8, 128, 28, 28], &[128, 128, 3, 3], 0),
+        ("strided", padded.stride(2), &[8, 128, 28, 28], &[256, 128, 3, 3], 0),
+        ("1x1", Conv::new(), &[8, 1024, 14, 14], &[256, 1024, 1, 1], 0),
+        ("depthwise", padded.groups(144), &[8, 144, 56, 56], &[144, 1, 3, 3], 0),
+        ("transposed", padded.stride(2).transposed(true), &[4, 256, 16, 16], &[256, 128, 4, 4], 1),
+        ("1d", padded, &[2, 80, 3000], &[384, 80, 3], 0),
+        ("3d", padded, &[1, 32, 24, 24, 24], &[32, 32, 3, 3, 3], 0),
+    ];
+    for (name, conv, x, weight, output_axis) in layers {
+        let case = Case::new::<T>(criterion, "conv", &format!("{name}.{layout}"));
+        time_layer!(case, conv, x, weight, output_axis, arrange);
+    }
+    Ok(())
+}
+
+fn linear<T: Element>(criterion: &mut Criterion) -> Result<()> {
+    for [rows, inputs, outputs] in [[512, 768, 3072], [64, 784, 128], [1, 2048, 2048]] {
+        let case = Case::new::<T>(criterion, "linear", &format!("{rows}x{inputs}x{outputs}"));
+        time_layer!(case, Linear::new(), &[rows, inputs], &[outputs, inputs], 0, Layout::row_major);
+    }
+    Ok(())
+}
+
+fn batch_norm<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arrange) -> Result<()> {
+    let (mut case, norm) = (Case::new::<T>(criterion, "batch_norm", layout), BatchNorm::new());
+    let [x, dy, mut out] = noise::<T, 3>(&IMAGES, arrange);
+    let [w, b, mut mean, mut invstd, mut dw, mut db] = noise(&CHANNELS, Layout::row_major);
+    let var = Tensor::full(&CHANNELS, T::Acc::narrow(1.0))?;
+    case.time("evaluate", &bytes(&[&x, &out]), || {
+        norm.forward_into(&x, Some(&w), Some(&b), Statistics::running(&mean, &var), &mut out)
+    });
+    case.time("forward", &bytes(&[&x, &out]), || {
+        let statistics = Statistics::batch().save_mean(&mut mean).save_invstd(&mut invstd);
+        norm.forward_into(&x, Some(&w), Some(&b), statistics, &mut out)
+    });
+    case.time("backward", &bytes(&[&x, &dy, &out]), || {
+        let grads = ParamGrads::new().weight(&mut dw).bias(&mut db);
+        let saved = SavedStatistics::batch(&mean, &invstd);
+        norm.backward_into(&x, &dy, Some(&w), saved, grads, &mut out)
+    });
+    Ok(())
+}
+
+fn relu<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arrange) {
+    let (mut case, relu) = (Case::new::<T>(criterion, "relu", layout), Relu::new());
+    let [x, dy, mut out] = noise::<T, 3>(&IMAGES, arrange);
+    case.time("forward", &bytes(&[&x, &out]), || relu.forward_into(&x, &mut out));
+    case.time("backward", &bytes(&[&x, &dy, &out]), || relu.backward_into(&x, &dy, &mut out));
+}
+
+fn prelu<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arrange) {
+    let (mut case, prelu) = (Case::new::<T>(criterion, "prelu", layout), PRelu::new());
+    let [x, dy, mut out] = noise::<T, 3>(&IMAGES, arrange);
+    let [w, mut dw] = noise(&CHANNELS, Layout::row_major);
+    case.time("forward", &bytes(&[&x, &out]), || prelu.forward_into(&x, &w, &mut out));
+    case.time("backward", &bytes(&[&x, &dy, &out]), || {
+        prelu.backward_into(&x, &dy, &w, ParamGrads::new().weight(&mut dw), &mut out)
+    });
+}
+
+fn avg_pool<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arrange) -> Result<()> {
+    let pools = [("2x2", AvgPool::new(2)), ("3x3", AvgPool::new(3).stride(1).padding(1))];
+    for (name, pool) in pools {
+        let mut case = Case::new::<T>(criterion, "avg_pool", &format!("{name}.{layout}"));
+        let [x, mut dx] = noise::<T, 2>(&IMAGES, arrange);
+        let [mut y, dy] = noise(&pool.output_shape(&IMAGES)?, arrange);
+        case.time("forward", &bytes(&[&x, &y]), || pool.forward_into(&x, &mut y));
+        case.time("backward", &bytes(&[&dy, &dx]), || pool.backward_into(&dy, &mut dx));
+    }
+    Ok(())
+}
+
+fn unfold<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arrange) -> Result<()> {
+    let (mut case, unfold) =
+        (Case::new::<T>(criterion, "unfold", layout), Unfold::new(3).padding(1));
+    let [image, mut folded] = noise::<T, 2>(&[1, 64, 56, 56], arrange);
+    let mut columns = unfold.im2col(&image)?;
+    let moved = &bytes(&[&image, &columns]);
+    case.time("im2col", moved, || unfold.im2col_into(&image, &mut columns));
+    case.time("col2im", moved, || unfold.col2im_into(&columns, &mut folded));
+    Ok(())
+}
+
+fn every_operation<T: Element>(criterion: &mut Criterion) -> Result<()> {
+    for (layout, arrange) in LAYOUTS {
+        conv::<T>(criterion, layout, arrange)?;
+        batch_norm::<T>(criterion, layout, arrange)?;
+        relu::<T>(criterion, layout, arrange);
+        prelu::<T>(criterion, layout, arrange);
+        avg_pool::<T>(criterion, layout, arrange)?;
+        unfold::<T>(criterion, layout, arrange)?;
+    }
+    linear::<T>(criterion)
+}
+
+fn main() -> Result<()> {
+    // There are over 400 benchmarks, which would take an hour at criterion's default pace.
+    let criterion = &mut Criterion::default()
+        .sample_size(10)
+        .warm_up_time(Duration::from_millis(200))
+        .measurement_time(Duration::from_millis(800))
+        .configure_from_args();
+    every_operation::<f32>(criterion)?;
+    every_operation::<f64>(criterion)?;
+    every_operation::<f16>(criterion)?;
+    every_operation::<bf16>(criterion)?;
+    criterion.final_summary();
+    Ok(())
+}

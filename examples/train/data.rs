@@ -1,0 +1,50 @@
+//! The digits and the initial weights, which are built into the program.
+
+use monokern::{Element, Tensor};
+use safetensors::{Dtype, SafeTensors};
+
+use crate::Result;
+
+/// The height and width of an image.
+pub const SIDE: usize = 8;
+pub const CLASSES: usize = 10;
+const BRIGHTEST: f64 = 16.0;
+
+pub struct Digits<T: Element> {
+    /// `(count, 1, SIDE, SIDE)`, from 0 to 1.
+    pub images: Tensor<T>,
+    pub labels: Vec<usize>,
+}
+
+impl<T: Element> Digits<T> {
+    pub fn load() -> Result<Self> {
+        let (mut pixels, mut labels) = (Vec::new(), Vec::new());
+        for row in include_str!("data/digits.csv").lines() {
+            let (image, label) = row.rsplit_once(',').ok_or("a row of digits.csv has no label")?;
+            for pixel in image.split(',') {
+                pixels.push(T::narrow(pixel.parse::<f64>()? / BRIGHTEST));
+            }
+            labels.push(label.parse()?);
+        }
+        Ok(Self { images: Tensor::from_vec(pixels, &[labels.len(), 1, SIDE, SIDE])?, labels })
+    }
+}
+
+/// The `state_dict` of a PyTorch `nn.Sequential`.
+pub struct Checkpoint(SafeTensors<'static>);
+
+impl Checkpoint {
+    pub fn initial() -> Result<Self> {
+        Ok(Self(SafeTensors::deserialize(include_bytes!("data/digits-start.safetensors"))?))
+    }
+
+    /// The tensor called `name` of the module at `index` in the sequence.
+    pub fn tensor(&self, index: usize, name: &str) -> Result<Tensor<f32>> {
+        let stored = self.0.tensor(&format!("{index}.{name}"))?;
+        if stored.dtype() != Dtype::F32 {
+            return Err(format!("{index}.{name} is {}, not F32", stored.dtype()).into());
+        }
+        let values = stored.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
+        Ok(Tensor::from_vec(values.collect(), stored.shape())?)
+    }
+}

@@ -1,0 +1,116 @@
+//! Trains a small convolutional network to read handwritten digits.
+//!
+//! `layers.rs` shows the kernels as a training loop uses them: plans made once, activations
+//! channels-last, and one scratch for every layer, so that a step allocates no buffers.
+
+mod data;
+mod layers;
+mod loss;
+mod network;
+mod parameter;
+mod training;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+use monokern::{Cpu, bf16, f16};
+
+use training::{BATCH, STEPS, train};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Trains a small convolutional network on 8x8 handwritten digits, and tests it on others.
+#[derive(Parser)]
+struct Options {
+    /// The element type. The 16-bit types keep f32 master weights
+    #[arg(long, default_value = "f32")]
+    dtype: Precision,
+
+    /// Write the loss of each step to FILE, one a line
+    #[arg(long, value_name = "FILE")]
+    losses: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Precision {
+    F64,
+    F32,
+    F16,
+    Bf16,
+}
+
+fn main() -> ExitCode {
+    match run(&Options::parse(), &mut io::stdout()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: &Options, out: &mut dyn Write) -> Result<()> {
+    // Whatever can be refused is tried before the training, not after it.
+    let isa = Cpu::isa()?;
+    let losses_file = options.losses.as_deref().map(LossesFile::create).transpose()?;
+
+    let outcome = match options.dtype {
+        Precision::F64 => train::<f64>(out),
+        Precision::F32 => train::<f32>(out),
+        Precision::F16 => train::<f16>(out),
+        Precision::Bf16 => train::<bf16>(out),
+    }?;
+    if let Some(file) = losses_file {
+        file.write(&outcome.losses)?;
+    }
+
+    let (right, tested) = (outcome.right, outcome.tested);
+    let percent = 100.0 * right as f64 / tested as f64;
+    let speed = (STEPS * BATCH) as f64 / outcome.training_time.as_secs_f64();
+    writeln!(out, "accuracy: {right} of {tested} held-out digits ({percent:.1}%)")?;
+    writeln!(out, "speed: {speed:.0} images per second on {} thread(s)", Cpu::num_threads())?;
+    writeln!(out, "instruction set: {isa}")?;
+    Ok(())
+}
+
+struct LossesFile<'a> {
+    path: &'a Path,
+    file: File,
+}
+
+impl<'a> LossesFile<'a> {
+    fn create(path: &'a Path) -> Result<Self> {
+        Ok(Self { path, file: File::create(path).map_err(|error| unwritable(path, error))? })
+    }
+
+    fn write(mut self, losses: &[f64]) -> Result<()> {
+        let text: String = losses.iter().map(|loss| format!("{loss}\n")).collect();
+        Ok(self.file.write_all(text.as_bytes()).map_err(|error| unwritable(self.path, error))?)
+    }
+}
+
+fn unwritable(path: &Path, error: io::Error) -> String {
+    format!("cannot write the losses to {}: {error}", path.display())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_type_is_refused_with_the_choices() {
+        let error = Options::try_parse_from(["train", "--dtype", "f8"]).err().unwrap();
+        assert!(error.to_string().contains("f64, f32, f16, bf16"), "{error}");
+    }
+
+    #[test]
+    fn an_unwritable_file_is_refused_before_training() {
+        let (folder, mut out) = (env!("CARGO_MANIFEST_DIR"), Vec::new());
+        let error = run(&Options::parse_from(["train", "--losses", folder]), &mut out).unwrap_err();
+        assert!(error.to_string().starts_with(&format!("cannot write the losses to {folder}")));
+        assert!(out.is_empty());
+    }
+}
