@@ -25,6 +25,8 @@ mod error;
 mod op;
 mod plan;
 mod tensor;
+#[cfg(test)]
+mod testing;
 
 pub use half::{bf16, f16};
 

@@ -1,0 +1,46 @@
+//! Copies between layouts and element types.
+
+use crate::testing::case::CopyCase;
+use crate::testing::guarded::Guarded;
+use crate::testing::harness::{Case, Judge};
+use crate::testing::setup::Source;
+use crate::testing::tolerance::Expected;
+use crate::{Element, bf16, f16};
+
+/// Values at which conversions go wrong.
+const AWKWARD: [f64; 10] = [
+    f64::NAN,
+    f64::NEG_INFINITY,
+    // Too large for `f32`, and just too large for `f16`.
+    1e300,
+    65520.0,
+    // Subnormal in `f16`, and in `f32` and `bf16`.
+    3e-7,
+    1e-39,
+    // Ties in `f16` and `bf16`, then values that become ties if they are rounded to `f32` first.
+    1.0 + 1.0 / 2048.0,
+    1.0 + 3.0 / 256.0,
+    1.0 + 1.0 / 2048.0 + 1e-12,
+    1.0 + 1.0 / 256.0 + 1e-12,
+];
+
+impl Case for CopyCase {
+    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
+        let mut original = source.input::<T>(&self.shape);
+        for value in AWKWARD {
+            source.plant(&mut original, value);
+        }
+        copy::<T, f16>(&original, source, judge);
+        copy::<T, bf16>(&original, source, judge);
+        copy::<T, f32>(&original, source, judge);
+        copy::<T, f64>(&original, source, judge);
+    }
+}
+
+fn copy<T: Element, U: Element>(original: &Guarded<T>, source: &mut Source, judge: &mut Judge) {
+    let copy = source.output::<U>(original.layout().shape());
+    let expected = Expected::exactly::<U>("copy", original.read());
+    judge.call(&format!("copy_from into {}", U::DTYPE), [expected], || {
+        Ok([copy.after(|copy| copy.copy_from(&original.view()))?])
+    });
+}

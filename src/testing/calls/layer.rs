@@ -1,0 +1,145 @@
+//! The passes of convolution and linear.
+
+use super::gradients::Update;
+use crate::testing::case::{LayerCase, with_descriptor};
+use crate::testing::guarded::Guarded;
+use crate::testing::harness::{Case, Judge};
+use crate::testing::setup::{Source, Values};
+use crate::testing::tolerance::{Expected, Sums, Tolerance};
+use crate::{Algorithm, Element, Layout, PackedLayer, ParamGrads, Result};
+
+impl Case for LayerCase {
+    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
+        let layer = Operands::<T>::new(self, source);
+        layer.forward(source, judge);
+        layer.backward_input(source, judge);
+        layer.backward_params(source, judge);
+    }
+}
+
+/// A layer with the tensors that its passes read.
+#[derive(Clone)]
+pub struct Operands<'a, T: Element> {
+    pub case: &'a LayerCase,
+    pub x: Guarded<T>,
+    pub weight: Guarded<T>,
+    pub bias: Option<Guarded<T>>,
+    pub dy: Guarded<T>,
+    tolerance: Tolerance,
+}
+
+impl<'a, T: Element> Operands<'a, T> {
+    pub fn new(case: &'a LayerCase, source: &mut Source) -> Self {
+        let (bias, algorithm) = match case {
+            LayerCase::Conv(conv) => (conv.bias, conv.algorithm),
+            LayerCase::Linear(linear) => (linear.bias, Algorithm::Direct),
+        };
+        let tolerance = match (algorithm, source.setup.values) {
+            (Algorithm::Auto, _) => Tolerance::Transform,
+            (Algorithm::Direct, Values::Reals) => Tolerance::Direct,
+            (Algorithm::Direct, Values::Integers) => Tolerance::Exact,
+        };
+        let shapes = case.shapes();
+        Self {
+            case,
+            x: source.input(&shapes.x),
+            weight: source.input(&shapes.weight),
+            bias: bias.then(|| source.input(&shapes.bias())),
+            dy: source.input(&shapes.y),
+            tolerance,
+        }
+    }
+
+    pub fn expect(&self, name: &'static str, sums: &Sums) -> Expected {
+        sums.expect::<T>(name, self.tolerance)
+    }
+
+    pub fn y(&self) -> Sums {
+        let inputs = [&self.x.read(), &self.weight.read()];
+        let sums = Sums::through(inputs, |[x, weight]| self.case.forward(x, weight));
+        let shapes = self.case.shapes();
+        match &self.bias {
+            Some(bias) => sums.plus(&bias.read().spread(&shapes.y, shapes.channel_axis)),
+            None => sums,
+        }
+    }
+
+    pub fn dx(&self) -> Sums {
+        let inputs = [&self.dy.read(), &self.weight.read()];
+        Sums::through(inputs, |[dy, weight]| self.case.input_gradient(dy, weight))
+    }
+
+    pub fn dweight(&self) -> Sums {
+        Sums::through([&self.x.read(), &self.dy.read()], |[x, dy]| self.case.weight_gradient(x, dy))
+    }
+
+    pub fn dbias(&self) -> Sums {
+        Sums::through([&self.dy.read()], |[dy]| self.case.bias_gradient(dy))
+    }
+
+    /// Packs copies of the parameters and then spoils them: the layer must have kept its own.
+    pub fn pack(&self, example: &Layout) -> Result<PackedLayer<T>> {
+        let (mut weight, mut bias) = (self.weight.clone(), self.bias.clone());
+        let packed = with_descriptor!(self.case, |layer| {
+            layer.pack(example, &weight.view(), bias.as_ref().map(Guarded::view).as_deref())
+        });
+        bias.iter_mut().chain([&mut weight]).for_each(|tensor| tensor.fill(|_| f64::NAN));
+        packed
+    }
+
+    pub fn forward(&self, source: &mut Source, judge: &mut Judge) {
+        let (x, weight) = (self.x.view(), self.weight.view());
+        let bias = self.bias.as_ref().map(Guarded::view);
+        let (y, expected) = (source.output(&self.case.shapes().y), self.expect("y", &self.y()));
+        judge.call("forward", [expected.clone()], || {
+            Ok([y.after(|y| {
+                with_descriptor!(self.case, |l| l.forward_into(&x, &weight, bias.as_deref(), y))
+            })?])
+        });
+        judge.call("packed forward", [expected], || {
+            Ok([y.after(|y| self.pack(x.layout())?.forward_into(&x, y))?])
+        });
+    }
+
+    pub fn backward_input(&self, source: &mut Source, judge: &mut Judge) {
+        let (dy, weight) = (self.dy.view(), self.weight.view());
+        let dx = source.output(&self.case.shapes().x);
+        judge.call("backward_input", [self.expect("dx", &self.dx())], || {
+            Ok([dx.after(|dx| {
+                with_descriptor!(self.case, |layer| layer.backward_input_into(&dy, &weight, dx))
+            })?])
+        });
+    }
+
+    pub fn backward_params(&self, source: &mut Source, judge: &mut Judge) {
+        let (x, dy) = (self.x.view(), self.dy.view());
+        let backward = |grads: ParamGrads<T>| {
+            with_descriptor!(self.case, |layer| layer.backward_params_into(&x, &dy, grads))
+        };
+        let (weight_gradient, bias_gradient) = (self.dweight(), self.dbias());
+        // One update goes to both gradients in one call, and the other to each alone.
+        let together = source.random.coin();
+        let stores = source.random.pick(&[Update::STORE, Update::STORE, Update::SCALE]);
+        let adds = source.random.pick(&[Update::DESCEND, Update::DESCEND, Update::ADD]);
+        for (update, together) in [(stores, together), (adds, !together)] {
+            let (dweight, weight_sums) = update.prepare(source, &weight_gradient);
+            let (dbias, bias_sums) = update.prepare(source, &bias_gradient);
+            let want_weight = self.expect("dweight", &weight_sums);
+            let want_bias = self.expect("dbias", &bias_sums);
+            if together {
+                judge.call(
+                    &format!("both gradients, {update:?}"),
+                    [want_weight, want_bias],
+                    || update.apply([&dweight, &dbias], backward),
+                );
+            } else {
+                judge.call(&format!("the weight's gradient, {update:?}"), [want_weight], || {
+                    Ok([dweight.after(|dweight| backward(update.grads().weight(dweight)))?])
+                });
+                judge.call(&format!("the bias's gradient, {update:?}"), [want_bias], || {
+                    Ok([dbias.after(|dbias| backward(update.grads().bias(dbias)))?])
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! For each kind of case, the calls that test it and the results that they must give.
+
+mod activation;
+mod copy;
+mod gradients;
+mod layer;
+mod layer_variants;
+mod norm;
+mod sliding;
+
+pub use layer_variants::{Fused, Planned, Poisoned, Repurposed};

@@ -1,0 +1,117 @@
+//! The bits of a result depend on neither the number of threads nor the alignment of a pointer.
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use rayon::ThreadPoolBuilder;
+
+use super::{for_all, sampled_setups};
+use crate::cpu::Trial;
+use crate::testing::array::{Array, unravel};
+use crate::testing::case::{CopyCase, NormCase, PReluCase, PoolCase, ReluCase, UnfoldCase};
+use crate::testing::harness::{Call, for_each_call, in_context};
+use crate::testing::{Axis, Case, ConvCase, LayerCase, LinearCase, Setup, Values, strategies};
+
+const CACHE_LINE: usize = 64;
+
+fn assert_same_bits(call: &Call, first: &[Array], again: &[Array]) {
+    for ((expected, first), again) in call.expected.iter().zip(first).zip(again) {
+        for (i, (a, b)) in first.values.iter().zip(&again.values).enumerate() {
+            let same = a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
+            assert!(same, "{}{:?} was {a:?}, now {b:?}", expected.name(), unravel(&first.shape, i));
+        }
+    }
+}
+
+/// The cases must be large enough to be shared among threads.
+fn check_thread_counts(cases: &[impl Case]) {
+    let [alone, pools @ ..] =
+        [1, 2, 3, 7].map(|threads| ThreadPoolBuilder::new().num_threads(threads).build().unwrap());
+    for (seed, case) in (0..).zip(cases) {
+        for (setup, trials) in sampled_setups(Values::Reals, seed) {
+            for_each_call(case, setup, &mut |call| {
+                for &trial in &trials {
+                    let first = alone.install(|| call.checked_results(trial));
+                    for pool in &pools {
+                        let threads = pool.current_num_threads();
+                        in_context(format_args!("on {threads} threads, {trial:?}"), || {
+                            let again = pool.install(|| call.checked_results(trial));
+                            assert_same_bits(call, &first, &again);
+                        });
+                    }
+                }
+            });
+        }
+    }
+}
+
+fn check_alignments(count: u32, cases: impl Strategy<Value: Case>) {
+    for_all(count, (cases, strategies::setup(), select(Trial::all())), |(case, setup, trial)| {
+        // Sums of integers would be the same in any order.
+        let shifted = |shift| Setup { shift, values: Values::Reals, ..setup };
+        let mut aligned = Vec::new();
+        for_each_call(&case, shifted(0), &mut |call| aligned.push(call.checked_results(trial)));
+        for shift in 1..CACHE_LINE / setup.dtype.size() {
+            let mut aligned = aligned.iter();
+            for_each_call(&case, shifted(shift), &mut |call| {
+                assert_same_bits(call, aligned.next().unwrap(), &call.checked_results(trial));
+            });
+        }
+    });
+}
+
+#[test]
+fn convolution_at_every_thread_count() {
+    let same = |len| [Axis::new(len, 3).padded(1); 2];
+    let cases = [
+        ConvCase::new(3, 20, 35, &same(13)),
+        ConvCase::new(1, 3, 24, &[Axis::new(49, 7).strided(2).padded(3); 2]),
+        ConvCase::new(2, 70, 90, &[Axis::new(13, 1); 2]),
+        ConvCase { groups: 35, ..ConvCase::new(2, 35, 35, &same(25)) },
+        ConvCase { groups: 8, ..ConvCase::new(2, 32, 32, &same(21)) },
+        ConvCase {
+            transposed: true,
+            ..ConvCase::new(2, 33, 17, &[Axis::new(11, 4).strided(2); 2])
+        },
+    ];
+    check_thread_counts(&cases.map(LayerCase::Conv));
+}
+
+#[test]
+fn linear_at_every_thread_count() {
+    // With few rows or few weights, it is tempting to give each thread a part of one sum.
+    let cases = [
+        LinearCase::new(&[97], 150, 130),
+        LinearCase::new(&[1], 1500, 70),
+        LinearCase::new(&[4000], 9, 11),
+    ];
+    check_thread_counts(&cases.map(LayerCase::Linear));
+}
+
+#[test]
+fn batch_norm_at_every_thread_count() {
+    check_thread_counts(&[&[3, 2, 130, 131][..], &[700, 150]].map(NormCase::training));
+}
+
+#[test]
+fn other_operations_at_every_thread_count() {
+    let shape = vec![3, 19, 41, 43];
+    let overlapping = vec![Axis::new(41, 3).strided(2).padded(1); 2];
+    check_thread_counts(&[PoolCase::new(3, 19, &overlapping)]);
+    check_thread_counts(&[UnfoldCase { batch: 2, channels: 11, axes: overlapping }]);
+    check_thread_counts(&[1, 19].map(|len| PReluCase { shape: shape.clone(), slopes: vec![len] }));
+    check_thread_counts(&[ReluCase { shape: shape.clone() }]);
+    check_thread_counts(&[CopyCase { shape }]);
+}
+
+#[test]
+fn layers_at_every_alignment() {
+    check_alignments(48, strategies::layer());
+}
+
+#[test]
+fn other_operations_at_every_alignment() {
+    check_alignments(24, strategies::norm());
+    check_alignments(24, strategies::prelu());
+    check_alignments(24, strategies::pool());
+    check_alignments(12, strategies::unfold());
+}

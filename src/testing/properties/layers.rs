@@ -1,0 +1,67 @@
+//! Convolution and linear agree with the reference.
+
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::{check_drawn, check_large};
+use crate::Algorithm;
+use crate::testing::calls::{Fused, Planned, Poisoned, Repurposed};
+use crate::testing::{Axis, ConvCase, LayerCase, LinearCase, Values, strategies};
+
+const NON_FINITE: &[f64] = &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
+
+#[test]
+fn convolution() {
+    check_drawn(256, strategies::conv());
+}
+
+#[test]
+fn convolution_by_transform() {
+    check_drawn(48, strategies::transformable_conv());
+}
+
+#[test]
+fn linear() {
+    check_drawn(96, strategies::linear());
+}
+
+#[test]
+fn epilogues() {
+    check_drawn(96, strategies::layer().prop_map(Fused));
+}
+
+#[test]
+fn plans_can_be_rerun_and_share_scratch() {
+    check_drawn(32, strategies::layer().prop_map(Planned));
+}
+
+#[test]
+fn packed_layers_accept_inputs_unlike_their_example() {
+    check_drawn(128, strategies::layer().prop_map(Repurposed));
+}
+
+#[test]
+fn a_non_finite_activation_reaches_only_its_windows() {
+    let layers = prop_oneof![strategies::transformable_conv(), strategies::layer()];
+    check_drawn(64, (layers, select(NON_FINITE)).prop_map(|(layer, bad)| Poisoned(layer, bad)));
+}
+
+#[test]
+fn a_non_finite_activation_reaches_only_its_windows_among_many_tiles() {
+    let layer = LayerCase::Conv(ConvCase::new(1, 32, 32, &[Axis::new(18, 3).padded(1); 2]));
+    check_large(Values::Reals, &[f64::NAN, f64::INFINITY].map(|bad| Poisoned(layer.clone(), bad)));
+}
+
+#[test]
+fn long_sums_are_rounded_once() {
+    let direct = |case| LayerCase::Conv(ConvCase { algorithm: Algorithm::Direct, ..case });
+    let cases = [
+        direct(ConvCase::new(1, 1100, 5, &[Axis::new(3, 3); 2])),
+        direct(ConvCase::new(1, 5, 1100, &[Axis::new(3, 3); 2])),
+        direct(ConvCase::new(700, 2, 3, &[Axis::new(5, 3); 2])),
+        LayerCase::Linear(LinearCase::new(&[2], 9000, 3)),
+        LayerCase::Linear(LinearCase::new(&[2], 3, 9000)),
+        LayerCase::Linear(LinearCase::new(&[9000], 2, 3)),
+    ];
+    check_large(Values::Integers, &cases);
+}

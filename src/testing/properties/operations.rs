@@ -1,0 +1,73 @@
+//! Batch norm, activations, pooling, unfolding and copies agree with the reference.
+
+use proptest::prelude::*;
+
+use super::{check_drawn, check_large};
+use crate::testing::case::{CopyCase, NormCase, PoolCase, ReluCase};
+use crate::testing::{Axis, Values, strategies};
+
+#[test]
+fn batch_norm() {
+    check_drawn(128, strategies::norm());
+}
+
+#[test]
+fn batch_norm_of_a_large_mean_and_a_small_variance() {
+    let around = |shape| NormCase { centre: 1000.0, ..NormCase::training(shape) };
+    check_large(Values::Reals, &[around(&[4, 5, 24, 24]), around(&[3000, 3])]);
+}
+
+#[test]
+fn batch_norm_of_a_variance_beyond_f16() {
+    check_large(
+        Values::Reals,
+        &[NormCase { spread: 900.0, ..NormCase::training(&[4, 5, 24, 24]) }],
+    );
+}
+
+#[test]
+fn batch_norm_of_no_values() {
+    check_large(Values::Reals, &[&[0, 3][..], &[0, 3, 6], &[2, 3, 0]].map(NormCase::training));
+}
+
+#[test]
+fn batch_norm_of_thousands_of_channels() {
+    let evaluation = NormCase { training: false, ..NormCase::training(&[2, 4099, 2]) };
+    check_large(Values::Reals, &[NormCase::training(&[3, 5003]), evaluation]);
+}
+
+#[test]
+fn batch_norm_of_many_pixels() {
+    let case = NormCase { centre: 3.0, ..NormCase::training(&[1, 2, 301, 299]) };
+    check_large(Values::Reals, &[case]);
+}
+
+#[test]
+fn relu() {
+    check_drawn(64, strategies::shape(0..=8).prop_map(|shape| ReluCase { shape }));
+}
+
+#[test]
+fn prelu() {
+    check_drawn(96, strategies::prelu());
+}
+
+#[test]
+fn average_pooling() {
+    check_drawn(192, strategies::pool());
+}
+
+#[test]
+fn global_pooling_of_a_large_image() {
+    check_large(Values::Reals, &[PoolCase::new(1, 3, &[Axis::new(130, 130); 2])]);
+}
+
+#[test]
+fn unfolding() {
+    check_drawn(96, strategies::unfold());
+}
+
+#[test]
+fn copies() {
+    check_drawn(128, strategies::shape(0..=8).prop_map(|shape| CopyCase { shape }));
+}

@@ -1,0 +1,64 @@
+//! Which pixels a sliding window touches.
+
+use crate::testing::case::{Axis, each};
+
+/// A tap of the window at some position, and the pixel under it. Each is a row-major index.
+#[derive(Clone, Copy, Default)]
+pub struct Touch {
+    pub position: usize,
+    pub tap: usize,
+    pub pixel: usize,
+}
+
+impl Axis {
+    /// The pixels from a window's first tap to its last.
+    pub fn extent(&self) -> usize {
+        self.dilation * (self.kernel - 1) + 1
+    }
+
+    pub fn total_padding(&self) -> usize {
+        self.padding[0] + self.padding[1]
+    }
+
+    /// How many windows fit the padded axis.
+    pub fn positions(&self) -> usize {
+        (self.len + self.total_padding() - self.extent()) / self.stride + 1
+    }
+
+    /// The length of a transposed convolution's output before padding crops it.
+    pub fn uncropped(&self) -> usize {
+        (self.len - 1) * self.stride + self.extent() + self.output_padding
+    }
+}
+
+/// `(batch, channels, len(axis)...)`.
+pub fn batch_shape(
+    batch: usize,
+    channels: usize,
+    axes: &[Axis],
+    len: impl Fn(&Axis) -> usize,
+) -> Vec<usize> {
+    [vec![batch, channels], each(axes, len)].concat()
+}
+
+/// Every touch of windows at `positions` that falls inside `image`.
+pub fn touches(axes: &[Axis], image: &[usize], positions: &[usize]) -> Vec<Touch> {
+    let mut touches = vec![Touch::default()];
+    for ((axis, &pixels), &positions) in axes.iter().zip(image).zip(positions) {
+        for outer in std::mem::take(&mut touches) {
+            for position in 0..positions {
+                for tap in 0..axis.kernel {
+                    let padded = position * axis.stride + tap * axis.dilation;
+                    if (axis.padding[0]..axis.padding[0] + pixels).contains(&padded) {
+                        touches.push(Touch {
+                            position: outer.position * positions + position,
+                            tap: outer.tap * axis.kernel + tap,
+                            pixel: outer.pixel * pixels + padded - axis.padding[0],
+                        });
+                    }
+                }
+            }
+        }
+    }
+    touches
+}

@@ -1,0 +1,101 @@
+//! The element type, layouts and values that a case is run with.
+
+use super::arrangement::{Access, Arrangement};
+use super::array::Array;
+use super::guarded::Guarded;
+use super::random::Random;
+use crate::{DType, Element};
+
+pub const DTYPES: [DType; 4] = [DType::F32, DType::F64, DType::F16, DType::Bf16];
+
+/// What a case's tensors hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Values {
+    /// From -3 to 3, on which plain sums of products are exact.
+    Integers,
+    /// From -1 to 1.
+    Reals,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Setup {
+    pub dtype: DType,
+    pub arrangement: Arrangement,
+    pub values: Values,
+    pub seed: u64,
+    /// Moves the tensors off their cache lines: the `n`th by `n × shift` elements.
+    pub shift: usize,
+}
+
+impl Setup {
+    pub fn new(dtype: DType, arrangement: Arrangement, values: Values, seed: u64) -> Self {
+        Self { dtype, arrangement, values, seed, shift: 0 }
+    }
+}
+
+/// Makes the tensors of a [`Setup`].
+pub struct Source {
+    pub setup: Setup,
+    pub random: Random,
+    made: usize,
+}
+
+impl Source {
+    pub fn new(setup: Setup) -> Self {
+        Self { setup, random: Random::new(setup.seed), made: 0 }
+    }
+
+    pub fn array(&mut self, shape: &[usize]) -> Array {
+        Array::from_fn(shape, |_| match self.setup.values {
+            Values::Integers => self.random.below(7) as f64 - 3.0,
+            Values::Reals => self.random.real(),
+        })
+    }
+
+    /// Random values, for reading only.
+    pub fn input<T: Element>(&mut self, shape: &[usize]) -> Guarded<T> {
+        self.mapped_input(shape, |value| value)
+    }
+
+    /// A function of random values, for reading only.
+    pub fn mapped_input<T: Element>(
+        &mut self,
+        shape: &[usize],
+        map: impl Fn(f64) -> f64,
+    ) -> Guarded<T> {
+        let (mut tensor, array) = (self.place(shape, Access::Read), self.array(shape));
+        tensor.fill(|flat| map(array.values[flat]));
+        tensor
+    }
+
+    /// NaN, to be overwritten.
+    pub fn output<T: Element>(&mut self, shape: &[usize]) -> Guarded<T> {
+        self.place(shape, Access::Write)
+    }
+
+    /// Random values, to be updated.
+    pub fn accumulator<T: Element>(&mut self, shape: &[usize]) -> Guarded<T> {
+        let array = self.array(shape);
+        self.holding(&array)
+    }
+
+    /// The given values, to be read or updated.
+    pub fn holding<T: Element>(&mut self, array: &Array) -> Guarded<T> {
+        let mut tensor = self.output(&array.shape);
+        tensor.fill(|flat| array.values[flat]);
+        tensor
+    }
+
+    /// Overwrites one element, if there is any.
+    pub fn plant<T: Element>(&mut self, tensor: &mut Guarded<T>, value: f64) {
+        if !tensor.layout().is_empty() {
+            tensor.set(self.random.below(tensor.layout().len()), value);
+        }
+    }
+
+    fn place<T: Element>(&mut self, shape: &[usize], access: Access) -> Guarded<T> {
+        self.made += 1;
+        let layout = self.setup.arrangement.layout(shape, access, &mut self.random);
+        Guarded::new(layout, self.made * self.setup.shift)
+    }
+}
