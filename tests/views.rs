@@ -162,3 +162,11 @@ fn bad_rearrangements_are_refused() -> Result<()> {
     assert_refused(view().permute(&[1, 0])?.reshape(&[6]), ErrorKind::Layout, "view");
     Ok(())
 }
+
+#[test]
+fn a_part_of_an_empty_view_is_an_empty_slice() -> Result<()> {
+    // One step back from an empty slice's address is null, which no slice may have.
+    let empty = View::<f32>::with_layout(Vec::new().leak(), Layout::strided(&[0, 2], &[1, -1])?)?;
+    assert_eq!(empty.slice(1, 1..2)?.as_slice(), Some(&[][..]));
+    Ok(())
+}
