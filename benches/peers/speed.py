@@ -21,6 +21,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 # Both sides share the cores: the peer's idle workers must stop spinning before the other side is timed.
 os.environ.setdefault("KMP_BLOCKTIME", "2")
@@ -226,14 +227,15 @@ def race(contenders: Contenders, rounds: int, sync: Callable[[], None]) -> dict[
     return best
 
 
-LAYERS: dict[str, list[tuple[str, dict, Callable[..., tuple[Contenders, float]]]]] = {
-    "listed": [("conv", CONVS, conv_case), ("linear", LINEARS, linear_case), ("norm", NORMS, norm_case)],
-    "more": [("conv", MORE_CONVS, conv_case)],
+# For each operation, its table of layers and the function that builds their contenders.
+LAYERS: dict[str, dict[str, tuple[dict, Any]]] = {
+    "listed": {"conv": (CONVS, conv_case), "linear": (LINEARS, linear_case), "norm": (NORMS, norm_case)},
+    "more": {"conv": (MORE_CONVS, conv_case)},
 }
 
 
 def cases(layers: str, pattern: str, steps: list[str]) -> Iterator[tuple[str, str, str, Callable, object]]:
-    for op, table, build in LAYERS[layers]:
+    for op, (table, build) in LAYERS[layers].items():
         for name, size in table.items():
             for step in steps:
                 if re.search(pattern, f"{op}.{name}") and (op, step) != ("norm", "dparams"):
