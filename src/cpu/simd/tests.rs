@@ -1,7 +1,5 @@
 //! Holds each vector operation against scalar arithmetic.
 
-use num_traits::Float;
-
 use super::*;
 
 fn same<T: Element>(got: T, want: T) -> bool {

@@ -1,7 +1,7 @@
 //! Chooses when weights are packed, and how blocks are divided among threads.
 
 use super::Format;
-use crate::cpu::grid::{even_part, fill_block};
+use crate::cpu::grid::fill_block;
 use crate::cpu::layer::cost::{CALL, Model, cheapest};
 use crate::cpu::layer::lower::Correlation;
 use crate::cpu::layer::{Path, volume};
@@ -114,8 +114,7 @@ impl Schedule {
             .flat_map(|row_cut| {
                 let smaller = fill_block(sets, volume(sets).div_ceil(row_cut));
                 cuts().filter(|&cut| cut == 1 || self.block[4] == 1).map(move |column_cut| {
-                    let outputs =
-                        even_part(self.block[5], self.block[5].div_ceil(column_cut), format.width);
+                    let outputs = self.block[5].div_ceil(column_cut).next_multiple_of(format.width);
                     block(
                         [0, 1, 2, 3].map(|i| smaller[i] * unit[i]),
                         self.block[4],
