@@ -42,3 +42,8 @@ pub use plan::{
     Backend, BackwardInputPlan, BackwardParamsPlan, ForwardPlan, PackedLayer, PackedPlan, Scratch,
 };
 pub use tensor::{Layout, Tensor, TensorRef, View, ViewMut};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/api.md")]
+struct Manual;

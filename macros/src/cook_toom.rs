@@ -8,8 +8,20 @@ use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 pub type Matrix = Vec<Vec<f64>>;
 
 /// The `(m, r)` that are generated.
-pub const VARIANTS: [(usize, usize); 11] =
-    [(3, 2), (4, 2), (5, 2), (2, 3), (3, 3), (4, 3), (6, 3), (3, 4), (5, 4), (2, 5), (4, 5)];
+pub const VARIANTS: [(usize, usize); 12] = [
+    (3, 2),
+    (4, 2),
+    (5, 2),
+    (7, 2),
+    (2, 3),
+    (3, 3),
+    (4, 3),
+    (6, 3),
+    (3, 4),
+    (5, 4),
+    (2, 5),
+    (4, 5),
+];
 
 /// The interpolation points besides infinity. Opposite pairs share arithmetic, and reciprocal pairs
 /// keep the error low.

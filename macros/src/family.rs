@@ -15,10 +15,12 @@ const ELEMENTS: [(&str, &str); 4] =
 /// The most rows of `x` in a tile of dot products.
 const DOT_ROWS: usize = 3;
 
+#[derive(Clone)]
 pub struct Family {
     features: LitStr,
     vectors: Vec<Path>,
     tile_rows: Vec<usize>,
+    pair_features: Option<LitStr>,
 }
 
 impl Parse for Family {
@@ -27,7 +29,9 @@ impl Parse for Family {
         let vectors = field(input, "vectors", list)?;
         let tile_rows: Vec<LitInt> = field(input, "tile_rows", list)?;
         let tile_rows = tile_rows.iter().map(LitInt::base10_parse).collect::<syn::Result<_>>()?;
-        Ok(Self { features, vectors, tile_rows })
+        let pair_features =
+            (!input.is_empty()).then(|| field(input, "pair_features", Parse::parse)).transpose()?;
+        Ok(Self { features, vectors, tile_rows, pair_features })
     }
 }
 
@@ -62,12 +66,15 @@ impl Family {
             let to_each = ELEMENTS.map(|target| self.copies(source, target));
             quote!([#(#to_each),*])
         });
+        let pairs = self.pair_features.as_ref().map(|features| self.pairs(features));
         quote! {
             #(#tables)*
+            #pairs
 
             pub static FAMILY: Family = Family {
                 f32: &in_f32::TABLE,
                 f64: &in_f64::TABLE,
+                pairs: None,
                 copies: [#(#copies),*],
             };
         }
@@ -94,23 +101,54 @@ impl Family {
         }}
     }
 
+    /// The table of tiles that sum in `a`, and multiply as `by` does.
+    fn tiles(&self, a: &Ident, by: TokenStream) -> TokenStream {
+        let by_vectors = (1usize..).zip(&self.tile_rows).map(|(vectors, &most)| {
+            let by_rows = (1..=most).map(|rows| {
+                let (name, kernel) = (
+                    format_ident!("tile_{rows}x{vectors}"),
+                    quote!(tile::outer::<V, #by, #rows, #vectors>),
+                );
+                self.entry(name, quote!(tile::Arguments<#a>), quote!(()), kernel)
+            });
+            quote!(&[#(#by_rows),*])
+        });
+        quote!(&[#(#by_vectors),*])
+    }
+
+    /// The same family with tiles that multiply pairs of `bf16`, which need `features`.
+    fn pairs(&self, features: &LitStr) -> TokenStream {
+        let tiles = Self { features: features.clone(), ..self.clone() }
+            .tiles(&format_ident!("f32"), quote!(simd::ByPairs));
+        quote! {
+            mod in_pairs {
+                use super::{in_f32::V, *};
+
+                pub static TABLE: Table<f32> = Table { tiles: #tiles, ..in_f32::TABLE };
+            }
+
+            pub static FAMILY_WITH_PAIRS: Family = Family { pairs: Some(crate::cpu::kernel::Pairs::new(&in_pairs::TABLE)), ..FAMILY };
+        }
+    }
+
     /// The kernels that compute in `scalar`. A module of their own lets them compile in parallel.
     fn table(&self, scalar: &str, vector: &Path) -> TokenStream {
         let (module, a, unit) =
             (format_ident!("in_{scalar}"), format_ident!("{scalar}"), quote!(()));
         let entry = |name, arguments, kernel| self.entry(name, arguments, unit.clone(), kernel);
-        let tiles = (1usize..).zip(&self.tile_rows).map(|(vectors, &most)| {
-            let by_rows = (1..=most).map(|rows| {
-                let name = format_ident!("tile_{rows}x{vectors}");
-                entry(name, quote!(tile::Arguments<#a>), quote!(tile::outer::<V, #rows, #vectors>))
-            });
-            quote!(&[#(#by_rows),*])
-        });
+        let tiles = self.tiles(&a, quote!(simd::ByElements));
         let lanewise = (1..=self.tile_rows[1].min(6)).map(|rows| {
             entry(
                 format_ident!("lanewise_{rows}"),
                 quote!(tile::Arguments<#a>),
-                quote!(tile::lanewise::<V, #rows>),
+                quote!(lanewise::lanewise::<V, #rows>),
+            )
+        });
+        let sliding = (1..=self.tile_rows[0]).map(|rows| {
+            entry(
+                format_ident!("sliding_{rows}"),
+                quote!(tile::Arguments<#a>),
+                quote!(lanewise::sliding::<V, #rows>),
             )
         });
         let dots = ELEMENTS.map(|(element, accumulator)| {
@@ -149,8 +187,9 @@ impl Family {
 
                 pub static TABLE: Table<#a> = Table {
                     lanes: V::LANES,
-                    tiles: &[#(#tiles),*],
+                    tiles: #tiles,
                     lanewise: &[#(#lanewise),*],
+                    sliding: &[#(#sliding),*],
                     dots: [#(#dots),*],
                     transforms: [#(#by_variant),*],
                     map: #map,

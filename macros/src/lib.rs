@@ -1,4 +1,4 @@
-//! Generates the kernels of [monokern](https://docs.rs/monokern). It has no API of its own.
+//! Generates the kernels of monokern. It has no API of its own.
 
 mod cook_toom;
 mod family;
@@ -20,7 +20,8 @@ pub fn unroll(input: TokenStream) -> TokenStream {
 /// Instantiates every kernel for one instruction set, and defines its dispatch table, `FAMILY`.
 ///
 /// The input is `features: "avx2,fma", vectors: [F32x8, F64x4], tile_rows: [10, 6, 4]`. The `n`th
-/// of `tile_rows` is the height of the tallest tile that is `n` vectors wide.
+/// of `tile_rows` is the height of the tallest tile that is `n` vectors wide. A further field,
+/// `pair_features`, also defines `FAMILY_WITH_PAIRS`, which has tiles for `bf16` dot products.
 #[proc_macro]
 pub fn kernel_family(input: TokenStream) -> TokenStream {
     parse_macro_input!(input as family::Family).expand().into()

@@ -46,6 +46,7 @@ pub fn expand() -> TokenStream {
 
             impl LinearMap<#inputs, #outputs> for #name {
                 #[inline(always)]
+                #[allow(clippy::approx_constant)]
                 fn apply<V: Vector>(x: [V; #inputs]) -> [V; #outputs] {
                     #body
                 }

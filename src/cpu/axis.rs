@@ -39,6 +39,13 @@ impl Axis {
         (output * self.stride + tap * self.dilation) as isize - self.pad
     }
 
+    /// The part of the input from the first tap of `outputs` to the last.
+    pub fn inputs(&self, outputs: Range<usize>) -> Range<usize> {
+        let clip = |position: isize| position.clamp(0, self.input as isize) as usize;
+        clip(self.position(outputs.start, 0))
+            ..clip(self.position(outputs.end - 1, self.kernel - 1) + 1)
+    }
+
     /// Whether any tap lies outside the input.
     pub fn is_padded(&self) -> bool {
         self.pad > 0
@@ -59,10 +66,14 @@ impl Axis {
         start..end.max(start)
     }
 
+    /// The outputs that have `tap` in the input.
+    pub fn outputs_inside(&self, tap: usize) -> Range<usize> {
+        inside(self.position(0, tap), self.stride, self.output, self.input)
+    }
+
     /// The outputs from the first to the last that has a tap in the input.
     pub fn live_outputs(&self) -> Range<usize> {
-        let inside = |tap| inside(self.position(0, tap), self.stride, self.output, self.input);
-        let (start, end) = (inside(self.kernel - 1).start, inside(0).end);
+        let (start, end) = (self.outputs_inside(self.kernel - 1).start, self.outputs_inside(0).end);
         start..end.max(start)
     }
 
@@ -74,13 +85,7 @@ impl Axis {
                 let (start, taps) = (next, self.live_taps(next..next + 1));
                 next += 1;
                 if taps.len() == self.kernel {
-                    next = inside(
-                        self.position(0, self.kernel - 1),
-                        self.stride,
-                        outputs.end,
-                        self.input,
-                    )
-                    .end;
+                    next = self.outputs_inside(self.kernel - 1).end.min(outputs.end);
                 }
                 while next < outputs.end && self.live_taps(next..next + 1) == taps {
                     next += 1;

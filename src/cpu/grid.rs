@@ -62,6 +62,19 @@ impl Block {
         self.start[axis]..self.start[axis] + self.len[axis]
     }
 
+    /// The part of this block with only `range` on `axis`, and that part of `view`, which is the block.
+    #[inline]
+    pub fn part<B>(
+        mut self,
+        axis: usize,
+        range: Range<usize>,
+        view: Strided<B>,
+    ) -> (Self, Strided<B>) {
+        let view = view.narrow(axis, range.start - self.start[axis]..range.end - self.start[axis]);
+        (self.start[axis], self.len[axis]) = (range.start, range.len());
+        (self, view)
+    }
+
     /// This block with more axes.
     pub fn extended<const N: usize>(mut self, ranges: [Range<usize>; N]) -> Self {
         for range in ranges {

@@ -45,7 +45,7 @@ pub(super) mod trial {
     /// A configuration of the backend for a test to run under.
     #[derive(Clone, Copy, Debug)]
     pub(crate) struct Trial {
-        /// `None` emulates AVX-512's lanes and tiles.
+        /// `None` emulates AVX-512's lanes and tiles, and in most trials its `bf16` pairs.
         pub(in crate::cpu) isa: Option<Isa>,
         pub(in crate::cpu) l2_bytes: usize,
         pub(in crate::cpu) preferred: Option<Path>,
@@ -57,12 +57,16 @@ pub(super) mod trial {
             let available =
                 Isa::FASTEST_FIRST.into_iter().filter(|isa| isa.is_available()).map(Some);
             let mut trials = Vec::new();
-            for isa in available.chain((!Isa::Avx512.is_available()).then_some(None)) {
+            let only = std::env::var("MONOKERN_TEST_ISA").ok();
+            let is_wanted =
+                |isa: &Option<Isa>| only.is_none() || isa.map(|isa| isa.to_string()) == only;
+            for isa in available.chain([None]).filter(is_wanted) {
                 for l2_bytes in [l2_cache_size(), TINY_CACHE] {
                     let paths = std::iter::once(None).chain(Path::CHOICES.map(Some));
                     trials.extend(paths.map(|preferred| Self { isa, l2_bytes, preferred }));
                 }
             }
+            assert!(!trials.is_empty(), "this processor lacks {only:?}");
             trials
         }
 
@@ -81,7 +85,10 @@ pub(super) mod trial {
 
     pub(super) fn current() -> Option<Machine> {
         CURRENT.get().map(|Trial { isa, l2_bytes, preferred }| {
-            let family = isa.map_or(Family::emulated(), |isa| Family::of(isa).unwrap());
+            let family = isa
+                .map_or(Family::emulated(l2_bytes == TINY_CACHE || preferred.is_some()), |isa| {
+                    Family::of(isa).unwrap()
+                });
             Machine { family, l2_bytes, preferred }
         })
     }

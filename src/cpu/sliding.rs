@@ -10,7 +10,7 @@ use super::axis::{Axis, Run, for_each_region};
 use super::channelwise::block_of;
 use super::grid::Block;
 use super::kernel::{Family, Real};
-use super::parallel::{self, Dealer};
+use super::parallel::{Dealer, Hand};
 use crate::element::DType;
 use crate::op::{Divisor, Pooling, Windows};
 use crate::tensor::{Raw, RawMut, RawSums, Strided, with_stack_buffer};
@@ -51,8 +51,8 @@ pub(super) fn im2col(family: &Family, windows: &Windows, image: Raw, columns: Ra
     let mut task = block_of(columns.shape(), 0..8, 16 * BLOCK);
     task[2..].copy_from_slice(&columns.shape()[2..]);
     let dealer = Dealer::new([(columns, &task[..])]);
-    parallel::run(parallel::threads_for(cycles).min(dealer.count()), || {
-        while let Some((block, [mut columns])) = dealer.deal() {
+    dealer.run(cycles, |hand| {
+        for (block, [mut columns]) in hand {
             if axes.iter().any(Axis::is_padded) {
                 family.zero(columns.reborrow());
             }
@@ -113,14 +113,9 @@ fn sum_blocks(
     let cycles = 0.3 * (layout.shape()[0] * layout.shape()[1]) as f32 * positions * taps as f32;
     let dealer = Dealer::new([(output, &block_of(layout.shape(), order.into_iter(), BLOCK)[..5])]);
 
-    fn work<A: Real>(
-        family: &Family,
-        dealer: &Dealer,
-        order: &[usize],
-        sum: &dyn Fn(&Block, RawSums),
-    ) {
+    fn work<A: Real>(family: &Family, hand: Hand, order: &[usize], sum: &dyn Fn(&Block, RawSums)) {
         with_stack_buffer::<A, BLOCK, _>(|buffer| {
-            while let Some((block, [output])) = dealer.deal() {
+            for (block, [output]) in hand {
                 buffer[..output.layout().len()].fill(A::zero());
                 let mut sums = RawMut::dense_in_order(buffer, output.shape(), order);
                 sum(&block, sums.reborrow().into_sums());
@@ -129,9 +124,7 @@ fn sum_blocks(
         });
     }
     let work = if is_wide { work::<f64> } else { work::<f32> };
-    parallel::run(parallel::threads_for(cycles).min(dealer.count()), || {
-        work(family, &dealer, &order, &sum)
-    });
+    dealer.run(cycles, |hand| work(family, hand, &order, &sum));
 }
 
 /// The divisor of a region's windows, which is the same for all.

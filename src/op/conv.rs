@@ -27,7 +27,8 @@ pub enum Algorithm {
 /// | `y` | `(N, C_out, spatial...)` |
 ///
 /// The tensors give the number of dimensions and the kernel's size. Options are checked when they
-/// are used. Whether a non-finite weight meets the zeros of the padding is unspecified.
+/// are used. A NaN or an infinity in the tensor that the windows slide over reaches only the
+/// windows that hold it. Whether one in the other operand meets the padding is unspecified.
 ///
 /// ```
 /// use monokern::{Conv, Tensor};

@@ -5,11 +5,17 @@ use super::conv::{Algorithm, Conv};
 use super::linear::Linear;
 use super::window::Windows;
 use crate::element::DType;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::tensor::Layout;
+
+/// The most taps in a kernel. A plan has an entry for each.
+const MAX_TAPS: usize = 1 << 18;
+/// The most weights in a layer, which leaves room for every packed form of them.
+const MAX_WEIGHTS: u64 = 1 << 40;
 
 /// A layer with weights.
 #[derive(Clone, Copy, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a box could not be copied")]
 pub(crate) enum Layer {
     Conv(Conv),
     Linear(Linear),
@@ -74,6 +80,17 @@ impl Product {
         y_name: &'static str,
     ) -> Result<Self> {
         let (windows, expected) = layer.resolve(x.shape(), weight.shape())?;
+        if weight.shape()[2..].iter().product::<usize>() > MAX_TAPS
+            || weight.len() as u64 > MAX_WEIGHTS
+        {
+            let expected = "a weight that is not too large: at most 2^18 taps and 2^40 elements";
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                "weight",
+                expected,
+                format_args!("shape {:?}", weight.shape()),
+            ));
+        }
         check_shape(y_name, y.shape(), expected.shape())?;
         Ok(Self { layer, windows, dtype, x: *x, weight: *weight, y: *y })
     }

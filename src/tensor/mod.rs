@@ -13,5 +13,7 @@ pub(crate) use layout::{MAX_LEN, MAX_RANK};
 pub use owned::Tensor;
 pub(crate) use raw::{Outline, Raw, RawMut, RawSums, Strided};
 pub use reference::TensorRef;
-pub(crate) use storage::{HostBuffer, reinterpret, reinterpret_mut, with_stack_buffer};
+pub(crate) use storage::{
+    HostBuffer, as_bf16_mut, reinterpret, reinterpret_mut, with_stack_buffer,
+};
 pub use view::{View, ViewMut};

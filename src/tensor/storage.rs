@@ -156,6 +156,14 @@ pub(crate) fn reinterpret<T: Element>(bytes: &[u8]) -> &[T] {
     unsafe { std::slice::from_raw_parts(bytes.as_ptr().cast(), bytes.len() / size_of::<T>()) }
 }
 
+/// The bits of `elements` as `bf16`.
+pub(crate) fn as_bf16_mut<T: Element>(elements: &mut [T]) -> &mut [half::bf16] {
+    // SAFETY: no element is less aligned, and every bit pattern is valid in both types.
+    unsafe {
+        std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements) / 2)
+    }
+}
+
 /// Aligned bytes as mutable elements.
 pub(crate) fn reinterpret_mut<T: Element>(bytes: &mut [u8]) -> &mut [T] {
     assert!(bytes.as_ptr().cast::<T>().is_aligned());

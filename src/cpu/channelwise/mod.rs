@@ -13,7 +13,7 @@ pub(super) use sums::{store, total};
 use super::grid::{Grid, even_part, fill_block_in_order, pieces};
 use super::kernel::{Along, Family, Formula, Real};
 use super::machine::Machine;
-use super::parallel::{self, Dealer};
+use super::parallel::Dealer;
 use crate::tensor::{Layout, MAX_RANK, Outline, Raw, RawMut, Strided, with_stack_buffer};
 
 /// The most channels that are handled at a time, which bounds the per-channel buffers.
@@ -146,9 +146,9 @@ impl Arrangement {
         let matrix =
             block_of(&task[..rank], rank - 2..rank, if all_native { TASK } else { STAGED });
         let dealer = Dealer::new([(output, &task[..rank])]);
-        parallel::run(parallel::threads_for(cycles).min(dealer.count()), || {
+        dealer.run(cycles, |hand| {
             with_stack_buffer::<A, { 3 * STAGED }, _>(|buffers| {
-                while let Some((block, [mut output])) = dealer.deal() {
+                for (block, [mut output]) in hand {
                     let inputs = inputs.map(|input| input.map(|input| block.of(input)));
                     for piece in Grid::new(&block.len[..rank], &matrix[..rank]).blocks() {
                         let [a, b, y] = thirds(buffers);
@@ -192,14 +192,11 @@ pub(super) fn copy(family: &Family, source: Raw, target: RawMut) {
     let (rank, layout) = (target.layout().rank(), *target.layout());
     let task = block_of(layout.shape(), layout.memory_order(), 4 * TASK);
     let dealer = Dealer::new([(target, &task[..rank])]);
-    parallel::run(
-        parallel::threads_for(2.0 * CYCLES_PER_ELEMENT * layout.len() as f32).min(dealer.count()),
-        || {
-            while let Some((block, [target])) = dealer.deal() {
-                family.copy(block.of(source), target);
-            }
-        },
-    );
+    dealer.run(2.0 * CYCLES_PER_ELEMENT * layout.len() as f32, |hand| {
+        for (block, [target]) in hand {
+            family.copy(block.of(source), target);
+        }
+    });
 }
 
 /// The values of a slab's channels as `A`, or `default` for each if there is no tensor.

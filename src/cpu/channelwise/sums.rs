@@ -10,14 +10,14 @@ use super::{
 use crate::cpu::grid::{Grid, even_part, pieces};
 use crate::cpu::kernel::{Along, Real, Sum};
 use crate::cpu::machine::Machine;
-use crate::cpu::parallel::{self, Dealer};
+use crate::cpu::parallel::Dealer;
 use crate::op::Update;
 use crate::tensor::{Layout, MAX_RANK, Raw, RawMut, with_stack_buffer};
 
 /// Room for every part's results.
 const PARTIALS: usize = 8 * SLAB + 64 * 4;
 const MOST_PARTS: usize = 64;
-/// The most terms that a kernel adds in one lane.
+/// No running sum in a kernel takes more terms than this.
 const MOST_TERMS: usize = 256;
 
 /// For each channel of a slab, two numbers.
@@ -64,8 +64,10 @@ impl Arrangement {
         }
         let inputs = inputs.map(|input| self.slab_of(input, slab));
         let (shape, rank) = (inputs[0].shape(), inputs[0].layout().rank());
-        let matrix = self
-            .summed_matrix(shape, if inputs.iter().all(is_native::<A>) { TASK } else { STAGED });
+        let matrix = self.summed_matrix::<A>(
+            shape,
+            if inputs.iter().all(is_native::<A>) { TASK } else { STAGED },
+        );
         let axis = self.channel_axis(rank);
         let (width, mut one_slab) = (matrix[axis], matrix);
         one_slab[axis] = slab.len();
@@ -79,8 +81,8 @@ impl Arrangement {
         with_stack_buffer::<f64, { PARTIALS }, _>(|partials| {
             let dealer =
                 Dealer::new([(RawMut::dense(partials, &[parts, columns, row]), &[1, 1, row][..])]);
-            parallel::run(parallel::threads_for(cycles).min(dealer.count()), || {
-                while let Some((task, [partial])) = dealer.deal() {
+            dealer.run(cycles, |hand| {
+                for (task, [partial]) in hand {
                     let [part, column, ..] = task.start;
                     let channels = column * width..slab.len().min((column + 1) * width);
                     let blocks = part * pixel_blocks.count() / parts
@@ -111,13 +113,15 @@ impl Arrangement {
     }
 
     /// The shape of the matrices that kernels sum, of at most `most` elements.
-    fn summed_matrix(&self, shape: &[usize], most: usize) -> [usize; MAX_RANK] {
+    fn summed_matrix<A: Real>(&self, shape: &[usize], most: usize) -> [usize; MAX_RANK] {
         let (mut matrix, rank) = ([1; MAX_RANK], shape.len());
+        let lanes = self.machine.table::<A>().lanes;
         let (most_columns, most_rows) = match self.along {
             Along::Columns => (most / 64, MOST_TERMS),
-            Along::Rows => (STAGED, MOST_TERMS),
+            Along::Rows => (2 * lanes * MOST_TERMS, MOST_TERMS),
         };
-        matrix[rank - 1] = even_part(shape[rank - 1], most_columns, 16).min(shape[rank - 1]);
+        matrix[rank - 1] =
+            even_part(shape[rank - 1], most_columns.min(most), 16).min(shape[rank - 1]);
         matrix[rank - 2] = even_part(shape[rank - 2], most_rows.min(most / matrix[rank - 1]), 1);
         matrix
     }

@@ -1,27 +1,35 @@
-//! Copies between any strides and element types: the one mechanism behind staging, packing,
-//! conversion and the storing of results.
+//! The inner loops of copies: along rows, across them, or element by element.
 
 use monokern_macros::unroll;
 
-use super::Family;
-use super::nest::{Loop, Nest};
+use super::nest::Loop;
+use super::prefetch::{LINE_BYTES, prefetch};
 use crate::cpu::simd::{MAX_LANES, Stored, Vector};
 use crate::element::Element;
 use crate::op::Update;
-use crate::tensor::{Layout, MAX_RANK, Raw, RawMut, RawSums};
 
-/// Two loops of a copy, whose steps are in elements of the source and of the target. Each address
+/// The sides of a copy, as indices of a loop's steps.
+pub(super) const SOURCE: usize = 0;
+pub(super) const TARGET: usize = 1;
+
+/// The inner loops of a copy, whose steps are in elements of the source and of the target. Each address
 /// that they imply must be valid.
 pub(super) struct Arguments {
-    source: *const u8,
-    target: *mut u8,
-    outer: Loop,
-    inner: Loop,
+    pub source: *const u8,
+    pub target: *mut u8,
+    pub outer: Loop,
+    pub inner: Loop,
+    /// Not for a transposition: a loop around the others, and how far ahead to prefetch on each side.
+    pub outermost: Loop,
+    pub leads: [isize; 2],
+    /// For a transposition: the side to stream through.
+    pub leader: usize,
     /// `None` for a plain copy.
-    update: Option<Update>,
+    pub update: Option<Update>,
 }
 
 /// The kernels for one pair of element types.
+#[derive(Clone, Copy)]
 pub(super) struct Kernels {
     /// The inner loop is contiguous on both sides.
     pub rows: unsafe fn(&Arguments),
@@ -35,123 +43,6 @@ impl Kernels {
     pub const fn scalar<S: Element, T: Element, A: Element>() -> Self {
         let elements = elements::<S, T, A>;
         Self { rows: elements, transpose: elements, elements }
-    }
-}
-
-impl Family {
-    /// Copies `source` to `target`, which has its shape.
-    #[inline]
-    pub fn copy(&self, source: Raw, target: RawMut) {
-        self.update(source, target, Update::STORE);
-    }
-
-    /// Stores `scale × source` in `target`, or adds it, with one rounding to the target's type.
-    #[inline]
-    pub fn update(&self, source: Raw, target: RawMut, update: Update) {
-        self.transfer(&source, &target.into_sums(), update);
-    }
-
-    /// Adds `scale × source` to `target`, in an order that depends only on their layouts.
-    #[inline]
-    pub fn add(&self, source: Raw, target: RawSums, scale: f64) {
-        self.transfer(&source, &target, Update { scale, accumulate: true });
-    }
-
-    fn transfer(&self, source: &Raw, target: &RawSums, update: Update) {
-        assert!(source.shape() == target.shape());
-        if target.layout().is_empty() {
-            return;
-        }
-        let (mut nest, mut start) = in_target_order(source.layout(), target.layout());
-        let kernels = &self.copies[source.dtype() as usize][target.dtype() as usize];
-        let (kernel, outer, inner) = if let Some(inner) = nest.take(|each| each.steps == [1, 1]) {
-            (kernels.rows, nest.pop(), inner)
-        } else if nest.loops().iter().any(|each| each.steps[1] == 1 && each.len > 2)
-            && let Some(mut outer) =
-                nest.take(|each| each.steps[0].abs() == 1 && each.steps[1] != 1 && each.len > 2)
-        {
-            if outer.steps[0] < 0 {
-                reverse(&mut outer, &mut start);
-            }
-            (kernels.transpose, outer, nest.take(|each| each.steps[1] == 1).expect("just seen"))
-        } else {
-            let inner = nest.take(|each| each.len > 3).unwrap_or_else(|| nest.pop());
-            (kernels.elements, nest.pop(), inner)
-        };
-        let sizes = [source.dtype().size() as isize, target.dtype().size() as isize];
-        let update = (update != Update::STORE).then_some(update);
-        nest.for_each(|offsets| {
-            let source = source.first().wrapping_offset((start[0] + offsets[0]) * sizes[0]);
-            let target = target.first().wrapping_offset((start[1] + offsets[1]) * sizes[1]);
-            // SAFETY: the loops visit just the views' elements, and the kernel is for their types.
-            unsafe { kernel(&Arguments { source, target, outer, inner, update }) };
-        });
-    }
-
-    /// Divides sums by `divisor`, which multiplying by its inverse would do less exactly.
-    pub fn divide(&self, sums: RawSums, divisor: f64) {
-        let (mut nest, [_, start]) = in_target_order(sums.layout(), sums.layout());
-        let run = nest.take(|each| each.steps[1] == 1).unwrap_or(Loop::ONCE).len;
-        with_real!(sums.dtype(), |A| {
-            assert!(sums.dtype() == A::DTYPE && !sums.layout().is_empty());
-            nest.for_each(|[_, offset]| {
-                // SAFETY: the run consists of the view's elements, which only this thread reaches.
-                let run = unsafe {
-                    std::slice::from_raw_parts_mut(
-                        sums.first().cast::<A>().offset(start + offset),
-                        run,
-                    )
-                };
-                run.iter_mut().for_each(|sum| *sum /= A::narrow(divisor));
-            });
-        });
-    }
-
-    /// Sets every element to zero.
-    pub fn zero(&self, target: RawMut) {
-        if target.layout().is_empty() {
-            return;
-        }
-        let (mut nest, [_, start]) = in_target_order(target.layout(), target.layout());
-        let size = target.dtype().size();
-        let run = nest.take(|each| each.steps[1] == 1).unwrap_or(Loop::ONCE).len * size;
-        nest.for_each(|[_, offset]| {
-            // SAFETY: the run consists of the view's elements, and zero bits are zero in each type.
-            unsafe {
-                let first = target.first().offset((start + offset) * size as isize);
-                match run {
-                    4 => first.write_bytes(0, 4),
-                    _ => first.write_bytes(0, run),
-                }
-            }
-        });
-    }
-}
-
-/// The loops that walk the target forwards through memory, and where they start in each.
-fn in_target_order(source: &Layout, target: &Layout) -> (Nest, [isize; 2]) {
-    let (mut loops, mut count, mut start) = ([Loop::ONCE; MAX_RANK], 0, [0; 2]);
-    for ((len, from), (_, to)) in source.axes().zip(target.axes()).filter(|((len, _), _)| *len > 1)
-    {
-        let mut each = Loop { len, steps: [from, to] };
-        if to < 0 {
-            reverse(&mut each, &mut start);
-        }
-        let mut place = count;
-        while place > 0 && loops[place - 1].steps[1] < each.steps[1] {
-            loops[place] = loops[place - 1];
-            place -= 1;
-        }
-        loops[place] = each;
-        count += 1;
-    }
-    (Nest::new(loops[..count].iter().copied()), start)
-}
-
-fn reverse(each: &mut Loop, start: &mut [isize; 2]) {
-    for (step, start) in each.steps.iter_mut().zip(start) {
-        *start += (each.len - 1) as isize * *step;
-        *step = -*step;
     }
 }
 
@@ -176,25 +67,89 @@ unsafe fn put<V: Vector, T: Stored<V>>(
 
 #[inline(always)]
 pub(super) unsafe fn rows<V: Vector, S: Stored<V>, T: Stored<V>>(args: &Arguments) {
-    let &Arguments { outer, inner: Loop { len, .. }, update, .. } = args;
-    let whole = len - len % V::LANES;
+    // SAFETY: the caller's contract is the same.
+    unsafe {
+        // A panel's rows are so short that a loop along them would cost more than their copying.
+        // So are the pixels of a colour image.
+        match (args.update, args.inner.len / V::LANES, args.inner.len % V::LANES) {
+            (None, 1, 0) => short_rows::<V, S, T, 1>(args, V::LANES),
+            (None, 2, 0) => short_rows::<V, S, T, 2>(args, V::LANES),
+            (None, 4, 0) => short_rows::<V, S, T, 4>(args, V::LANES),
+            (None, 0, 3) => short_rows::<V, S, T, 1>(args, 3),
+            (None, 0, count) => short_rows::<V, S, T, 1>(args, count),
+            _ => any_rows::<V, S, T>(args),
+        }
+    }
+}
+
+/// Rows of `VECTORS` vectors, each of `count` lanes.
+#[inline(always)]
+unsafe fn short_rows<V: Vector, S: Stored<V>, T: Stored<V>, const VECTORS: usize>(
+    args: &Arguments,
+    count: usize,
+) {
+    let &Arguments { outermost, outer, leads, .. } = args;
     // SAFETY: only the addresses that the arguments imply are accessed.
     unsafe {
-        for row in 0..outer.len as isize {
-            let source = args.source.cast::<S>().offset(row * outer.steps[0]);
-            let target = args.target.cast::<T>().offset(row * outer.steps[1]);
-            let mut i = 0;
-            while i < whole {
-                put(S::load(source.add(i), V::LANES), target.add(i), V::LANES, update);
-                i += V::LANES;
+        for plane in 0..outermost.len as isize {
+            let mut source = args.source.cast::<S>().offset(plane * outermost.steps[0]);
+            let mut target = args.target.cast::<T>().offset(plane * outermost.steps[1]);
+            for _ in 0..outer.len {
+                unroll!(vector < VECTORS <= 4 {
+                    let (source, target) = (source.add(vector * V::LANES), target.add(vector * V::LANES));
+                    if (vector * size_of::<V>()).is_multiple_of(LINE_BYTES) {
+                        prefetch(source.wrapping_offset(leads[0]));
+                        prefetch(target.wrapping_offset(leads[1]));
+                    }
+                    T::store(S::load(source, count), target, count);
+                });
+                source = source.wrapping_offset(outer.steps[0]);
+                target = target.wrapping_offset(outer.steps[1]);
             }
-            if whole < len {
-                put(
-                    S::load(source.add(whole), len - whole),
-                    target.add(whole),
-                    len - whole,
-                    update,
-                );
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn any_rows<V: Vector, S: Stored<V>, T: Stored<V>>(args: &Arguments) {
+    let &Arguments { outermost, outer, inner: Loop { len, .. }, leads, update, .. } = args;
+    // SAFETY: only the addresses that the arguments imply are accessed.
+    unsafe {
+        for plane in 0..outermost.len as isize {
+            for row in 0..outer.len as isize {
+                let source = args
+                    .source
+                    .cast::<S>()
+                    .offset(plane * outermost.steps[0] + row * outer.steps[0]);
+                let target = args
+                    .target
+                    .cast::<T>()
+                    .offset(plane * outermost.steps[1] + row * outer.steps[1]);
+                let mut i = 0;
+                loop {
+                    prefetch(source.add(i).wrapping_offset(leads[0]));
+                    prefetch(target.add(i).wrapping_offset(leads[1]));
+                    if i + 2 * V::LANES > len {
+                        break;
+                    }
+                    let pair = [
+                        S::load(source.add(i), V::LANES),
+                        S::load(source.add(i + V::LANES), V::LANES),
+                    ];
+                    put(pair[0], target.add(i), V::LANES, update);
+                    put(pair[1], target.add(i + V::LANES), V::LANES, update);
+                    i += 2 * V::LANES;
+                    if i == len {
+                        break;
+                    }
+                }
+                if i + V::LANES <= len {
+                    put(S::load(source.add(i), V::LANES), target.add(i), V::LANES, update);
+                    i += V::LANES;
+                }
+                if i < len {
+                    put(S::load(source.add(i), len - i), target.add(i), len - i, update);
+                }
             }
         }
     }
@@ -203,8 +158,7 @@ pub(super) unsafe fn rows<V: Vector, S: Stored<V>, T: Stored<V>>(args: &Argument
 #[inline(always)]
 pub(super) unsafe fn transpose<V: Vector, S: Stored<V>, T: Stored<V>>(args: &Arguments) {
     let &Arguments { outer, inner, update, .. } = args;
-    // Running along the longer side makes the longest streams through memory.
-    let along_source = outer.len >= inner.len;
+    let along_source = args.leader == SOURCE;
     let (short, long) = if along_source { (inner.len, outer.len) } else { (outer.len, inner.len) };
     // SAFETY: only the addresses that the arguments imply are accessed.
     unsafe {
@@ -215,6 +169,17 @@ pub(super) unsafe fn transpose<V: Vector, S: Stored<V>, T: Stored<V>>(args: &Arg
                 let target = args.target.cast::<T>().add(i).offset(o as isize * outer.steps[1]);
                 let (width, height) = (V::LANES.min(outer.len - o), V::LANES.min(inner.len - i));
                 let steps = [inner.steps[0], outer.steps[1]];
+                if along.is_multiple_of(16) {
+                    // The next band's lines: a band has too many streams for the processor to follow.
+                    let (side, stride) = if along_source {
+                        (source.cast::<u8>(), steps[0] * size_of::<S>() as isize)
+                    } else {
+                        (target.cast_const().cast(), steps[1] * size_of::<T>() as isize)
+                    };
+                    for row in V::LANES..2 * V::LANES {
+                        prefetch(side.wrapping_offset(row as isize * stride));
+                    }
+                }
                 if width == V::LANES && height == V::LANES && update.is_none() {
                     transpose_square::<V, S, T>(source, target, steps);
                 } else {
@@ -270,23 +235,33 @@ unsafe fn transpose_edge<V: Vector, S: Stored<V>, T: Stored<V>>(
 }
 
 unsafe fn elements<S: Element, T: Element, A: Element>(args: &Arguments) {
-    let &Arguments { outer, inner, update, .. } = args;
-    for row in 0..outer.len as isize {
-        for i in 0..inner.len as isize {
-            // SAFETY: only the addresses that the arguments imply are accessed.
-            unsafe {
-                let source =
-                    args.source.cast::<S>().offset(row * outer.steps[0] + i * inner.steps[0]);
-                let target =
-                    args.target.cast::<T>().offset(row * outer.steps[1] + i * inner.steps[1]);
-                let mut value: A = convert(*source);
-                if let Some(Update { scale, accumulate }) = update {
-                    value = value * A::narrow(scale);
-                    if accumulate {
-                        value = value + convert(*target);
-                    }
+    // SAFETY: the caller's contract is the same.
+    unsafe {
+        match args.update {
+            None => each_element(args, |value: S, _: &T| convert(value)),
+            Some(Update { scale, accumulate }) => each_element(args, |value: S, old: &T| {
+                let scaled = convert::<S, A>(value) * A::narrow(scale);
+                convert(if accumulate { scaled + convert(*old) } else { scaled })
+            }),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn each_element<S: Copy, T>(args: &Arguments, combine: impl Fn(S, &T) -> T) {
+    let &Arguments { outermost, outer, inner, .. } = args;
+    for plane in 0..outermost.len as isize {
+        for row in 0..outer.len as isize {
+            let start = [0, 1].map(|side| plane * outermost.steps[side] + row * outer.steps[side]);
+            for i in 0..inner.len as isize {
+                // SAFETY: only the addresses that the arguments imply are accessed.
+                unsafe {
+                    let target = args.target.cast::<T>().offset(start[1] + i * inner.steps[1]);
+                    *target = combine(
+                        *args.source.cast::<S>().offset(start[0] + i * inner.steps[0]),
+                        &*target,
+                    );
                 }
-                *target = convert(value);
             }
         }
     }

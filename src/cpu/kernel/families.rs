@@ -1,12 +1,13 @@
 //! The instantiation of the kernels for each instruction set.
 //!
 //! A tile's sums, a row of one operand and an element of the other must fit the vector registers.
-//! Its row addresses must fit the integer registers, which limits it to ten rows.
+//! Its row addresses must fit the integer registers, which limits it to ten rows. AVX2's 4×3 tile
+//! would fit exactly, but the compiler spills it.
 
 use half::{bf16, f16};
 use monokern_macros::kernel_family;
 
-use super::{Family, Table, copy, dot, map, reduce, tile, winograd};
+use super::{Family, Table, copy, dot, lanewise, map, reduce, tile, winograd};
 use crate::cpu::simd::{self, Isa, Vector};
 
 #[cfg(target_arch = "x86_64")]
@@ -17,6 +18,7 @@ mod avx512 {
         features: "avx512f",
         vectors: [simd::avx512::F32x16, simd::avx512::F64x8],
         tile_rows: [10, 10, 8, 6],
+        pair_features: "avx512f,avx512bf16",
     }
 }
 
@@ -27,7 +29,7 @@ mod avx2 {
     kernel_family! {
         features: "avx2,fma,f16c",
         vectors: [simd::avx2::F32x8, simd::avx2::F64x4],
-        tile_rows: [10, 6, 4, 3],
+        tile_rows: [10, 6, 3, 3],
     }
 }
 
@@ -49,21 +51,12 @@ mod portable {
     }
 }
 
-#[cfg(test)]
-mod emulated {
-    use super::*;
-
-    kernel_family! {
-        features: "",
-        vectors: [simd::emulated::Lanes<f32, 16>, simd::emulated::Lanes<f64, 8>],
-        tile_rows: [10, 10, 8, 6],
-    }
-}
-
 impl Family {
     /// The kernels of `isa`, if the processor has it.
     pub fn of(isa: Isa) -> Option<&'static Self> {
         isa.is_available().then_some(match isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 if simd::has_fast_pairs() => &avx512::FAMILY_WITH_PAIRS,
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 => &avx512::FAMILY,
             #[cfg(target_arch = "x86_64")]
@@ -74,7 +67,19 @@ impl Family {
 
     /// Kernels with AVX-512's lanes and tiles that run anywhere.
     #[cfg(test)]
-    pub fn emulated() -> &'static Self {
-        &emulated::FAMILY
+    pub fn emulated(has_pairs: bool) -> &'static Self {
+        if has_pairs { &emulated::FAMILY_WITH_PAIRS } else { &emulated::FAMILY }
+    }
+}
+
+#[cfg(test)]
+mod emulated {
+    use super::*;
+
+    kernel_family! {
+        features: "",
+        vectors: [simd::emulated::Lanes<f32, 16>, simd::emulated::Lanes<f64, 8>],
+        tile_rows: [10, 10, 8, 6],
+        pair_features: "",
     }
 }

@@ -7,18 +7,24 @@
 mod copy;
 mod dot;
 mod families;
+mod lanewise;
 mod map;
 mod multiply;
 mod nest;
 mod operand;
+mod pairs;
+mod prefetch;
 mod reduce;
 mod tile;
+mod transfer;
 mod winograd;
 
 pub(super) use map::{Along, Formula};
 pub(super) use multiply::{Addend, Finish, Terms};
 pub(super) use nest::{Loop, Nest};
 pub(super) use operand::{Left, List, MAX_ROWS, Right, Rows, Segment, Target};
+pub(super) use pairs::Pairs;
+pub(super) use prefetch::{Ahead, Lookahead};
 pub(super) use reduce::Sum;
 pub(super) use winograd::{Stage, VARIANTS, Variant};
 
@@ -28,6 +34,7 @@ use crate::element::Element;
 pub(crate) struct Family {
     f32: &'static Table<f32>,
     f64: &'static Table<f64>,
+    pairs: Option<Pairs<f32>>,
     /// By source type, then target type.
     copies: [[copy::Kernels; 4]; 4],
 }
@@ -39,6 +46,7 @@ pub(crate) struct Table<A: 'static> {
     tiles: &'static [&'static [tile::Kernel<A>]],
     /// By rows, from one.
     lanewise: &'static [tile::Kernel<A>],
+    sliding: &'static [tile::Kernel<A>],
     /// By the weights' type, then rows from one.
     dots: [&'static [dot::Kernel<A>]; 4],
     /// By variant, then stage.
@@ -50,11 +58,19 @@ pub(crate) struct Table<A: 'static> {
 /// A type that kernels compute in.
 pub(crate) trait Real: Element<Acc = Self> {
     fn table(family: &Family) -> &'static Table<Self>;
+
+    fn pairs(_: &Family) -> Option<&Pairs<Self>> {
+        None
+    }
 }
 
 impl Real for f32 {
     fn table(family: &Family) -> &'static Table<Self> {
         family.f32
+    }
+
+    fn pairs(family: &Family) -> Option<&Pairs<Self>> {
+        family.pairs.as_ref()
     }
 }
 

@@ -1,12 +1,19 @@
 //! Checks a product's bounds, and covers it with tiles.
 
+use std::ops::Range;
 use std::ptr;
 
-use super::operand::{Left, Right, Segment, Target};
+use super::lanewise::SLIDE;
+use super::nest::Nest;
+use super::operand::{Left, List, Right, Segment, Target};
 use super::tile::{Arguments, Kernel};
-use super::{Real, Table};
+use super::{Ahead, Real, Table};
 use crate::op::Activation;
 use crate::tensor::Raw;
+
+const FEW_TERMS: usize = 32;
+/// A shorter sliding tile has too few sums to hide the latency of a multiply-add.
+const LEAST_SLIDING_ROWS: usize = 5;
 
 /// The terms of a sum: `len` from the start of each segment.
 #[derive(Clone, Copy)]
@@ -14,6 +21,7 @@ pub(crate) struct Terms<'a> {
     segments: &'a [Segment],
     len: usize,
     highest: Segment,
+    ahead: [Ahead; 2],
 }
 
 impl<'a> Terms<'a> {
@@ -23,13 +31,35 @@ impl<'a> Terms<'a> {
             a: highest.a.max(segment.a),
             b: highest.b.max(segment.b),
         });
-        Self { segments, len, highest }
+        Self { segments, len, highest, ahead: [Ahead::NOTHING; 2] }
+    }
+
+    /// A term for each turn of `nest`, and the distance between a segment's terms in each operand.
+    #[inline]
+    pub fn of(mut nest: Nest, list: &'a mut List<Segment>) -> (Self, [usize; 2]) {
+        let inner = nest.pop();
+        let segment = |[a, b]: [isize; 2]| Segment { a: a as usize, b: b as usize };
+        let terms =
+            Self::new(if inner.len == 0 { &[] } else { list.fill(&nest, segment) }, inner.len);
+        (terms, inner.steps.map(|step| step as usize))
     }
 
     /// The same segments with another length.
     #[inline]
     pub fn with_len(self, len: usize) -> Self {
         Self { len, ..self }
+    }
+
+    /// Prefetches while the terms are summed. Only a lanewise product has time for a second range.
+    #[inline]
+    pub fn fetching<const N: usize>(mut self, ahead: [Ahead; N]) -> Self {
+        self.ahead[..N].copy_from_slice(&ahead);
+        self
+    }
+
+    #[inline]
+    fn count(&self) -> usize {
+        self.segments.len() * self.len
     }
 
     /// One run of `len` terms.
@@ -60,18 +90,6 @@ pub(crate) enum Addend<'a> {
     Target,
     /// A view laid out as the one that the target was made of.
     Twin(&'a Raw<'a>),
-}
-
-impl<'a> Addend<'a> {
-    /// No residual, one that is in the target already, or one in a twin.
-    #[inline]
-    pub fn of_residual(residual: &'a Option<Option<Raw<'a>>>) -> Self {
-        match residual {
-            None => Self::None,
-            Some(None) => Self::Target,
-            Some(Some(twin)) => Self::Twin(twin),
-        }
-    }
 }
 
 /// A product's epilogue. The bias and the slopes start at the target's first column, and run to a
@@ -121,15 +139,33 @@ impl<A: Real> Table<A> {
         c: Target<A>,
         finish: Finish<A>,
     ) {
-        let (mut args, mut left) =
-            (self.arguments([1, self.padded(c.columns)], a, b, terms, &c, finish), c.columns);
-        while left > 0 {
-            args.columns = left.min(vectors * self.lanes);
-            let kernels = self.tiles[(args.columns - 1) >> self.lanes.trailing_zeros()];
-            // SAFETY: `arguments` has checked every column, and the tiles are as wide as these.
-            unsafe { cover(kernels, c.rows.count(), &mut args) };
-            left -= args.columns;
-            args.advance_columns();
+        let (rows, width) = (c.rows.count(), vectors * self.lanes);
+        let strips =
+            if c.columns <= width { usize::from(c.columns == width) } else { c.columns / width };
+        let (whole, b_strip) = (strips * width, b.strip.unwrap_or(width));
+        let b_width = match c.columns - whole {
+            0 => strips.saturating_sub(1).saturating_mul(b_strip).saturating_add(width),
+            rest => strips.saturating_mul(b_strip).saturating_add(self.padded(rest)),
+        };
+        assert!(b_strip >= width);
+        let turns = terms.segments.len() * (terms.len / 2);
+        let all_turns =
+            || rows.div_ceil(self.tile_rows(vectors)) * c.columns.div_ceil(width) * turns;
+        let mut args = Arguments {
+            b_strip,
+            ..self.arguments([1, b_width], a, b, terms, &c, finish, all_turns)
+        };
+        // With few terms the time goes on writing `c`, which is best done a row at a time.
+        let is_by_rows = terms.count() <= FEW_TERMS && strips > 1;
+        for (first_strip, columns) in [(0, 0..whole), (strips, whole..c.columns)] {
+            if !columns.is_empty() {
+                let kernels =
+                    self.tiles[(columns.len().min(width) - 1) >> self.lanes.trailing_zeros()];
+                let strips = if first_strip == 0 { strips.max(1) } else { 1 };
+                (args.first_strip, args.columns) = (first_strip, columns);
+                // SAFETY: the bounds have been checked, and the tiles are as wide as the strips.
+                unsafe { cover(kernels, 0..rows, &mut args, strips * turns, is_by_rows) };
+            }
         }
     }
 
@@ -142,13 +178,29 @@ impl<A: Real> Table<A> {
         c: Target<A>,
         finish: Finish<A>,
     ) {
-        let mut args = self.arguments([c.columns; 2], a, b, terms, &c, finish);
-        // SAFETY: `arguments` has checked the bounds.
-        unsafe { cover(self.lanewise, c.rows.count(), &mut args) };
+        let (rows, run) = (c.rows.count(), a.rows.run_with(a.step));
+        let slides =
+            run >= LEAST_SLIDING_ROWS && terms.len > SLIDE && c.columns.is_multiple_of(self.lanes);
+        let (kernels, run, width) = if slides {
+            (self.sliding, run, self.lanes)
+        } else {
+            (self.lanewise, rows.max(1), 2 * self.lanes)
+        };
+        let turns = c.columns.div_ceil(width)
+            * terms.segments.len()
+            * if slides { terms.len / SLIDE } else { terms.len };
+        let mut args = self.arguments([c.columns; 2], a, b, terms, &c, finish, || {
+            rows / run * run.div_ceil(kernels.len()) * turns
+        });
+        for first in (0..rows).step_by(run) {
+            // SAFETY: the bounds have been checked, and sliding tiles stay in a run of whole vectors.
+            unsafe { cover(kernels, first..first + run, &mut args, turns, false) };
+        }
     }
 
     /// Checks the bounds of a product in which a term takes `widths` elements of `a` and of `b`.
     #[inline]
+    #[expect(clippy::too_many_arguments, reason = "it gathers them")]
     fn arguments<'a>(
         &self,
         widths: [usize; 2],
@@ -157,6 +209,7 @@ impl<A: Real> Table<A> {
         terms: Terms<'a>,
         c: &Target<'a, A>,
         finish: Finish<A>,
+        turns: impl Fn() -> usize,
     ) -> Arguments<'a, A> {
         assert!(a.rows.count() == c.rows.count());
         assert!(a.rows.fit(terms.reach(terms.highest.a, a.step, widths[0]), a.data.len()));
@@ -168,13 +221,15 @@ impl<A: Real> Table<A> {
             a_step: a.step,
             b: b.data.as_ptr(),
             b_step: b.step,
+            b_strip: 0,
             segments: terms.segments,
             len: terms.len,
             c: c.first,
             c_rows: c.rows,
             first_row: 0,
             tiles: 0,
-            columns: c.columns,
+            columns: 0..c.columns,
+            first_strip: 0,
             addend: match finish.addend {
                 Addend::None => ptr::null(),
                 Addend::Target => c.first,
@@ -182,37 +237,38 @@ impl<A: Real> Table<A> {
             },
             bias: finish.bias.map_or(ptr::null(), per_column),
             activation: finish.activation.map(per_column),
+            ahead: terms.ahead.map(|ahead| ahead.spread(&turns, terms.segments.as_ptr().cast())),
         }
     }
 }
 
-impl<A> Arguments<'_, A> {
-    #[inline]
-    fn advance_columns(&mut self) {
-        let columns = self.columns;
-        let advance = |row: *const A| if row.is_null() { row } else { row.wrapping_add(columns) };
-        (self.b, self.c) = (self.b.wrapping_add(columns), self.c.wrapping_add(columns));
-        (self.addend, self.bias) = (advance(self.addend), advance(self.bias));
-        self.activation = self.activation.map(advance);
-    }
-}
-
 /// Covers `rows` with the fewest tiles, whose heights differ by one at most: a short last tile
-/// would have too few sums to hide the latency of a multiply-add.
+/// would have too few sums to hide the latency of a multiply-add. A row of tiles takes `turns`.
 #[inline]
-unsafe fn cover<A>(kernels: &[Kernel<A>], rows: usize, args: &mut Arguments<A>) {
+unsafe fn cover<A>(
+    kernels: &[Kernel<A>],
+    rows: Range<usize>,
+    args: &mut Arguments<A>,
+    turns: usize,
+    is_by_rows: bool,
+) {
+    args.first_row = rows.start;
+    let rows = rows.len();
     let tiles = rows.div_ceil(kernels.len());
     let Some(height) = rows.checked_div(tiles) else {
         return;
     };
     let taller = rows % tiles;
-    args.first_row = 0;
-    for (height, tiles) in [(height + 1, taller), (height, tiles - taller)] {
-        if tiles > 0 {
-            args.tiles = tiles;
+    for (height, mut left) in [(height + 1, taller), (height, tiles - taller)] {
+        while left > 0 {
+            args.tiles = if is_by_rows { 1 } else { left };
             // SAFETY: the caller vouches for the rows, and a table proves its instruction set.
             unsafe { kernels[height - 1](args) };
-            args.first_row += tiles * height;
+            left -= args.tiles;
+            args.first_row += args.tiles * height;
+            args.ahead = args
+                .ahead
+                .map(|(address, step)| (address.wrapping_add(args.tiles * turns * step), step));
         }
     }
 }

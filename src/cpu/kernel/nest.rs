@@ -12,6 +12,11 @@ pub(crate) struct Loop {
 impl Loop {
     pub const ONCE: Self = Self { len: 1, steps: [0, 0] };
 
+    /// The same loop for the buffers the other way round.
+    pub fn swapped(self) -> Self {
+        Self { steps: [self.steps[1], self.steps[0]], ..self }
+    }
+
     #[inline]
     pub fn new(len: usize, a: usize, b: usize) -> Self {
         Self { len, steps: [a as isize, b as isize] }

@@ -61,6 +61,8 @@ pub(crate) struct Rows<'a> {
     /// Empty if the rows are `stride` apart.
     table: &'a [isize],
     stride: isize,
+    /// The rows come in runs of this many that are `stride` apart.
+    run: usize,
     /// One past the highest offset, or the maximum if any is negative.
     end: usize,
 }
@@ -70,12 +72,12 @@ impl<'a> Rows<'a> {
     pub fn strided(count: usize, stride: usize) -> Self {
         let end =
             count.checked_sub(1).map_or(0, |last| last.saturating_mul(stride).saturating_add(1));
-        Self { count, table: &[], stride: stride as isize, end }
+        Self { count, table: &[], stride: stride as isize, run: count, end }
     }
 
     pub fn table(table: &'a [isize]) -> Self {
         let end = table.iter().fold(0, |end, &offset| (offset as usize).saturating_add(1).max(end));
-        Self { count: table.len(), table, stride: 0, end }
+        Self { count: table.len(), table, stride: 0, run: 1, end }
     }
 
     /// A row for each index of `axes`, which are lengths and strides. If one stride cannot
@@ -87,10 +89,12 @@ impl<'a> Rows<'a> {
         let end = nest.loops().iter().map(reach).fold(1, usize::saturating_add);
         match *nest.loops() {
             [] => Self::strided(1, 0),
-            [only] => Self { count: only.len, table: &[], stride: only.steps[0], end },
-            _ => {
+            [only] => {
+                Self { count: only.len, table: &[], stride: only.steps[0], run: only.len, end }
+            }
+            [.., inner] => {
                 let table = list.fill(&nest, |[offset, _]| offset);
-                Self { count: table.len(), table, stride: 0, end }
+                Self { count: table.len(), table, stride: inner.steps[0], run: inner.len, end }
             }
         }
     }
@@ -98,6 +102,12 @@ impl<'a> Rows<'a> {
     #[inline]
     pub fn count(&self) -> usize {
         self.count
+    }
+
+    /// The length of the runs of rows that are `step` apart.
+    #[inline]
+    pub(super) fn run_with(&self, step: usize) -> usize {
+        if self.stride == step as isize { self.run } else { 1 }
     }
 
     /// Whether `len` elements hold the `reach` elements from the start of each row.
@@ -136,11 +146,27 @@ pub(crate) struct Left<'a, A> {
     pub step: usize,
 }
 
+impl<'a, A> Left<'a, A> {
+    #[inline]
+    pub fn new(data: &'a [A], rows: Rows<'a>, step: usize) -> Self {
+        Self { data, rows, step }
+    }
+}
+
 /// The operand that has the product's columns, side by side. A sum's terms lie `step` apart in it.
 #[derive(Clone, Copy)]
 pub(crate) struct Right<'a, A> {
     pub data: &'a [A],
     pub step: usize,
+    /// The distance between the columns of one tile and the next, if they are not side by side.
+    pub strip: Option<usize>,
+}
+
+impl<'a, A> Right<'a, A> {
+    #[inline]
+    pub fn new(data: &'a [A], step: usize) -> Self {
+        Self { data, step, strip: None }
+    }
 }
 
 /// Rows that may be written, each a run of elements.

@@ -1,14 +1,17 @@
 //! The microkernel: it multiplies a list of segments into a tile of sums held in registers.
 
+use std::ops::Range;
+
 use monokern_macros::unroll;
 
 use super::operand::{Rows, Segment};
-use crate::cpu::simd::{Vector, load_some, store_some};
+use super::prefetch::{LINE_BYTES, prefetch, prefetch_for_later};
+use crate::cpu::simd::{Multiply, Vector, load_some, store_some};
 use crate::op::Activation;
 
 pub(super) type Kernel<A> = unsafe fn(&Arguments<A>);
 
-/// A column of tiles. Each address that it implies must be valid.
+/// A grid of equal tiles. Each address that it implies must be valid.
 ///
 /// Row `r` sums `a[a_rows(r) + segment.a + k × a_step] × b[segment.b + k × b_step ..]` over each
 /// segment and each `k < len`, and is stored at `c[c_rows(r) ..]`.
@@ -18,50 +21,76 @@ pub(super) struct Arguments<'a, A> {
     pub a_step: usize,
     pub b: *const A,
     pub b_step: usize,
+    /// The distance in `b` from one strip of tiles to the next.
+    pub b_strip: usize,
     pub segments: &'a [Segment],
     pub len: usize,
     pub c: *mut A,
     pub c_rows: Rows<'a>,
     pub first_row: usize,
+    /// The tiles down a strip.
     pub tiles: usize,
-    pub columns: usize,
+    /// Whole strips, or one narrower strip, or for `lanewise` any.
+    pub columns: Range<usize>,
+    pub first_strip: usize,
     /// Null, or values to add, addressed as `c` is.
     pub addend: *const A,
     /// Null, or a value for each column. It and the slopes are readable to a whole vector.
     pub bias: *const A,
     pub activation: Activation<*const A>,
+    /// What to prefetch first, and how far that moves with each turn of the inner loop.
+    /// It need not be valid.
+    pub ahead: [(*const u8, usize); 2],
 }
 
 /// Tiles in which an element of `a` multiplies a row of `b`, which is readable to a whole vector.
+/// Only the first stream is prefetched.
 #[inline(always)]
-pub(super) unsafe fn outer<V: Vector, const ROWS: usize, const VECTORS: usize>(
+pub(super) unsafe fn outer<V: Vector, M: Multiply<V>, const ROWS: usize, const VECTORS: usize>(
     args: &Arguments<V::Scalar>,
 ) {
+    let last = args.columns.len().min(VECTORS * V::LANES) - (VECTORS - 1) * V::LANES;
     // SAFETY: only the addresses that the arguments imply are accessed.
     unsafe {
-        for tile in 0..args.tiles {
-            let first_row = args.first_row + tile * ROWS;
-            let a = args.a_rows.addresses::<_, ROWS>(args.a, first_row);
-            let c = args.c_rows.addresses::<_, ROWS>(args.c, first_row);
-            unroll!(row < ROWS <= 10 {
-                prefetch(c[row]);
-            });
-            let mut sums = [[V::zero(); VECTORS]; ROWS];
-            for segment in args.segments {
-                let (mut k, mut b) = (segment.a, args.b.add(segment.b));
-                for _ in 0..args.len {
-                    accumulate(&mut sums, &a, k, b);
-                    (k, b) = (k + args.a_step, b.wrapping_add(args.b_step));
+        let ((mut ahead, ahead_step), mut strip) =
+            (args.ahead[0], args.b.wrapping_add(args.first_strip * args.b_strip));
+        for column in args.columns.clone().step_by(VECTORS * V::LANES) {
+            for tile in 0..args.tiles {
+                let first_row = args.first_row + tile * ROWS;
+                let a = args.a_rows.addresses::<_, ROWS>(args.a, first_row);
+                let c = args.c_rows.addresses::<_, ROWS>(args.c, first_row);
+                unroll!(row < ROWS <= 10 {
+                    unroll!(vector < VECTORS <= 4 {
+                        if (vector * size_of::<V>()).is_multiple_of(LINE_BYTES) {
+                            prefetch(c[row].wrapping_add(column + vector * V::LANES));
+                        }
+                    });
+                });
+                let mut sums = [[V::zero(); VECTORS]; ROWS];
+                for segment in args.segments {
+                    let (mut k, mut b) = (segment.a, strip.add(segment.b));
+                    for _ in 0..args.len / 2 {
+                        prefetch_for_later(ahead);
+                        ahead = ahead.wrapping_add(ahead_step);
+                        accumulate::<V, M, ROWS, VECTORS>(&mut sums, &a, k, b);
+                        (k, b) = (opaque(k + args.a_step), b.wrapping_add(args.b_step));
+                        accumulate::<V, M, ROWS, VECTORS>(&mut sums, &a, k, b);
+                        (k, b) = (opaque(k + args.a_step), b.wrapping_add(args.b_step));
+                    }
+                    if args.len % 2 == 1 {
+                        accumulate::<V, M, ROWS, VECTORS>(&mut sums, &a, k, b);
+                    }
                 }
+                finish(sums, args, c, column, last);
             }
-            finish(sums, args, c, 0, args.columns - (VECTORS - 1) * V::LANES);
+            strip = strip.wrapping_add(args.b_strip);
         }
     }
 }
 
 /// Adds one outer product. The shorter side stays in registers while the longer one streams by.
 #[inline(always)]
-unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
+unsafe fn accumulate<V: Vector, M: Multiply<V>, const ROWS: usize, const VECTORS: usize>(
     sums: &mut [[V; VECTORS]; ROWS],
     a: &[*const V::Scalar; ROWS],
     k: usize,
@@ -77,7 +106,7 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
             unroll!(vector < VECTORS <= 4 {
                 let right = V::load(b.add(vector * V::LANES));
                 unroll!(row < ROWS <= 10 {
-                    sums[row][vector] = left[row].mul_add(right, sums[row][vector]);
+                    sums[row][vector] = M::accumulate(left[row], right, sums[row][vector]);
                 });
             });
         } else {
@@ -88,77 +117,17 @@ unsafe fn accumulate<V: Vector, const ROWS: usize, const VECTORS: usize>(
             unroll!(row < ROWS <= 10 {
                 let left = V::splat(*a[row].add(k));
                 unroll!(vector < VECTORS <= 4 {
-                    sums[row][vector] = left.mul_add(right[vector], sums[row][vector]);
+                    sums[row][vector] = M::accumulate(left, right[vector], sums[row][vector]);
                 });
             });
         }
     }
 }
 
-/// Tiles in which a row of `a` multiplies a row of `b` lane by lane, as depthwise layers need.
-/// It covers any number of columns, and reads nothing past them.
-#[inline(always)]
-pub(super) unsafe fn lanewise<V: Vector, const ROWS: usize>(args: &Arguments<V::Scalar>) {
-    // SAFETY: only the addresses that the arguments imply are accessed.
-    unsafe {
-        for tile in 0..args.tiles {
-            let first_row = args.first_row + tile * ROWS;
-            let a = args.a_rows.addresses::<_, ROWS>(args.a, first_row);
-            let c = args.c_rows.addresses::<_, ROWS>(args.c, first_row);
-            let mut column = 0;
-            while column + 2 * V::LANES <= args.columns {
-                let sums = lanewise_sums::<V, ROWS, 2, false>(args, &a, column, V::LANES);
-                finish(sums, args, c, column, V::LANES);
-                column += 2 * V::LANES;
-            }
-            while column < args.columns {
-                let count = V::LANES.min(args.columns - column);
-                finish(
-                    lanewise_sums::<V, ROWS, 1, true>(args, &a, column, count),
-                    args,
-                    c,
-                    column,
-                    count,
-                );
-                column += count;
-            }
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn lanewise_sums<V: Vector, const ROWS: usize, const VECTORS: usize, const PARTIAL: bool>(
-    args: &Arguments<V::Scalar>,
-    a: &[*const V::Scalar; ROWS],
-    column: usize,
-    count: usize,
-) -> [[V; VECTORS]; ROWS] {
-    // SAFETY: the caller vouches for `count` lanes of each vector from `column` on.
-    unsafe {
-        let mut sums = [[V::zero(); VECTORS]; ROWS];
-        for segment in args.segments {
-            let (mut k, mut b) = (segment.a + column, args.b.add(segment.b + column));
-            for _ in 0..args.len {
-                unroll!(vector < VECTORS <= 2 {
-                    let right = b.add(vector * V::LANES);
-                    let right = if PARTIAL { V::load_partial(right, count) } else { V::load(right) };
-                    unroll!(row < ROWS <= 6 {
-                        let left = a[row].add(k + vector * V::LANES);
-                        let left = if PARTIAL { V::load_partial(left, count) } else { V::load(left) };
-                        sums[row][vector] = left.mul_add(right, sums[row][vector]);
-                    });
-                });
-                (k, b) = (k + args.a_step, b.wrapping_add(args.b_step));
-            }
-        }
-        sums
-    }
-}
-
 /// Applies the epilogue to a tile that starts at `column`, and stores it in the rows `c`. The last
 /// vector has `last` lanes.
 #[inline(always)]
-unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
+pub(super) unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
     mut sums: [[V; VECTORS]; ROWS],
     args: &Arguments<V::Scalar>,
     c: [*const V::Scalar; ROWS],
@@ -180,10 +149,14 @@ unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
     // SAFETY: the caller vouches for these columns of `c`, the addend, the bias and the slopes.
     unsafe {
         if !args.addend.is_null() {
-            each!(|sum, row, at, count| {
-                let addend = args.addend.offset(row.offset_from(args.c));
-                *sum = sum.add(load_some(addend.add(at), count));
-            });
+            let distance = args.addend.addr().wrapping_sub(args.c.addr());
+            let addend =
+                |row: *const V::Scalar| args.addend.with_addr(row.addr().wrapping_add(distance));
+            if last == V::LANES {
+                each!(|sum, row, at, _| *sum = sum.add(V::load(addend(row).add(at))));
+            } else {
+                each!(|sum, row, at, count| *sum = sum.add(load_some(addend(row).add(at), count)));
+            }
         }
         if !args.bias.is_null() {
             each!(|sum, _, at, _| *sum = sum.add(V::load(args.bias.add(at))));
@@ -208,14 +181,14 @@ unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
     }
 }
 
-/// Hints that the cache line at `address`, which need not be valid, is wanted soon.
+/// Hides a value's history from the optimizer. Otherwise it gives each row a pointer of its own to
+/// advance, which makes the loop a quarter longer.
 #[inline(always)]
-pub(super) fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has the instruction, and it never faults.
+pub(super) fn opaque(#[allow(unused_mut)] mut value: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: the assembly is empty.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        std::arch::asm!("/* {} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
     }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
+    value
 }

@@ -1,9 +1,11 @@
 //! The cost model: rough cycles for a core with two vector multiply-add units and two load ports.
 //!
 //! It sees shapes, strides, the tiles and the cache size, but never the number of threads, because
-//! its choices decide the order of sums.
+//! its choices decide the order of sums. Its constants were fitted on an AMD Zen 3.
 
 use super::Path;
+use super::lower::{CHANNEL, GROUP};
+use crate::cpu::kernel::Real;
 use crate::cpu::machine::Machine;
 use crate::element::DType;
 use crate::tensor::Outline;
@@ -12,6 +14,8 @@ use crate::tensor::Outline;
 const LATENCY: f32 = 4.0;
 /// What a core streams from beyond its second-level cache when it has nothing else to do.
 const FAR_BYTES_PER_CYCLE: f32 = 10.0;
+/// What a call can hope to find in the last-level cache.
+const LAST_LEVEL_BYTES: f32 = 14e6;
 /// The cycles that it takes to set up one call of a kernel or a copy.
 pub(super) const CALL: f32 = 150.0;
 
@@ -24,6 +28,8 @@ pub(super) struct Model {
     pub l2: usize,
     /// The tallest tile of each width, or zero.
     tile_rows: [usize; 4],
+    /// Whether the operands are `bf16` and the processor multiplies them in pairs.
+    pub has_pairs: bool,
     preferred: Option<Path>,
 }
 
@@ -38,12 +44,14 @@ impl Model {
                 }),
             )
         });
-        let dtype = dtype.accumulator();
+        let (has_pairs, dtype) =
+            (dtype == DType::Bf16 && f32::pairs(machine.family).is_some(), dtype.accumulator());
         Self {
             dtype,
             lanes,
             l2: machine.l2_bytes / dtype.size(),
             tile_rows,
+            has_pairs,
             preferred: machine.preferred,
         }
     }
@@ -65,7 +73,7 @@ impl Model {
     /// One term of one tile: bound by arithmetic, latency, loads or instruction issue.
     fn term(rows: f32, vectors: f32) -> f32 {
         let (products, loads) = (rows * vectors, rows + vectors);
-        (products / 2.0).max(LATENCY).max(loads / 2.0).max((products + loads + 3.0) / 5.0)
+        (products / 2.0).max(LATENCY).max(0.7 * loads).max((products + loads + 3.5) / 5.0)
             + 0.1 * vectors
             + 0.02 * rows
     }
@@ -86,12 +94,12 @@ impl Model {
             tiles
                 * (terms as f32 * Self::term(height, vectors)
                     + 1.5 * segments as f32
-                    + 1.5 * height * vectors
-                    + 12.0)
+                    + height * (1.2 * vectors + 2.5)
+                    + 8.0)
                 + 20.0
         };
         let total = columns.div_ceil(self.lanes);
-        let rest = if total % vectors > 0 { strip(total % vectors) } else { 0.0 };
+        let rest = if total.is_multiple_of(vectors) { 0.0 } else { strip(total % vectors) };
         (total / vectors) as f32 * strip(vectors) + rest + CALL / 3.0
     }
 
@@ -127,7 +135,8 @@ impl Model {
         let waste = |len: usize| self.padded(len.max(1)) as f32 / len.max(1) as f32;
         let contiguous = |axis: usize| view.shape()[axis] > 1 && view.strides()[axis].abs() == 1;
         if view.strides()[axis] == 1 && run > 1 {
-            1.5 / lanes * waste(run)
+            // A partial vector costs more than a whole one.
+            self.sweep() * waste(run) * waste(run)
         } else if run > 2 && (0..view.layout().rank()).any(contiguous) {
             (4.0 / lanes * waste(run)).min(2.0)
         } else {
@@ -135,21 +144,43 @@ impl Model {
         }
     }
 
-    /// One vector in or out of one pass of a transform, per element.
-    pub fn transform(&self) -> f32 {
-        1.0 / self.lanes as f32
+    /// One element of a simple pass over a buffer that is in the cache.
+    pub fn sweep(&self) -> f32 {
+        1.5 / self.lanes as f32
     }
 
-    /// Streaming `elements` from beyond the second-level cache, with nothing else to do.
+    /// One vector in or out of one pass of a transform, per element.
+    pub fn transform(&self) -> f32 {
+        1.15 / self.lanes as f32
+    }
+
+    /// Streaming `elements` from beyond the second-level cache, with nothing else to do. The more
+    /// there are, the more of them come from memory rather than the last-level cache.
     pub fn far(&self, elements: f32) -> f32 {
-        elements * self.dtype.size() as f32 / FAR_BYTES_PER_CYCLE
+        let bytes = elements * self.dtype.size() as f32;
+        bytes / FAR_BYTES_PER_CYCLE * (bytes / LAST_LEVEL_BYTES).clamp(1.0, 2.5)
+    }
+
+    /// The share of `elements` that is gone from the cache on each pass, with `beside` there too.
+    pub fn missing(&self, elements: f32, beside: f32) -> f32 {
+        ((elements + beside) / self.l2 as f32 - 0.6).clamp(0.0, 1.0)
     }
 
     /// Reading a buffer of `elements` once during a product: free if it stays in the cache, and
     /// otherwise mostly hidden behind the arithmetic.
     pub fn revisit(&self, elements: f32, beside: f32) -> f32 {
-        let missing = ((elements + beside) / self.l2 as f32 - 0.6).clamp(0.0, 1.0);
-        0.35 * missing * self.far(elements)
+        0.35 * self.missing(elements, beside) * self.far(elements)
+    }
+
+    /// What copies that nothing overlaps wait for one pass over a caller's tensor, if they take it
+    /// `run` channels at a time. Parts of cache lines waste the rest.
+    pub fn exposed(&self, view: &Outline, run: usize) -> f32 {
+        let (elements, size) = (view.layout().len() as f32, view.dtype().size());
+        let is_piecemeal =
+            view.strides()[CHANNEL] == 1 && run < view.shape()[GROUP] * view.shape()[CHANNEL];
+        let waste = if is_piecemeal { (96.0 / (run * size) as f32).clamp(1.0, 4.0) } else { 1.0 };
+        0.6 * waste * self.missing(elements, 0.0) * self.far(elements) * size as f32
+            / self.dtype.size() as f32
     }
 }
 

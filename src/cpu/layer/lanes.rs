@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::cost::{CALL, Model};
-use super::lower::Correlation;
+use super::cost::Model;
+use super::lower::{CHANNEL, Correlation, GROUP};
 use super::patches::{Order, Patches};
 use super::volume;
 use crate::cpu::axis::{Axis, for_each_region};
-use crate::cpu::grid::{Block, even_part};
-use crate::cpu::kernel::{Family, MAX_ROWS, Real};
+use crate::cpu::grid::{Block, even_part, fill_block};
+use crate::cpu::kernel::{Ahead, Family, MAX_ROWS, Real};
 use crate::tensor::{Outline, Raw, Strided};
 
 /// The groups that a block takes together, if `problem` is depthwise and its window not vast.
@@ -19,8 +19,26 @@ pub(super) fn width(model: &Model, problem: &Correlation) -> Option<usize> {
         && problem.taps() <= MAX_ROWS
         && window <= 16 * MAX_ROWS;
     // Whole pixels stream best, but a transposition is best kept small.
-    let most = if problem.source.strides()[4] == 1 { model.l2 / 256 } else { 16 };
+    let most = if problem.source.strides()[GROUP] != 1 {
+        16
+    } else if has_wide_edges(&problem.axes) {
+        32
+    } else {
+        model.l2 / 256
+    };
     applies.then(|| even_part(problem.groups, most, 2 * model.lanes))
+}
+
+/// The pixels of a block that leaves room in the cache for the next to be prefetched.
+pub(super) fn pixels(model: &Model, problem: &Correlation, groups: usize) -> [usize; 4] {
+    let per_pixel = groups * (1 + problem.spacing());
+    fill_block(problem.extents(), (model.l2 / 3 / per_pixel).clamp(1, MAX_ROWS))
+}
+
+/// Whether so many outputs have taps in the padding that a padded copy beats taking them apart.
+fn has_wide_edges(axes: &[Axis; 3]) -> bool {
+    let [.., height, width] = axes;
+    height.kernel > 1 && width.pad >= 3 && width.pad as usize * 24 >= width.output
 }
 
 /// Outputs of a block for which the same taps have addresses.
@@ -31,6 +49,8 @@ pub(super) struct Region {
     pub taps: [Range<usize>; 3],
     /// The distance from the block's first patch to the first tap of the first output.
     pub offset: usize,
+    /// Its part of what the block prefetches.
+    pub ahead: [Ahead; 2],
 }
 
 impl Region {
@@ -48,22 +68,22 @@ pub(super) struct Lanes {
 }
 
 fn groups_as_channels<B>(view: Strided<B>) -> Strided<B> {
-    view.permute([0, 1, 2, 3, 5, 4])
+    view.permute([0, 1, 2, 3, CHANNEL, GROUP])
 }
 
 impl Lanes {
-    /// For blocks of `source` with at most `block` outputs and groups.
+    /// For blocks of `source` with at most these pixels and groups.
     pub fn new(
         model: &Model,
-        problem: &Correlation,
         axes: &[Axis; 3],
         source: &Outline,
-        mut block: [usize; 6],
+        [n, d, h, w]: [usize; 4],
+        groups: usize,
     ) -> Self {
-        let order = Order::ChannelsEvenTaps { pitch: model.padded(block[4].min(problem.groups)) };
-        block.swap(4, 5);
+        let order = Order::ChannelsEvenTaps { pitch: model.padded(groups) };
         let patches = Patches::in_place(axes, &groups_as_channels(*source), model.dtype)
-            .unwrap_or_else(|| Patches::staged(axes, block, order));
+            .filter(|_| !has_wide_edges(axes))
+            .unwrap_or_else(|| Patches::staged(axes, [n, d, h, w, 1, groups], order));
         let endless = |axis| Axis { input: isize::MAX as usize, pad: 0, ..axis };
         let tap_steps = [0, 1, 2].map(|axis| patches.tap_step(axis).expect("the taps are even"));
         Self {
@@ -71,12 +91,6 @@ impl Lanes {
             tap_steps,
             axes: if patches.is_staged() { axes.map(endless) } else { *axes },
         }
-    }
-
-    /// What staging one block costs.
-    pub fn staging_cycles(&self, model: &Model, source: &Outline, groups: usize) -> f32 {
-        self.patches.buffer_len() as f32 * model.copy(source, 4, groups)
-            + (4 * self.patches.copies()) as f32 * CALL
     }
 
     /// The data of `block`, staged if need be, and the offset of its first patch, which may wrap.
@@ -88,13 +102,25 @@ impl Lanes {
         buffer: &'a mut [A],
     ) -> (&'a [A], usize) {
         let (source, mut window) = (groups_as_channels(source), *block);
-        window.start.swap(4, 5);
-        window.len.swap(4, 5);
+        window.start.swap(GROUP, CHANNEL);
+        window.len.swap(GROUP, CHANNEL);
         self.patches.stage(family, source, &window, buffer);
         self.patches.locate(source, &window, buffer)
     }
 
-    pub fn for_each_region(&self, block: &Block, mut visit: impl FnMut(&Region)) {
+    pub fn for_each_region(
+        &self,
+        block: &Block,
+        mut ahead: [Ahead; 2],
+        mut visit: impl FnMut(&Region),
+    ) {
+        // A range gets a line for each term at most, so a much longer one takes both turns.
+        ahead.sort_unstable_by_key(Ahead::bytes);
+        if ahead[1].bytes() > 3 * ahead[0].bytes() {
+            ahead[0] = ahead[1].take(ahead[1].bytes() / 2);
+        }
+        let per_pixel =
+            ahead.map(|ahead| ahead.bytes().div_ceil(volume(block.len[..4].iter().copied())));
         for_each_region([0, 1, 2].map(|i| self.axes[i].runs(block.range(1 + i))), |runs| {
             let start = [0, 1, 2, 3]
                 .map(|i| if i == 0 { 0 } else { runs[i - 1].outputs.start - block.start[i] });
@@ -104,7 +130,8 @@ impl Lanes {
                 start.iter().zip(self.patches.pixel).map(|(start, step)| start.wrapping_mul(step));
             let offset = pixels
                 .fold(self.patches.tap_offset(runs.map(|run| run.taps.start)), usize::wrapping_add);
-            visit(&Region { start, len, taps: runs.map(|run| run.taps.clone()), offset });
+            let ahead = [0, 1].map(|i| ahead[i].take(per_pixel[i] * volume(len)));
+            visit(&Region { ahead, start, len, taps: runs.map(|run| run.taps.clone()), offset });
         });
     }
 }

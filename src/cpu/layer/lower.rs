@@ -14,6 +14,11 @@ use crate::op::{Algorithm, Product};
 use crate::plan::Pass;
 use crate::tensor::{Layout, Outline, Strided};
 
+/// The axis of a lowered activation that holds the groups, after the four of the pixels.
+pub(super) const GROUP: usize = 4;
+/// The axis of a lowered activation that holds a group's channels, and of weights their inputs.
+pub(super) const CHANNEL: usize = 5;
+
 /// `target[n, o, g, j] = Σ source[n, position(o, t), g, i] × weight[g, j, t, i]` over `t` and `i`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Correlation {
@@ -25,6 +30,8 @@ pub(super) struct Correlation {
     pub inputs: usize,
     pub outputs: usize,
     pub axes: [Axis; 3],
+    /// Whether this is the transpose instead: the axes lead from the source's pixels to the target's.
+    pub scatters: bool,
     pub source: Outline,
     pub weight: Outline,
     pub target: Outline,
@@ -33,7 +40,7 @@ pub(super) struct Correlation {
 impl Correlation {
     /// The target's batch, depth, height and width.
     pub fn extents(&self) -> [usize; 4] {
-        [self.batch, self.axes[0].output, self.axes[1].output, self.axes[2].output]
+        [0, 1, 2, 3].map(|axis| self.target.shape()[axis])
     }
 
     pub fn pixels(&self) -> usize {
@@ -48,8 +55,23 @@ impl Correlation {
         volume(self.kernel())
     }
 
+    /// About how many pixels of the source each further output needs.
+    pub fn spacing(&self) -> usize {
+        volume(self.axes.map(|axis| axis.stride.min(axis.kernel)))
+    }
+
     pub fn weights(&self) -> usize {
         volume([self.groups, self.outputs, self.taps(), self.inputs])
+    }
+
+    /// The axes that read one pixel at each of the windows' positions.
+    pub fn positions(&self) -> [Axis; 3] {
+        self.axes.map(|axis| Axis::pointwise(axis.output))
+    }
+
+    /// Whether tiles can store their sums in the target as they are.
+    pub fn has_native_target(&self) -> bool {
+        self.target.join(GROUP).is_contiguous(GROUP, self.target.dtype().accumulator())
     }
 
     /// Whether the source and the target have the same pixels.
@@ -71,14 +93,15 @@ pub(super) struct Phase {
 #[derive(Clone, Copy, Debug)]
 struct PhaseAxis {
     axis: Axis,
+    /// The first index, the step and the count.
+    pixels: (usize, isize, usize),
     /// The first index and the step.
-    pixels: (usize, isize),
     taps: (usize, isize),
 }
 
 impl Phase {
     pub fn is_empty(&self) -> bool {
-        self.axes.iter().any(|each| each.axis.output == 0)
+        self.axes.iter().any(|each| each.pixels.2 == 0)
     }
 }
 
@@ -88,6 +111,8 @@ pub(super) struct Lowering {
     /// Whether the source is the windows' positions and the target their image. For parameter
     /// gradients it is that of the forward pass.
     pub is_spread: bool,
+    /// Whether to spread all at once rather than by phases.
+    pub scatters: bool,
     is_forward: bool,
     pub may_transform: bool,
     pub groups: usize,
@@ -106,6 +131,7 @@ impl Lowering {
         Self {
             is_linear: product.windows.is_none(),
             is_spread: product.is_transposed() == is_forward,
+            scatters: false,
             is_forward,
             may_transform: product.algorithm() == Algorithm::Auto,
             groups: product.groups(),
@@ -131,7 +157,10 @@ impl Lowering {
     /// The `outer`th part of `view`, in the common form.
     pub fn activations<B>(&self, mut view: Strided<B>, mut outer: usize) -> Strided<B> {
         if !self.is_linear {
-            return view.with_three_spatial_axes().permute([0, 2, 3, 4, 1]).split(4, self.groups);
+            return view
+                .with_three_spatial_axes()
+                .permute([0, 2, 3, 4, 1])
+                .split(GROUP, self.groups);
         }
         while view.layout().rank() > 5 {
             let len = view.shape()[0];
@@ -141,7 +170,7 @@ impl Lowering {
                 (view.index(0, outer % len), outer / len)
             };
         }
-        (view.layout().rank()..5).fold(view, |view, _| view.insert(0)).insert(4)
+        (view.layout().rank()..5).fold(view, |view, _| view.insert(0)).insert(GROUP)
     }
 
     /// The weights of the correlation from the image to the positions, in the common form.
@@ -151,13 +180,13 @@ impl Lowering {
 
     pub fn source<B>(&self, view: Strided<B>, outer: usize, phase: &Phase) -> Strided<B> {
         let view = self.activations(view, outer);
-        if phase.is_fill { view.narrow(5, 0..0) } else { view }
+        if phase.is_fill { view.narrow(CHANNEL, 0..0) } else { view }
     }
 
     pub fn target<B>(&self, view: Strided<B>, outer: usize, phase: &Phase) -> Strided<B> {
         let axes = phase.axes.iter().zip(1..);
         axes.fold(self.activations(view, outer), |view, (each, axis)| {
-            view.step(axis, each.pixels.0, each.pixels.1, each.axis.output)
+            view.step(axis, each.pixels.0, each.pixels.1, each.pixels.2)
         })
     }
 
@@ -169,15 +198,26 @@ impl Lowering {
         })
     }
 
+    fn has_phases(&self) -> bool {
+        self.is_spread && !self.scatters
+    }
+
+    /// This lowering with no phases, if it has any to do without.
+    pub fn scattering(self) -> Option<Self> {
+        (self.is_spread && self.has_weights && !self.is_linear)
+            .then_some(Self { scatters: true, ..self })
+    }
+
     /// How many remainders have taps, on each axis.
     fn phases_with_taps(&self) -> [usize; 3] {
         let spread = |axis: Axis| axis.kernel.min(axis.stride / gcd(axis.stride, axis.dilation));
-        self.windows.map(|axis| if self.is_spread { spread(axis) } else { 1 })
+        self.windows.map(|axis| if self.has_phases() { spread(axis) } else { 1 })
     }
 
     fn needs_fill(&self) -> bool {
         !self.has_weights
-            || (self.is_spread && self.phases_with_taps() != self.windows.map(|axis| axis.stride))
+            || (self.has_phases()
+                && self.phases_with_taps() != self.windows.map(|axis| axis.stride))
     }
 
     /// The number and the order of the phases depend only on the layer, not on its input.
@@ -187,9 +227,9 @@ impl Lowering {
     }
 
     pub fn phase(&self, index: usize) -> Phase {
-        let whole = |axis| PhaseAxis { axis, pixels: (0, 1), taps: (0, 1) };
+        let len = |axis: Axis| if self.is_spread { axis.input } else { axis.output };
+        let whole = |axis| PhaseAxis { axis, pixels: (0, 1, len(axis)), taps: (0, 1) };
         let Some(index) = index.checked_sub(usize::from(self.needs_fill())) else {
-            let len = |axis: Axis| if self.is_spread { axis.input } else { axis.output };
             return Phase {
                 axes: self.windows.map(|axis| whole(Axis::pointwise(len(axis)))),
                 is_fill: true,
@@ -199,7 +239,7 @@ impl Lowering {
         let first_taps =
             [index / counts[2] / counts[1], index / counts[2] % counts[1], index % counts[2]];
         let axes = [0, 1, 2].map(|i| {
-            if self.is_spread {
+            if self.has_phases() {
                 spread(self.windows[i], first_taps[i])
             } else {
                 whole(self.windows[i])
@@ -240,7 +280,8 @@ impl Lowering {
         weight: Outline,
         target: Outline,
     ) -> Correlation {
-        let (batch, inputs, outputs) = (target.shape()[0], source.shape()[5], target.shape()[5]);
+        let (batch, inputs, outputs) =
+            (target.shape()[0], source.shape()[CHANNEL], target.shape()[CHANNEL]);
         Correlation {
             repeats: self.outer_count,
             batch,
@@ -248,6 +289,7 @@ impl Lowering {
             inputs,
             outputs,
             axes,
+            scatters: self.scatters,
             source,
             weight,
             target,
@@ -274,7 +316,7 @@ fn spread(window: Axis, first_tap: usize) -> PhaseAxis {
             dilation,
             pad: landing.div_euclid(stride),
         },
-        pixels: (first_pixel, stride),
+        pixels: (first_pixel, stride, output),
         taps: (last_tap, -(tap_step as isize)),
     }
 }

@@ -2,7 +2,7 @@
 
 use super::cost::Model;
 use super::forward::Format;
-use super::lower::Lowering;
+use super::plan::choose;
 use super::try_collect;
 use crate::cpu::channelwise;
 use crate::cpu::kernel::Real;
@@ -16,7 +16,10 @@ use crate::tensor::{HostBuffer, Layout, Raw, reinterpret, reinterpret_mut};
 
 pub(crate) struct Packed {
     pub(super) machine: Machine,
-    phases: Vec<(Format, HostBuffer)>,
+    pub(super) scatters: bool,
+    /// For each phase.
+    pub(super) formats: Vec<Format>,
+    panels: Vec<HostBuffer>,
     /// A channels-last copy, if a path reads that or may have to fall back on it.
     dense: Option<Copied>,
     bias: Option<Copied>,
@@ -49,14 +52,13 @@ impl Packed {
         weight: Raw,
         bias: Option<Raw>,
     ) -> Result<Self> {
-        let example = with_dense_weights(example);
-        let (lowering, model) =
-            (Lowering::new(&example, Pass::Forward), Model::new(&machine, example.dtype));
-        let count = if example.output_channels() == 0 { 0 } else { lowering.phase_count() };
-        let phases = (0..count).map(|index| {
-            let phase = lowering.phase(index);
-            let problem = lowering.correlation(&example, &phase);
-            let format = Format::choose(&model, &problem, lowering.may_transform, true);
+        let (lowering, formats) = choose(
+            &Model::new(&machine, example.dtype),
+            &with_dense_weights(example),
+            Pass::Forward,
+            true,
+        )?;
+        let panels = formats.iter().enumerate().map(|(index, format)| {
             let needs = format.packing_needs();
             let allocate = |len: usize| {
                 HostBuffer::new(len.saturating_mul(size_of::<A>()), Contents::Arbitrary)
@@ -68,29 +70,25 @@ impl Packed {
             if needs.shared > 0 {
                 let [panels, scratch] = [&mut panels, &mut scratch]
                     .map(|buffer| reinterpret_mut::<A>(buffer.bytes_mut()));
-                format.pack_all(&machine, lowering.weights(weight, &phase), panels, scratch);
+                format.pack_all(
+                    &machine,
+                    lowering.weights(weight, &lowering.phase(index)),
+                    panels,
+                    scratch,
+                );
             }
-            Ok((format, panels))
+            Ok(panels)
         });
-        let phases = try_collect(count, phases)?;
-        let keeps_dense = phases.iter().any(|(format, _)| format.needs_dense_weights());
+        let panels = try_collect(formats.len(), panels)?;
+        let keeps_dense = formats.iter().any(Format::needs_dense_weights);
         let dense =
             keeps_dense.then(|| Copied::new(&machine, weight, weight.dtype())).transpose()?;
         let bias = bias.map(|bias| Copied::new(&machine, bias, A::DTYPE)).transpose()?;
-        Ok(Self { machine, phases, dense, bias })
-    }
-
-    /// `product` with the layout that the weights have here.
-    pub(super) fn describe(&self, product: &Product) -> Product {
-        with_dense_weights(product)
-    }
-
-    pub(super) fn format(&self, phase: usize) -> Format {
-        self.phases[phase].0
+        Ok(Self { machine, scatters: lowering.scatters, formats, panels, dense, bias })
     }
 
     pub(super) fn panels<A: Real>(&self, phase: usize) -> &[A] {
-        reinterpret(self.phases[phase].1.bytes())
+        reinterpret(self.panels[phase].bytes())
     }
 
     pub(super) fn dense(&self) -> Option<Raw<'_>> {
@@ -102,7 +100,8 @@ impl Packed {
     }
 }
 
-fn with_dense_weights(product: &Product) -> Product {
+/// `product` with the layout that a packed layer's dense weights have.
+pub(super) fn with_dense_weights(product: &Product) -> Product {
     Product {
         weight: Layout::channels_last(product.weight.shape())
             .expect("the shape is that of a layout"),

@@ -6,17 +6,19 @@
 
 use std::ops::Range;
 
+use super::cost::CALL;
+use super::lower::{CHANNEL, GROUP};
 use super::{LINE, volume};
 use crate::cpu::axis::{Axis, gcd, inside};
 use crate::cpu::grid::Block;
-use crate::cpu::kernel::{Family, Real};
-use crate::element::DType;
+use crate::cpu::kernel::{Ahead, Family, Real};
+use crate::element::{DType, Element};
 use crate::tensor::{Outline, Raw, RawMut};
 
 /// Which axis of a staged block is contiguous.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Order {
-    /// Channels, with pixels `pitch` apart.
+    /// Channels, with pixels `pitch` apart. More channels than that go in further panels.
     Channels { pitch: usize },
     /// The same, with taps evenly spaced on every axis.
     ChannelsEvenTaps { pitch: usize },
@@ -42,8 +44,8 @@ impl Planes {
         let &Axis { kernel, stride, dilation, .. } = axis;
         let common = if kernel == 1 { stride } else { gcd(stride, dilation) };
         let sized = |planes: usize, step, advance: usize, shift: usize| {
-            let unsized_ = Self { planes, len: 0, step, advance, shift };
-            Self { len: unsized_.len_for(outputs, kernel), ..unsized_ }
+            let empty = Self { planes, len: 0, step, advance, shift };
+            Self { len: empty.len_for(outputs, kernel), ..empty }
         };
         let span = sized(1, common, stride / common, dilation / common);
         let by_phase = sized(kernel.min(stride / common), stride, 1, dilation / common);
@@ -92,16 +94,21 @@ impl Patches {
         let stride = |axis: usize| {
             if source.shape()[axis] > 1 { source.strides()[axis] as usize } else { 0 }
         };
-        (source.is_contiguous(5, dtype) && source.is_dense(dtype)).then(|| Self {
+        (source.is_contiguous(CHANNEL, dtype) && source.is_dense(dtype)).then(|| Self {
             axes: *axes,
             staging: None,
             pixel: [0, 1, 2, 3].map(|i| {
                 if i == 0 { stride(0) } else { stride(i).wrapping_mul(axes[i - 1].stride) }
             }),
-            group: stride(4),
+            group: stride(GROUP),
             channel: 1,
             taps: [0, 1, 2].map(|i| [1, 0, stride(1 + i).wrapping_mul(axes[i].dilation)]),
         })
+    }
+
+    /// The same, if every tap has an address.
+    pub fn unpadded(axes: &[Axis; 3], source: &Outline, dtype: DType) -> Option<Self> {
+        Self::in_place(axes, source, dtype).filter(|_| !axes.iter().any(Axis::is_padded))
     }
 
     /// The patches in a copy, for blocks of at most `block` outputs, groups and source channels.
@@ -118,16 +125,16 @@ impl Patches {
         };
         let stride = |axis: usize| volume(lengths[axis + 1..].iter().copied()).saturating_mul(unit);
         let (channel, group) = if order == Order::Pixels {
-            (pixels, volume([pixels, block[5]]))
+            (pixels, volume([pixels, block[CHANNEL]]))
         } else {
-            (1, volume([pixels, unit]))
+            (1, volume([pixels, unit, block[CHANNEL].div_ceil(unit)]))
         };
         Self {
             axes: *axes,
             staging: Some(Staging {
                 planes,
                 order,
-                capacity: [block[0], block[4], block[5]],
+                capacity: [block[0], block[GROUP], block[CHANNEL]],
                 pixels,
             }),
             pixel: [0, 1, 2, 3].map(|i| {
@@ -141,17 +148,47 @@ impl Patches {
         }
     }
 
+    pub fn axes(&self) -> &[Axis; 3] {
+        &self.axes
+    }
+
+    /// The channels in a panel and the distance between panels, if staging makes several.
+    pub fn panels(&self) -> Option<(usize, usize)> {
+        let Staging { order: Order::Channels { pitch }, capacity: [.., channels], pixels, .. } =
+            self.staging?
+        else {
+            return None;
+        };
+        (channels > pitch).then(|| (pitch, pitch * pixels))
+    }
+
+    pub fn channel_offset(&self, channel: usize) -> usize {
+        self.panels()
+            .map_or(channel * self.channel, |(len, stride)| channel / len * stride + channel % len)
+    }
+
+    /// The same patches counted in pairs of channels. The pitch must be even.
+    pub fn in_pairs(self) -> Self {
+        let taps = self.taps.map(|[planes, plane, shift]| [planes, plane / 2, shift / 2]);
+        Self { pixel: self.pixel.map(|step| step / 2), group: self.group / 2, taps, ..self }
+    }
+
     pub fn is_staged(&self) -> bool {
         self.staging.is_some()
     }
 
-    /// The elements of buffer that [`fetch`](Self::fetch) needs.
+    /// The elements of buffer that [`stage`](Self::stage) needs.
     pub fn buffer_len(&self) -> usize {
         self.staging.map_or(0, |staging| volume([self.group, staging.capacity[1]]))
     }
 
+    /// The cycles of staging a block, if an element takes `each`.
+    pub fn staging_cycles(&self, each: f32) -> f32 {
+        self.buffer_len() as f32 * each + (4 * self.copies()) as f32 * CALL
+    }
+
     /// The separate copies that staging a block takes.
-    pub fn copies(&self) -> usize {
+    fn copies(&self) -> usize {
         self.staging.map_or(0, |staging| volume(staging.planes.map(|axis| axis.planes)))
     }
 
@@ -184,19 +221,23 @@ impl Patches {
 
     /// Stages the window of `block`, whose last two axes are groups and source channels, unless
     /// the patches are in place.
-    pub fn stage<A: Real>(&self, family: &Family, source: Raw, block: &Block, buffer: &mut [A]) {
+    pub fn stage<A: Element>(&self, family: &Family, source: Raw, block: &Block, buffer: &mut [A]) {
         let Some(Staging { planes, order, capacity: [batch, groups, channels], pixels }) =
             self.staging
         else {
             return;
         };
+        // The axes are pixels, groups, panels and channels.
         let whole = match order {
             Order::Channels { pitch } | Order::ChannelsEvenTaps { pitch } => {
-                RawMut::dense(buffer, &[groups, pixels, pitch]).permute([1, 0, 2])
+                RawMut::dense(buffer, &[groups, channels.div_ceil(pitch), pixels, pitch])
+                    .permute([2, 0, 1, 3])
             }
-            Order::Pixels => RawMut::dense(buffer, &[groups, channels, pixels]).permute([2, 0, 1]),
+            Order::Pixels => {
+                RawMut::dense(buffer, &[groups, 1, channels, pixels]).permute([3, 0, 1, 2])
+            }
         };
-        let ([d, h, w], copies) = (planes, self.copies());
+        let ([d, h, w], copies, panel) = (planes, self.copies(), whole.shape()[3]);
         let used = copies * batch * d.len * h.len * w.len;
         let mut whole = whole
             .narrow(0, 0..used)
@@ -205,20 +246,31 @@ impl Patches {
             .split(2, d.len)
             .split(3, h.len);
         let len = |i: usize| planes[i].len_for(block.len[1 + i], self.axes[i].kernel);
-        let shape = [block.len[0], len(0), len(1), len(2), block.len[4], block.len[5]];
-        let source =
-            source.narrow(0, block.range(0)).narrow(4, block.range(4)).narrow(5, block.range(5));
-        for copy in 0..copies {
-            let plane = [copy / w.planes / h.planes, copy / w.planes % h.planes, copy % w.planes];
-            let walks = [0, 1, 2]
-                .map(|i| (self.axes[i].position(block.start[1 + i], plane[i]), planes[i].step));
-            gather(
-                family,
-                source,
-                1,
-                walks,
-                whole.reborrow().index(0, copy).block(&[0; 6], &shape),
-            );
+        let source = source
+            .narrow(0, block.range(0))
+            .narrow(GROUP, block.range(GROUP))
+            .narrow(CHANNEL, block.range(CHANNEL));
+        let (full, rest) = (block.len[CHANNEL] / panel, block.len[CHANNEL] % panel);
+        for (first, panels, channels) in
+            [(0, full, panel), (full, 1, rest)].into_iter().filter(|part| part.1 * part.2 > 0)
+        {
+            let source = source
+                .narrow(CHANNEL, first * panel..first * panel + panels * channels)
+                .split(CHANNEL, panels);
+            let shape = [block.len[0], len(0), len(1), len(2), block.len[GROUP], panels, channels];
+            for copy in 0..copies {
+                let plane =
+                    [copy / w.planes / h.planes, copy / w.planes % h.planes, copy % w.planes];
+                let walks = [0, 1, 2]
+                    .map(|i| (self.axes[i].position(block.start[1 + i], plane[i]), planes[i].step));
+                gather(
+                    family,
+                    source,
+                    1,
+                    walks,
+                    whole.reborrow().index(0, copy).block(&[0, 0, 0, 0, 0, first, 0], &shape),
+                );
+            }
         }
     }
 
@@ -245,6 +297,17 @@ impl Patches {
             offsets.fold(0, isize::wrapping_add) as usize,
         )
     }
+}
+
+/// The pixels of `source` that the outputs of `next` read and those of `block` do not, as memory
+/// to prefetch.
+pub(super) fn window_ahead(source: Raw, axes: &[Axis; 3], block: &Block, next: &Block) -> Ahead {
+    let window = |block: &Block| {
+        Ahead::of(&(0..3).fold(source.narrow(0, block.range(0)), |view, i| {
+            view.narrow(1 + i, axes[i].inputs(block.range(1 + i)))
+        }))
+    };
+    window(next).without(window(block))
 }
 
 /// `len` rounded up to an odd number of cache lines, so that a walk with that stride uses every
@@ -281,5 +344,5 @@ pub(super) fn gather(
             end - first,
         );
     }
-    family.copy(source, target);
+    family.fetch(source, target);
 }

@@ -1,1 +1,255 @@
-//! Tests.
+//! Reaches each path, each Winograd variant and each edge of each tile on purpose.
+
+use super::Path;
+use crate::cpu::Trial;
+use crate::cpu::kernel::VARIANTS;
+use crate::testing::{
+    Arrangement, Axis, ConvCase, DTYPES, LayerCase, LinearCase, Setup, Values, check,
+};
+use crate::{Algorithm, Conv, Cpu, DType, Layout, Linear, Tensor};
+
+fn preferring(path: Path) -> Vec<Trial> {
+    Trial::all().into_iter().filter(|trial| trial.preferred == Some(path)).collect()
+}
+
+/// Checks `case` under every trial that prefers `path`. The type and layout change with `turn`.
+fn check_on(path: Path, case: LayerCase, turn: usize) {
+    let arrangement =
+        [Arrangement::ChannelsLast, Arrangement::ChannelsLast, Arrangement::RowMajor][turn % 3];
+    let values = if path == Path::Winograd { Values::Reals } else { Values::Integers };
+    check(&case, Setup::new(DTYPES[turn % 4], arrangement, values, turn as u64), &preferring(path));
+}
+
+fn direct(case: ConvCase) -> LayerCase {
+    LayerCase::Conv(ConvCase { algorithm: Algorithm::Direct, ..case })
+}
+
+/// The paths of the forward pass, the input gradient and the parameter gradients.
+fn conv_paths(conv: Conv, x: &[usize], weight: &[usize]) -> [String; 3] {
+    let y = conv.output_shape(x, weight).unwrap();
+    let [x, weight, y] = [x, weight, &y].map(|shape| Layout::channels_last(shape).unwrap());
+    [
+        conv.plan_forward::<f32, _>(&Cpu, &x, &weight, &y).unwrap().path().to_owned(),
+        conv.plan_backward_input::<f32, _>(&Cpu, &y, &weight, &x).unwrap().path().to_owned(),
+        conv.plan_backward_params::<f32, _>(&Cpu, &x, &y, &weight).unwrap().path().to_owned(),
+    ]
+}
+
+fn linear_paths(rows: usize, inputs: usize, outputs: usize) -> [String; 2] {
+    let [x, weight, y] = [[rows, inputs], [outputs, inputs], [rows, outputs]]
+        .map(|shape| Layout::row_major(&shape).unwrap());
+    [
+        Linear::new().plan_forward::<f32, _>(&Cpu, &x, &weight, &y).unwrap().path().to_owned(),
+        Linear::new()
+            .plan_backward_input::<f32, _>(&Cpu, &y, &weight, &x)
+            .unwrap()
+            .path()
+            .to_owned(),
+    ]
+}
+
+#[test]
+fn a_trial_takes_the_path_that_it_prefers() {
+    let (conv, x) = (Conv::new().padding(1), [1, 4, 6, 6]);
+    for path in Path::CHOICES {
+        for trial in preferring(path) {
+            let taken = trial.run(|| match path {
+                Path::Direct | Path::Winograd => conv_paths(conv, &x, &[4, 4, 3, 3]).to_vec(),
+                Path::Planar => conv_paths(conv, &x, &[4, 4, 3, 3])[..2].to_vec(),
+                Path::Scatter => conv_paths(conv, &x, &[4, 4, 3, 3])[1..2].to_vec(),
+                Path::Depthwise => conv_paths(conv.groups(4), &x, &[4, 1, 3, 3]).to_vec(),
+                Path::Dot => linear_paths(3, 16, 5)[..1].to_vec(),
+                Path::Stream | Path::Fill => linear_paths(3, 16, 5)[1..].to_vec(),
+            });
+            assert!(taken.iter().all(|name| name == path.name()), "{trial:?} took {taken:?}");
+        }
+    }
+}
+
+#[test]
+fn the_cost_model_finds_the_clear_winners() {
+    for trial in Trial::all()
+        .into_iter()
+        .filter(|trial| trial.preferred.is_none() && trial.l2_bytes > 1 << 16)
+    {
+        trial.run(|| {
+            let (conv, x, weight) = (Conv::new().padding(1), [4, 96, 48, 48], [96, 96, 3, 3]);
+            assert_eq!(conv_paths(conv, &x, &weight), ["winograd"; 3], "{trial:?}");
+            assert_eq!(
+                conv_paths(conv.algorithm(Algorithm::Direct), &x, &weight),
+                ["direct"; 3],
+                "{trial:?}"
+            );
+            assert_eq!(
+                conv_paths(conv.groups(96), &x, &[96, 1, 3, 3]),
+                ["depthwise"; 3],
+                "{trial:?}"
+            );
+            assert_eq!(
+                conv_paths(Conv::new().stride(8), &[4, 3, 128, 128], &[256, 3, 8, 8])[1],
+                "scatter",
+                "{trial:?}"
+            );
+            assert_eq!(linear_paths(1, 3072, 1024), ["dot", "stream"], "{trial:?}");
+            assert_eq!(linear_paths(300, 0, 64)[0], "fill");
+        });
+    }
+}
+
+#[test]
+fn every_height_and_width_of_tile() {
+    // Up to two of the tallest tiles and a row, by one more than the widest. The passes of a
+    // linear layer put each length on the rows, the columns and the terms.
+    for (rows, columns) in (1..=21).flat_map(|rows| (1..=65).map(move |columns| (rows, columns))) {
+        let case = LayerCase::Linear(LinearCase::new(&[rows], 1 + (rows + columns) % 5, columns));
+        for dtype in [DType::F32, DType::F64] {
+            check(
+                &case,
+                Setup::new(dtype, Arrangement::RowMajor, Values::Integers, 0),
+                &preferring(Path::Direct),
+            );
+        }
+    }
+}
+
+#[test]
+fn edges_of_planar_and_scattering_tiles() {
+    for (turn, (channels, width)) in (1..=11)
+        .flat_map(|channels| (1..=66).step_by(3).map(move |width| (channels, width)))
+        .enumerate()
+    {
+        let axes = [
+            Axis::new(2, 2).padded(1),
+            Axis::new(width, 1 + turn % 5).padded(2).strided(1 + turn % 2),
+        ];
+        check_on(Path::Planar, direct(ConvCase::new(1, 2, channels, &axes)), turn);
+        check_on(Path::Scatter, direct(ConvCase::new(2, channels, 3, &axes)), turn);
+    }
+}
+
+#[test]
+fn scattering_into_images_smaller_than_the_stride() {
+    let case = ConvCase::new(900, 1, 2, &[Axis::new(1, 1).strided(4), Axis::new(4, 2).strided(2)]);
+    check_on(Path::Scatter, direct(case), 2);
+}
+
+#[test]
+fn edges_of_depthwise_tiles() {
+    let shapes = [1, 3, 8, 16, 17, 33, 48]
+        .into_iter()
+        .flat_map(|groups| (1..=22).map(move |width| (groups, width)));
+    for (turn, (groups, width)) in shapes.enumerate() {
+        for kernel in [3, 5 + turn % 7] {
+            let axes = [Axis::new(3, 2).padded(1), Axis::new(width, kernel).padded(kernel / 2)];
+            check_on(
+                Path::Depthwise,
+                direct(ConvCase { groups, ..ConvCase::new(1, groups, groups, &axes) }),
+                turn,
+            );
+        }
+    }
+}
+
+#[test]
+fn edges_of_dot_products_and_streams() {
+    for (turn, (rows, len)) in
+        (1..=13).flat_map(|rows| (1..=35).step_by(2).map(move |len| (rows, len))).enumerate()
+    {
+        check_on(Path::Dot, LayerCase::Linear(LinearCase::new(&[rows], len, 1 + turn % 9)), turn);
+        check_on(
+            Path::Stream,
+            LayerCase::Linear(LinearCase::new(&[rows], 16 * (1 + turn % 5), len)),
+            turn,
+        );
+    }
+}
+
+#[test]
+fn every_winograd_variant_at_every_overhang() {
+    // The cost model picks the variant, and over these lengths each one is the best fit for some.
+    for (turn, (taps, len)) in
+        (2..=7).flat_map(|taps| (1..=12).map(move |len| (taps, len))).enumerate()
+    {
+        let axis = Axis::new(len + taps - 1, taps);
+        check_on(Path::Winograd, LayerCase::Conv(ConvCase::new(2, 17, 9, &[axis])), turn);
+        check_on(
+            Path::Winograd,
+            LayerCase::Conv(ConvCase { groups: 3, ..ConvCase::new(1, 9, 6, &[axis.padded(1); 2]) }),
+            turn,
+        );
+        check_on(
+            Path::Winograd,
+            LayerCase::Conv(ConvCase::new(1, 3 + turn % 3 * 9, 5, &[axis.strided(2), axis])),
+            turn,
+        );
+    }
+}
+
+#[test]
+fn every_winograd_transform_is_a_correlation() {
+    use crate::cpu::kernel::Stage;
+    for (trial, variant) in
+        Trial::all().into_iter().flat_map(|trial| VARIANTS.map(|variant| (trial, variant)))
+    {
+        let table = trial.run(|| crate::cpu::machine::Machine::current().unwrap().table::<f64>());
+        let (lanes, points) = (table.lanes, variant.points());
+        let apply = |stage: Stage, values: &[f64]| {
+            let source: Vec<f64> = values.iter().flat_map(|&value| vec![value; lanes]).collect();
+            let mut target =
+                vec![0.0; lanes * if stage.contracts() { variant.pixels(stage) } else { points }];
+            assert!(table.transform(
+                (variant, stage),
+                &[],
+                lanes,
+                (&source, lanes),
+                (&mut target, lanes)
+            ));
+            target.into_iter().skip(lanes - 1).step_by(lanes).collect::<Vec<f64>>()
+        };
+        let series =
+            |len: usize| (0..len).map(|i| ((i * i + len) % 7) as f64 - 2.5).collect::<Vec<f64>>();
+        let x = series(points);
+        for (filter, there, back) in [
+            (series(variant.taps), Stage::Weight, Stage::Output),
+            (series(variant.outputs), Stage::OutputAdjoint, Stage::WeightAdjoint),
+        ] {
+            let products: Vec<f64> = apply(Stage::Input, &x)
+                .iter()
+                .zip(apply(there, &filter))
+                .map(|(a, b)| a * b)
+                .collect();
+            for (got, window) in apply(back, &products).into_iter().zip(x.windows(filter.len())) {
+                let want: f64 = window.iter().zip(&filter).map(|(a, b)| a * b).sum();
+                assert!((got - want).abs() < 1e-11, "{variant:?} under {trial:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn winograds_error_is_a_few_millionths_in_f32() {
+    let noise = |shape: &[usize]| {
+        Tensor::from_fn(shape, |i| ((i * i * 7919 + i * 31) % 2003) as f32 / 1001.5 - 1.0).unwrap()
+    };
+    for (x, weight) in [
+        (&[1, 64, 480][..], &[32, 64, 3][..]),
+        (&[1, 64, 240], &[32, 64, 7]),
+        (&[1, 64, 24, 24], &[32, 64, 3, 3]),
+        (&[1, 32, 12, 12, 12], &[16, 32, 3, 3, 3]),
+    ] {
+        let (x, weight, conv) = (noise(x), noise(weight), Conv::new().same_padding());
+        let exact = conv
+            .algorithm(Algorithm::Direct)
+            .forward(&x.cast::<f64>().unwrap(), &weight.cast().unwrap(), None)
+            .unwrap()
+            .to_vec()
+            .unwrap();
+        for trial in preferring(Path::Winograd) {
+            let got = trial.run(|| conv.forward(&x, &weight, None)).unwrap().to_vec().unwrap();
+            let error: f64 =
+                got.iter().zip(&exact).map(|(&got, want)| (f64::from(got) - want).powi(2)).sum();
+            let relative = (error / exact.iter().map(|want| want * want).sum::<f64>()).sqrt();
+            assert!(relative < 5e-6, "{relative:e} for {:?} under {trial:?}", weight.shape());
+        }
+    }
+}

@@ -1,23 +1,27 @@
-//! How Winograd's method covers a correlation, and its transforms in up to three dimensions.
+//! How Winograd's method covers a correlation of up to three dimensions with tiles.
 //!
 //! A transform is separable, so it is a pass of a one-dimensional kernel along each axis.
 //! Dilation interleaves that many tiles. A stride, or a kernel longer than the variant's, is split
 //! into *folds*: correlations with fewer taps whose products are summed like more input channels.
 
 use super::cost::{CALL, Model};
-use super::lower::Correlation;
-use super::patches::gather;
+use super::lower::{CHANNEL, Correlation};
+use super::transformer::CHANNELS;
 use super::{Path, volume};
 use crate::cpu::axis::Axis;
-use crate::cpu::grid::Block;
-use crate::cpu::kernel::{Family, Loop, Real, Stage, Table, VARIANTS, Variant};
-use crate::tensor::{Raw, RawMut};
+use crate::cpu::grid::fill_block;
+use crate::cpu::kernel::{Loop, Stage, VARIANTS, Variant};
+use crate::element::DType;
+use crate::tensor::Outline;
 
 /// An axis that is not transformed.
 const IDENTITY: Variant = Variant { outputs: 1, taps: 1 };
-/// With more points than this, one transformed axis has about the error of two.
-const MOST_POINTS_IN_2D: usize = 6;
+/// With more points than this, one transformed axis has about the error of two. So they serve one
+/// axis only, or two in `f64`, which has precision to spare.
+const FEW_POINTS: usize = 6;
 const MOST_FOLDS: usize = 16;
+/// The most channels of all the folds together for which a fold would leave vectors part empty.
+const MOST_TOGETHER: usize = 48;
 const MOST_INTERLEAVED: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +72,24 @@ pub(super) struct Pitches {
     pub tile: usize,
 }
 
+/// Where a tile's folds lie in a buffer of transformed values.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Folding {
+    /// The folds that are transformed at a time.
+    pub together: usize,
+    /// The distance between two folds.
+    pub pitch: usize,
+    /// The room for all of them, in whole vectors.
+    pub len: usize,
+}
+
+impl Folding {
+    /// The most lanes that are transformed at a time.
+    pub fn lanes(&self) -> usize {
+        if self.together > 1 { self.len } else { self.len.min(CHANNELS) }
+    }
+}
+
 impl Tiling {
     pub const NONE: Self = Self([TiledAxis::PLAIN; 3]);
 
@@ -75,10 +97,11 @@ impl Tiling {
     pub fn candidates(model: &Model, problem: &Correlation) -> impl Iterator<Item = Self> {
         let insists = model.insists_on(Path::Winograd);
         let transformed = problem.axes.iter().filter(|axis| axis.kernel > 1).count();
-        let is_worthwhile =
-            transformed > 0 && (insists || problem.inputs.min(problem.outputs) >= 3);
+        let is_worthwhile = transformed > 0
+            && (insists || (problem.inputs * problem.spacing()).min(problem.outputs) >= 4);
+        let spare_axes = if model.dtype == DType::F64 { 2 } else { 1 };
         let variants = VARIANTS.into_iter().filter(move |variant| {
-            is_worthwhile && (transformed == 1 || variant.points() <= MOST_POINTS_IN_2D)
+            is_worthwhile && (transformed <= spare_axes || variant.points() <= FEW_POINTS)
         });
         variants.filter_map(move |variant| {
             let [d, h, w] = problem.axes.map(|axis| TiledAxis::new(&axis, variant));
@@ -101,15 +124,34 @@ impl Tiling {
         volume(self.0.map(|axis| axis.folds))
     }
 
+    /// How the folds of `channels` channels lie. If they are few, they are transformed together.
+    pub fn folding(&self, model: &Model, channels: usize) -> Folding {
+        let is_together = channels <= CHANNELS && self.folds() * channels <= MOST_TOGETHER;
+        let (together, pitch) =
+            if is_together { (self.folds(), channels) } else { (1, model.padded(channels)) };
+        Folding { together, pitch, len: model.padded(self.folds() * pitch) }
+    }
+
     /// The tiles in one set.
     pub fn interleaved(&self) -> usize {
         volume(self.0.map(|axis| axis.interleaved))
     }
 
     /// The outputs that one set covers along each axis.
-    pub fn unit(&self) -> [usize; 4] {
+    fn unit(&self) -> [usize; 4] {
         let [d, h, w] = self.0.map(|axis| axis.variant.outputs * axis.interleaved);
         [1, d, h, w]
+    }
+
+    /// The outputs that `sets` cover along each axis.
+    pub fn outputs(&self, sets: Sets) -> [usize; 4] {
+        let unit = self.unit();
+        [0, 1, 2, 3].map(|i| sets[i] * unit[i])
+    }
+
+    /// A block of `all` with at most `tiles` tiles, or else one set.
+    pub fn fill(&self, all: Sets, tiles: usize) -> Sets {
+        fill_block(all, (tiles / self.interleaved()).max(1))
     }
 
     /// The sets that cover `outputs`.
@@ -147,42 +189,9 @@ impl Tiling {
         [0, 1, 2].map(|i| ((fold[i] * self.0[i].fold_step) as isize, self.0[i].tap_step))
     }
 
-    /// Copies the pixels that `stage` reads for `block` into `buffer`, with zeros past the edges of
-    /// `source`, which is `(batch, depth, height, width, channel)`. Returns the channels' pitch.
-    pub fn stage<A: Real>(
-        &self,
-        family: &Family,
-        (stage, axes, fold): (Stage, &[Axis; 3], usize),
-        source: Raw,
-        block: &Block,
-        buffer: &mut [A],
-    ) -> usize {
-        let ([n, d, h, w], channels) =
-            (self.pixels(stage, self.sets(&block.len)), source.shape()[4]);
-        let pitch = A::table(family).padded(channels);
-        if pitch > channels {
-            buffer[..n * d * h * w * pitch].fill(A::zero());
-        }
-        let taps = self.taps_of(fold);
-        let walks = [0, 1, 2].map(|i| match stage {
-            Stage::Input => {
-                (axes[i].position(block.start[1 + i], taps[i].0 as usize), axes[i].stride)
-            }
-            _ => (block.start[1 + i] as isize, 1),
-        });
-        gather(
-            family,
-            source.narrow(0, block.range(0)),
-            1,
-            walks,
-            RawMut::dense(buffer, &[n, d, h, w, pitch]).narrow(4, 0..channels),
-        );
-        pitch
-    }
-
     /// The loops of the pass along `axis`, from its pixels to its points, and the spacing of each.
     /// Axes before it are in points already. Only the last pass has `pitches` of its own.
-    fn pass(
+    pub fn pass(
         &self,
         stage: Stage,
         sets: Sets,
@@ -207,75 +216,38 @@ impl Tiling {
         (loops, [run * channels, point])
     }
 
-    fn transformed_axes(&self) -> impl DoubleEndedIterator<Item = usize> {
-        (0..3).filter(|&axis| self.0[axis].variant != IDENTITY)
+    /// Each axis that is transformed, with its variant.
+    pub fn transformed_axes(&self) -> impl DoubleEndedIterator<Item = (usize, Variant)> + use<> {
+        self.0
+            .map(|axis| axis.variant)
+            .into_iter()
+            .enumerate()
+            .filter(|&(_, variant)| variant != IDENTITY)
     }
 
-    /// Transforms the dense pixels in `buffers[0]` into `points`. Each buffer has room for the
-    /// points of `channels`, a whole number of vectors.
-    pub fn expand<A: Real>(
+    /// The cycles of staging `channels` channels of `sets` from `view`, `together` folds at a time,
+    /// and of their `stage`, for each fold.
+    pub fn staged_cycles(
         &self,
-        table: &Table<A>,
+        model: &Model,
         stage: Stage,
-        (sets, channels): (Sets, usize),
-        mut buffers: [&mut [A]; 2],
-        points: &mut [A],
-        pitches: Pitches,
-    ) {
-        let last = self.transformed_axes().next_back();
-        for axis in self.transformed_axes() {
-            let is_last = Some(axis) == last;
-            let (loops, [from, to]) =
-                self.pass(stage, sets, axis, channels, is_last.then_some(pitches));
-            let [source, spare] = &mut buffers;
-            table.transform(
-                (self.0[axis].variant, stage),
-                &loops,
-                channels,
-                (source, from),
-                (if is_last { points } else { spare }, to),
-            );
-            buffers.reverse();
-        }
-    }
-
-    /// Transforms `points` into dense pixels in one of the buffers, unless some are not finite.
-    pub fn contract<'a, A: Real>(
-        &self,
-        table: &Table<A>,
-        stage: Stage,
-        (sets, channels): (Sets, usize),
-        points: &[A],
-        pitches: Pitches,
-        mut buffers: [&'a mut [A]; 2],
-    ) -> Option<&'a mut [A]> {
-        let first = self.transformed_axes().next_back();
-        for axis in self.transformed_axes().rev() {
-            let is_first = Some(axis) == first;
-            let (loops, [to, from]) =
-                self.pass(stage, sets, axis, channels, is_first.then_some(pitches));
-            let loops = loops.map(|each| Loop { steps: [each.steps[1], each.steps[0]], ..each });
-            let [source, spare] = &mut buffers;
-            if !table.transform(
-                (self.0[axis].variant, stage),
-                &loops,
-                channels,
-                (if is_first { points } else { source }, from),
-                (spare, to),
-            ) {
-                return None;
-            }
-            buffers.reverse();
-        }
-        let [result, _] = buffers;
-        Some(result)
+        sets: Sets,
+        view: &Outline,
+        channels: usize,
+        together: usize,
+    ) -> f32 {
+        let run = channels.min(CHANNELS);
+        let copy =
+            volume(self.pixels(stage, sets)) as f32 * run as f32 * model.copy(view, CHANNEL, run);
+        let transform = self.cycles(model, stage, sets, together * run) / together as f32;
+        channels as f32 / run as f32 * (copy + 4.0 * CALL + transform)
     }
 
     /// The cycles of `stage` for `channels` channels of `sets`.
     pub fn cycles(&self, model: &Model, stage: Stage, sets: Sets, channels: usize) -> f32 {
         let pixels = self.pixels(stage, sets);
         let mut values = volume(pixels) as f32 * model.padded(channels) as f32;
-        let passes = self.transformed_axes().map(|axis| {
+        let passes = self.transformed_axes().map(|(axis, _)| {
             let TiledAxis { variant, interleaved, .. } = self.0[axis];
             let transforms =
                 values / pixels[1 + axis] as f32 * (sets[1 + axis] * interleaved) as f32;

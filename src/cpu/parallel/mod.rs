@@ -3,8 +3,11 @@
 
 mod pool;
 mod region;
+#[cfg(test)]
+mod tests;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::ops::Range;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
 pub(super) use pool::{available_threads, set_thread_limit};
 
@@ -27,36 +30,30 @@ pub(super) fn threads_for(cycles: f32) -> usize {
     }
 }
 
-/// Calls `work` on this thread, and on up to `threads - 1` others if they arrive in time. So it
-/// must take its tasks from a [`Dealer`] until there are none.
-pub(super) fn run(threads: usize, work: impl Fn() + Sync) {
-    run_with::<u8>(threads, &mut [], 0, |_| work());
-}
+/// The most stretches that a view's blocks are divided into.
+const STRETCHES: usize = 16;
 
-/// As [`run`], giving each thread `each` elements of `scratch`, which limits their number.
-pub(super) fn run_with<A: Send>(
-    threads: usize,
-    scratch: &mut [A],
-    each: usize,
-    work: impl Fn(&mut [A]) + Sync,
-) {
-    let threads = threads.min(scratch.len().checked_div(each).unwrap_or(usize::MAX));
-    if threads <= 1 {
-        return work(&mut scratch[..each]);
-    }
-    let first = std::sync::atomic::AtomicPtr::new(scratch.as_mut_ptr());
-    region::run(threads, &|seat| {
-        // SAFETY: each seat is below `threads` and is taken once, so the parts are disjoint.
-        work(unsafe {
-            std::slice::from_raw_parts_mut(first.load(Ordering::Relaxed).add(seat * each), each)
-        });
-    });
-}
+/// Counts the blocks taken from one stretch, on a cache line of its own.
+#[derive(Default)]
+#[repr(align(64))]
+struct Taken(AtomicUsize);
 
-/// Hands each block of a view to one thread, in order. Several views are dealt in step.
+/// Hands each block of a view to one thread. Several views are dealt in step.
+///
+/// A thread starts on a stretch of its own, so that it streams through memory and meets the same
+/// data in the next call. Then it helps with the others.
 pub(super) struct Dealer<'a, const N: usize = 1> {
     views: [(RawMut<'a>, Grid); N],
-    next: AtomicUsize,
+    taken: [Taken; STRETCHES],
+}
+
+/// One thread's share of the blocks: where each lies in the first view, and its part of each view.
+pub(super) struct Hand<'d, 'a, const N: usize = 1> {
+    dealer: &'d Dealer<'a, N>,
+    stretches: usize,
+    /// The stretches yet to be emptied, before wrapping.
+    left: Range<usize>,
+    index: usize,
 }
 
 impl<'a, const N: usize> Dealer<'a, N> {
@@ -67,25 +64,74 @@ impl<'a, const N: usize> Dealer<'a, N> {
             (view, grid)
         });
         assert!(views.iter().all(|(_, grid)| grid.count() == views[0].1.count()));
-        Self { views, next: AtomicUsize::new(0) }
+        Self { views, taken: Default::default() }
     }
 
-    pub fn count(&self) -> usize {
-        self.views[0].1.count()
+    /// Calls `work` on this thread, and on as many others as `cycles` of work pay for, if they
+    /// arrive in time.
+    pub fn run(self, cycles: f32, work: impl Fn(Hand<'_, 'a, N>) + Sync) {
+        self.run_with::<u8>(cycles, &mut [], 0, |hand, _| work(hand));
     }
 
-    /// The next block that no thread has had: where it lies in the first view, and its parts.
-    pub fn deal(&self) -> Option<(Block, [RawMut<'a>; N])> {
-        let index = self.next.fetch_add(1, Ordering::Relaxed);
-        (index < self.count()).then(|| {
-            let blocks = self.views.each_ref().map(|(_, grid)| grid.block(index));
-            let parts = std::array::from_fn(|i| {
-                let view = &self.views[i].0;
-                // SAFETY: a view's elements are distinct, its blocks disjoint, and each index is
-                // drawn once. The dealer itself never touches an element.
-                blocks[i].of(unsafe { RawMut::new(view.first(), view.dtype(), *view.layout()) })
-            });
-            (blocks[0], parts)
-        })
+    /// As [`run`](Self::run), giving each thread `each` elements of `scratch`, which limits their
+    /// number.
+    pub fn run_with<A: Send>(
+        self,
+        cycles: f32,
+        scratch: &mut [A],
+        each: usize,
+        work: impl Fn(Hand<'_, 'a, N>, &mut [A]) + Sync,
+    ) {
+        let served = scratch.len().checked_div(each).unwrap_or(usize::MAX);
+        let threads = threads_for(cycles).min(served).min(self.views[0].1.count());
+        let stretches = threads.clamp(1, STRETCHES);
+        let hand =
+            |seat: usize| Hand { dealer: &self, stretches, left: seat..seat + stretches, index: 0 };
+        if threads <= 1 {
+            return work(hand(0), &mut scratch[..each]);
+        }
+        let first = AtomicPtr::new(scratch.as_mut_ptr());
+        region::run(threads, &|seat| {
+            // SAFETY: each seat is below `threads` and is taken once, so the parts are disjoint.
+            let part = unsafe {
+                std::slice::from_raw_parts_mut(first.load(Relaxed).add(seat * each), each)
+            };
+            work(hand(seat), part);
+        });
+    }
+}
+
+impl<const N: usize> Hand<'_, '_, N> {
+    /// The block that is likely to follow the last one drawn.
+    pub fn upcoming(&self) -> Option<Block> {
+        let grid = &self.dealer.views[0].1;
+        (self.index + 1 < grid.count()).then(|| grid.block(self.index + 1))
+    }
+}
+
+impl<'a, const N: usize> Iterator for Hand<'_, 'a, N> {
+    type Item = (Block, [RawMut<'a>; N]);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let Dealer { views, taken } = self.dealer;
+        let start = |stretch: usize| {
+            (stretch as u64 * views[0].1.count() as u64 / self.stretches as u64) as usize
+        };
+        loop {
+            let stretch = self.left.clone().next()? % self.stretches;
+            self.index = start(stretch) + taken[stretch].0.fetch_add(1, Relaxed);
+            if self.index < start(stretch + 1) {
+                break;
+            }
+            self.left.next();
+        }
+        let blocks = views.each_ref().map(|(_, grid)| grid.block(self.index));
+        let parts = std::array::from_fn(|i| {
+            let view = &views[i].0;
+            // SAFETY: a view's elements are distinct, its blocks disjoint, and each index is drawn
+            // once. The dealer itself never touches an element.
+            blocks[i].of(unsafe { RawMut::new(view.first(), view.dtype(), *view.layout()) })
+        });
+        Some((blocks[0], parts))
     }
 }

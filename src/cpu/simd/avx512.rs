@@ -1,11 +1,12 @@
 //! 512-bit vectors: AVX-512F.
 
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
 use half::{bf16, f16};
 use monokern_macros::unroll;
 
-use super::{HalfVector, MAX_LANES, Vector, access, arithmetic};
+use super::{ByPairs, HalfVector, MAX_LANES, Multiply, Vector, access, arithmetic};
 
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct F32x16(__m512);
@@ -65,6 +66,20 @@ impl HalfVector for F32x16 {
             let kept = _mm512_mask_or_epi32(rounded, is_nan, bits, _mm512_set1_epi32(0x40_0000));
             _mm256_storeu_si256(target.cast(), _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(kept)))
         };
+    }
+}
+
+impl Multiply<F32x16> for ByPairs {
+    #[inline(always)]
+    unsafe fn accumulate(a: F32x16, b: F32x16, sum: F32x16) -> F32x16 {
+        // SAFETY: the caller vouches for AVX512-BF16, and both types are 512 bits of any value.
+        unsafe {
+            F32x16(_mm512_dpbf16_ps(
+                sum.0,
+                transmute::<__m512, __m512bh>(a.0),
+                transmute::<__m512, __m512bh>(b.0),
+            ))
+        }
     }
 }
 

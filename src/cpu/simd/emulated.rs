@@ -1,6 +1,6 @@
 //! Arrays as wide as AVX-512's vectors, so that its tiles and blocking are tested on any processor.
 
-use super::{HalfVector, MAX_LANES, Vector};
+use super::{ByPairs, HalfVector, MAX_LANES, Multiply, Vector};
 use crate::element::Element;
 
 #[derive(Clone, Copy)]
@@ -34,8 +34,8 @@ impl<A: Element, const N: usize> Vector for Lanes<A, N> {
 
     #[inline(never)]
     unsafe fn load_partial(source: *const A, count: usize) -> Self {
-        // SAFETY: the caller vouches for `count` elements.
         Self(std::array::from_fn(|i| {
+            // SAFETY: the caller vouches for `count` elements.
             if i < count { unsafe { source.add(i).read() } } else { A::zero() }
         }))
     }
@@ -84,3 +84,12 @@ impl<A: Element, const N: usize> Vector for Lanes<A, N> {
 }
 
 impl<const N: usize> HalfVector for Lanes<f32, N> {}
+
+impl<const N: usize> Multiply<Lanes<f32, N>> for ByPairs {
+    /// As the instruction is specified: the upper elements first.
+    unsafe fn accumulate(a: Lanes<f32, N>, b: Lanes<f32, N>, sum: Lanes<f32, N>) -> Lanes<f32, N> {
+        let upper = |pair: f32| f32::from_bits(pair.to_bits() & 0xffff_0000);
+        let lower = |pair: f32| f32::from_bits(pair.to_bits() << 16);
+        a.zip(b, sum, |a, b, sum| sum + upper(a) * upper(b) + lower(a) * lower(b))
+    }
+}

@@ -70,6 +70,15 @@ impl fmt::Display for Isa {
     }
 }
 
+/// Whether the processor has AVX512-BF16, and is AMD's. There its dot product issues as often as a
+/// multiply-add, and so does twice the work. On Intel's it does no more.
+#[cfg(target_arch = "x86_64")]
+pub(in crate::cpu) fn has_fast_pairs() -> bool {
+    static HAS: OnceLock<bool> = OnceLock::new();
+    let is_amd = || std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
+    *HAS.get_or_init(|| std::arch::is_x86_feature_detected!("avx512bf16") && is_amd())
+}
+
 /// The bytes of one core's second-level cache that blocks are sized for.
 ///
 /// Block sizes set the order of sums. The upper limit makes both kinds of core in a hybrid

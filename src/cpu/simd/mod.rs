@@ -17,6 +17,8 @@ mod tests;
 
 use half::{bf16, f16};
 pub use isa::Isa;
+#[cfg(target_arch = "x86_64")]
+pub(super) use isa::has_fast_pairs;
 pub(super) use isa::l2_cache_size;
 use num_traits::Zero;
 
@@ -128,6 +130,26 @@ pub(super) trait HalfVector: Vector<Scalar = f32> {
             // SAFETY: the caller vouches for a vector's worth.
             unsafe { target.add(lane).write(bf16::from_f32(value)) };
         }
+    }
+}
+
+/// How a tile adds the product of two vectors to a sum.
+pub(super) trait Multiply<V> {
+    /// Requires the instructions that it uses.
+    unsafe fn accumulate(a: V, b: V, sum: V) -> V;
+}
+
+/// A multiply-add in each lane.
+pub(super) struct ByElements;
+
+/// In each lane, the dot product of two pairs of `bf16`.
+#[cfg(any(test, target_arch = "x86_64"))]
+pub(super) struct ByPairs;
+
+impl<V: Vector> Multiply<V> for ByElements {
+    #[inline(always)]
+    unsafe fn accumulate(a: V, b: V, sum: V) -> V {
+        a.mul_add(b, sum)
     }
 }
 

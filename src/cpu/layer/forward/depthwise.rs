@@ -5,113 +5,85 @@
 
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
-use crate::cpu::grid::fill_block;
-use crate::cpu::kernel::{
-    Addend, Left, List, Loop, MAX_ROWS, Nest, Real, Right, Rows, Segment, Target, Terms,
-};
+use crate::cpu::kernel::{Addend, Ahead, Left, List, Loop, Nest, Real, Right, Rows, Target, Terms};
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::lanes::{self, Lanes};
-use crate::cpu::layer::lower::Correlation;
+use crate::cpu::layer::lower::{Correlation, GROUP};
 use crate::cpu::layer::tiling::Tiling;
 use crate::cpu::layer::{Path, volume};
 use crate::tensor::RawMut;
 
 pub(super) fn format(model: &Model, problem: &Correlation) -> Option<Format> {
-    lanes::width(model, problem)
-        .map(|width| Format::new(Path::Depthwise, problem, Tiling::NONE, width, 1))
+    let width = lanes::width(model, problem)?;
+    Some(Format::new(Path::Depthwise, problem, Tiling::NONE, width, 1))
 }
 
-fn is_native(model: &Model, problem: &Correlation) -> bool {
-    problem.target.join(4).is_contiguous(4, model.dtype)
-}
-
-pub(super) fn estimates(
-    model: &Model,
-    problem: &Correlation,
-    format: &Format,
-) -> impl Iterator<Item = Estimate> {
+pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) -> Estimate {
+    let &Correlation { source, target, .. } = problem;
     let groups = format.width.min(problem.groups);
-    let block =
-        block(fill_block(problem.extents(), (model.l2 / 2 / groups).clamp(1, MAX_ROWS)), groups, 1);
-    let (lanes, count) = (
-        Lanes::new(model, problem, &problem.axes, &problem.source, block),
-        (boxes(problem, &block) * problem.groups.div_ceil(groups)) as f32,
-    );
-    let store =
-        if is_native(model, problem) { 0.0 } else { model.copy(&problem.target, 4, groups) };
+    let block = block(lanes::pixels(model, problem, groups), groups, 1);
+    let count = volume([boxes(problem, &block), problem.groups.div_ceil(groups)]) as f32;
+    let (Depthwise { lanes, .. }, _) = Depthwise::new(model, problem, format, block);
+    let prepare = count * lanes.patches.staging_cycles(model.copy(&source, GROUP, groups));
     let pixels = problem.pixels() as f32;
-    let work = model.lanewise(pixels, problem.groups, problem.taps() as f32)
-        + pixels * problem.groups as f32 * store
-        + count * 8.0 * CALL;
-    std::iter::once(Estimate {
-        block,
-        prepare: count * lanes.staging_cycles(model, &problem.source, groups),
-        work,
-        resident: 0.0,
-    })
+    let products =
+        model.lanewise(pixels, problem.groups, problem.taps() as f32) + count * 8.0 * CALL;
+    let store = if problem.has_native_target() { 0.0 } else { model.copy(&target, GROUP, groups) };
+    let exposed = model.exposed(&source, usize::MAX) + model.exposed(&target, usize::MAX);
+    let work = products + pixels * problem.groups as f32 * store + exposed;
+    Estimate { block, prepare, work, resident: 0.0 }
 }
 
 pub(super) struct Depthwise {
     lanes: Lanes,
-    kernel: [usize; 3],
+    /// The distance between the weights of taps along each axis.
+    weight_steps: [usize; 3],
 }
 
 impl Depthwise {
-    pub fn new(model: &Model, problem: &Correlation, block: [usize; 6]) -> (Self, Buffers<usize>) {
-        let lanes = Lanes::new(model, problem, &problem.axes, &problem.source, block);
-        let staged = if is_native(model, problem) { 0 } else { volume(block) };
-        (Self { lanes, kernel: problem.kernel() }, [lanes.patches.buffer_len(), staged, 0, 0])
+    pub fn new(
+        model: &Model,
+        problem: &Correlation,
+        format: &Format,
+        block: [usize; 6],
+    ) -> (Self, Buffers<usize>) {
+        let ([n, d, h, w, groups, _], [_, height, width]) = (block, problem.kernel());
+        let lanes = Lanes::new(model, &problem.axes, &problem.source, [n, d, h, w], groups);
+        let weight_steps = [height * width, width, 1].map(|taps| taps * format.width);
+        let staged = if problem.has_native_target() { 0 } else { volume(block) };
+        (Self { lanes, weight_steps }, [lanes.patches.buffer_len(), staged, 0, 0])
     }
 
-    pub fn compute<A: Real>(
-        &self,
-        job: Job<A>,
-        [window, staged, ..]: Buffers<&mut [A]>,
-        target: RawMut,
-    ) {
-        let (block, width, patches) = (job.block, job.panels.format.width, &self.lanes.patches);
-        let (data, first) = self.lanes.fetch(job.family, job.source, &block, window);
-        let weights = job.panels.slot(0, &block.range(4), &(0..1));
-        let weight_steps = [self.kernel[1] * self.kernel[2] * width, self.kernel[2] * width, width];
+    pub fn compute<A: Real>(&self, job: Job<A>, buffers: Buffers<&mut [A]>, target: RawMut) {
+        let (Self { lanes, weight_steps }, [window, staged, ..], block) =
+            (self, buffers, job.block);
+        let (data, first) = lanes.fetch(job.family, job.source, &block, window);
+        let ahead = [job.upcoming_source(lanes.patches.axes()), Ahead::NOTHING];
+        let weights = job.panels.slot(0, &block.range(GROUP), &(0..1));
         let (mut source_rows, mut target_rows, mut segments) =
             (List::new(), List::new(), List::new());
-        job.output.in_tiles(job.family, &block, target, staged, |mut view, residual| {
-            self.lanes.for_each_region(&block, |region| {
-                let mut taps = Nest::new((0..3).map(|i| {
-                    Loop::new(region.taps[i].len(), self.lanes.tap_steps[i], weight_steps[i])
-                }));
-                let inner = taps.pop();
-                let terms = match region.has_taps() {
-                    true => Terms::new(
-                        segments.fill(&taps, |[a, b]| Segment { a: a as usize, b: b as usize }),
-                        inner.len,
-                    ),
-                    false => Terms::new(&[], 0),
-                };
-                let first_weight: usize =
-                    (0..3).map(|i| region.taps[i].start * weight_steps[i]).sum();
-                let (data, weights) = if region.has_taps() {
-                    (&data[first.wrapping_add(region.offset)..], &weights[first_weight..])
+        job.output.in_tiles(job.family, &block, target, staged, |mut view, addend| {
+            lanes.for_each_region(&block, ahead, |region| {
+                let taps = (0..3)
+                    .map(|i| Loop::new(region.taps[i].len(), lanes.tap_steps[i], weight_steps[i]));
+                let (terms, [a_step, b_step]) = Terms::of(Nest::new(taps), &mut segments);
+                let first_weight = (0..3).map(|i| region.taps[i].start * weight_steps[i]).sum();
+                let starts = if region.has_taps() {
+                    [first.wrapping_add(region.offset), first_weight]
                 } else {
-                    (data, weights)
+                    [0; 2]
                 };
-                let a = Left {
-                    data,
-                    rows: Rows::grid(patches.outputs(&region.len), &mut source_rows),
-                    step: inner.steps[0] as usize,
-                };
-                let b = Right { data: weights, step: inner.steps[1] as usize };
+                let rows = Rows::grid(lanes.patches.outputs(&region.len), &mut source_rows);
+                let a = Left::new(&data[starts[0]..], rows, a_step);
+                let b = Right::new(&weights[starts[1]..], b_step);
                 let mut view = view.reborrow().block(&region.start, &region.len);
-                let residual =
-                    residual.map(|twin| twin.map(|twin| twin.block(&region.start, &region.len)));
-                let finish = job.output.finish(block.start[4], Addend::of_residual(&residual));
-                job.table.multiply_lanewise(
-                    a,
-                    b,
-                    terms,
-                    Target::of_view(&mut view, &mut target_rows),
-                    finish,
-                );
+                let c = Target::of_view(&mut view, &mut target_rows);
+                let addend = match addend {
+                    Addend::Twin(twin) => Addend::Twin(&twin.block(&region.start, &region.len)),
+                    other => other,
+                };
+                let finish = job.output.finish(block.start[GROUP], addend);
+                job.table.multiply_lanewise(a, b, terms.fetching(region.ahead), c, finish);
             });
         });
     }

@@ -8,7 +8,9 @@ mod direct;
 mod output;
 mod panels;
 mod planar;
+mod scatter;
 mod schedule;
+mod segments;
 mod skinny;
 mod winograd;
 
@@ -18,58 +20,68 @@ pub(super) use output::Output;
 pub(super) use panels::{Format, Supply};
 
 use self::panels::Panels;
-use self::schedule::Schedule;
+use self::schedule::{Estimate, Packing, Schedule};
 use super::cost::{Model, cheapest};
-use super::lower::Correlation;
+use super::lower::{CHANNEL, Correlation, GROUP};
+use super::patches::window_ahead;
 use super::{Needs, Path, carve, carved_len};
+use crate::cpu::axis::Axis;
 use crate::cpu::grid::Block;
-use crate::cpu::kernel::{Family, Real, Table};
+use crate::cpu::kernel::{Ahead, Family, Real, Table};
 use crate::cpu::machine::Machine;
 use crate::cpu::parallel::{self, Dealer};
 use crate::error::Result;
 use crate::tensor::{Raw, RawMut};
 
 impl Format {
-    /// The format of the cheapest path. If `is_packed`, packing is free.
+    /// The format of the cheapest path, and its cycles. If `is_packed`, packing is free.
     pub fn choose(
         model: &Model,
         problem: &Correlation,
         may_transform: bool,
         is_packed: bool,
-    ) -> Self {
-        if problem.inputs == 0 {
-            return Self::unpacked(Path::Fill);
-        }
-        let others = [planar::format(model, problem), depthwise::format(model, problem)];
-        let transforms =
-            may_transform.then(|| winograd::formats(model, problem)).into_iter().flatten();
-        let skinny = skinny::formats(model, problem, is_packed);
-        let formats = [direct::format(model, problem)]
-            .into_iter()
-            .chain(others.into_iter().flatten())
-            .chain(skinny)
-            .chain(transforms);
-        let ranked = formats.map(|format| {
+    ) -> Option<(Self, f32)> {
+        let rank = |format: Self| {
             (format, model.rank(format.path, format.schedule(model, problem, is_packed).cycles))
-        });
-        cheapest(ranked).expect("the direct path always applies").0
+        };
+        let best = if problem.inputs == 0 {
+            Some(rank(Self::unpacked(Path::Fill)))
+        } else if problem.scatters {
+            scatter::format(model, problem).map(rank)
+        } else {
+            let plain = [
+                Some(direct::format(model, problem)),
+                planar::format(model, problem),
+                depthwise::format(model, problem),
+            ];
+            let transforms =
+                may_transform.then(|| winograd::formats(model, problem)).into_iter().flatten();
+            cheapest(
+                plain
+                    .into_iter()
+                    .flatten()
+                    .chain(skinny::formats(model, problem, is_packed))
+                    .chain(transforms)
+                    .map(rank),
+            )
+        };
+        best.map(|(format, (_, cycles))| (format, cycles))
     }
 
     fn schedule(&self, model: &Model, problem: &Correlation, is_packed: bool) -> Schedule {
-        let best = |estimates: &mut dyn Iterator<Item = schedule::Estimate>| {
-            let schedules =
-                estimates.map(|estimate| Schedule::new(model, problem, self, estimate, is_packed));
-            cheapest(schedules.map(|schedule| (schedule, schedule.cycles)))
-                .expect("each path has a block size")
-                .0
+        let schedule = |estimate| Schedule::new(model, problem, self, estimate, is_packed);
+        let best = |estimates: &mut dyn Iterator<Item = Estimate>| {
+            let schedules = estimates.map(schedule).map(|schedule| (schedule, schedule.cycles));
+            cheapest(schedules).expect("each path has a block size").0
         };
         match self.path {
             Path::Direct => best(&mut direct::estimates(model, problem, self)),
-            Path::Planar => best(&mut planar::estimates(model, problem, self)),
-            Path::Depthwise => best(&mut depthwise::estimates(model, problem, self)),
             Path::Winograd => best(&mut winograd::estimates(model, problem, self)),
+            Path::Planar => schedule(planar::estimate(model, problem, self)),
+            Path::Scatter => schedule(scatter::estimate(model, problem)),
+            Path::Depthwise => schedule(depthwise::estimate(model, problem, self)),
             Path::Dot | Path::Stream | Path::Fill => {
-                best(&mut skinny::estimates(model, problem, self))
+                schedule(skinny::estimate(model, problem, self))
             }
         }
     }
@@ -78,6 +90,7 @@ impl Format {
 enum Method {
     Direct(direct::Direct),
     Planar(planar::Planar),
+    Scatter(scatter::Scatter),
     Depthwise(depthwise::Depthwise),
     Winograd(winograd::Winograd),
     Skinny(skinny::Skinny),
@@ -102,16 +115,31 @@ struct Job<'a, 'b, A: 'static> {
     output: &'a Output<'a, A>,
     panels: &'b mut Panels<'a, A>,
     block: Block,
+    /// Whether this is the thread's first block.
+    is_first: bool,
     /// Whether the buffers were prepared for these pixels and groups by the previous block.
     is_prepared: bool,
+    /// The block that this thread will probably take next.
+    upcoming: Option<Block>,
 }
 
 impl<A> Job<'_, '_, A> {
+    /// The input channels of one group.
+    fn inputs(&self) -> usize {
+        self.source.shape()[CHANNEL]
+    }
+
     /// The block with all the source's channels in place of the target's.
     fn window(&self) -> Block {
         let mut window = self.block;
-        (window.start[5], window.len[5]) = (0, self.source.shape()[5]);
+        (window.start[CHANNEL], window.len[CHANNEL]) = (0, self.inputs());
         window
+    }
+
+    /// What the next block's pixels need of the source, if they are not this block's.
+    fn upcoming_source(&self, axes: &[Axis; 3]) -> Ahead {
+        let next = self.upcoming.filter(|next| next.start[..GROUP] != self.block.start[..GROUP]);
+        next.map_or(Ahead::NOTHING, |next| window_ahead(self.source, axes, &self.block, &next))
     }
 }
 
@@ -124,13 +152,18 @@ impl Plan {
     ) -> Result<Self> {
         let schedule = format.schedule(model, problem, is_packed).divided(problem, &format);
         let block = schedule.block;
+
         let (method, buffers) = match format.path {
             Path::Direct => direct::Direct::new(model, problem, &format, block)
                 .map(|(method, buffers)| (Method::Direct(method), buffers))?,
             Path::Planar => planar::Planar::new(model, problem, &format, block)
                 .map(|(method, buffers)| (Method::Planar(method), buffers))?,
+            Path::Scatter => {
+                let (method, buffers) = scatter::Scatter::new(model, problem, block);
+                (Method::Scatter(method), buffers)
+            }
             Path::Depthwise => {
-                let (method, buffers) = depthwise::Depthwise::new(model, problem, block);
+                let (method, buffers) = depthwise::Depthwise::new(model, problem, &format, block);
                 (Method::Depthwise(method), buffers)
             }
             Path::Winograd => {
@@ -157,11 +190,11 @@ impl Plan {
         let (packing, own) = (self.format.packing_needs(), carved_len(&self.buffers));
         let threads = parallel::worthwhile_threads(self.schedule.cycles);
         match self.schedule.packing {
-            schedule::Packing::Done => Needs { shared: 0, per_thread: own, threads },
-            schedule::Packing::First => {
+            Packing::Done => Needs { shared: 0, per_thread: own, threads },
+            Packing::First => {
                 Needs { shared: packing.shared, per_thread: own.max(packing.per_thread), threads }
             }
-            schedule::Packing::PerBlock => Needs {
+            Packing::PerBlock => Needs {
                 shared: 0,
                 per_thread: own.saturating_add(self.format.private_len()),
                 threads,
@@ -182,7 +215,7 @@ impl Plan {
         let needs = self.needs();
         let [shared] = carve(&mut scratch, [needs.shared]);
         let mut supply = supply;
-        if self.schedule.packing == schedule::Packing::First {
+        if self.schedule.packing == Packing::First {
             self.format.pack_all(
                 machine,
                 supply.dense.expect("the weights are not packed"),
@@ -193,40 +226,47 @@ impl Plan {
         }
         let (dealer, is_finite) =
             (Dealer::new([(target, &self.schedule.block[..])]), AtomicBool::new(true));
-        let threads = parallel::threads_for(self.schedule.cycles).min(dealer.count());
-        parallel::run_with(threads, scratch, needs.per_thread, |mut scratch| {
-            let mut buffers = carve(&mut scratch, self.buffers);
-            let (mut panels, mut previous) =
-                (Panels::new(machine, &self.format, supply, scratch), None::<Block>);
-            while let Some((block, [target])) = dealer.deal().filter(|_| is_finite.load(Relaxed)) {
-                let is_prepared =
-                    previous.is_some_and(|previous| previous.start[..5] == block.start[..5]);
-                let job = Job {
-                    family: machine.family,
-                    table: machine.table(),
-                    source,
-                    output,
-                    panels: &mut panels,
-                    block,
-                    is_prepared,
-                };
-                let buffers = buffers.each_mut().map(|buffer| &mut **buffer);
-                match &self.method {
-                    Method::Direct(method) => method.compute(job, buffers, target),
-                    Method::Planar(method) => {
-                        method.compute(job, buffers, target, previous.is_none())
-                    }
-                    Method::Depthwise(method) => method.compute(job, buffers, target),
-                    Method::Skinny(method) => method.compute(job, buffers, target),
-                    Method::Winograd(method) => {
-                        if method.compute(job, buffers, target).is_none() {
-                            is_finite.store(false, Relaxed);
+        dealer.run_with(
+            self.schedule.cycles,
+            scratch,
+            needs.per_thread,
+            |mut hand, mut scratch| {
+                let mut buffers = carve(&mut scratch, self.buffers);
+                let (mut panels, mut previous) =
+                    (Panels::new(machine, &self.format, supply, scratch), None::<Block>);
+                while let Some((block, [target])) = hand.next().filter(|_| is_finite.load(Relaxed))
+                {
+                    let is_prepared = previous.is_some_and(|previous| {
+                        previous.start[..CHANNEL] == block.start[..CHANNEL]
+                    });
+                    let job = Job {
+                        family: machine.family,
+                        table: machine.table(),
+                        source,
+                        output,
+                        panels: &mut panels,
+                        block,
+                        is_first: previous.is_none(),
+                        is_prepared,
+                        upcoming: hand.upcoming(),
+                    };
+                    let buffers = buffers.each_mut().map(|buffer| &mut **buffer);
+                    match &self.method {
+                        Method::Direct(method) => method.compute(job, buffers, target),
+                        Method::Planar(method) => method.compute(job, buffers, target),
+                        Method::Scatter(method) => method.compute(job, buffers, target),
+                        Method::Depthwise(method) => method.compute(job, buffers, target),
+                        Method::Skinny(method) => method.compute(job, buffers, target),
+                        Method::Winograd(method) => {
+                            if method.compute(job, buffers, target).is_none() {
+                                is_finite.store(false, Relaxed);
+                            }
                         }
                     }
+                    previous = Some(block);
                 }
-                previous = Some(block);
-            }
-        });
+            },
+        );
         is_finite.into_inner()
     }
 }

@@ -1,9 +1,8 @@
 //! The epilogue, and the way from a block's sums to the target.
 
-use std::ops::Range;
-
 use crate::cpu::grid::Block;
 use crate::cpu::kernel::{Addend, Along, Family, Finish, Formula, Real};
+use crate::cpu::layer::lower::{CHANNEL, GROUP};
 use crate::cpu::layer::{LINE, carve, carved_len};
 use crate::cpu::machine::Machine;
 use crate::op::{Activation, RawEpilogue};
@@ -66,29 +65,30 @@ impl<'a, A: Real> Output<'a, A> {
         }
     }
 
-    /// Lets tiles compute `target`, which is `block`: in place if it is in their type and layout,
-    /// else in `buffer`. `compute` gets `(batch, depth, height, width, channel)`, and the residual
-    /// that it must add: `Some(None)` if that is in the view already.
+    /// Lets tiles compute `target`, which is `block`: in place if `buffer` is empty, else there.
+    /// `compute` gets `(batch, depth, height, width, channel)`, and where to find the residual.
     pub(super) fn in_tiles(
         &self,
         family: &Family,
         block: &Block,
         target: RawMut,
         buffer: &mut [A],
-        compute: impl FnOnce(RawMut, Option<Option<Raw>>),
+        compute: impl FnOnce(RawMut, Addend),
     ) {
-        let (target, residual) =
-            (target.join(4), self.residual.map(|residual| block.of(residual).join(4)));
-        let run = |mut view: RawMut| match residual {
-            Some(residual)
-                if residual.dtype() != A::DTYPE
-                    || !residual.layout().same_addresses(view.layout()) =>
+        let residual = self.residual.map(|residual| block.of(residual).join(GROUP));
+        let run = |mut view: RawMut| match &residual {
+            None => compute(view, Addend::None),
+            Some(twin)
+                if twin.dtype() == A::DTYPE && twin.layout().same_addresses(view.layout()) =>
             {
-                family.copy(residual, view.reborrow());
-                compute(view, Some(None));
+                compute(view, Addend::Twin(twin))
             }
-            _ => compute(view, residual.map(Some)),
+            Some(other) => {
+                family.copy(*other, view.reborrow());
+                compute(view, Addend::Target);
+            }
         };
+        let target = target.join(GROUP);
         if buffer.is_empty() {
             return run(target);
         }
@@ -97,29 +97,52 @@ impl<'a, A: Real> Output<'a, A> {
         family.copy(staged.as_raw(), target);
     }
 
-    /// Applies the epilogue to finished `sums` for `columns` of one group of `block`, and stores
-    /// them in `target`, which is the block. `sums` is a matrix with the channels `along` it, and
-    /// `unfold` gives it the axes `(batch, depth, height, width, channel)`, each at least as long.
+    /// As [`store`](Self::store), for dense channels-last `sums` whose rows start with a `margin`.
+    pub(super) fn store_pixels(
+        &self,
+        family: &Family,
+        block: &Block,
+        sums: &mut [A],
+        [n, d, h, w, pitch]: [usize; 5],
+        margin: usize,
+        target: RawMut,
+    ) {
+        let channels = block.len[GROUP] * block.len[CHANNEL];
+        let matrix = RawMut::dense(sums, &[n * d * h * w, pitch]).narrow(1, 0..channels);
+        self.store(
+            family,
+            block,
+            (matrix, Along::Columns),
+            |matrix| matrix.split(0, n).split(1, d).split(2, h).narrow(3, margin..w),
+            target,
+        );
+    }
+
+    /// Applies the epilogue to the finished `sums` of `block`, and stores them in `target`. `sums`
+    /// is a matrix with the channels `along` it, and `unfold` gives it the axes
+    /// `(batch, depth, height, width, channel)`, each at least as long as the block's.
     pub(super) fn store(
         &self,
         family: &Family,
-        (block, group, columns): (&Block, usize, &Range<usize>),
+        block: &Block,
         (mut sums, along): (RawMut, Along),
         unfold: impl Fn(RawMut) -> RawMut,
-        target: &mut RawMut,
+        target: RawMut,
     ) {
-        let shape = [block.len[0], block.len[1], block.len[2], block.len[3], columns.len()];
-        let within = columns.start - block.start[5]..columns.end - block.start[5];
-        let group_in_block = group - block.start[4];
+        let target = target.join(GROUP);
         if let Some(residual) = self.residual {
-            let residual = block.of(residual).index(4, group_in_block).narrow(4, within.clone());
-            family.add(residual, unfold(sums.reborrow()).block(&[0; 5], &shape).into_sums(), 1.0);
+            family.add(
+                block.of(residual).join(GROUP),
+                unfold(sums.reborrow()).block(&[0; 5], target.shape()).into_sums(),
+                1.0,
+            );
         }
         if let Some(bias) = self.bias {
-            let channel = group * self.group_len + columns.start;
             let slopes =
                 if let Activation::PRelu(slopes) = self.activation { slopes } else { bias };
-            let coefficients = [bias, slopes, bias, bias].map(|values| &values[channel..]);
+            let coefficients = [bias, slopes, bias, bias].map(|values| {
+                &values[block.start[GROUP] * self.group_len + block.start[CHANNEL]..]
+            });
             A::table(family).map(
                 Formula::Activate(self.activation.map(|_| ())),
                 along,
@@ -128,7 +151,6 @@ impl<'a, A: Real> Output<'a, A> {
                 sums.reborrow(),
             );
         }
-        let target = target.reborrow().index(4, group_in_block).narrow(4, within);
-        family.copy(unfold(sums).block(&[0; 5], &shape).as_raw(), target);
+        family.copy(unfold(sums).block(&[0; 5], target.shape()).as_raw(), target);
     }
 }

@@ -2,19 +2,19 @@
 //!
 //! They are a list of slots, by group, then by *panel* of output channels, then by *chunk* of input
 //! channels. A slot is `(depth, chunk, width)`, where depth is the taps or, for Winograd, the points
-//! and folds. So a tile reads its weights as one stream.
+//! and folds. For the scatter path, a row of taps is part of the width. So a tile reads its weights as one stream.
 
 use std::ops::Range;
 
 use crate::cpu::grid::pieces;
-use crate::cpu::kernel::{Real, Stage};
+use crate::cpu::kernel::{Family, Real, Stage};
 use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::lower::Correlation;
-use crate::cpu::layer::patches::gather;
+use crate::cpu::layer::lower::{CHANNEL, Correlation};
 use crate::cpu::layer::tiling::{Pitches, Tiling};
+use crate::cpu::layer::transformer::Transformer;
 use crate::cpu::layer::{Needs, Path, aligned, carve, carved_len, volume};
 use crate::cpu::machine::Machine;
-use crate::cpu::parallel::{self, Dealer};
+use crate::cpu::parallel::Dealer;
 use crate::tensor::{Raw, RawMut, Strided};
 
 /// A path, with all that decides how its weights are packed. It serves any shape of input.
@@ -24,6 +24,8 @@ pub(in crate::cpu::layer) struct Format {
     pub(super) tiling: Tiling,
     pub(super) width: usize,
     pub(super) chunk: usize,
+    /// The input channels that one term multiplies: two if they are pairs of `bf16`, else one.
+    pub(super) unit: usize,
     depth: usize,
     /// Groups, panels and chunks.
     counts: [usize; 3],
@@ -44,18 +46,31 @@ impl Format {
         width: usize,
         chunk: usize,
     ) -> Self {
-        let depth =
-            if path == Path::Winograd { tiling.points() * tiling.folds() } else { problem.taps() };
-        let mut format = Self { path, tiling, width, chunk, depth, counts: [0; 3] };
+        let depth = match path {
+            Path::Winograd => tiling.points() * tiling.folds(),
+            Path::Scatter => problem.taps() / problem.axes[2].kernel,
+            _ => problem.taps(),
+        };
+        let mut format = Self { path, tiling, width, chunk, unit: 1, depth, counts: [0; 3] };
         let weight = format.orient(problem.weight);
         format.counts =
             [weight.shape()[0], weight.shape()[1].div_ceil(width), problem.inputs.div_ceil(chunk)];
         format
     }
 
+    pub(super) fn with_unit(self, unit: usize) -> Self {
+        Self { unit, ..self }
+    }
+
     /// The format of a path that reads the weights where they lie.
     pub(super) fn unpacked(path: Path) -> Self {
-        Self { path, tiling: Tiling::NONE, width: 16, chunk: 1, depth: 0, counts: [0; 3] }
+        // A stream is best kept to half a page or more of each row.
+        let width = if path == Path::Stream { 512 } else { 16 };
+        Self { path, tiling: Tiling::NONE, width, chunk: 1, unit: 1, depth: 0, counts: [0; 3] }
+    }
+
+    pub fn path(&self) -> Path {
+        self.path
     }
 
     pub fn needs_dense_weights(&self) -> bool {
@@ -72,20 +87,19 @@ impl Format {
     }
 
     fn slot_len(&self) -> usize {
-        aligned(volume([self.depth, self.chunk, self.width]))
+        aligned(volume([self.depth, self.chunk / self.unit, self.width]))
     }
 
     pub(super) fn packed_len(&self) -> usize {
         volume([self.slots(), self.slot_len()])
     }
 
-    /// The buffers that transforming a slot takes.
+    /// The buffers that transforming or pairing a slot takes.
     fn spare_lens(&self) -> [usize; 2] {
-        [if self.path == Path::Winograd {
-            self.tiling.points() * self.transformed_rows() * self.width
-        } else {
-            0
-        }; 2]
+        match self.path {
+            Path::Winograd => [self.tiling.points() * self.transformed_rows() * self.width; 2],
+            _ => [if self.unit == 2 { self.slot_len().saturating_mul(2) } else { 0 }, 0],
+        }
     }
 
     /// The input channels that are transformed together, few enough for the first-level cache.
@@ -134,19 +148,21 @@ impl Format {
         scratch: &mut [A],
     ) {
         let (slots, len) = (self.slots(), self.slot_len());
-        let threads = parallel::threads_for(0.5 * self.packed_len() as f32).min(slots);
-        let dealer = Dealer::new([(
-            RawMut::dense(packed, &[slots, len]),
-            &[slots.div_ceil(8 * threads), len][..],
-        )]);
-        parallel::run_with(threads, scratch, self.packing_needs().per_thread, |spare| {
-            while let Some((block, [packed])) = dealer.deal() {
-                let packed = packed.into_dense_slice().expect("slots are consecutive");
-                for (index, slot) in block.range(0).zip(packed.chunks_mut(len)) {
-                    self.pack(machine, weights, index, slot, spare);
+        let dealer =
+            Dealer::new([(RawMut::dense(packed, &[slots, len]), &[(8192 / len).max(1), len][..])]);
+        dealer.run_with(
+            0.5 * self.packed_len() as f32,
+            scratch,
+            self.packing_needs().per_thread,
+            |hand, spare| {
+                for (block, [packed]) in hand {
+                    let packed = packed.into_dense_slice().expect("slots are consecutive");
+                    for (index, slot) in block.range(0).zip(packed.chunks_mut(len)) {
+                        self.pack(machine, weights, index, slot, spare);
+                    }
                 }
-            }
-        });
+            },
+        );
     }
 
     fn pack<A: Real>(
@@ -162,45 +178,55 @@ impl Format {
         let part = |index: usize, len: usize, axis: usize| {
             index * len..weights.shape()[axis].min((index + 1) * len)
         };
-        let (columns, channels) =
-            (part(index / chunks % panels, self.width, 1), part(index % chunks, self.chunk, 5));
+        let outputs = part(index / chunks % panels, self.width, 1);
+        let inputs = part(index % chunks, self.chunk, CHANNEL);
+        // Depth, height, width, inputs and outputs.
         let weights = weights
+            .narrow(1, outputs)
+            .narrow(CHANNEL, inputs)
             .index(0, index / chunks / panels)
-            .narrow(0, columns.clone())
-            .narrow(4, channels.clone());
-        let weights = weights.permute([1, 2, 3, 4, 0]);
-        if self.path != Path::Winograd {
-            let &[d, h, w, ..] = weights.shape() else { unreachable!("there are five axes") };
-            if columns.len() < self.width {
-                slot.fill(A::zero());
-            }
-            return family.copy(
+            .permute([1, 2, 3, 4, 0]);
+        let [first, second] = carve(&mut spare, self.spare_lens());
+        if self.path == Path::Winograd {
+            self.transform(
+                Transformer::of_taps(family, self.tiling, [first, second]),
                 weights,
-                RawMut::dense(slot, &[d, h, w, self.chunk, self.width])
-                    .block(&[0; 5], weights.shape()),
+                slot,
             );
+        } else if let Some(pairs) = A::pairs(family).filter(|_| self.unit == 2) {
+            self.reorder(family, weights, first);
+            for (row, rows) in
+                slot.chunks_exact_mut(self.width).zip(first.chunks_exact(2 * self.width))
+            {
+                row.copy_from_slice(&rows[..self.width]);
+                (pairs.merge)(row, &rows[self.width..]);
+            }
+        } else {
+            self.reorder(family, weights, slot);
         }
-        let (tiling, [first, second]) =
-            (self.tiling.single(), carve(&mut spare, self.spare_lens()));
-        let ([_, d, h, w], folds) = (tiling.pixels(Stage::Weight, [1; 4]), tiling.folds());
-        let pitches = Pitches { point: folds * self.chunk * self.width, tile: 0 };
-        for rows in pieces(0..channels.len(), self.transformed_rows()) {
-            for fold in 0..folds {
-                if columns.len() < self.width {
-                    first.fill(A::zero());
-                }
-                let staged = RawMut::dense(first, &[d, h, w, rows.len(), self.width])
-                    .narrow(4, 0..columns.len());
-                gather(family, weights.narrow(3, rows.clone()), 0, tiling.taps_of(fold), staged);
-                let points = &mut slot[(fold * self.chunk + rows.start) * self.width..];
-                tiling.expand(
-                    machine.table(),
-                    Stage::Weight,
-                    ([1; 4], rows.len() * self.width),
-                    [first, second],
-                    points,
-                    pitches,
-                );
+    }
+
+    fn reorder<A: Real>(&self, family: &Family, weights: Raw, slot: &mut [A]) {
+        let &[d, h, w, _, outputs] = weights.shape() else { unreachable!("there are five axes") };
+        if outputs < self.width {
+            slot.fill(A::zero());
+        }
+        let slot = if self.path == Path::Scatter {
+            let rows = RawMut::dense(slot, &[d, h, self.chunk, self.width]);
+            rows.narrow(3, 0..w * outputs).split(3, w).permute([0, 1, 3, 2, 4])
+        } else {
+            RawMut::dense(slot, &[d, h, w, self.chunk, self.width]).block(&[0; 5], weights.shape())
+        };
+        family.fetch(weights, slot);
+    }
+
+    fn transform<A: Real>(&self, mut transformer: Transformer<A>, weights: Raw, slot: &mut [A]) {
+        let pitches = Pitches { point: self.tiling.folds() * self.chunk * self.width, tile: 0 };
+        for inputs in pieces(0..weights.shape()[3], self.transformed_rows()) {
+            for fold in 0..self.tiling.folds() {
+                transformer.stage_weights(weights.narrow(3, inputs.clone()), fold, self.width);
+                let first = (fold * self.chunk + inputs.start) * self.width;
+                transformer.expand(Stage::Weight, &mut slot[first..], pitches);
             }
         }
     }
@@ -228,6 +254,21 @@ impl<'a, A: Real> Panels<'a, A> {
 
     pub fn dense(&self) -> Raw<'a> {
         self.supply.dense.expect("the format keeps dense weights")
+    }
+
+    /// Whether products with `rows` rows should prefetch the next slot: the slots lie one after
+    /// another, are too many for the cache, and are each used long enough to hide a fetch.
+    pub fn are_far(&self, rows: usize) -> bool {
+        let is_reused = rows
+            > self
+                .machine
+                .table::<A>()
+                .tile_rows(self.format.width / self.machine.table::<A>().lanes);
+        is_reused
+            && self
+                .supply
+                .panels
+                .is_some_and(|panels| size_of_val(panels) > self.machine.l2_bytes / 2)
     }
 
     /// The slot that starts at the given output channels and input channels of `group`.

@@ -4,20 +4,22 @@
 //! row-major tensors. The staged rows are taken end to end, so the outputs that would fall in
 //! their halo are computed and dropped.
 
-use super::direct::TapSegments;
+use std::ops::Range;
+
 use super::schedule::{Estimate, block, boxes};
+use super::segments::TapSegments;
 use super::{Buffers, Format, Job};
 use crate::cpu::grid::{even_part, fill_block, pieces};
-use crate::cpu::kernel::{Along, Finish, Left, Real, Right, Rows, Segment, Target, Terms};
+use crate::cpu::kernel::{Along, Finish, Left, Loop, Nest, Real, Right, Rows, Segment, Target};
 use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::lower::Correlation;
+use crate::cpu::layer::lower::{CHANNEL, Correlation, GROUP};
 use crate::cpu::layer::patches::{Order, Patches, odd_lines};
 use crate::cpu::layer::tiling::Tiling;
-use crate::cpu::layer::{Path, volume};
+use crate::cpu::layer::{LINE, Path, volume};
 use crate::error::Result;
 use crate::tensor::RawMut;
 
-/// The most output channels in a panel: a multiple of every tile's height.
+/// The most output channels in a panel: a multiple of most tiles' heights.
 const WIDTH: usize = 48;
 
 pub(super) fn format(model: &Model, problem: &Correlation) -> Option<Format> {
@@ -28,7 +30,7 @@ pub(super) fn format(model: &Model, problem: &Correlation) -> Option<Format> {
 }
 
 fn patches(problem: &Correlation, mut block: [usize; 6]) -> Patches {
-    block[5] = problem.inputs;
+    block[CHANNEL] = problem.inputs;
     Patches::staged(&problem.axes, block, Order::Pixels)
 }
 
@@ -46,55 +48,50 @@ fn run_len(patches: &Patches, block: &[usize], first: usize) -> usize {
         .fold(1, usize::saturating_add)
 }
 
-pub(super) fn estimates(
-    model: &Model,
-    problem: &Correlation,
-    format: &Format,
-) -> impl Iterator<Item = Estimate> {
-    let &Correlation { inputs, outputs, .. } = problem;
-    let groups = even_part(
-        problem.groups,
-        if problem.source.strides()[5] == 1 { 16 } else { 4 } / inputs,
-        1,
-    );
-    let spacing = volume(problem.axes.map(|axis| axis.stride.min(axis.kernel)));
-    let pixels = (model.l2 / 3 / volume([groups, spacing, inputs]).saturating_add(format.width))
-        .clamp(48, 4096);
-    let block = block(fill_block(problem.extents(), pixels), groups, outputs);
+pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) -> Estimate {
+    let &Correlation { inputs, outputs, source, target, .. } = problem;
+    // Groups that lie side by side are taken a cache line at a time.
+    let channels = if source.strides()[CHANNEL] == 1 { LINE } else { 4 };
+    let groups = even_part(problem.groups, channels / inputs, 1);
+    let per_pixel = groups * problem.spacing() * inputs + format.width;
+    let pixels = fill_block(problem.extents(), (model.l2 / 3 / per_pixel).clamp(48, 4096));
+    let (block, [.., row]) = (block(pixels, groups, outputs), pixels);
     let (patches, count) =
         (patches(problem, block), boxes(problem, &block) as f32 * problem.groups as f32);
+
+    let stride = problem.axes[2].stride;
+    let sampled = source.step(3, 0, stride as isize, source.shape()[3].div_ceil(stride));
+    let prepare = count / groups as f32 * patches.staging_cycles(model.copy(&sampled, 3, row));
+
     let looped = looped_axes(&patches, &block);
-    let (runs, run) =
-        (volume(block[..looped].iter().copied()) as f32, run_len(&patches, &block, looped));
-    let (_, products) =
-        model.best_product(format.width, run, problem.taps() * format.chunk, problem.taps());
-    let (panels, chunks) =
-        (outputs as f32 / format.width as f32, inputs.div_ceil(format.chunk) as f32);
-    let (window, step) = (patches.group as f32, problem.axes[2].stride as isize);
-    let sampled =
-        problem.source.step(3, 0, step, problem.source.shape()[3].div_ceil(step as usize));
-    let stage = window * model.copy(&sampled, 3, block[3])
-        + (4 * patches.copies()) as f32 * CALL / groups as f32;
-    let store = volume(block[..4].iter().copied()) as f32
-        * outputs as f32
-        * (model.copy(&problem.target, 3, block[3]) + 1.5 / model.lanes as f32);
-    let work =
-        panels * (runs * chunks * products + model.revisit(window, 0.0) + 4.0 * CALL) + store;
-    std::iter::once(Estimate {
+    let (_, product) = best_product(model, problem, format, run_len(&patches, &block, looped));
+    let products = volume(pixels[..looped].iter().copied()) as f32
+        * inputs.div_ceil(format.chunk) as f32
+        * product;
+    let (window, panels) = (patches.group as f32, outputs as f32 / format.width as f32);
+    let store =
+        volume(pixels) as f32 * outputs as f32 * (model.copy(&target, 3, row) + model.sweep());
+    let work = panels * (products + model.revisit(window, 0.0) + 4.0 * CALL) + store;
+    Estimate {
         block,
-        prepare: count * stage,
-        work: count * work,
+        prepare: prepare + model.exposed(&source, groups * inputs),
+        work: count * work + model.exposed(&target, format.width),
         resident: window * groups as f32,
-    })
+    }
+}
+
+fn best_product(model: &Model, problem: &Correlation, format: &Format, run: usize) -> (usize, f32) {
+    model.best_product(format.width, run, problem.taps() * format.chunk, problem.taps())
 }
 
 pub(super) struct Planar {
     patches: Patches,
     segments: TapSegments,
-    block: [usize; 6],
+    /// The most images in a block.
+    batch: usize,
     looped: usize,
     vectors: usize,
-    /// The distance between the sums of two output channels.
+    /// The distance between the sums of two output channels, whose pixels lie as the patches' do.
     pitch: usize,
 }
 
@@ -105,32 +102,23 @@ impl Planar {
         format: &Format,
         block: [usize; 6],
     ) -> Result<(Self, Buffers<usize>)> {
-        let patches = patches(problem, block);
+        let (patches, [batch, ..]) = (patches(problem, block), block);
         let segments = TapSegments::new(problem, format, &patches, 1, |b, a| Segment { a, b })?;
-        let (looped, pitch) =
-            (looped_axes(&patches, &block), odd_lines(volume([block[0], patches.pixel[0]])));
-        let (vectors, _) = model.best_product(
-            format.width,
-            run_len(&patches, &block, looped),
-            problem.taps() * format.chunk,
-            problem.taps(),
-        );
-        Ok((
-            Self { patches, segments, block, looped, vectors, pitch },
-            [patches.buffer_len(), volume([format.width, pitch]), 0, 0],
-        ))
+        let looped = looped_axes(&patches, &block);
+        let (vectors, _) = best_product(model, problem, format, run_len(&patches, &block, looped));
+        let pitch = odd_lines(volume([batch, patches.pixel[0]]));
+        let buffers = [patches.buffer_len(), volume([format.width, pitch]), 0, 0];
+        Ok((Self { patches, segments, batch, looped, vectors, pitch }, buffers))
     }
 
     pub fn compute<A: Real>(
         &self,
-        job: Job<A>,
-        [window, sums, ..]: Buffers<&mut [A]>,
+        mut job: Job<A>,
+        buffers: Buffers<&mut [A]>,
         mut target: RawMut,
-        is_first: bool,
     ) {
-        let (block, inputs, &Format { width, chunk, .. }) =
-            (job.block, job.source.shape()[5], job.panels.format);
-        if is_first {
+        let ([window, sums, ..], block) = (buffers, job.block);
+        if job.is_first {
             // The lanes that are dropped must not hold subnormal numbers, which can be slow.
             window.fill(A::zero());
             sums.fill(A::zero());
@@ -138,56 +126,62 @@ impl Planar {
         if !job.is_prepared {
             self.patches.stage(job.family, job.source, &job.window(), window);
         }
-        let (Patches { pixel, .. }, run) =
-            (self.patches, run_len(&self.patches, &block.len, self.looped));
-        let [images, planes] =
-            [0, 1].map(|axis| if axis < self.looped { block.len[axis] } else { 1 });
-        let terms = Terms::new(self.segments.live(|axis| block.range(axis)), 1);
-        for (index, group) in block.range(4).enumerate() {
-            for panel in pieces(block.range(5), width) {
-                for channels in pieces(0..inputs, chunk) {
-                    let a = Left {
-                        data: job.panels.slot(group, &panel, &channels),
-                        rows: Rows::strided(panel.len(), 1),
-                        step: width,
-                    };
-                    let window = &window
-                        [index * self.patches.group + channels.start * self.patches.channel..];
-                    for first in (0..images)
-                        .flat_map(|n| (0..planes).map(move |d| n * pixel[0] + d * pixel[1]))
-                    {
-                        let b = Right { data: &window[first..], step: self.patches.channel };
-                        let c = Target::in_slice(
-                            &mut sums[first..],
-                            Rows::strided(panel.len(), self.pitch),
-                            run,
-                        );
-                        job.table.multiply(
-                            self.vectors,
-                            a,
-                            b,
-                            terms.with_len(channels.len()),
-                            c,
-                            Finish::plain(channels.start > 0),
-                        );
-                    }
-                }
-                let matrix = RawMut::dense(sums, &[panel.len(), self.pitch])
-                    .narrow(1, 0..self.block[0] * pixel[0]);
+        for (group, window) in block.range(GROUP).zip(window.chunks(self.patches.group)) {
+            for panel in pieces(block.range(CHANNEL), job.panels.format.width) {
+                self.multiply(&mut job, group, &panel, window, sums);
+                let matrix = RawMut::dense(sums, &[panel.len(), self.pitch]);
+                let (part, target) = block.part(GROUP, group..group + 1, target.reborrow());
+                let (part, target) = part.part(CHANNEL, panel, target);
+                let matrix = matrix.narrow(1, 0..self.batch * self.patches.pixel[0]);
                 job.output.store(
                     job.family,
-                    (&block, group, &panel),
+                    &part,
                     (matrix, Along::Rows),
-                    |matrix| {
-                        matrix
-                            .split(1, self.block[0])
-                            .split(2, pixel[0] / pixel[1])
-                            .split(3, pixel[1] / pixel[2])
-                            .permute([1, 2, 3, 4, 0])
-                    },
-                    &mut target,
+                    |matrix| self.unfold(matrix),
+                    target,
                 );
             }
         }
+    }
+
+    fn multiply<A: Real>(
+        &self,
+        job: &mut Job<A>,
+        group: usize,
+        panel: &Range<usize>,
+        window: &[A],
+        sums: &mut [A],
+    ) {
+        let (block, Patches { pixel, channel, .. }) = (job.block, self.patches);
+        let &Format { width, chunk, .. } = job.panels.format;
+        let run = run_len(&self.patches, &block.len, self.looped);
+        let runs =
+            Nest::new((0..self.looped).map(|axis| Loop::new(block.len[axis], pixel[axis], 0)));
+        let (terms, sum_rows) =
+            (self.segments.terms(&block), Rows::strided(panel.len(), self.pitch));
+        for channels in pieces(0..job.inputs(), chunk) {
+            let a = Left::new(
+                job.panels.slot(group, panel, &channels),
+                Rows::strided(panel.len(), 1),
+                width,
+            );
+            let (terms, finish) =
+                (terms.with_len(channels.len()), Finish::plain(channels.start > 0));
+            runs.for_each(|[first, _]| {
+                let b = Right::new(&window[channels.start * channel + first as usize..], channel);
+                let c = Target::in_slice(&mut sums[first as usize..], sum_rows, run);
+                job.table.multiply(self.vectors, a, b, terms, c, finish);
+            });
+        }
+    }
+
+    /// Gives a matrix of sums the axes `(batch, depth, height, width, channel)`.
+    fn unfold<'a>(&self, matrix: RawMut<'a>) -> RawMut<'a> {
+        let [image, plane, row, _] = self.patches.pixel;
+        matrix
+            .split(1, self.batch)
+            .split(2, image / plane)
+            .split(3, plane / row)
+            .permute([1, 2, 3, 4, 0])
     }
 }

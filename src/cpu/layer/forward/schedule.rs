@@ -3,7 +3,7 @@
 use super::Format;
 use crate::cpu::grid::fill_block;
 use crate::cpu::layer::cost::{CALL, Model, cheapest};
-use crate::cpu::layer::lower::Correlation;
+use crate::cpu::layer::lower::{CHANNEL, Correlation, GROUP};
 use crate::cpu::layer::{Path, volume};
 use crate::cpu::parallel;
 
@@ -60,36 +60,33 @@ impl Schedule {
         estimate: Estimate,
         is_packed: bool,
     ) -> Self {
-        let (boxes, packed_len) =
-            (boxes(problem, &estimate.block) as f32, format.packed_len() as f32);
-        let (revisit, pack) =
-            (model.revisit(packed_len, estimate.resident), format.packing_cycles(model, problem));
-        let dense = problem.weights() as f32;
-        let options = if is_packed || packed_len == 0.0 {
-            [(Packing::Done, 0.0, revisit); 2]
+        let Estimate { block, prepare, work, resident } = estimate;
+        let boxes = boxes(problem, &block) as f32;
+        let (dense, packed) = (problem.weights() as f32, format.packed_len() as f32);
+        // Fetching packed weights hides behind the arithmetic only as far as that lasts.
+        let unhidden = model.missing(packed, resident) * model.far(packed) - 0.7 * work / boxes;
+        let fetch = model.revisit(packed, resident).max(unhidden);
+        // Each way to pack, with what it costs once and what for each box.
+        let options = if is_packed || packed == 0.0 {
+            [(Packing::Done, 0.0, fetch); 2]
         } else {
-            let spill = if packed_len > model.l2 as f32 / 2.0 { 2.0 } else { 0.5 };
+            let pack = format.packing_cycles(model, problem);
+            let written = packed * if packed > model.l2 as f32 / 2.0 { 2.0 } else { 0.5 };
+            let first = pack + model.far(dense + written) + 20.0 * CALL;
+            // A thread keeps its last slot, so an only one is packed once.
             let repack = if format.slots() == 1 {
                 pack / boxes
             } else {
-                pack + 3.0 * model.revisit(dense, estimate.resident)
+                pack + 3.0 * model.revisit(dense, resident)
             };
-            [
-                (
-                    Packing::First,
-                    pack + model.far(dense + spill * packed_len) + 20.0 * CALL,
-                    revisit,
-                ),
-                (Packing::PerBlock, 0.0, repack),
-            ]
+            let overflow =
+                2.0 * model.missing(format.private_len() as f32, 0.0) * model.far(packed);
+            [(Packing::First, first, fetch), (Packing::PerBlock, 0.0, repack + overflow)]
         };
         let schedules = options.map(|(packing, once, per_box)| {
             let per_box = per_box + 4.0 * CALL;
-            let cycles = once + boxes * per_box + estimate.prepare + estimate.work;
-            (
-                Self { block: estimate.block, packing, cycles, prepare: estimate.prepare, per_box },
-                cycles,
-            )
+            let cycles = once + boxes * per_box + prepare + work;
+            (Self { block, packing, cycles, prepare, per_box }, cycles)
         });
         cheapest(schedules).expect("there are two").0
     }
@@ -98,32 +95,38 @@ impl Schedule {
     pub fn divided(self, problem: &Correlation, format: &Format) -> Self {
         let threads = parallel::threads_for(self.cycles);
         let (own_boxes, group_blocks) =
-            (boxes(problem, &self.block), problem.groups.div_ceil(self.block[4]));
+            (boxes(problem, &self.block), problem.groups.div_ceil(self.block[GROUP]));
         if threads == 1
-            || volume([own_boxes, group_blocks, problem.outputs.div_ceil(self.block[5])])
+            || volume([own_boxes, group_blocks, problem.outputs.div_ceil(self.block[CHANNEL])])
                 >= 12 * threads
         {
             return self;
         }
-        let (unit, sets) = (format.tiling.unit(), format.tiling.sets(&self.block));
-        let least_sets = if format.path == Path::Planar { 96 } else { 12usize }
-            .div_ceil(format.tiling.interleaved());
+        let sets = format.tiling.sets(&self.block);
+        let least_sets = match format.path {
+            Path::Planar => 96,
+            Path::Scatter => 48 * volume(problem.axes.map(|axis| axis.stride)),
+            _ => 12usize,
+        }
+        .div_ceil(format.tiling.interleaved());
         let cuts = || [1, threads, 2 * threads, 4 * threads].into_iter();
         let candidates = cuts()
             .filter(|&cut| cut == 1 || volume(sets) / cut >= least_sets)
             .flat_map(|row_cut| {
                 let smaller = fill_block(sets, volume(sets).div_ceil(row_cut));
-                cuts().filter(|&cut| cut == 1 || self.block[4] == 1).map(move |column_cut| {
-                    let outputs = self.block[5].div_ceil(column_cut).next_multiple_of(format.width);
+                cuts().filter(|&cut| cut == 1 || self.block[GROUP] == 1).map(move |column_cut| {
+                    let outputs =
+                        self.block[CHANNEL].div_ceil(column_cut).next_multiple_of(format.width);
                     block(
-                        [0, 1, 2, 3].map(|i| smaller[i] * unit[i]),
-                        self.block[4],
-                        outputs.min(self.block[5]),
+                        format.tiling.outputs(smaller),
+                        self.block[GROUP],
+                        outputs.min(self.block[CHANNEL]),
                     )
                 })
             });
         let makespans = candidates.map(|block| {
-            let (boxes, columns) = (boxes(problem, &block), problem.outputs.div_ceil(block[5]));
+            let (boxes, columns) =
+                (boxes(problem, &block), problem.outputs.div_ceil(block[CHANNEL]));
             let (windows, tasks) = (boxes * group_blocks, boxes * group_blocks * columns);
             let work =
                 self.cycles - self.prepare + (boxes as f32 - own_boxes as f32) * self.per_box;

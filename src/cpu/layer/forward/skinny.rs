@@ -7,16 +7,16 @@
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
 use crate::cpu::grid::{even_part, fill_block, pieces};
-use crate::cpu::kernel::{Along, Finish, Left, Real, Right, Rows, Target, Terms};
+use crate::cpu::kernel::{Finish, Left, Real, Right, Rows, Target, Terms};
 use crate::cpu::layer::cost::Model;
-use crate::cpu::layer::lower::Correlation;
+use crate::cpu::layer::lower::{CHANNEL, Correlation};
 use crate::cpu::layer::{Path, volume};
 use crate::tensor::RawMut;
 
 /// The most rows that share one pass over the weights.
 const ROWS: usize = 12;
 /// The rows of weights that the stream path reads side by side: few enough to be prefetched.
-const STREAMS: usize = 8;
+const STREAMS: usize = 16;
 
 pub(super) fn formats(
     model: &Model,
@@ -32,7 +32,7 @@ pub(super) fn formats(
     };
     // A packed layer keeps only weights of 16 bits as they are, because that halves their size.
     let dot = applies(Path::Dot)
-        && weight.is_contiguous(5, weight.dtype())
+        && weight.is_contiguous(CHANNEL, weight.dtype())
         && (!is_packed || weight.dtype() != model.dtype);
     let is_dense = weight.is_contiguous(1, model.dtype) && weight.is_dense(model.dtype);
     let stream = applies(Path::Stream)
@@ -45,11 +45,7 @@ pub(super) fn formats(
         .map(Format::unpacked)
 }
 
-pub(super) fn estimates(
-    model: &Model,
-    problem: &Correlation,
-    format: &Format,
-) -> impl Iterator<Item = Estimate> {
+pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) -> Estimate {
     let &Correlation { inputs, outputs, .. } = problem;
     let columns = even_part(
         outputs,
@@ -71,12 +67,8 @@ pub(super) fn estimates(
     };
     let stored = weights * problem.weight.dtype().size() as f32 / model.dtype.size() as f32;
     let work = products + model.revisit(stored, 0.0) + sums;
-    std::iter::once(Estimate {
-        block,
-        prepare: count * (rows * inputs) as f32 * model.copy(&problem.source, 5, inputs),
-        work: count * work,
-        resident: 0.0,
-    })
+    let prepare = (rows * inputs) as f32 * model.copy(&problem.source, CHANNEL, inputs);
+    Estimate { block, prepare: count * prepare, work: count * work, resident: 0.0 }
 }
 
 pub(super) struct Skinny {
@@ -92,17 +84,12 @@ impl Skinny {
         block: [usize; 6],
     ) -> (Self, Buffers<usize>) {
         let rows = volume(block[..4].iter().copied());
-        let (vectors, _) = model.best_product(rows, block[5], STREAMS, 1);
-        (Self { path, vectors }, [volume([rows, problem.inputs]), rows * block[5], 0, 0])
+        let (vectors, _) = model.best_product(rows, block[CHANNEL], STREAMS, 1);
+        (Self { path, vectors }, [volume([rows, problem.inputs]), rows * block[CHANNEL], 0, 0])
     }
 
-    pub fn compute<A: Real>(
-        &self,
-        job: Job<A>,
-        [x, sums, ..]: Buffers<&mut [A]>,
-        mut target: RawMut,
-    ) {
-        let (block, inputs, columns) = (job.block, job.source.shape()[5], job.block.range(5));
+    pub fn compute<A: Real>(&self, job: Job<A>, [x, sums, ..]: Buffers<&mut [A]>, target: RawMut) {
+        let (block, inputs, columns) = (job.block, job.inputs(), job.block.range(CHANNEL));
         let [n, d, h, w, ..] = block.len;
         let rows = n * d * h * w;
         if self.path != Path::Fill && !job.is_prepared {
@@ -123,9 +110,8 @@ impl Skinny {
             let (step, weights) =
                 (weights.shape()[1], weights.dense_slice().expect("the plan has checked"));
             for channels in pieces(0..inputs, STREAMS) {
-                let a =
-                    Left { data: &x[channels.start..], rows: Rows::strided(rows, inputs), step: 1 };
-                let b = Right { data: &weights[channels.start * step + columns.start..], step };
+                let a = Left::new(&x[channels.start..], Rows::strided(rows, inputs), 1);
+                let b = Right::new(&weights[channels.start * step + columns.start..], step);
                 let c = Target::in_slice(sums, Rows::strided(rows, columns.len()), columns.len());
                 job.table.multiply(
                     self.vectors,
@@ -137,13 +123,6 @@ impl Skinny {
                 );
             }
         }
-        let matrix = (RawMut::dense(sums, &[rows, columns.len()]), Along::Columns);
-        job.output.store(
-            job.family,
-            (&block, block.start[4], &columns),
-            matrix,
-            |matrix| matrix.split(0, n).split(1, d).split(2, h),
-            &mut target,
-        );
+        job.output.store_pixels(job.family, &block, sums, [n, d, h, w, columns.len()], 0, target);
     }
 }

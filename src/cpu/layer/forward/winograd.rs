@@ -1,102 +1,117 @@
 //! The Winograd path: for each point of the transform, a product of tiles by output channels.
 
+use std::ops::Range;
+
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
 use crate::cpu::axis::Axis;
-use crate::cpu::grid::{even_part, fill_block, pieces};
+use crate::cpu::grid::{even_part, pieces};
 use crate::cpu::kernel::{
-    Along, Finish, Left, List, Loop, Nest, Real, Right, Rows, Segment, Stage, Target, Terms,
+    Ahead, Finish, Left, List, Loop, Nest, Real, Right, Rows, Stage, Target, Terms,
 };
 use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::lower::Correlation;
+use crate::cpu::layer::lower::{CHANNEL, Correlation, GROUP};
 use crate::cpu::layer::patches::odd_lines;
-use crate::cpu::layer::tiling::{Pitches, Tiling};
+use crate::cpu::layer::tiling::{Folding, Pitches, Sets, Tiling};
+use crate::cpu::layer::transformer::{CHANNELS, Transformer};
 use crate::cpu::layer::{Path, volume};
 use crate::tensor::RawMut;
 
-/// The input channels that are transformed together.
-const CHANNELS: usize = 32;
+/// Shorter sums would spend too much of their time on loading and storing tiles.
+const LEAST_TERMS: usize = 64;
+const MOST_TILES: usize = 384;
 
 pub(super) fn formats(model: &Model, problem: &Correlation) -> impl Iterator<Item = Format> {
-    Tiling::candidates(model, problem).map(|tiling| {
+    let &Correlation { inputs, outputs, .. } = problem;
+    Tiling::candidates(model, problem).map(move |tiling| {
         let (tiles, folds) = (tiling.tiles(tiling.sets(&problem.extents())), tiling.folds());
-        let (vectors, _) =
-            model.best_product(tiles.min(24), problem.outputs, problem.inputs * folds, folds);
+        let (vectors, _) = model.best_product(tiles.min(24), outputs, inputs * folds, folds);
         let width = vectors * model.lanes;
-        let chunk = even_part(
-            problem.inputs,
-            (model.l2 / 2 / (tiling.points() * folds * width)).max(64),
-            16,
-        )
-        .min(problem.inputs);
+        let cached = model.l2 / 2 / (tiling.points() * folds * width);
+        let chunk = even_part(inputs, cached.max(LEAST_TERMS / folds), CHANNELS).min(inputs);
         Format::new(Path::Winograd, problem, tiling, width, chunk)
     })
 }
 
+/// Tries the block whose points stay in the cache, and larger ones that fetch the weights less often.
 pub(super) fn estimates(
     model: &Model,
     problem: &Correlation,
     format: &Format,
 ) -> impl Iterator<Item = Estimate> {
-    let (&Correlation { inputs, outputs, .. }, &Format { tiling, width, chunk, .. }) =
-        (problem, format);
-    let (points, folds, all) = (tiling.points(), tiling.folds(), tiling.sets(&problem.extents()));
+    let &Correlation { inputs, outputs, .. } = problem;
+    let &Format { tiling, width, chunk, .. } = format;
+    // Narrow groups are transformed side by side, to fill vectors and cache lines.
+    let side_by_side =
+        if outputs <= width && inputs <= chunk { CHANNELS / inputs.max(outputs) } else { 1 };
+    let groups = even_part(problem.groups, side_by_side, 1);
+    let transformed = volume([tiling.points(), tiling.folding(model, groups * inputs).len]);
+    let per_tile = transformed.saturating_add(tiling.points() * groups * outputs.min(width));
     let height = model.tile_rows(width / model.lanes);
-    let per_tile = volume([points, folds, model.padded(inputs)]);
-    let cached =
-        (model.l2 / 2 / per_tile.saturating_add(points * width) / height).clamp(2, 16) * height;
-    // Larger blocks leave the cache, but fetch the weights less often.
-    let is_useful = move |&tiles: &usize| {
-        tiles == cached
-            || (tiles < 2 * tiling.tiles(all)
-                && tiles <= 384
-                && volume([tiles, per_tile]) <= 16 * model.l2)
-    };
-    [1, 2, 4, 8, 16].into_iter().map(move |times| times * cached).filter(is_useful).map(
-        move |tiles| {
-            let (sets, unit) =
-                (fill_block(all, (tiles / tiling.interleaved()).max(1)), tiling.unit());
-            let block = block([0, 1, 2, 3].map(|i| sets[i] * unit[i]), 1, outputs);
-            let (boxes, tiles) = (boxes(problem, &block), tiling.tiles(sets));
-            let count = problem.groups as f32 * volume(all) as f32 / volume(sets) as f32;
-            let (transformed, sums) =
-                (tiles as f32 * per_tile as f32, (points * tiles * width) as f32);
-            let pixels = |stage| volume(tiling.pixels(stage, sets)) as f32;
-            let (passes, run) = (inputs.div_ceil(CHANNELS), inputs.min(CHANNELS));
-            let stage = pixels(Stage::Input) * run as f32 * model.copy(&problem.source, 5, run)
-                + 4.0 * CALL;
-            let prepare = (passes * folds) as f32
-                * (stage + tiling.cycles(model, Stage::Input, sets, run))
-                + 2.0 * model.revisit(transformed, 0.0);
-            let (panels, chunks) = (outputs.div_ceil(width) as f32, inputs.div_ceil(chunk) as f32);
-            let rows = tiling.tiles(all).div_ceil(boxes);
-            let products = boxes as f32
-                * problem.groups as f32
-                * chunks
-                * points as f32
-                * model.product(width / model.lanes, rows, outputs, folds * chunk, folds);
-            let store = pixels(Stage::Output)
-                * width as f32
-                * (model.copy(&problem.target, 5, width) + 1.5 / model.lanes as f32)
-                + 4.0 * CALL;
-            let traffic = model.revisit(transformed, sums)
-                + 2.0 * chunks * model.revisit(sums, transformed.min(sums));
-            let per_panel = tiling.cycles(model, Stage::Output, sets, width) + store + traffic;
-            Estimate {
-                block,
-                prepare: count * prepare,
-                work: products + count * panels * per_panel,
-                resident: transformed + sums,
-            }
-        },
-    )
+    let cached = (model.l2 / 2 / per_tile / height).clamp(2, 16) * height;
+    let all = tiling.sets(&problem.extents());
+    let most =
+        MOST_TILES.min(16 * model.l2 / transformed).min(tiling.tiles(all).saturating_mul(2) - 1);
+    let sizes = [1, 2, 4, 8, 16]
+        .map(|times| times * cached)
+        .into_iter()
+        .filter(move |&tiles| tiles <= most.max(cached));
+    sizes.map(move |tiles| estimate(model, problem, format, tiling.fill(all, tiles), groups))
 }
 
+fn estimate(
+    model: &Model,
+    problem: &Correlation,
+    format: &Format,
+    sets: Sets,
+    groups: usize,
+) -> Estimate {
+    let &Correlation { inputs, outputs, source, target, .. } = problem;
+    let &Format { tiling, width, chunk, .. } = format;
+    let (points, folds, all) = (tiling.points(), tiling.folds(), tiling.sets(&problem.extents()));
+    let block = block(tiling.outputs(sets), groups, outputs);
+    let count = problem.groups as f32 / groups as f32 * volume(all) as f32 / volume(sets) as f32;
+    let (channels, columns) = (groups * inputs, groups * outputs.min(width));
+    let (panels, chunks) = (outputs.div_ceil(width) as f32, inputs.div_ceil(chunk) as f32);
+    let values = (points * tiling.tiles(sets)) as f32;
+    let folding = tiling.folding(model, channels);
+    let transformed = values * folding.len as f32;
+    let sums = values * columns as f32;
+
+    let expand = folds as f32
+        * tiling.staged_cycles(model, Stage::Input, sets, &source, channels, folding.together);
+    let prepare = expand + 2.0 * model.revisit(transformed, 0.0);
+
+    let boxes = boxes(problem, &block);
+    let rows = tiling.tiles(all).div_ceil(boxes);
+    let product =
+        model.product(width / model.lanes, rows, outputs, folds * chunk, folds / folding.together);
+    let products =
+        volume([boxes, problem.groups, points]) as f32 * chunks * (product + panels * CALL / 2.0);
+    let traffic = model.revisit(transformed, sums)
+        + 2.0 * chunks * model.revisit(sums, transformed.min(sums));
+
+    let stored = volume(tiling.pixels(Stage::Output, sets)) as f32 * columns as f32;
+    let store = stored * (model.copy(&target, CHANNEL, columns) + model.sweep()) + 4.0 * CALL;
+    let per_panel = traffic + tiling.cycles(model, Stage::Output, sets, columns) + store;
+    Estimate {
+        block,
+        prepare: count * prepare
+            + folds.min(2) as f32 * model.exposed(&source, channels.min(CHANNELS)),
+        work: products + count * panels * per_panel + model.exposed(&target, columns),
+        resident: transformed + sums,
+    }
+}
+
+/// The transformed inputs are `(chunk, point, tile, fold, channel)`, and the sums `(point, tile,
+/// channel)`.
 pub(super) struct Winograd {
     axes: [Axis; 3],
-    /// The distance between two folds of a tile.
-    fold_pitch: usize,
+    chunk_pitch: usize,
     inputs: Pitches,
+    folding: Folding,
+    /// Whether the transformed inputs leave the cache.
+    are_far: bool,
     sums: Pitches,
 }
 
@@ -107,102 +122,113 @@ impl Winograd {
         format: &Format,
         block: [usize; 6],
     ) -> (Self, Buffers<usize>) {
-        let (tiling, fold_pitch) = (format.tiling, model.padded(problem.inputs));
+        let &Format { tiling, width, chunk, .. } = format;
         let (points, tiles) = (tiling.points(), tiling.tiles(tiling.sets(&block)));
         let pitches = |tile| Pitches { point: odd_lines(volume([tiles, tile])), tile };
-        let (inputs, sums) = (pitches(volume([tiling.folds(), fold_pitch])), pitches(format.width));
-        let spare = points * tiles * format.width.max(CHANNELS.min(fold_pitch));
-        (
-            Self { axes: problem.axes, fold_pitch, inputs, sums },
-            [volume([points, inputs.point]), points * sums.point, spare, spare],
-        )
+        let folding = tiling.folding(model, block[GROUP] * chunk);
+        let inputs = pitches(folding.len);
+        let chunk_pitch = volume([points, inputs.point]);
+        let transformed = volume([chunk_pitch, problem.inputs.div_ceil(chunk)]);
+        let are_far = transformed > model.l2 / 2;
+        let sums = pitches(model.padded(block[GROUP] * problem.outputs.min(width)));
+        let spare = points * tiles * sums.tile.max(folding.lanes());
+        let method = Self { axes: problem.axes, chunk_pitch, inputs, folding, are_far, sums };
+        (method, [transformed, points * sums.point, spare, spare])
     }
 
     /// Gives up if a sum is not finite.
     pub fn compute<A: Real>(
         &self,
-        job: Job<A>,
-        [transformed, sums, first, second]: Buffers<&mut [A]>,
+        mut job: Job<A>,
+        buffers: Buffers<&mut [A]>,
         mut target: RawMut,
     ) -> Option<()> {
-        let (block, inputs, &Format { tiling, width, chunk, .. }) =
-            (job.block, job.source.shape()[5], job.panels.format);
-        let (group, sets, folds) = (block.start[4], tiling.sets(&block.len), tiling.folds());
+        let [transformed, sums, first, second] = buffers;
+        let (block, &Format { tiling, width, .. }) = (job.block, job.panels.format);
+        let sets = tiling.sets(&block.len);
+        let mut transformer = Transformer::new(job.family, tiling, sets, [first, second]);
         if !job.is_prepared {
-            for channels in pieces(0..inputs, CHANNELS) {
-                let source = job.source.index(4, group).narrow(4, channels.clone());
-                for fold in 0..folds {
-                    let pitch = tiling.stage(
-                        job.family,
-                        (Stage::Input, &self.axes, fold),
-                        source,
-                        &block,
-                        first,
-                    );
-                    let points = &mut transformed[fold * self.fold_pitch + channels.start..];
-                    tiling.expand(
-                        job.table,
-                        Stage::Input,
-                        (sets, pitch),
-                        [first, second],
-                        points,
-                        self.inputs,
-                    );
-                }
-            }
+            self.transform_inputs(&job, &mut transformer, transformed);
         }
-        let (tiles, mut segments) = (tiling.tiles(sets), List::new());
-        let by_fold = Nest::new([Loop::new(folds, self.fold_pitch, chunk * width)]);
-        let terms = Terms::new(
-            segments.fill(&by_fold, |[a, b]| Segment { a: a as usize, b: b as usize }),
-            1,
-        );
-        let (rows, sum_rows) =
-            (Rows::strided(tiles, self.inputs.tile), Rows::strided(tiles, width));
-        for panel in pieces(block.range(5), width) {
-            let columns = job.table.padded(panel.len());
-            for channels in pieces(0..inputs, chunk) {
-                let weights = job.panels.slot(group, &panel, &channels);
-                for point in 0..tiling.points() {
-                    let a = Left {
-                        data: &transformed[point * self.inputs.point + channels.start..],
-                        rows,
-                        step: 1,
-                    };
-                    let b = Right { data: &weights[point * folds * chunk * width..], step: width };
-                    let c =
-                        Target::in_slice(&mut sums[point * self.sums.point..], sum_rows, columns);
-                    job.table.multiply(
-                        width / job.table.lanes,
-                        a,
-                        b,
-                        terms.with_len(channels.len()),
-                        c,
-                        Finish::plain(channels.start > 0),
-                    );
-                }
-            }
-            let pixels = tiling.contract(
-                job.table,
-                Stage::Output,
-                (sets, columns),
-                sums,
-                self.sums,
-                [first, second],
-            )?;
+        for panel in pieces(block.range(CHANNEL), width) {
+            self.multiply(&mut job, &panel, transformed, sums);
+            let pitch = job.table.padded(block.len[GROUP] * panel.len());
+            let pixels = transformer.contract(Stage::Output, sums, self.sums, pitch)?;
             let [n, d, h, w] = tiling.pixels(Stage::Output, sets);
-            let matrix = (
-                RawMut::dense(pixels, &[n * d * h * w, columns]).narrow(1, 0..panel.len()),
-                Along::Columns,
-            );
-            job.output.store(
-                job.family,
-                (&block, group, &panel),
-                matrix,
-                |matrix| matrix.split(0, n).split(1, d).split(2, h),
-                &mut target,
-            );
+            let (part, target) = block.part(CHANNEL, panel, target.reborrow());
+            job.output.store_pixels(job.family, &part, pixels, [n, d, h, w, pitch], 0, target);
         }
         Some(())
+    }
+
+    fn transform_inputs<A: Real>(
+        &self,
+        job: &Job<A>,
+        transformer: &mut Transformer<A>,
+        transformed: &mut [A],
+    ) {
+        let source = job.source.narrow(GROUP, job.block.range(GROUP)).join(GROUP);
+        let chunk = job.block.len[GROUP] * job.panels.format.chunk;
+        for channels in pieces(0..source.shape()[GROUP], CHANNELS) {
+            let points = &mut transformed
+                [channels.start / chunk * self.chunk_pitch + channels.start % chunk..];
+            transformer.expand_inputs(
+                source.narrow(GROUP, channels),
+                &job.block,
+                &self.axes,
+                points,
+                (self.inputs, self.folding),
+            );
+        }
+    }
+
+    /// Sums one panel of each of the block's groups, at every point.
+    fn multiply<A: Real>(
+        &self,
+        job: &mut Job<A>,
+        panel: &Range<usize>,
+        transformed: &[A],
+        sums: &mut [A],
+    ) {
+        let (table, inputs, groups) = (job.table, job.inputs(), job.block.range(GROUP));
+        let &Format { tiling, width, chunk, .. } = job.panels.format;
+        let tiles = tiling.tiles(tiling.sets(&job.block.len));
+        let (rows, sum_rows) =
+            (Rows::strided(tiles, self.inputs.tile), Rows::strided(tiles, self.sums.tile));
+        let mut segments = List::new();
+        let folds = Loop::new(tiling.folds(), self.folding.pitch, chunk * width);
+        let weights_are_far = job.panels.are_far(tiles);
+        // The transform reads whole vectors, so the lanes past the last column must be finite.
+        let columns = if groups.len() == 1 { table.padded(panel.len()) } else { panel.len() };
+        if !(groups.len() * columns).is_multiple_of(table.lanes) {
+            sums.fill(A::zero());
+        }
+        for (index, group) in groups.enumerate() {
+            for (channels, transformed) in
+                pieces(0..inputs, chunk).zip(transformed.chunks(self.chunk_pitch))
+            {
+                let nest = Nest::new([folds, Loop::new(channels.len(), 1, width)]);
+                let (terms, [a_step, b_step]) = Terms::of(nest, &mut segments);
+                let weights =
+                    job.panels.slot(group, panel, &channels).chunks(tiling.folds() * chunk * width);
+                let points = transformed
+                    .chunks(self.inputs.point)
+                    .zip(weights)
+                    .zip(sums.chunks_mut(self.sums.point));
+                for ((transformed, weights), sums) in points.take(tiling.points()) {
+                    let ahead = match (weights_are_far, self.are_far) {
+                        (true, _) => Ahead::after(weights),
+                        (_, true) => Ahead::after(transformed),
+                        _ => Ahead::NOTHING,
+                    };
+                    let a = Left::new(&transformed[index * inputs..], rows, a_step);
+                    let b = Right::new(weights, b_step);
+                    let c = Target::in_slice(&mut sums[index * columns..], sum_rows, columns);
+                    let terms = terms.fetching([ahead]);
+                    let finish = Finish::plain(channels.start > 0);
+                    table.multiply(width / table.lanes, a, b, terms, c, finish);
+                }
+            }
+        }
     }
 }

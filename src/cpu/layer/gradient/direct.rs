@@ -1,17 +1,26 @@
 //! The direct path of the weight gradient: a product whose terms are a box's pixels.
 
-use super::{Buffers, Cut, INPUTS_LAST, Job};
+use super::{Buffers, Cut, INPUTS_LAST, Job, OUTPUTS_LAST, Step};
 use crate::cpu::axis::Axis;
-use crate::cpu::grid::{Grid, even_part, fill_block};
+use crate::cpu::grid::{even_part, fill_block};
 use crate::cpu::kernel::{
-    Finish, Left, List, Loop, Nest, Real, Right, Rows, Segment, Target, Terms,
+    Ahead, Finish, Left, List, Lookahead, Loop, Nest, Real, Right, Rows, Table, Target, Terms,
 };
 use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::lower::Correlation;
-use crate::cpu::layer::patches::{Order, Patches, odd_lines};
+use crate::cpu::layer::lower::{CHANNEL, Correlation};
+use crate::cpu::layer::patches::{Order, Patches};
 use crate::cpu::layer::{LINE, try_collect, volume};
 use crate::error::Result;
 use crate::tensor::{Layout, Outline, Raw, RawMut};
+
+/// The bytes of the first-level cache that a panel of each operand may fill.
+const NEAR_BYTES: usize = 24 << 10;
+/// About the most rows in one product, which bounds their table.
+const MOST_ROWS: usize = 1 << 16;
+/// An operand whose pixels are at most this far apart is read in place.
+const CLOSE_PITCH: usize = 64;
+/// So few terms that it does not matter how far apart they lie.
+const FEW_PIXELS: usize = 8;
 
 /// What a tile's columns are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,107 +31,137 @@ pub(super) enum Columns {
     Inputs,
 }
 
-/// Where the source and the target of a box lie.
-fn operands(model: &Model, problem: &Correlation, columns: Columns, cut: &Cut) -> [Patches; 2] {
-    let ([n, d, h, w], [groups, outputs, inputs]) = (cut.pixels, cut.channels);
-    let operand = |axes: &[Axis; 3], view: &Outline, channels: usize, has_columns: bool| {
-        // Each term is another pixel, so their pitch must not map them to few sets of the cache.
-        let spreads = |pitch: usize| !(pitch * model.dtype.size()).is_multiple_of(512);
-        let is_whole = !has_columns || view.shape()[5].is_multiple_of(model.lanes);
-        let in_place = Patches::in_place(axes, view, model.dtype).filter(|patches| {
-            is_whole && spreads(patches.pixel[3]) && !axes.iter().any(Axis::is_padded)
-        });
-        let pitch = if channels > 2 * LINE {
-            odd_lines(channels)
-        } else if has_columns {
-            model.padded(channels)
-        } else {
-            channels
-        };
-        in_place.unwrap_or_else(|| {
-            Patches::staged(axes, [n, d, h, w, groups, channels], Order::Channels { pitch })
-        })
-    };
-    [
-        operand(&problem.axes, &problem.source, inputs, columns == Columns::Inputs),
-        operand(
-            &problem.axes.map(|axis| Axis::pointwise(axis.output)),
-            &problem.target,
-            outputs,
-            columns == Columns::Outputs,
-        ),
-    ]
-}
+impl Columns {
+    /// Which of the source and the target has the rows, and which the columns.
+    fn operands(self) -> [usize; 2] {
+        if self == Self::Outputs { [0, 1] } else { [1, 0] }
+    }
 
-/// A box's pixels in the source and in the target.
-fn pixel_loops([source, target]: &[Patches; 2], len: &[usize]) -> Nest {
-    Nest::new((0..4).map(|i| Loop::new(len[i], source.pixel[i], target.pixel[i])))
-}
+    /// The rows and columns of one product, and how many products a group has.
+    fn shape(self, taps: usize, [_, outputs, inputs]: [usize; 3]) -> [usize; 3] {
+        match self {
+            Self::Outputs => [inputs * taps, outputs, 1],
+            Self::Inputs => [outputs, inputs, taps],
+        }
+    }
 
-/// The rows and columns of one product, and how many a group's block has.
-fn product_shape(
-    problem: &Correlation,
-    columns: Columns,
-    [_, outputs, inputs]: [usize; 3],
-) -> [usize; 3] {
-    match columns {
-        Columns::Outputs => [volume([inputs, problem.taps()]), outputs, 1],
-        Columns::Inputs => [outputs, inputs, problem.taps()],
+    /// The channels in a panel of the operand with the rows. With taps, a channel is many rows.
+    fn row_panel(self, taps: usize) -> usize {
+        if self == Self::Outputs && taps > 1 { LINE / 2 } else { LINE }
     }
 }
 
-pub(super) fn cuts(model: &Model, problem: &Correlation) -> impl Iterator<Item = (Columns, Cut)> {
-    [Columns::Outputs, Columns::Inputs].into_iter().map(|columns| {
-        let &Correlation { groups, outputs, inputs, .. } = problem;
-        let spacing = volume(problem.axes.map(|axis| axis.stride.min(axis.kernel)));
-        let side = (model.l2 / if problem.taps() == 1 { 512 } else { 1024 }).max(LINE);
-        let part = |len: usize, most: usize| even_part(len, most, LINE).min(len);
-        let block = [
-            even_part(groups, 64 / outputs.max(inputs), 1),
-            part(outputs, side),
-            part(inputs, side * 2 / spacing.clamp(2, 8)),
-        ];
-        let per_pixel = block[0] * (volume([spacing, block[2]]).saturating_add(block[1]));
-        let pixels = fill_block(problem.extents(), (model.l2 / 2 / per_pixel).clamp(8, 256));
-        let is_native = problem.weight.is_contiguous(5, model.dtype) && columns == Columns::Inputs;
-        let order = if columns == Columns::Inputs { INPUTS_LAST } else { [0, 1, 6, 3, 4, 5, 2] };
-        let mut cut = Cut {
-            pixels,
-            channels: block,
-            order,
-            can_be_gradient: is_native,
-            cycles: 0.0,
-            per_split: 0.0,
-        };
-
-        let patches = operands(model, problem, columns, &cut);
-        let boxes = Grid::new(&problem.extents(), &pixels).count();
-        let terms = problem.pixels().div_ceil(boxes);
-        let segments = terms.div_ceil(pixel_loops(&patches, &pixels).pop().len);
-        let [rows, width, count] = product_shape(problem, columns, block);
-        let products = count as f32 * (model.best_product(rows, width, terms, segments).1 + CALL);
-        let stage = |patches: &Patches, view, run| {
-            patches.buffer_len() as f32 * model.copy(view, 5, run)
-                + (4 * patches.copies()) as f32 * CALL
-        };
-        let staging = stage(&patches[0], &problem.source, block[2])
-            + stage(&patches[1], &problem.target, block[1]);
-        let blocks = groups as f32 / block[0] as f32
-            * (outputs as f32 / block[1] as f32)
-            * (inputs as f32 / block[2] as f32);
-        cut.cycles = volume([boxes, problem.repeats]) as f32
-            * blocks
-            * (block[0] as f32 * products + staging + 6.0 * CALL);
-        (columns, cut)
+pub(super) fn cuts(model: &Model, problem: &Correlation) -> [(Columns, Cut); 2] {
+    let channels = channels(model, problem);
+    [(Columns::Outputs, OUTPUTS_LAST), (Columns::Inputs, INPUTS_LAST)].map(|(columns, order)| {
+        let is_native =
+            columns == Columns::Inputs && problem.weight.is_contiguous(CHANNEL, model.dtype);
+        let cut = Cut::new(pixels(model, problem, columns, channels), channels, order, is_native);
+        (columns, Cut { cycles: cycles(model, problem, columns, &cut), ..cut })
     })
+}
+
+/// A block's groups, outputs and inputs: enough to repay staging, with sums near the cache's size.
+fn channels(model: &Model, problem: &Correlation) -> [usize; 3] {
+    let &Correlation { groups, outputs, inputs, .. } = problem;
+    let part =
+        |len: usize, most: usize| even_part(len, most, if most < LINE { 1 } else { LINE }).min(len);
+    let side = LINE.max(model.l2 / if problem.taps() == 1 { 512 } else { 1024 });
+    let most_inputs = match problem.pixels() {
+        // The time goes on writing the gradient, which long rows suit.
+        ..=FEW_PIXELS => 8 * side,
+        _ => 2 * side / problem.spacing().clamp(2, 8),
+    };
+    [
+        even_part(groups, 64 / outputs.max(inputs), 1),
+        part(outputs, side),
+        part(inputs, most_inputs.min(MOST_ROWS / problem.taps())),
+    ]
+}
+
+/// A box whose operands fit the second-level cache, and a panel of each the first.
+fn pixels(
+    model: &Model,
+    problem: &Correlation,
+    columns: Columns,
+    [groups, outputs, inputs]: [usize; 3],
+) -> [usize; 4] {
+    let row_panel = match columns {
+        Columns::Outputs => problem.spacing() * inputs.min(columns.row_panel(problem.taps())),
+        Columns::Inputs => LINE,
+    };
+    let near = NEAR_BYTES / model.dtype.size() / (row_panel + 2 * model.lanes);
+    let cached = model.l2 / 2 / (groups * (problem.spacing() * inputs + outputs));
+    fill_block(problem.extents(), cached.min(near.clamp(64, 256)).max(FEW_PIXELS))
+}
+
+fn cycles(model: &Model, problem: &Correlation, columns: Columns, cut: &Cut) -> f32 {
+    let ((vectors, patches), boxes) = (arrange(model, problem, columns, cut), cut.boxes(problem));
+    let [groups, outputs, inputs] = cut.channels;
+    let terms = problem.pixels().div_ceil(boxes);
+    let segments = terms.div_ceil(pixel_loops(&patches, &cut.pixels).pop().len);
+    let terms = if model.has_pairs && boxes > 1 { terms.div_ceil(2) } else { terms };
+    let [rows, width, count] = columns.shape(problem.taps(), cut.channels);
+    let products =
+        (groups * count) as f32 * (model.product(vectors, rows, width, terms, segments) + CALL);
+    let staging = patches[0].staging_cycles(model.copy(&problem.source, CHANNEL, inputs))
+        + patches[1].staging_cycles(model.copy(&problem.target, CHANNEL, outputs));
+    let [source, target] = cut.exposed(model, problem, usize::MAX);
+    volume([boxes, problem.repeats]) as f32
+        * cut.whole_blocks(problem)
+        * (products + staging + 6.0 * CALL)
+        + source
+        + target
+}
+
+/// The tiles' width in vectors, and where the source and the target of a box lie.
+///
+/// Each term is another pixel, so an operand with many channels is staged in panels as narrow as a
+/// tile. Otherwise a tile would walk through more pages and cache lines than stay near.
+fn arrange(
+    model: &Model,
+    problem: &Correlation,
+    columns: Columns,
+    cut: &Cut,
+) -> (usize, [Patches; 2]) {
+    let ([n, d, h, w], [groups, outputs, inputs]) = (cut.pixels, cut.channels);
+    let [rows, width, _] = columns.shape(problem.taps(), cut.channels);
+    let (vectors, _) = model.best_product(rows, width, n * d * h * w, 1);
+    let operand = |axes: &[Axis; 3], view: &Outline, channels: usize, has_columns: bool| {
+        let is_whole = !has_columns || view.shape()[CHANNEL].is_multiple_of(model.lanes);
+        let is_close =
+            |patches: &Patches| patches.pixel[3] <= CLOSE_PITCH || n * d * h * w <= FEW_PIXELS;
+        let pitch = if has_columns {
+            vectors * model.lanes
+        } else {
+            channels.min(columns.row_panel(problem.taps()))
+        };
+        Patches::unpadded(axes, view, model.dtype)
+            .filter(|patches| is_whole && is_close(patches))
+            .unwrap_or_else(|| {
+                Patches::staged(axes, [n, d, h, w, groups, channels], Order::Channels { pitch })
+            })
+    };
+    let source = operand(&problem.axes, &problem.source, inputs, columns == Columns::Inputs);
+    let target =
+        operand(&problem.positions(), &problem.target, outputs, columns == Columns::Outputs);
+    (vectors, [source, target])
+}
+
+/// A box's pixels in two operands.
+fn pixel_loops([a, b]: &[Patches; 2], len: &[usize]) -> Nest {
+    Nest::new((0..4).map(|i| Loop::new(len[i], a.pixel[i], b.pixel[i])))
 }
 
 pub(super) struct Direct {
     columns: Columns,
+    /// The source's and the target's.
     patches: [Patches; 2],
     vectors: usize,
-    /// The offset of each tap of each of a block's inputs, if those are the rows.
+    /// Where a block's rows lie in their operand.
     rows: Vec<isize>,
+    /// Whether to multiply two boxes at once, as pairs of `bf16`.
+    has_pairs: bool,
 }
 
 impl Direct {
@@ -132,100 +171,120 @@ impl Direct {
         columns: Columns,
         cut: &Cut,
     ) -> Result<(Self, Buffers<usize>)> {
-        let patches = operands(model, problem, columns, cut);
-        let [rows, width, _] = product_shape(problem, columns, cut.channels);
-        let (vectors, _) = model.best_product(rows, width, volume(cut.pixels), 1);
-        let inputs = if columns == Columns::Outputs { cut.channels[2] } else { 0 };
-        let offsets = (0..inputs)
-            .flat_map(|input| patches[0].tap_offsets().map(move |tap| Ok((tap + input) as isize)));
-        let rows = try_collect(volume([inputs, problem.taps()]), offsets)?;
-        let buffers = [
-            patches[0].buffer_len(),
-            patches[1].buffer_len(),
-            cut.channels[0] * cut.channels[1],
-            0,
-            0,
-        ];
-        Ok((Self { columns, patches, vectors, rows }, buffers))
+        let ((vectors, patches), [groups, outputs, inputs]) =
+            (arrange(model, problem, columns, cut), cut.channels);
+        let ([a, _], [count, ..]) =
+            (columns.operands(), columns.shape(problem.taps(), cut.channels));
+        let channels = (0..[inputs, outputs][a]).map(|channel| patches[a].channel_offset(channel));
+        let rows = channels.flat_map(|channel| {
+            patches[a].tap_offsets().map(move |tap| Ok((channel + tap) as isize))
+        });
+        let rows = try_collect(count, rows)?;
+        let [source, target] = patches.map(|patches| patches.buffer_len());
+        let twins = if model.has_pairs { [source, target] } else { [0; 2] };
+        // The bias is summed in whole panels.
+        let buffers = [source, target, twins[0], twins[1], groups * (outputs + 4 * LINE)];
+        Ok((Self { columns, patches, vectors, rows, has_pairs: model.has_pairs }, buffers))
     }
 
-    pub fn compute<A: Real>(
+    pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<&mut [A]>, mut sums: RawMut) {
+        let [source, target, source_twin, target_twin, spare] = buffers;
+        let (mut buffers, mut twins) = ([source, target], [source_twin, target_twin]);
+        let [_, outputs, inputs] = job.channels();
+        for ((buffer, patches), channels) in
+            buffers.iter_mut().zip(&self.patches).zip([inputs, outputs])
+        {
+            if !channels.is_multiple_of(patches.panels().map_or(job.table.lanes, |(len, _)| len)) {
+                // The lanes that are dropped must not hold subnormal numbers, which can be slow.
+                buffer.fill(A::zero());
+            }
+        }
+        let pairs = A::pairs(job.family).filter(|_| self.has_pairs);
+        let mut steps = job.steps().peekable();
+        while let Some(step) = steps.next() {
+            self.stage(&mut job, &step, &mut buffers, spare);
+            let (mut table, mut ahead) = (job.table, step.ahead(self.patches.each_ref()));
+            if let Some(pairs) = pairs
+                && let Some(twin) = steps.next_if(|next| next.positions.len == step.positions.len)
+            {
+                self.stage(&mut job, &twin, &mut twins, spare);
+                for (buffer, twin) in buffers.iter_mut().zip(&twins) {
+                    (pairs.merge)(buffer, twin);
+                }
+                (table, ahead) = (pairs.table, twin.ahead(self.patches.each_ref()));
+            }
+            self.multiply(table, &step, self.locate(&step, &buffers), ahead, sums.reborrow());
+        }
+    }
+
+    /// A box's source and target, each from its first element.
+    fn locate<'a, A: Real>(&self, step: &Step<'a>, buffers: &'a [&mut [A]; 2]) -> [&'a [A]; 2] {
+        let source = self.patches[0].locate(step.source, &step.window, buffers[0]);
+        let target = self.patches[1].locate(step.target, &step.positions, buffers[1]);
+        [source, target].map(|(data, first)| &data[first..])
+    }
+
+    /// Stages a box, and adds its target to the bias's sums while that is in the cache.
+    fn stage<A: Real>(
         &self,
-        mut job: Job<A>,
-        [window, positions, spare, ..]: Buffers<&mut [A]>,
+        job: &mut Job<A>,
+        step: &Step,
+        buffers: &mut [&mut [A]; 2],
+        spare: &mut [A],
+    ) {
+        let ([source, target], [groups, outputs, _]) = (&self.patches, job.channels());
+        source.stage(job.family, step.source, &step.window, buffers[0]);
+        target.stage(job.family, step.target, &step.positions, buffers[1]);
+        let (panel, stride) = target.panels().unwrap_or((outputs, 0));
+        let channels = [
+            (groups, target.group as isize),
+            (outputs.div_ceil(panel), stride as isize),
+            (panel, 1),
+        ];
+        let layout =
+            Layout::from_axes(target.outputs(&step.positions.len).into_iter().chain(channels));
+        job.add_to_bias(Raw::of(self.locate(step, buffers)[1], layout), 0, spare);
+    }
+
+    /// Adds a box's products to `sums`, which is `(group, output, depth, height, width, input)`.
+    fn multiply<A: Real>(
+        &self,
+        table: &Table<A>,
+        step: &Step,
+        data: [&[A]; 2],
+        ahead: [Ahead; 2],
         mut sums: RawMut,
     ) {
-        let ([source, target], [_, groups, outputs, d, h, w, inputs, _]) =
-            (&self.patches, job.task.len);
-        let (width, padded) = if self.columns == Columns::Outputs {
-            (outputs, &mut *positions)
-        } else {
-            (inputs, &mut *window)
+        let &[groups, outputs, d, h, w, inputs] = sums.shape() else {
+            unreachable!("there are six axes");
         };
-        if job.table.padded(width) > width {
-            // The lanes that are dropped must not hold subnormal numbers, which can be slow.
-            padded.fill(A::zero());
-        }
+        let [count, _, products] = self.columns.shape(d * h * w, [groups, outputs, inputs]);
+        let (patches, [a, b]) = (
+            self.columns.operands().map(|i| self.patches[i]),
+            self.columns.operands().map(|i| data[i]),
+        );
+        let (rows, strip) =
+            (Rows::table(&self.rows[..count]), patches[1].panels().map(|(_, stride)| stride));
         let (mut segments, mut list) = (List::new(), List::new());
-        let tap_rows = Rows::table(&self.rows[..self.rows.len().min(inputs * d * h * w)]);
-        for step in job.steps() {
-            source.stage(job.family, step.source, &step.window, window);
-            target.stage(job.family, step.target, &step.positions, positions);
-            let [x, dy] = [
-                source.locate(step.source, &step.window, window),
-                target.locate(step.target, &step.positions, positions),
-            ]
-            .map(|(data, first)| &data[first..]);
-            let axes = target
-                .outputs(&step.positions.len)
-                .into_iter()
-                .chain([(groups, target.group as isize), (outputs, 1)]);
-            job.add_to_bias(Raw::of(dy, Layout::from_axes(axes)), 0, spare);
-
-            let mut pixels = pixel_loops(&self.patches, &step.positions.len);
-            let Loop { len, steps: [x_step, dy_step] } = pixels.pop();
-            let segment = |[x, dy]: [isize; 2]| match self.columns {
-                Columns::Outputs => Segment { a: x as usize, b: dy as usize },
-                Columns::Inputs => Segment { a: dy as usize, b: x as usize },
-            };
-            let (terms, finish) =
-                (Terms::new(segments.fill(&pixels, segment), len), Finish::plain(!step.is_first));
-            for group in 0..groups {
-                let (x, dy, mut sums) = (
-                    &x[group * source.group..],
-                    &dy[group * target.group..],
-                    sums.reborrow().index(0, group),
-                );
-                if self.columns == Columns::Outputs {
-                    let (a, b) = (
-                        Left { data: x, rows: tap_rows, step: x_step as usize },
-                        Right { data: dy, step: dy_step as usize },
-                    );
-                    job.table.multiply(
-                        self.vectors,
-                        a,
-                        b,
-                        terms,
-                        Target::of_view(&mut sums.permute([4, 1, 2, 3, 0]), &mut list),
-                        finish,
-                    );
-                    continue;
-                }
-                let a = Left { data: dy, rows: Rows::strided(outputs, 1), step: dy_step as usize };
-                for (tap, offset) in source.tap_offsets().enumerate() {
-                    let mut sums = sums
-                        .reborrow()
-                        .block(&[0, tap / w / h, tap / w % h, tap % w], &[outputs, 1, 1, 1]);
-                    let b = Right { data: &x[offset..], step: x_step as usize };
-                    job.table.multiply(
-                        self.vectors,
-                        a,
-                        b,
-                        terms,
-                        Target::of_view(&mut sums, &mut list),
-                        finish,
-                    );
-                }
+        let (terms, [a_step, b_step]) =
+            Terms::of(pixel_loops(&patches, &step.positions.len), &mut segments);
+        let (mut lookahead, finish) =
+            (Lookahead::new(ahead, groups * products), Finish::plain(!step.is_first));
+        for group in 0..groups {
+            let a = Left::new(&a[group * patches[0].group..], rows, a_step);
+            for (tap, offset) in patches[1].tap_offsets().enumerate() {
+                let sums = sums.reborrow().index(0, group);
+                let mut sums = match self.columns {
+                    Columns::Outputs => sums.permute([4, 1, 2, 3, 0]),
+                    Columns::Inputs => {
+                        sums.block(&[0, tap / w / h, tap / w % h, tap % w], &[outputs, 1, 1, 1])
+                    }
+                };
+                let b =
+                    Right { data: &b[group * patches[1].group + offset..], step: b_step, strip };
+                let (terms, c) =
+                    (terms.fetching([lookahead.share()]), Target::of_view(&mut sums, &mut list));
+                table.multiply(self.vectors, a, b, terms, c, finish);
             }
         }
     }

@@ -3,45 +3,30 @@
 //! A task owns a block of the gradient, and sums one *split* of the pixels into it, a box at a
 //! time. The splits are fixed by the shape, and are added in order at the end.
 
+mod cut;
 mod depthwise;
 mod direct;
+mod job;
 mod winograd;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::cost::{CALL, Model, cheapest};
-use super::lower::{Correlation, Lowering};
+pub(super) use job::Operands;
+
+use self::cut::{Cut, GROUPS_LAST, INPUTS_LAST, OUTPUTS_LAST};
+use self::job::{Job, Step};
+use super::cost::{Model, cheapest};
+use super::lower::Correlation;
 use super::{Needs, Path, carve, carved_len, volume};
-use crate::cpu::grid::{Block, Grid, even_part};
-use crate::cpu::kernel::{Family, Real, Table};
+use crate::cpu::grid::{Grid, even_part};
+use crate::cpu::kernel::{Family, Real};
 use crate::cpu::machine::Machine;
 use crate::cpu::parallel::{self, Dealer};
 use crate::error::Result;
 use crate::op::Update;
-use crate::tensor::{Raw, RawMut};
+use crate::tensor::RawMut;
 
-/// The tasks to aim for, which is enough to balance a common number of threads.
-const TASKS: usize = 16;
-
-/// How a path would cut the work.
-#[derive(Clone, Copy, Debug)]
-struct Cut {
-    /// A box's batch, depth, height and width.
-    pixels: [usize; 4],
-    /// A block's groups, outputs and inputs.
-    channels: [usize; 3],
-    /// The axes of the sums, `(split, group, output, depth, height, width, input)`, in memory order.
-    order: [usize; 7],
-    /// Whether the sums could be the gradient itself.
-    can_be_gradient: bool,
-    /// Without, and for each, split.
-    cycles: f32,
-    per_split: f32,
-}
-
-/// Sums whose inputs are contiguous, as in a channels-last weight.
-const INPUTS_LAST: [usize; 7] = [0, 1, 2, 3, 4, 5, 6];
-
+#[expect(clippy::large_enum_variant, reason = "a plan has only one")]
 enum Method {
     Direct(direct::Direct),
     Depthwise(depthwise::Depthwise),
@@ -49,80 +34,6 @@ enum Method {
 }
 
 type Buffers<T> = [T; 5];
-
-/// The source and the target, before they are lowered for a repeat of the correlation.
-#[derive(Clone, Copy)]
-pub(super) struct Operands<'a> {
-    pub lowering: &'a Lowering,
-    pub source_and_target: [Raw<'a>; 2],
-}
-
-/// What a method has to compute one task with.
-struct Job<'a, A: 'static> {
-    family: &'a Family,
-    table: &'a Table<A>,
-    operands: Operands<'a>,
-    boxes: &'a Grid,
-    /// The split's boxes, numbered through all the repeats.
-    indices: std::ops::Range<usize>,
-    /// Where the task lies in the sums.
-    task: Block,
-    /// Receives the sum of the target for each of the task's groups and outputs, if that is wanted.
-    bias: Option<RawMut<'a>>,
-}
-
-/// One box of a task.
-struct Step<'a> {
-    source: Raw<'a>,
-    target: Raw<'a>,
-    /// The box with the task's groups and inputs.
-    window: Block,
-    /// The box with the task's groups and outputs.
-    positions: Block,
-    is_first: bool,
-}
-
-impl<'a, A: Real> Job<'a, A> {
-    fn steps(&self) -> impl Iterator<Item = Step<'a>> + use<'a, A> {
-        let (operands, boxes, task, first) =
-            (self.operands, self.boxes, self.task, self.indices.start);
-        self.indices.clone().map(move |index| {
-            let [source, target] = operands
-                .source_and_target
-                .map(|view| operands.lowering.activations(view, index / boxes.count()));
-            let pixels = boxes.block(index % boxes.count());
-            let with_channels = |axis: usize| pixels.extended([task.range(1), task.range(axis)]);
-            Step {
-                source,
-                target,
-                window: with_channels(6),
-                positions: with_channels(2),
-                is_first: index == first,
-            }
-        })
-    }
-
-    /// Adds to the bias's sums a box of the target: four pixel axes, groups, and the outputs from
-    /// the task's `first`.
-    fn add_to_bias(&mut self, values: Raw, first: usize, spare: &mut [A]) {
-        let (Some(bias), &[n, d, h, w, groups, outputs]) = (&mut self.bias, values.shape()) else {
-            return;
-        };
-        // A box is summed apart, so that a long sum has two levels and keeps its precision.
-        spare[..groups * outputs].fill(A::zero());
-        let mut sums = RawMut::dense(spare, &[groups, outputs]);
-        self.family.add(
-            values,
-            sums.reborrow().into_sums().repeat(0, w).repeat(0, h).repeat(0, d).repeat(0, n),
-            1.0,
-        );
-        self.family.add(
-            sums.as_raw(),
-            bias.reborrow().narrow(1, first..first + outputs).into_sums(),
-            1.0,
-        );
-    }
-}
 
 pub(super) struct Plan {
     cut: Cut,
@@ -134,35 +45,6 @@ pub(super) struct Plan {
     repeats: usize,
 }
 
-impl Cut {
-    fn blocks(&self, problem: &Correlation) -> usize {
-        volume(
-            [problem.groups, problem.outputs, problem.inputs]
-                .into_iter()
-                .zip(self.channels)
-                .map(|(len, block)| len.div_ceil(block)),
-        )
-    }
-
-    /// Chooses the splits, and adds their cycles and those of storing the gradient.
-    fn with_splits(mut self, model: &Model, problem: &Correlation) -> (Self, usize) {
-        let (weights, blocks) = (problem.weights() as f32, self.blocks(problem));
-        let boxes = volume([Grid::new(&problem.extents(), &self.pixels).count(), problem.repeats]);
-        let per_split = self.per_split + model.far(weights) + blocks as f32 * 4.0 * CALL;
-        // Two tasks are worth much more than any further ones.
-        let affordable = ((0.03 * self.cycles / per_split) as usize).max(2usize.div_ceil(blocks));
-        let wanted = TASKS.min(2 * parallel::worthwhile_threads(self.cycles) - 1).div_ceil(blocks);
-        let splits = 1 << wanted.min(affordable).min(boxes).ilog2();
-        self.can_be_gradient &= splits == 1;
-        let innermost = self.order[6] - 1;
-        let store = weights
-            * model.copy(&problem.weight, innermost, problem.weight.shape()[innermost])
-            + 6.0 * model.revisit(weights, 0.0);
-        self.cycles += splits as f32 * per_split + if self.can_be_gradient { 0.0 } else { store };
-        (self, splits)
-    }
-}
-
 impl Plan {
     pub fn new(model: &Model, problem: &Correlation, may_transform: bool) -> Result<Self> {
         enum Choice {
@@ -171,6 +53,7 @@ impl Plan {
             Winograd(super::tiling::Tiling),
         }
         let directs = direct::cuts(model, problem)
+            .into_iter()
             .map(|(columns, cut)| (Path::Direct, Choice::Direct(columns), cut));
         let depthwise =
             depthwise::cut(model, problem).map(|cut| (Path::Depthwise, Choice::Depthwise, cut));
@@ -206,6 +89,7 @@ impl Plan {
                 (Method::Winograd(method), buffers)
             }
         };
+
         let [d, h, w] = problem.kernel();
         let shape = [splits, problem.groups, problem.outputs, d, h, w, problem.inputs];
         Ok(Self {
@@ -287,15 +171,13 @@ impl Plan {
             (bias, &[1, groups, outputs, 1][..]),
         ]);
         let (boxes, is_finite) = (self.boxes.count() * self.repeats, AtomicBool::new(true));
-        parallel::run_with(
-            parallel::threads_for(self.cut.cycles).min(dealer.count()),
+        dealer.run_with(
+            self.cut.cycles,
             scratch,
             carved_len(&self.buffers),
-            |mut scratch| {
+            |hand, mut scratch| {
                 let mut buffers = carve(&mut scratch, self.buffers);
-                while let Some((task, [sums, bias])) =
-                    dealer.deal().filter(|_| is_finite.load(Relaxed))
-                {
+                for (task, [sums, bias]) in hand.take_while(|_| is_finite.load(Relaxed)) {
                     let mut bias =
                         (wants_bias && task.start[6] == 0).then(|| bias.index(0, 0).index(2, 0));
                     bias.iter_mut().for_each(|bias| machine.family.zero(bias.reborrow()));
@@ -329,15 +211,16 @@ impl Plan {
 
     fn store_weights(&self, family: &Family, sums: RawMut, dweight: RawMut, update: Update) {
         let [splits, groups, outputs, d, h, w, inputs] = self.shape;
-        let threads = parallel::threads_for(0.5 * volume(self.shape) as f32);
+        let cycles = 0.5 * volume(self.shape) as f32;
+        let threads = parallel::threads_for(cycles);
         let block = match (threads, groups) {
             (1, _) => [splits, groups, outputs, d, h, w, inputs],
             (_, 1) => [splits, 1, 64, d, h, w, even_part(inputs, (512 / (d * h * w)).max(16), 16)],
             _ => [splits, groups.div_ceil(4 * threads), outputs, d, h, w, inputs],
         };
         let dealer = Dealer::new([(sums, &block[..]), (dweight, &block[1..])]);
-        parallel::run(threads.min(dealer.count()), || {
-            while let Some((_, [sums, dweight])) = dealer.deal() {
+        dealer.run(cycles, |hand| {
+            for (_, [sums, dweight]) in hand {
                 store(family, sums, dweight, update);
             }
         });

@@ -3,79 +3,87 @@
 //! For each point, the transformed target times the transformed source, summed over tiles, is the
 //! gradient of the transformed weights.
 
-use super::{Buffers, Cut, INPUTS_LAST, Job};
+use super::{Buffers, Cut, INPUTS_LAST, Job, Step};
 use crate::cpu::axis::{Axis, inside};
-use crate::cpu::grid::{Grid, even_part, fill_block, pieces};
+use crate::cpu::grid::{even_part, pieces};
 use crate::cpu::kernel::{Finish, Left, Real, Right, Rows, Stage, Target, Terms};
 use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::lower::Correlation;
+use crate::cpu::layer::lower::{CHANNEL, Correlation, GROUP};
 use crate::cpu::layer::patches::odd_lines;
-use crate::cpu::layer::tiling::{Pitches, Tiling};
+use crate::cpu::layer::tiling::{Folding, Pitches, Tiling};
+use crate::cpu::layer::transformer::{CHANNELS, Transformer};
 use crate::cpu::layer::{LINE, volume};
 use crate::tensor::{Layout, Raw, RawMut};
 
-/// The channels that are transformed together.
-const CHANNELS: usize = 32;
 /// About how many sums of each point are transformed together.
 const SUMS: usize = 256;
 
+/// Tries a block of channels whose sums stay in the cache, and larger ones that transform less.
 pub(super) fn cuts(model: &Model, problem: &Correlation) -> impl Iterator<Item = (Tiling, Cut)> {
-    let sides = [model.l2 / 2048, model.l2 / 1024].map(|side| side.clamp(LINE, 256));
-    Tiling::candidates(model, problem)
-        .flat_map(move |tiling| sides.map(|side| (tiling, cut(model, problem, tiling, side))))
+    let sides = [2048, 1024, 512].map(|share| (model.l2 / share).clamp(LINE, 256));
+    Tiling::candidates(model, problem).flat_map(move |tiling| {
+        sides.map(|side| (tiling, cut(model, problem, tiling, channels(problem, tiling, side))))
+    })
 }
 
-fn cut(model: &Model, problem: &Correlation, tiling: Tiling, side: usize) -> Cut {
-    let (points, folds, all) = (tiling.points(), tiling.folds(), tiling.sets(&problem.extents()));
+/// A block's groups, outputs and inputs.
+fn channels(problem: &Correlation, tiling: Tiling, side: usize) -> [usize; 3] {
     let part = |len: usize, most: usize| even_part(len, most, LINE).min(len);
-    let side = if points > 64 { side / 2 } else { side };
-    let (outputs, inputs) =
-        (part(problem.outputs, side), part(problem.inputs, side / folds.min(2)));
-    let columns = folds * model.padded(inputs);
-    let tiles = (model.l2 / (points * (outputs + columns))).clamp(48, 128);
-    let (sets, unit) = (fill_block(all, (tiles / tiling.interleaved()).max(1)), tiling.unit());
-    let pixels = [0, 1, 2, 3].map(|i| sets[i] * unit[i]);
-    let boxes = Grid::new(&problem.extents(), &pixels).count();
-    let tiles = tiling.tiles(all).div_ceil(boxes);
-
-    let transform = |stage, view, channels: usize| {
-        let run = channels.min(CHANNELS);
-        let copy =
-            volume(tiling.pixels(stage, sets)) as f32 * run as f32 * model.copy(view, 5, run)
-                + 4.0 * CALL;
-        channels as f32 / run as f32 * (copy + tiling.cycles(model, stage, sets, run))
-    };
-    let transforms = folds as f32 * transform(Stage::Input, &problem.source, inputs)
-        + transform(Stage::OutputAdjoint, &problem.target, outputs);
-    let (sums, transformed) =
-        ((points * outputs * columns) as f32, (points * tiles * (outputs + columns)) as f32);
-    let traffic = 2.0 * model.revisit(sums, transformed) + 3.0 * model.revisit(transformed, sums);
-    let products = points as f32 * model.best_product(outputs, columns, tiles, 1).1;
-    let blocks = problem.groups as f32
-        * (problem.outputs as f32 / outputs as f32)
-        * (problem.inputs as f32 / inputs as f32);
-    let back = tiling.single().cycles(model, Stage::WeightAdjoint, [1; 4], outputs * columns)
-        + 2.0 * model.revisit(sums, 0.0);
-    let store = problem.weights() as f32 * model.copy(&problem.weight, 5, inputs);
-    let cycles = boxes as f32 * blocks * (transforms + traffic + products);
-    Cut {
-        pixels,
-        channels: [1, outputs, inputs],
-        order: INPUTS_LAST,
-        can_be_gradient: true,
-        cycles,
-        per_split: blocks * back + store,
-    }
+    let side = if tiling.points() > 64 { side / 2 } else { side };
+    let outputs = part(problem.outputs, side);
+    let inputs = part(problem.inputs, side / tiling.folds().min(2));
+    // Narrow groups are transformed side by side, to fill vectors and cache lines.
+    let is_whole = tiling.folds() == 1 && (outputs, inputs) == (problem.outputs, problem.inputs);
+    let side_by_side = if is_whole { CHANNELS / inputs.max(outputs) } else { 1 };
+    [even_part(problem.groups, side_by_side, 1), outputs, inputs]
 }
 
+fn cut(model: &Model, problem: &Correlation, tiling: Tiling, channels: [usize; 3]) -> Cut {
+    let [groups, outputs, inputs] = channels;
+    let (points, folds, all) = (tiling.points(), tiling.folds(), tiling.sets(&problem.extents()));
+    let Folding { together, len: columns, .. } = tiling.folding(model, groups * inputs);
+    let per_tile = points * (groups * outputs + columns);
+    // The tiles are the terms, so there must be enough of them even if they leave the cache.
+    let sets = tiling.fill(all, (model.l2 / per_tile).clamp(48, 128));
+    let mut cut = Cut::new(tiling.outputs(sets), channels, INPUTS_LAST, true);
+    let tiles = tiling.tiles(all).div_ceil(cut.boxes(problem));
+
+    let inputs_cycles =
+        tiling.staged_cycles(model, Stage::Input, sets, &problem.source, groups * inputs, together);
+    let outputs_cycles = tiling.staged_cycles(
+        model,
+        Stage::OutputAdjoint,
+        sets,
+        &problem.target,
+        groups * outputs,
+        1,
+    );
+    let (sums, transformed) =
+        (volume([points, outputs, columns]) as f32, (tiles * per_tile) as f32);
+    let traffic = 2.0 * model.revisit(sums, transformed) + 3.0 * model.revisit(transformed, sums);
+    let (_, product) = model.best_product(outputs, columns / groups, tiles, 1);
+    let products = (points * groups) as f32 * (product + CALL / 2.0);
+    let per_box = folds as f32 * inputs_cycles + outputs_cycles + traffic + products;
+    let [source, target] = cut.exposed(model, problem, CHANNELS);
+    cut.cycles = cut.boxes(problem) as f32 * cut.whole_blocks(problem) * per_box
+        + folds.min(2) as f32 * source
+        + target;
+
+    let contract = tiling.single().cycles(model, Stage::WeightAdjoint, [1; 4], outputs * columns);
+    let store = problem.weights() as f32 * model.copy(&problem.weight, CHANNEL, inputs);
+    cut.per_split = cut.whole_blocks(problem) * (contract + 2.0 * model.revisit(sums, 0.0)) + store;
+    cut
+}
+
+/// The sums are `(point, output, fold, group, input)`.
 pub(super) struct Winograd {
     tiling: Tiling,
     axes: [Axis; 3],
     vectors: usize,
+    folding: Folding,
     source: Pitches,
     target: Pitches,
-    /// The distance between the sums of two points.
-    sums: usize,
+    sums: Pitches,
 }
 
 impl Winograd {
@@ -85,130 +93,129 @@ impl Winograd {
         tiling: Tiling,
         cut: &Cut,
     ) -> (Self, Buffers<usize>) {
-        let (points, tiles, [_, outputs, inputs]) =
-            (tiling.points(), tiling.tiles(tiling.sets(&cut.pixels)), cut.channels);
-        let columns = tiling.folds() * model.padded(inputs);
-        let pitches = |channels| Pitches {
-            point: odd_lines(tiles * odd_lines(channels)),
-            tile: odd_lines(channels),
-        };
-        let (source, target, sums) =
-            (pitches(columns), pitches(outputs), odd_lines(outputs * columns));
-        let (vectors, _) = model.best_product(outputs, columns, tiles, 1);
-        let spare = points * (tiles * CHANNELS).max(SUMS.max(columns));
-        let buffers = [points * source.point, points * target.point, points * sums, spare, spare];
-        (Self { tiling, axes: problem.axes, vectors, source, target, sums }, buffers)
+        let [groups, outputs, inputs] = cut.channels;
+        let (points, tiles) = (tiling.points(), tiling.tiles(tiling.sets(&cut.pixels)));
+        let folding = tiling.folding(model, groups * inputs);
+        let columns = folding.len;
+        let [source, target] = [columns, groups * outputs]
+            .map(odd_lines)
+            .map(|tile| Pitches { point: odd_lines(tiles * tile), tile });
+        let sums = Pitches { point: odd_lines(outputs * columns), tile: 0 };
+        let (vectors, _) = model.best_product(outputs, columns / groups, tiles, 1);
+        let spare = points * (tiles * folding.lanes().max(CHANNELS)).max(SUMS.max(columns));
+        // The last group's columns are read to a whole vector.
+        let buffers = [
+            points * source.point + LINE,
+            points * target.point,
+            points * sums.point,
+            spare,
+            spare,
+        ];
+        (Self { tiling, axes: problem.axes, vectors, folding, source, target, sums }, buffers)
     }
 
     /// Gives up if a sum is not finite.
     pub fn compute<A: Real>(
         &self,
         mut job: Job<A>,
-        [x, dy, sums, first, second]: Buffers<&mut [A]>,
+        buffers: Buffers<&mut [A]>,
         gradient: RawMut,
     ) -> Option<()> {
-        let (tiling, task) = (self.tiling, job.task);
-        let (outputs, inputs, fold_pitch) =
-            (task.len[2], task.len[6], job.table.padded(task.len[6]));
-        let columns = tiling.folds() * fold_pitch;
+        let [x, dy, sums, first, second] = buffers;
+        let (tiling, [groups, outputs, inputs]) = (self.tiling, job.channels());
+        let pitch = self.folding.len;
+        // The transform reads whole vectors, so the lanes past the last column must be finite.
+        let columns = if groups == 1 && tiling.folds() > 1 { pitch } else { inputs };
+        if groups * columns < pitch {
+            sums.fill(A::zero());
+        }
+        if tiling.folds() > 1 && inputs < self.folding.pitch {
+            x.fill(A::zero());
+        }
         for step in job.steps() {
-            let (block, sets) = (&step.positions, tiling.sets(&step.positions.len));
-            let (source, target) = (
-                step.source.index(4, task.start[1]).narrow(4, task.range(6)),
-                step.target.index(4, task.start[1]).narrow(4, task.range(2)),
-            );
-            for channels in pieces(0..inputs, CHANNELS) {
-                for fold in 0..tiling.folds() {
-                    let pitch = tiling.stage(
-                        job.family,
-                        (Stage::Input, &self.axes, fold),
-                        source.narrow(4, channels.clone()),
-                        block,
-                        first,
+            let sets = tiling.sets(&step.positions.len);
+            let transformer = Transformer::new(job.family, tiling, sets, [first, second]);
+            self.transform(&mut job, &step, transformer, [x, dy]);
+            let (terms, finish) = (Terms::run(tiling.tiles(sets)), Finish::plain(!step.is_first));
+            for point in 0..tiling.points() {
+                let (x, dy) = (&x[point * self.source.point..], &dy[point * self.target.point..]);
+                let sums = &mut sums[point * self.sums.point..];
+                for group in 0..groups {
+                    let a = Left::new(
+                        &dy[group * outputs..],
+                        Rows::strided(outputs, 1),
+                        self.target.tile,
                     );
-                    tiling.expand(
-                        job.table,
-                        Stage::Input,
-                        (sets, pitch),
-                        [first, second],
-                        &mut x[fold * fold_pitch + channels.start..],
-                        self.source,
+                    let b = Right::new(&x[group * inputs..], self.source.tile);
+                    let c = Target::in_slice(
+                        &mut sums[group * inputs..],
+                        Rows::strided(outputs, pitch),
+                        columns,
                     );
+                    job.table.multiply(self.vectors, a, b, terms, c, finish);
                 }
             }
-            for channels in pieces(0..outputs, CHANNELS) {
-                let pitch = tiling.stage(
-                    job.family,
-                    (Stage::OutputAdjoint, &self.axes, 0),
-                    target.narrow(4, channels.clone()),
-                    block,
-                    first,
-                );
-                let [n, d, h, w] = tiling.pixels(Stage::OutputAdjoint, sets);
-                job.add_to_bias(
-                    Raw::of(first, Layout::dense(&[n, d, h, w, 1, pitch]))
-                        .narrow(5, 0..channels.len()),
-                    channels.start,
-                    second,
-                );
-                tiling.expand(
-                    job.table,
-                    Stage::OutputAdjoint,
-                    (sets, pitch),
-                    [first, second],
-                    &mut dy[channels.start..],
-                    self.target,
-                );
-            }
-            for point in 0..tiling.points() {
-                let a = Left {
-                    data: &dy[point * self.target.point..],
-                    rows: Rows::strided(outputs, 1),
-                    step: self.target.tile,
-                };
-                let b = Right { data: &x[point * self.source.point..], step: self.source.tile };
-                let c = Target::in_slice(
-                    &mut sums[point * self.sums..],
-                    Rows::strided(outputs, columns),
-                    columns,
-                );
-                job.table.multiply(
-                    self.vectors,
-                    a,
-                    b,
-                    Terms::run(tiling.tiles(sets)),
-                    c,
-                    Finish::plain(!step.is_first),
-                );
-            }
         }
+        self.store(&job, Transformer::of_taps(job.family, tiling, [first, second]), sums, gradient)
+    }
 
-        let (single, mut gradient) =
-            (tiling.single(), gradient.index(0, 0).permute([1, 2, 3, 0, 4]));
-        let [_, d, h, w] = single.pixels(Stage::WeightAdjoint, [1; 4]);
-        for rows in pieces(0..outputs, (SUMS / columns).max(1)) {
-            let (points, pitches) =
-                (&sums[rows.start * columns..], Pitches { point: self.sums, tile: 0 });
-            let taps = single.contract(
-                job.table,
-                Stage::WeightAdjoint,
-                ([1; 4], rows.len() * columns),
+    /// Transforms a box of both operands, and adds the target to the bias's sums.
+    fn transform<A: Real>(
+        &self,
+        job: &mut Job<A>,
+        step: &Step,
+        mut transformer: Transformer<A>,
+        [x, dy]: [&mut [A]; 2],
+    ) {
+        let [groups, outputs, inputs] = job.channels();
+        let [source, target] = step.channels().map(|view| view.join(GROUP));
+        for channels in pieces(0..groups * inputs, CHANNELS) {
+            let (points, source) = (&mut x[channels.start..], source.narrow(GROUP, channels));
+            transformer.expand_inputs(
+                source,
+                &step.positions,
+                &self.axes,
                 points,
-                pitches,
-                [first, second],
+                (self.source, self.folding),
+            );
+        }
+        for channels in pieces(0..groups * outputs, CHANNELS) {
+            let (staged, spare) =
+                transformer.stage_outputs(target.narrow(GROUP, channels.clone()), &step.positions);
+            job.add_to_bias(staged.split(GROUP, groups).insert(CHANNEL), channels.start, spare);
+            transformer.expand(Stage::OutputAdjoint, &mut dy[channels.start..], self.target);
+        }
+    }
+
+    /// Transforms the sums into taps, and puts those of each fold in their places.
+    fn store<A: Real>(
+        &self,
+        job: &Job<A>,
+        mut transformer: Transformer<A>,
+        sums: &[A],
+        gradient: RawMut,
+    ) -> Option<()> {
+        let (folds, [groups, outputs, inputs]) = (self.tiling.folds(), job.channels());
+        let pitch = self.folding.len;
+        let [_, d, h, w] = self.tiling.single().pixels(Stage::WeightAdjoint, [1; 4]);
+        // Taps, outputs, groups and inputs.
+        let mut gradient = gradient.permute([2, 3, 4, 1, 0, 5]);
+        for rows in pieces(0..outputs, (SUMS / pitch).max(1)) {
+            let taps = transformer.contract(
+                Stage::WeightAdjoint,
+                &sums[rows.start * pitch..],
+                self.sums,
+                rows.len() * pitch,
             )?;
-            let taps =
-                Raw::of(taps, Layout::dense(&[d, h, w, rows.len(), tiling.folds(), fold_pitch]))
-                    .narrow(5, 0..inputs);
-            for fold in 0..tiling.folds() {
-                let (mut taps, mut gradient) =
-                    (taps.index(4, fold), gradient.reborrow().narrow(3, rows.clone()));
-                for (axis, (start, step)) in tiling.taps_of(fold).into_iter().enumerate() {
+            let taps = Raw::of(taps, Layout::dense(&[d, h, w, rows.len(), pitch]));
+            for fold in 0..folds {
+                let first = fold * self.folding.pitch;
+                let mut taps = taps.narrow(4, first..first + groups * inputs).split(4, groups);
+                let mut gradient = gradient.reborrow().narrow(3, rows.clone());
+                for (axis, (start, step)) in self.tiling.taps_of(fold).into_iter().enumerate() {
                     let count = inside(start, step, taps.shape()[axis], gradient.shape()[axis]).end;
-                    (taps, gradient) = (
-                        taps.narrow(axis, 0..count),
-                        gradient.step(axis, start as usize, step as isize, count),
-                    );
+                    taps = taps.narrow(axis, 0..count);
+                    gradient = gradient.step(axis, start as usize, step as isize, count);
                 }
                 job.family.copy(taps, gradient);
             }

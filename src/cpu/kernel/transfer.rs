@@ -1,0 +1,161 @@
+//! Copies between any strides and element types: the one mechanism behind staging, packing,
+//! conversion and the storing of results.
+
+use super::Family;
+use super::copy::{Arguments, SOURCE, TARGET};
+use super::nest::{Loop, Nest};
+use crate::element::Element;
+use crate::op::Update;
+use crate::tensor::{Layout, MAX_RANK, Raw, RawMut, RawSums};
+
+/// How far ahead rows are prefetched, in elements.
+const LEAD: usize = 512;
+
+impl Family {
+    /// Copies `source` to `target`, which has its shape.
+    #[inline]
+    pub fn copy(&self, source: Raw, target: RawMut) {
+        self.update(source, target, Update::STORE);
+    }
+
+    /// The same in the source's order, for a source that is further away than the target.
+    #[inline]
+    pub fn fetch(&self, source: Raw, target: RawMut) {
+        self.transfer(&source, &target.into_sums(), Update::STORE, SOURCE);
+    }
+
+    /// Stores `scale × source` in `target`, or adds it, with one rounding to the target's type.
+    #[inline]
+    pub fn update(&self, source: Raw, target: RawMut, update: Update) {
+        self.transfer(&source, &target.into_sums(), update, TARGET);
+    }
+
+    /// Adds `scale × source` to `target`, in an order that depends only on their layouts.
+    #[inline]
+    pub fn add(&self, source: Raw, target: RawSums, scale: f64) {
+        self.transfer(&source, &target, Update { scale, accumulate: true }, TARGET);
+    }
+
+    fn transfer(&self, source: &Raw, target: &RawSums, update: Update, leader: usize) {
+        assert!(source.shape() == target.shape());
+        if target.layout().is_empty() {
+            return;
+        }
+        let (mut nest, mut start) = in_order([source.layout(), target.layout()], leader);
+        let kernels = &self.copies[source.dtype() as usize][target.dtype() as usize];
+        let (mut outermost, mut leads) = (Loop::ONCE, [LEAD as isize; 2]);
+        let (kernel, outer, inner) = if let Some(inner) = nest.take(|each| each.steps == [1, 1]) {
+            let outer = nest.pop();
+            outermost = nest.pop();
+            // Short rows end before the processor's own prefetcher has noticed them.
+            let (level, below) = if inner.len * outer.len > LEAD || outermost.len == 1 {
+                (outer, inner.len)
+            } else {
+                (outermost, inner.len * outer.len)
+            };
+            if inner.len <= 2 * LEAD {
+                leads = level
+                    .steps
+                    .map(|step| step.wrapping_mul(LEAD.div_ceil(below).min(16) as isize));
+            }
+            (kernels.rows, outer, inner)
+        } else if nest.loops().iter().any(|each| each.steps[1] == 1 && each.len > 2)
+            && let Some(mut outer) =
+                nest.take(|each| each.steps[0].abs() == 1 && each.steps[1] != 1 && each.len > 2)
+        {
+            if outer.steps[0] < 0 {
+                reverse(&mut outer, &mut start);
+            }
+            (kernels.transpose, outer, nest.take(|each| each.steps[1] == 1).expect("just seen"))
+        } else {
+            let inner = nest.take(|each| each.len > 3).unwrap_or_else(|| nest.pop());
+            (kernels.elements, nest.pop(), inner)
+        };
+        let sizes = [source.dtype().size() as isize, target.dtype().size() as isize];
+        let update = (update != Update::STORE).then_some(update);
+        nest.for_each(|offsets| {
+            let source = source.first().wrapping_offset((start[0] + offsets[0]) * sizes[0]);
+            let target = target.first().wrapping_offset((start[1] + offsets[1]) * sizes[1]);
+            // SAFETY: the loops visit just the views' elements, and the kernel is for their types.
+            unsafe {
+                kernel(&Arguments {
+                    source,
+                    target,
+                    outer,
+                    inner,
+                    outermost,
+                    leads,
+                    leader,
+                    update,
+                })
+            };
+        });
+    }
+
+    /// Divides sums by `divisor`, which multiplying by its inverse would do less exactly.
+    pub fn divide(&self, sums: RawSums, divisor: f64) {
+        let (mut nest, [_, start]) = in_order([sums.layout(); 2], TARGET);
+        let run = nest.take(|each| each.steps[1] == 1).unwrap_or(Loop::ONCE).len;
+        with_real!(sums.dtype(), |A| {
+            assert!(sums.dtype() == A::DTYPE && !sums.layout().is_empty());
+            nest.for_each(|[_, offset]| {
+                // SAFETY: the run consists of the view's elements, which only this thread reaches.
+                let run = unsafe {
+                    std::slice::from_raw_parts_mut(
+                        sums.first().cast::<A>().offset(start + offset),
+                        run,
+                    )
+                };
+                run.iter_mut().for_each(|sum| *sum /= A::narrow(divisor));
+            });
+        });
+    }
+
+    /// Sets every element to zero.
+    pub fn zero(&self, target: RawMut) {
+        if target.layout().is_empty() {
+            return;
+        }
+        let (mut nest, [_, start]) = in_order([target.layout(); 2], TARGET);
+        let size = target.dtype().size();
+        let run = nest.take(|each| each.steps[1] == 1).unwrap_or(Loop::ONCE).len * size;
+        nest.for_each(|[_, offset]| {
+            // SAFETY: the run consists of the view's elements, and zero bits are zero in each type.
+            unsafe {
+                let first = target.first().offset((start + offset) * size as isize);
+                match run {
+                    4 => first.write_bytes(0, 4),
+                    _ => first.write_bytes(0, run),
+                }
+            }
+        });
+    }
+}
+
+/// The loops in the `leader`'s order of memory, forwards in the target, and where they start.
+fn in_order([source, target]: [&Layout; 2], leader: usize) -> (Nest, [isize; 2]) {
+    let rank = |each: &Loop| each.steps[leader].unsigned_abs();
+    let (mut loops, mut count, mut start) = ([Loop::ONCE; MAX_RANK], 0, [0; 2]);
+    for ((len, from), (_, to)) in source.axes().zip(target.axes()).filter(|((len, _), _)| *len > 1)
+    {
+        let mut each = Loop { len, steps: [from, to] };
+        if to < 0 {
+            reverse(&mut each, &mut start);
+        }
+        let mut place = count;
+        while place > 0 && rank(&loops[place - 1]) < rank(&each) {
+            loops[place] = loops[place - 1];
+            place -= 1;
+        }
+        loops[place] = each;
+        count += 1;
+    }
+    (Nest::new(loops[..count].iter().copied()), start)
+}
+
+fn reverse(each: &mut Loop, start: &mut [isize; 2]) {
+    for (step, start) in each.steps.iter_mut().zip(start) {
+        *start += (each.len - 1) as isize * *step;
+        *step = -*step;
+    }
+}

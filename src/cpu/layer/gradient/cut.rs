@@ -1,0 +1,91 @@
+//! How the weight gradient is cut into boxes of pixels, blocks of channels and splits.
+
+use crate::cpu::grid::Grid;
+use crate::cpu::layer::cost::{CALL, Model};
+use crate::cpu::layer::lower::Correlation;
+use crate::cpu::layer::volume;
+use crate::cpu::parallel;
+
+/// The tasks to aim for, which is enough to balance a common number of threads.
+const TASKS: usize = 16;
+
+/// How a path would cut the work.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cut {
+    /// A box's batch, depth, height and width.
+    pub pixels: [usize; 4],
+    /// A block's groups, outputs and inputs.
+    pub channels: [usize; 3],
+    /// The axes of the sums, `(split, group, output, depth, height, width, input)`, in memory order.
+    pub order: [usize; 7],
+    /// Whether the sums could be the gradient itself.
+    pub can_be_gradient: bool,
+    /// Without, and for each, split.
+    pub cycles: f32,
+    pub per_split: f32,
+}
+
+/// Sums whose inputs are contiguous, as in a channels-last weight.
+pub(super) const INPUTS_LAST: [usize; 7] = [0, 1, 2, 3, 4, 5, 6];
+pub(super) const OUTPUTS_LAST: [usize; 7] = [0, 1, 6, 3, 4, 5, 2];
+pub(super) const GROUPS_LAST: [usize; 7] = [0, 2, 6, 3, 4, 5, 1];
+
+impl Cut {
+    /// A cut whose cycles are yet to be estimated.
+    pub fn new(
+        pixels: [usize; 4],
+        channels: [usize; 3],
+        order: [usize; 7],
+        can_be_gradient: bool,
+    ) -> Self {
+        Self { pixels, channels, order, can_be_gradient, cycles: 0.0, per_split: 0.0 }
+    }
+
+    pub fn boxes(&self, problem: &Correlation) -> usize {
+        Grid::new(&problem.extents(), &self.pixels).count()
+    }
+
+    /// The blocks, with a partial one counted as a fraction.
+    pub fn whole_blocks(&self, problem: &Correlation) -> f32 {
+        (problem.weights() / problem.taps()) as f32 / volume(self.channels) as f32
+    }
+
+    /// What the blocks wait for the source and for the target, in copies of at most `run` channels.
+    pub fn exposed(&self, model: &Model, problem: &Correlation, run: usize) -> [f32; 2] {
+        let [groups, outputs, inputs] = self.channels;
+        [
+            problem.outputs.div_ceil(outputs) as f32
+                * model.exposed(&problem.source, run.min(groups * inputs)),
+            problem.inputs.div_ceil(inputs) as f32
+                * model.exposed(&problem.target, run.min(groups * outputs)),
+        ]
+    }
+
+    pub fn blocks(&self, problem: &Correlation) -> usize {
+        volume(
+            [problem.groups, problem.outputs, problem.inputs]
+                .into_iter()
+                .zip(self.channels)
+                .map(|(len, block)| len.div_ceil(block)),
+        )
+    }
+
+    /// Chooses the splits, and adds their cycles and those of storing the gradient.
+    pub fn with_splits(mut self, model: &Model, problem: &Correlation) -> (Self, usize) {
+        let (weights, blocks) = (problem.weights() as f32, self.blocks(problem));
+        let boxes = volume([self.boxes(problem), problem.repeats]);
+        let per_split = self.per_split + model.far(weights) + blocks as f32 * 4.0 * CALL;
+        // Two tasks are worth much more than any further ones.
+        let affordable = ((0.03 * self.cycles / per_split) as usize).max(2usize.div_ceil(blocks));
+        let wanted = TASKS.min(2 * parallel::worthwhile_threads(self.cycles) - 1).div_ceil(blocks);
+        let possible = if model.has_pairs { boxes.div_ceil(2) } else { boxes };
+        let splits = 1 << wanted.min(affordable).min(possible).ilog2();
+        self.can_be_gradient &= splits == 1;
+        let innermost = self.order[6] - 1;
+        let store = weights
+            * model.copy(&problem.weight, innermost, problem.weight.shape()[innermost])
+            + 6.0 * model.revisit(weights, 0.0);
+        self.cycles += splits as f32 * per_split + if self.can_be_gradient { 0.0 } else { store };
+        (self, splits)
+    }
+}

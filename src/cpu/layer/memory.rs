@@ -1,0 +1,58 @@
+//! Sizes and allocations that fail cleanly, and the division of scratch.
+
+use crate::error::{Error, Result};
+
+/// The scratch that some work needs, in elements of the sums' type.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Needs {
+    pub shared: usize,
+    pub per_thread: usize,
+    /// The most threads that it can use.
+    pub threads: usize,
+}
+
+impl Needs {
+    pub fn with(&self, threads: usize) -> usize {
+        self.per_thread.saturating_mul(threads.min(self.threads).max(1)).saturating_add(self.shared)
+    }
+}
+
+/// Buffers start on cache lines: this many elements are a whole number of them.
+pub(super) const LINE: usize = 16;
+
+pub(super) fn aligned(len: usize) -> usize {
+    len.checked_next_multiple_of(LINE).unwrap_or(usize::MAX)
+}
+
+/// A product of lengths that saturates, so that a size beyond any memory fails to allocate.
+pub(super) fn volume(lengths: impl IntoIterator<Item = usize>) -> usize {
+    lengths.into_iter().fold(1, usize::saturating_mul)
+}
+
+/// The room that [`carve`] needs.
+pub(super) fn carved_len(lengths: &[usize]) -> usize {
+    lengths.iter().map(|&len| aligned(len)).fold(0, usize::saturating_add)
+}
+
+/// Cuts aligned buffers of the given lengths off the front of `scratch`.
+pub(super) fn carve<'a, A, const N: usize>(
+    scratch: &mut &'a mut [A],
+    lengths: [usize; N],
+) -> [&'a mut [A]; N] {
+    lengths.map(|len| {
+        scratch.split_off_mut(..aligned(len)).expect("the scratch was sized by the plan")
+    })
+}
+
+pub(super) fn try_collect<T>(
+    count: usize,
+    items: impl Iterator<Item = Result<T>>,
+) -> Result<Vec<T>> {
+    let mut list = Vec::new();
+    list.try_reserve_exact(count)
+        .map_err(|_| Error::out_of_memory(count.saturating_mul(size_of::<T>())))?;
+    for item in items {
+        list.push(item?);
+    }
+    Ok(list)
+}
