@@ -74,7 +74,8 @@ impl Operands {
 fn gather(conv: Geometry, image: &Tensor, weight: &Tensor) -> Result<Tensor> {
     let Geometry { padding, stride, dilation, groups, .. } = conv;
     match image.rank() {
-        3 => image.conv1d(weight, padding, stride, dilation, groups),
+        // Candle 0.11 misreads a one-dimensional kernel that is not contiguous.
+        3 => image.conv1d(&weight.contiguous()?, padding, stride, dilation, groups),
         _ => image.conv2d(weight, padding, stride, dilation, groups),
     }
 }
