@@ -68,10 +68,9 @@ fn a_trial_takes_the_path_that_it_prefers() {
 
 #[test]
 fn the_cost_model_finds_the_clear_winners() {
-    for trial in Trial::all()
-        .into_iter()
-        .filter(|trial| trial.preferred.is_none() && trial.l2_bytes > 1 << 16)
-    {
+    let unforced = Trial::all().into_iter().filter(|trial| trial.preferred.is_none());
+    let caches = [256 << 10, 512 << 10, 1 << 20];
+    for trial in unforced.flat_map(|trial| caches.map(|l2_bytes| Trial { l2_bytes, ..trial })) {
         trial.run(|| {
             let (conv, x, weight) = (Conv::new().padding(1), [4, 96, 48, 48], [96, 96, 3, 3]);
             assert_eq!(conv_paths(conv, &x, &weight), ["winograd"; 3], "{trial:?}");
