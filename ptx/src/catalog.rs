@@ -1,0 +1,247 @@
+//! The list of kernels, and what the host must know to choose and launch them.
+
+use crate::builder::Target;
+
+/// An element type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Type {
+    /// Half precision.
+    F16,
+    /// The upper half of an `f32`.
+    Bf16,
+    /// Single precision.
+    F32,
+    /// Double precision.
+    F64,
+}
+
+impl Type {
+    const ALL: [Self; 4] = [Self::F16, Self::Bf16, Self::F32, Self::F64];
+
+    /// The size in bytes.
+    pub const fn size(self) -> u32 {
+        match self {
+            Self::F16 | Self::Bf16 => 2,
+            Self::F32 => 4,
+            Self::F64 => 8,
+        }
+    }
+
+    /// The type in which sums are kept.
+    pub const fn accumulator(self) -> Self {
+        if matches!(self, Self::F64) { Self::F64 } else { Self::F32 }
+    }
+
+    /// The elements of a packet: as many as make 16 bytes of sums.
+    pub const fn packet(self) -> u32 {
+        16 / self.accumulator().size()
+    }
+}
+
+/// How many neighbouring elements a thread handles together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Width {
+    /// One, which suits any strides.
+    Single,
+    /// A [packet](Type::packet).
+    Packet,
+}
+
+impl Width {
+    /// The number of elements.
+    pub const fn of(self, element: Type) -> u32 {
+        if matches!(self, Self::Packet) { element.packet() } else { 1 }
+    }
+}
+
+/// What multiplies a product's tiles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Engine {
+    /// Tensor cores, which take `f32` as TF32.
+    Tensor,
+    /// Fused multiply-adds on a tile of registers.
+    Fma,
+    /// The same without `cp.async`, for cards before sm_80.
+    LegacyFma,
+}
+
+impl Engine {
+    /// The rows and columns of each tile that there is a kernel for.
+    pub const fn tiles(self, element: Type) -> &'static [[u32; 2]] {
+        match (self, element) {
+            (Self::Tensor, Type::F64) | (Self::Fma, Type::F16 | Type::Bf16) => &[],
+            (Self::Fma, Type::F64) => &[[128, 64], [64, 32]],
+            (Self::Tensor | Self::Fma, _) => &[[128, 128], [128, 64], [64, 32]],
+            (Self::LegacyFma, Type::F64) => &[[64, 64]],
+            (Self::LegacyFma, _) => &[[128, 64]],
+        }
+    }
+}
+
+/// The axis along which a factor is read, and lies side by side in shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Major {
+    /// The axis that is summed over.
+    Terms,
+    /// The other one: the left factor's rows, or the right factor's columns.
+    Lines,
+}
+
+/// A variant of the implicit GEMM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Gemm {
+    /// What multiplies.
+    pub engine: Engine,
+    /// The type of the factors and the results.
+    pub element: Type,
+    /// The rows and columns of a block.
+    pub tile: [u32; 2],
+    /// How the left and the right factor are read.
+    pub majors: [Major; 2],
+}
+
+/// An elementwise formula of inputs `a` and `b`. An absent coefficient changes nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Formula {
+    /// `(a - mean) × invstd × weight + bias`. The coefficients are the mean, the deviation, the
+    /// weight and the bias. The first scalar is [`NormSums::eps`](crate::arguments::NormSums::eps).
+    Normalize,
+    /// The gradient of `b` in training, given the output's, `a`. The coefficients are the mean, the
+    /// deviation, the weight and the two [`NormSums::means`](crate::arguments::NormSums::means).
+    NormGradient,
+    /// `max(a, 0)`.
+    Relu,
+    /// Zero where `b <= 0`, else `a`.
+    ReluGradient,
+    /// `a` where it is positive, else `a × slope`. The slope has the elements' type.
+    PRelu,
+    /// `a` where `b` is positive, else `a × slope`.
+    PReluGradient,
+    /// The sum of `a` and `b`, each times a scalar.
+    Add,
+}
+
+/// What is summed over each channel's pixels, of inputs `a` and `b`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sum {
+    /// `a`.
+    Plain,
+    /// `a × b` where `b` is not positive.
+    Slope,
+    /// `a`, and `a × (b - centre)`.
+    Correlation,
+    /// The count, the mean of `a`, and the sum of its squared distances from that.
+    Moments,
+}
+
+impl Sum {
+    /// How many numbers a slot holds.
+    pub const fn fields(self) -> u32 {
+        match self {
+            Self::Plain | Self::Slope => 1,
+            Self::Correlation => 2,
+            Self::Moments => 3,
+        }
+    }
+}
+
+/// An operation on sliding windows. A thread gathers one element of the output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sliding {
+    /// The mean of each window.
+    Average,
+    /// Its gradient.
+    AverageGradient,
+    /// The maximum of each window, or if there is an address for them, the winning taps instead.
+    Maximum,
+    /// Its gradient, given the winning taps.
+    MaximumGradient,
+    /// `im2col`. The coordinates of its items are those of the pixels that they copy.
+    Unfold,
+    /// `col2im`.
+    Fold,
+}
+
+/// A kernel. Each names its structure in [`arguments`](crate::arguments).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kernel {
+    /// Every pass of convolution and linear.
+    Gemm(Gemm),
+    /// Adds up the splits of a product, in order, and finishes them.
+    Combine(Type),
+    /// A convolution with few channels in each group.
+    Depthwise(Type, Width),
+    /// The partial sums of its weights' gradient.
+    DepthwiseGradient(Type, Width),
+    /// An elementwise formula.
+    Map(Formula, Type, Width),
+    /// A copy from the first type to the second. A packet is that of the larger.
+    Copy(Type, Type, Width),
+    /// The same between tensors whose fastest axes differ.
+    Transpose(Type, Type),
+    /// The partial sums of each channel.
+    Reduce(Sum, Type, Width),
+    /// Adds up partial sums and stores them. A warp serves each output, as in the next two.
+    Total(Type),
+    /// Merges partial moments into batch norm's statistics.
+    Statistics(Type),
+    /// Adds up the partial sums of batch norm's backward pass.
+    NormSums(Type),
+    /// Pooling and unfolding.
+    Sliding(Sliding, Type),
+}
+
+impl Kernel {
+    /// Every kernel, in ascending order.
+    pub fn all() -> Vec<Self> {
+        use {Formula::*, Major::*, Sliding::*, Sum::*};
+        let mut all = Vec::new();
+        for element in Type::ALL {
+            for engine in [Engine::Tensor, Engine::Fma, Engine::LegacyFma] {
+                for &tile in engine.tiles(element) {
+                    let majors = [[Terms, Terms], [Terms, Lines], [Lines, Terms], [Lines, Lines]];
+                    all.extend(
+                        majors.map(|majors| Self::Gemm(Gemm { engine, element, tile, majors })),
+                    );
+                }
+            }
+            for width in [Width::Single, Width::Packet] {
+                let maps = [Normalize, NormGradient, Relu, ReluGradient, PRelu, PReluGradient, Add];
+                let sums = [Plain, Slope, Correlation, Moments];
+                all.extend([Self::Depthwise, Self::DepthwiseGradient].map(|of| of(element, width)));
+                all.extend(maps.map(|formula| Self::Map(formula, element, width)));
+                all.extend(sums.map(|sum| Self::Reduce(sum, element, width)));
+                all.extend(Type::ALL.map(|to| Self::Copy(element, to, width)));
+            }
+            let windows = [Average, AverageGradient, Maximum, MaximumGradient, Unfold, Fold];
+            all.extend(windows.map(|operation| Self::Sliding(operation, element)));
+            all.extend(Type::ALL.map(|to| Self::Transpose(element, to)));
+            all.extend([Self::Combine(element), Self::Total(element)]);
+            if element == element.accumulator() {
+                all.extend([Self::Statistics(element), Self::NormSums(element)]);
+            }
+        }
+        all.sort_unstable();
+        all
+    }
+
+    /// The name of its entry point, as a profiler shows it.
+    pub fn name(self) -> String {
+        let words = match self {
+            Self::Gemm(Gemm { engine, element, tile: [rows, columns], majors }) => {
+                format!("gemm {engine:?} {element:?} {rows}x{columns} {majors:?}")
+            }
+            _ => format!("{self:?}"),
+        };
+        let words = words.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        words.fold("monokern".into(), |name, word| name + "_" + &word.to_lowercase())
+    }
+
+    /// The oldest architecture that runs it.
+    pub fn target(self) -> Target {
+        match self {
+            Self::Gemm(Gemm { engine: Engine::Tensor | Engine::Fma, .. }) => Target::Sm80,
+            _ => Target::Sm52,
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The second stage of a sum: a warp merges an output's slots in `f64`, and stores what follows.
+
+use super::map::inverse_deviation;
+use super::reduce::merge;
+use super::{TEAM_THREADS, merge_lanes};
+use crate::Sum;
+use crate::arguments::{NormSums, Partials, PerChannel, Statistics, Total, Update};
+use crate::builder::{
+    Element, Global, Param, Reg, WARP, block_index, exit_if, for_range, thread_index, when,
+};
+
+/// The warp's output and its sums. Only the thread that holds them goes on.
+fn merged<A: Element>(partials: Param<Partials>, sum: Sum) -> (Reg<u32>, Vec<Reg<f64>>) {
+    let (thread, slots) = (thread_index(), partials.slots().get());
+    let (output, lane) = (block_index().mul_add(TEAM_THREADS / WARP, thread / WARP), thread % WARP);
+    exit_if(output.ge(partials.outputs().get()));
+    let sums = Vec::from_iter((0..sum.fields()).map(|_| Reg::zero()));
+    for_range(lane, slots, WARP, |slot| {
+        let slot = output.to_u64().mul_add(slots.to_u64(), slot.to_u64());
+        let slot = Global::<A>::read_only(
+            slot.mul_add(u64::from(sum.fields() * A::SIZE), partials.address().get()),
+        );
+        merge(sum, &sums, &Vec::from_iter((0..sum.fields()).map(|i| A::to_f64(slot.at(i).load()))));
+    });
+    merge_lanes(&sums, Reg::new(1), slots.min(WARP), |own, other| merge(sum, own, other));
+    exit_if(lane.ne(0));
+    (output, sums)
+}
+
+fn update<T: Element>(how: Param<Update>, target: Global<T>, gradient: Reg<f64>) {
+    let old = T::to_f64(target.load_if(how.accumulates().is_set(), 1)[0]);
+    target.store(T::from_f64(gradient.mul_add(how.scale().get(), old)));
+}
+
+fn save<T: Element>(values: Param<PerChannel>, channel: Reg<u32>, value: Reg<f64>) {
+    values.of(channel).store_if(values.is_present(), &[T::from_f64(value)]);
+}
+
+pub fn total<T: Element>(p: Param<Total>) {
+    let (output, sums) = merged::<T::Acc>(p.partials(), Sum::Plain);
+    let [offset] = p.outputs().locate::<1, 0>(output).offsets;
+    update::<T>(p.update(), Global::new(p.target().get() + offset), sums[0]);
+}
+
+pub fn statistics<A: Element>(p: Param<Statistics>) {
+    let (channel, sums) = merged::<A>(p.partials(), Sum::Moments);
+    let (count, mean, squares) = (sums[0], sums[1], sums[2]);
+    let has_pixels = count.gt(0.0);
+    let invstd = has_pixels.select(inverse_deviation(squares / count, p.eps()), 0.0);
+    for (statistic, value) in [mean, invstd].into_iter().enumerate() {
+        (0..2).for_each(|place| save::<A>(p.saved().at(statistic).at(place), channel, value));
+    }
+    for (statistic, value) in [mean, squares / (count - 1.0)].into_iter().enumerate() {
+        let (running, momentum) = (p.running().at(statistic), p.momentum().get());
+        when(has_pixels & running.is_present(), || {
+            let running = running.of::<A>(channel);
+            let kept = A::to_f64(running.load()) * (Reg::new(1.0) - momentum);
+            running.store(A::from_f64(value.mul_add(momentum, kept)));
+        });
+    }
+}
+
+pub fn norm_sums<A: Element>(p: Param<NormSums>) {
+    let (channel, sums) = merged::<A>(p.partials(), Sum::Correlation);
+    let invstd = inverse_deviation(A::to_f64(p.deviation().of(channel).load()), p.eps());
+    for (i, sum) in [sums[0], sums[1] * invstd].into_iter().enumerate() {
+        let gradient = p.gradients().at(i);
+        when(gradient.is_present(), || update::<A>(p.update(), gradient.of(channel), sum));
+        save::<A>(p.means().at(i), channel, sum * p.share().get());
+    }
+}

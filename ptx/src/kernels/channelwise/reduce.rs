@@ -1,0 +1,86 @@
+//! The first stage of a sum over each channel's pixels: one partial sum from each block.
+
+use super::Member;
+use crate::Sum;
+use crate::arguments::{MAX_TENSORS, Reduce, Slots};
+use crate::builder::{Element, Global, Param, Real, Reg, block_index, when};
+
+/// The packets that a thread has in flight.
+const BATCH: u32 = 4;
+
+pub fn reduce<T: Element>(p: Param<Reduce>, sum: Sum, width: u32) {
+    let (member, fields) = (Member::new(p.team(), block_index(), width), sum.fields() as usize);
+    let inputs = if matches!(sum, Sum::Plain | Sum::Moments) { 1 } else { 2 };
+    let addresses = Vec::from_iter((0..inputs).map(|i| p.inputs().at(i).get() + member.offsets[i]));
+    let centre = |channel| p.centre().load_or::<T::Acc>(channel, 0.0);
+    let centres = (sum == Sum::Correlation)
+        .then(|| Vec::from_iter(member.channels().into_iter().map(centre)));
+    let sums = Vec::from_iter((0..width as usize * fields).map(|_| Reg::<T::Acc>::zero()));
+    let (zero, count) = (T::Acc::from(0.0), Reg::zero());
+
+    member.visit::<2, 0>(BATCH / inputs as u32, |visits| {
+        let pointers = visits.iter().flat_map(|&(place, is_present)| {
+            addresses.iter().zip(place.offsets).map(move |(&address, offset)| {
+                (Global::<T>::read_only(address + offset), is_present)
+            })
+        });
+        let loaded = member.load(&Vec::from_iter(pointers));
+        for ((_, is_present), packets) in visits.iter().zip(loaded.chunks(inputs)) {
+            when(*is_present, || {
+                let share = (sum == Sum::Moments).then(|| {
+                    count.increase(T::Acc::from(1.0));
+                    count.recip()
+                });
+                for (i, sums) in sums.chunks(fields).enumerate() {
+                    let (a, b) = (packets[0][i], packets[inputs - 1][i]);
+                    if let Some(share) = share {
+                        // Welford's update.
+                        let distance = a - sums[1];
+                        sums[0].set(count);
+                        sums[1].add_product(distance, share);
+                        sums[2].add_product(distance, a - sums[1]);
+                    } else if let Some(centres) = &centres {
+                        sums[0].increase(a);
+                        sums[1].add_product(a, b - centres[i]);
+                    } else if sum == Sum::Slope {
+                        sums[0].increase(b.gt(zero).select(zero, a * b));
+                    } else {
+                        sums[0].increase(a);
+                    }
+                }
+            });
+        }
+    });
+
+    member.gather(&sums, |own, other| {
+        own.chunks(fields)
+            .zip(other.chunks(fields))
+            .for_each(|(own, other)| merge(sum, own, other));
+    });
+    for (slot, sums) in member.slots(p.slots()).into_iter().zip(sums.chunks(fields)) {
+        (0..).zip(sums).for_each(|(field, &sum)| slot.at(field).store(sum));
+    }
+}
+
+impl Member {
+    /// The block's slot for each element of the thread's packet.
+    pub fn slots<A: Real>(&self, slots: Param<Slots>) -> Vec<Global<A>> {
+        let channel = slots.address().get() + self.offsets[MAX_TENSORS - 1];
+        let first = self.pixel_block.to_u64().mul_add(slots.block_stride().get(), channel);
+        let slot = |i: u32| Global::new(slots.element_stride().get().mul_add(u64::from(i), first));
+        (0..self.width).map(slot).collect()
+    }
+}
+
+/// Adds another partial sum to `own`.
+pub fn merge<A: Real>(sum: Sum, own: &[Reg<A>], other: &[Reg<A>]) {
+    if sum != Sum::Moments {
+        return own.iter().zip(other).for_each(|(own, &other)| own.increase(other));
+    }
+    // The update of Chan, Golub and LeVeque. An empty side must not meet an overflowing square.
+    let (count, distance) = (own[0] + other[0], other[1] - own[1]);
+    let step = other[0].gt(A::from(0.0)).select(distance * (other[0] / count), A::from(0.0));
+    own[2].increase((step * own[0]).mul_add(distance, other[2]));
+    own[1].increase(step);
+    own[0].set(count);
+}
