@@ -1,4 +1,4 @@
-//! Where memory lives.
+//! Where memory lives, and how work on it is ordered.
 
 use std::fmt::Debug;
 
@@ -6,7 +6,7 @@ use crate::error::Result;
 
 /// A place where tensors live. The trait is sealed.
 #[expect(private_bounds, reason = "sealed")]
-pub trait Device: Memory + Clone + Debug + Send + Sync + 'static {}
+pub trait Device: Memory + Queue + Clone + Debug + Send + Sync + 'static {}
 
 /// The host's processor and memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -32,4 +32,52 @@ pub(crate) trait Memory {
 
     /// The buffer's first byte, in the device's address space.
     fn address(buffer: &Self::Buffer) -> *mut u8;
+}
+
+/// What a call does with an argument. A write may read too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+/// How a device orders its calls against those of the devices that own their arguments.
+///
+/// Borrows order the calls on the host. Where work is queued, this extends that order to the work.
+pub(crate) trait Queue {
+    /// The other owners that one call has admitted.
+    type Guests: Default;
+
+    /// Whether a call on this device can address the memory of `owner`.
+    fn reaches(&self, owner: &Self) -> bool;
+
+    /// Puts the coming call after the work queued on the memory of `owner`, which it reaches.
+    fn admit(&self, owner: &Self, access: Access, guests: &mut Self::Guests) -> Result<()>;
+
+    /// Puts the later work of the guests after the call that has just been queued.
+    fn release(&self, guests: &mut Self::Guests);
+
+    /// Notes that other code may queue work here, without being admitted first.
+    fn expose(&self);
+}
+
+/// A call on the host is over when it returns, so there is nothing to order.
+impl Queue for Cpu {
+    type Guests = ();
+
+    #[inline]
+    fn reaches(&self, _: &Self) -> bool {
+        true
+    }
+
+    #[inline]
+    fn admit(&self, _: &Self, _: Access, (): &mut ()) -> Result<()> {
+        Ok(())
+    }
+
+    #[inline]
+    fn release(&self, (): &mut ()) {}
+
+    #[inline]
+    fn expose(&self) {}
 }

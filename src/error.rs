@@ -5,7 +5,8 @@ use std::fmt::{self, Display};
 /// A result whose error is monokern's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call was refused. A call that returns one has written nothing.
+/// Why a call failed. A call that refuses its arguments has written nothing, but one that a GPU
+/// fails midway may have written part of its outputs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
@@ -31,6 +32,16 @@ pub enum ErrorKind {
     Scratch,
     /// Memory could not be allocated.
     OutOfMemory,
+    /// The arguments of one call are on different GPUs.
+    DeviceMismatch,
+    /// The CUDA driver is not installed, or cannot be loaded.
+    NoDriver,
+    /// There is no GPU, none with the ordinal asked for, or that one is too old.
+    NoDevice,
+    /// The driver could not compile a kernel. The message holds the compiler's log.
+    Jit,
+    /// The driver reported any other error. The message holds its name and number.
+    Driver,
 }
 
 impl Error {
@@ -40,7 +51,10 @@ impl Error {
         expected: impl Display,
         got: impl Display,
     ) -> Self {
-        let message = format!("expected {expected}, got {got}");
+        Self::with_message(kind, argument, format!("expected {expected}, got {got}"))
+    }
+
+    pub(crate) fn with_message(kind: ErrorKind, argument: &'static str, message: String) -> Self {
         Self { kind, argument, message }
     }
 
@@ -58,7 +72,7 @@ impl Error {
 
     pub(crate) fn out_of_memory(bytes: usize) -> Self {
         let message = format!("out of memory for {bytes} bytes");
-        Self { kind: ErrorKind::OutOfMemory, argument: "allocation", message }
+        Self::with_message(ErrorKind::OutOfMemory, "allocation", message)
     }
 
     /// The class of the error.

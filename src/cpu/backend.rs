@@ -138,4 +138,12 @@ impl Kernels for Cpu {
     fn copy(&self, source: Raw, destination: RawMut) -> Result<()> {
         Machine::current().map(|machine| channelwise::copy(machine.family, source, destination))
     }
+
+    fn upload(&self, source: Raw, destination: RawMut) -> Result<()> {
+        self.copy(source, destination)
+    }
+
+    fn download(&self, source: Raw, destination: RawMut) -> Result<()> {
+        self.copy(source, destination)
+    }
 }

@@ -27,8 +27,8 @@ use crate::tensor::{Raw, TensorRef};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Epilogue<'a, T: Element, D: Device = Cpu> {
-    residual: Option<&'a TensorRef<T, D>>,
-    activation: Activation<&'a TensorRef<T, D>>,
+    pub(crate) residual: Option<&'a TensorRef<T, D>>,
+    pub(crate) activation: Activation<&'a TensorRef<T, D>>,
 }
 
 /// An activation whose per-channel slopes, if any, are held as `S`.
@@ -52,7 +52,7 @@ impl<S> Activation<S> {
     }
 }
 
-/// A validated epilogue. The bias and the slopes have one value for each output channel.
+/// An epilogue on raw views. Once checked, the bias and the slopes have one value for each output channel.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RawEpilogue<'a> {
     pub bias: Option<Raw<'a>>,
@@ -91,20 +91,10 @@ impl<'a, T: Element, D: Device> Epilogue<'a, T, D> {
     pub fn prelu(self, slopes: &'a TensorRef<T, D>) -> Self {
         Self { activation: Activation::PRelu(slopes), ..self }
     }
-
-    pub(crate) fn resolve(
-        &self,
-        product: &Product,
-        bias: Option<Raw<'a>>,
-    ) -> Result<RawEpilogue<'a>> {
-        let (residual, activation) =
-            (self.residual.map(TensorRef::raw), self.activation.map(TensorRef::raw));
-        RawEpilogue { bias, residual, activation }.check(product)
-    }
 }
 
 impl RawEpilogue<'_> {
-    fn check(mut self, product: &Product) -> Result<Self> {
+    pub fn check(mut self, product: &Product) -> Result<Self> {
         let channels = product.output_channels();
         check_per_channel("bias", self.bias, channels)?;
         if let Some(residual) = self.residual {

@@ -22,9 +22,9 @@ use crate::tensor::{RawMut, TensorRef};
 #[derive(Debug)]
 #[must_use]
 pub struct ParamGrads<'a, T: Element, D: Device = Cpu> {
-    weight: Option<&'a mut TensorRef<T, D>>,
-    bias: Option<&'a mut TensorRef<T, D>>,
-    update: Update,
+    pub(crate) weight: Option<&'a mut TensorRef<T, D>>,
+    pub(crate) bias: Option<&'a mut TensorRef<T, D>>,
+    pub(crate) update: Update,
 }
 
 /// How a gradient is stored.
@@ -76,11 +76,5 @@ impl<'a, T: Element, D: Device> ParamGrads<'a, T, D> {
     pub fn accumulate(mut self, accumulate: bool) -> Self {
         self.update.accumulate = accumulate;
         self
-    }
-
-    pub(crate) fn into_raw(self) -> RawGrads<'a> {
-        let (weight, bias) =
-            (self.weight.map(TensorRef::raw_mut), self.bias.map(TensorRef::raw_mut));
-        RawGrads { weight, bias, update: self.update }
     }
 }

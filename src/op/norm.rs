@@ -98,24 +98,23 @@ impl BatchNorm {
         Ok(NormForward { eps: self.eps, momentum: self.momentum, weight, bias, statistics })
     }
 
-    pub(crate) fn resolve_backward<'a, A: Element, D: Device>(
+    pub(crate) fn resolve_backward<'a>(
         &self,
         x: Raw<'a>,
         dy: &[usize],
         weight: Option<Raw<'a>>,
-        saved: SavedStatistics<'a, A, D>,
+        (origin, [mean, deviation]): (Origin, [Raw<'a>; 2]),
         grads: RawGrads<'a>,
     ) -> Result<NormBackward<'a>> {
         let channels = self.check(x.shape())?;
         check_shape("dy", dy, x.shape())?;
-        let (mean, deviation) = (saved.mean.raw(), saved.deviation.raw());
-        let (name, spread) = match saved.origin {
-            Origin::Running => ("running_var", Spread::Variance { eps: self.eps }),
-            Origin::Batch | Origin::Fixed => ("invstd", Spread::InverseDeviation),
+        let spread = match origin {
+            Origin::Running => Spread::Variance { eps: self.eps },
+            Origin::Batch | Origin::Fixed => Spread::InverseDeviation,
         };
         check_per_channel("weight", weight, channels)?;
         check_per_channel("mean", Some(mean), channels)?;
-        check_per_channel(name, Some(deviation), channels)?;
+        check_per_channel(origin.deviation_name(), Some(deviation), channels)?;
         check_per_channel("dweight", grads.weight.as_ref().map(RawMut::as_raw), channels)?;
         check_per_channel("dbias", grads.bias.as_ref().map(RawMut::as_raw), channels)?;
         Ok(NormBackward {
@@ -124,7 +123,7 @@ impl BatchNorm {
             mean,
             deviation,
             spread,
-            training: saved.origin == Origin::Batch,
+            training: origin == Origin::Batch,
             grads,
         })
     }
@@ -136,9 +135,9 @@ impl BatchNorm {
 #[derive(Debug)]
 #[must_use]
 pub struct Statistics<'a, A: Element, D: Device = Cpu> {
-    given: Option<[&'a TensorRef<A, D>; 2]>,
-    running: [Option<&'a mut TensorRef<A, D>>; 2],
-    saved: [Option<&'a mut TensorRef<A, D>>; 2],
+    pub(crate) given: Option<[&'a TensorRef<A, D>; 2]>,
+    pub(crate) running: [Option<&'a mut TensorRef<A, D>>; 2],
+    pub(crate) saved: [Option<&'a mut TensorRef<A, D>>; 2],
 }
 
 impl<'a, A: Element, D: Device> Statistics<'a, A, D> {
@@ -177,38 +176,29 @@ impl<'a, A: Element, D: Device> Statistics<'a, A, D> {
         self.saved[1] = Some(invstd);
         self
     }
-
-    pub(crate) fn into_raw(self) -> Result<RawStatistics<'a>> {
-        let [running, saved] =
-            [self.running, self.saved].map(|pair| pair.map(|t| t.map(TensorRef::raw_mut)));
-        match self.given {
-            None => Ok(RawStatistics::Batch { running, saved }),
-            Some([mean, var]) if running.iter().chain(&saved).all(Option::is_none) => {
-                Ok(RawStatistics::Running { mean: mean.raw(), var: var.raw() })
-            }
-            Some(_) => Err(Error::option(
-                "statistics",
-                "batch statistics to update or save",
-                "running ones",
-            )),
-        }
-    }
 }
 
 /// The statistics that the forward pass normalized with, for batch norm's backward pass.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SavedStatistics<'a, A: Element, D: Device = Cpu> {
-    origin: Origin,
-    mean: &'a TensorRef<A, D>,
-    deviation: &'a TensorRef<A, D>,
+    pub(crate) origin: Origin,
+    pub(crate) mean: &'a TensorRef<A, D>,
+    pub(crate) deviation: &'a TensorRef<A, D>,
 }
 
+/// Which constructor made a [`SavedStatistics`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Origin {
+pub(crate) enum Origin {
     Batch,
     Running,
     Fixed,
+}
+
+impl Origin {
+    pub fn deviation_name(self) -> &'static str {
+        if self == Self::Running { "running_var" } else { "invstd" }
+    }
 }
 
 impl<'a, A: Element, D: Device> SavedStatistics<'a, A, D> {

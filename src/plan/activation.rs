@@ -1,9 +1,10 @@
 //! The passes of ReLU and PReLU.
 
 use super::backend::{Backend, InOut};
+use super::call::Call;
 use crate::element::Element;
 use crate::error::{Error, Result};
-use crate::op::{PRelu, ParamGrads, Relu, check_shape, check_slopes};
+use crate::op::{PRelu, ParamGrads, RawGrads, Relu, check_shape, check_slopes};
 use crate::tensor::{Raw, Strided, Tensor, TensorRef};
 
 impl Relu {
@@ -18,13 +19,16 @@ impl Relu {
         x: &TensorRef<T, D>,
         y: &mut TensorRef<T, D>,
     ) -> Result<()> {
-        x.device().rectify(None, x.mapped_to("y", y)?)
+        let mut call = Call::on(x.device());
+        let data = call.map(["x", "y"], x, y)?;
+        call.device().rectify(None, data)
     }
 
     /// Rectifies `x` in place.
     pub fn forward_in_place<T: Element, D: Backend>(&self, x: &mut TensorRef<T, D>) -> Result<()> {
-        let (device, data) = x.in_place();
-        device.rectify(None, data)
+        let mut call = Call::on(x.device());
+        let data = call.in_place("x", x)?;
+        call.device().rectify(None, data)
     }
 
     /// Returns the gradient of `x`: zero where `x <= 0`, else `dy`. The forward pass's output
@@ -45,7 +49,9 @@ impl Relu {
         dx: &mut TensorRef<T, D>,
     ) -> Result<()> {
         check_shape("dy", dy.shape(), x.shape())?;
-        x.device().rectify_backward(None, x.raw(), dy.mapped_to("dx", dx)?)
+        let mut call = Call::on(x.device());
+        let (x, data) = (call.read("x", x)?, call.map(["dy", "dx"], dy, dx)?);
+        call.device().rectify_backward(None, x, data)
     }
 
     /// Replaces `dy` with the gradient of `x`.
@@ -55,7 +61,9 @@ impl Relu {
         dy: &mut TensorRef<T, D>,
     ) -> Result<()> {
         check_shape("dy", dy.shape(), x.shape())?;
-        x.device().rectify_backward(None, x.raw(), dy.in_place().1)
+        let mut call = Call::on(x.device());
+        let (x, data) = (call.read("x", x)?, call.in_place("dy", dy)?);
+        call.device().rectify_backward(None, x, data)
     }
 }
 
@@ -76,8 +84,9 @@ impl PRelu {
         weight: &TensorRef<T, D>,
         y: &mut TensorRef<T, D>,
     ) -> Result<()> {
-        let (slopes, data) = slopes_for(weight.raw(), x.mapped_to("y", y)?)?;
-        x.device().rectify(Some(slopes), data)
+        let mut call = Call::on(x.device());
+        let (slopes, data) = slopes_for(call.read("weight", weight)?, call.map(["x", "y"], x, y)?)?;
+        call.device().rectify(Some(slopes), data)
     }
 
     /// Rectifies `x` in place.
@@ -86,8 +95,9 @@ impl PRelu {
         x: &mut TensorRef<T, D>,
         weight: &TensorRef<T, D>,
     ) -> Result<()> {
-        let (slopes, data) = slopes_for(weight.raw(), x.in_place().1)?;
-        weight.device().rectify(Some(slopes), data)
+        let mut call = Call::on(x.device());
+        let (slopes, data) = slopes_for(call.read("weight", weight)?, call.in_place("x", x)?)?;
+        call.device().rectify(Some(slopes), data)
     }
 
     /// Returns the gradient of `x`, and computes the weight's if `grads` asks for it.
@@ -111,7 +121,9 @@ impl PRelu {
         dx: &mut TensorRef<T, D>,
     ) -> Result<()> {
         check_shape("dy", dy.shape(), x.shape())?;
-        prelu_backward(x, weight, grads, dy.mapped_to("dx", dx)?)
+        let mut call = Call::on(x.device());
+        let data = call.map(["dy", "dx"], dy, dx)?;
+        prelu_backward(call, x, weight, grads, data)
     }
 
     /// Replaces `dy` with the gradient of `x`, and computes the weight's if `grads` asks for it.
@@ -123,7 +135,9 @@ impl PRelu {
         grads: ParamGrads<T, D>,
     ) -> Result<()> {
         check_shape("dy", dy.shape(), x.shape())?;
-        prelu_backward(x, weight, grads, dy.in_place().1)
+        let mut call = Call::on(x.device());
+        let data = call.in_place("dy", dy)?;
+        prelu_backward(call, x, weight, grads, data)
     }
 
     /// Computes only the weight's gradient, if `grads` asks for it.
@@ -135,7 +149,10 @@ impl PRelu {
         grads: ParamGrads<T, D>,
     ) -> Result<()> {
         check_shape("dy", dy.shape(), x.shape())?;
-        slope_gradient(x, with_channels(dy.raw()), weight, grads)
+        let mut call = Call::on(x.device());
+        let (x, dy) = (call.read("x", x)?, call.read("dy", dy)?);
+        let (weight, grads) = (call.read("weight", weight)?, call.grads(grads)?);
+        slope_gradient(call.device(), with_channels(x), with_channels(dy), weight, grads)
     }
 }
 
@@ -153,25 +170,28 @@ fn slopes_for<'a>(weight: Raw<'a>, data: InOut<'a>) -> Result<(Raw<'a>, InOut<'a
     Ok((check_slopes("weight", weight, data.output.shape()[1])?, data))
 }
 
-fn prelu_backward<T: Element, D: Backend>(
-    x: &TensorRef<T, D>,
-    weight: &TensorRef<T, D>,
-    grads: ParamGrads<T, D>,
-    data: InOut,
+fn prelu_backward<'a, T: Element, D: Backend>(
+    mut call: Call<'a, D>,
+    x: &'a TensorRef<T, D>,
+    weight: &'a TensorRef<T, D>,
+    grads: ParamGrads<'a, T, D>,
+    data: InOut<'a>,
 ) -> Result<()> {
-    let (slopes, data) = slopes_for(weight.raw(), data)?;
-    slope_gradient(x, data.source(), weight, grads)?;
-    x.device().rectify_backward(Some(slopes), with_channels(x.raw()), data)
+    let x = with_channels(call.read("x", x)?);
+    let (weight, grads) = (call.read("weight", weight)?, call.grads(grads)?);
+    let (slopes, data) = slopes_for(weight, data)?;
+    slope_gradient(call.device(), x, data.source(), weight, grads)?;
+    call.device().rectify_backward(Some(slopes), x, data)
 }
 
-fn slope_gradient<T: Element, D: Backend>(
-    x: &TensorRef<T, D>,
+fn slope_gradient(
+    device: &impl Backend,
+    x: Raw,
     dy: Raw,
-    weight: &TensorRef<T, D>,
-    grads: ParamGrads<T, D>,
+    weight: Raw,
+    grads: RawGrads,
 ) -> Result<()> {
-    check_slopes("weight", weight.raw(), dy.shape()[1])?;
-    let grads = grads.into_raw();
+    check_slopes("weight", weight, dy.shape()[1])?;
     if let Some(dbias) = &grads.bias {
         return Err(Error::shape("dbias", "none, because PReLU has no bias", dbias.shape()));
     }
@@ -180,5 +200,5 @@ fn slope_gradient<T: Element, D: Backend>(
     };
     check_shape("dweight", dweight.shape(), weight.shape())?;
     let dweight = if dweight.shape().is_empty() { dweight.insert(0) } else { dweight };
-    x.device().slope_gradient(with_channels(x.raw()), dy, dweight, grads.update)
+    device.slope_gradient(x, dy, dweight, grads.update)
 }

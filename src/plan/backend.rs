@@ -106,4 +106,8 @@ pub(crate) trait Kernels: Device {
 
     /// Copies between any two layouts and element types.
     fn copy(&self, source: Raw, destination: RawMut) -> Result<()>;
+    /// The same from a `source` on the host, which may be changed or freed on return.
+    fn upload(&self, source: Raw, destination: RawMut) -> Result<()>;
+    /// The same to a `destination` on the host, which is complete on return.
+    fn download(&self, source: Raw, destination: RawMut) -> Result<()>;
 }

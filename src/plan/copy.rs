@@ -1,6 +1,10 @@
-//! Copies between layouts and element types.
+//! Copies between layouts, element types and devices.
 
-use super::backend::{Backend, InOut};
+use std::any::Any;
+
+use super::backend::Backend;
+use super::call::Call;
+use crate::device::{Access, Cpu};
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::op::check_shape;
@@ -8,9 +12,33 @@ use crate::tensor::{Layout, Tensor, TensorRef, ViewMut};
 
 impl<T: Element, D: Backend> TensorRef<T, D> {
     /// Overwrites the elements with those of a tensor of the same shape, rounding each once.
-    pub fn copy_from<U: Element>(&mut self, source: &TensorRef<U, D>) -> Result<()> {
+    ///
+    /// The source may be on any device. A copy from a GPU to the host waits for the GPU, and so
+    /// does one between two GPUs, which goes through the host.
+    pub fn copy_from<U: Element>(&mut self, source: &TensorRef<U, impl Backend>) -> Result<()> {
         check_shape("source", source.shape(), self.shape())?;
-        source.device().copy(source.raw(), self.raw_mut())
+        let (from, to): (&dyn Any, &dyn Any) = (source.device(), self.device());
+        if let Some(owner) = from.downcast_ref().filter(|owner| self.device().reaches(owner)) {
+            let mut call = Call::on(self.device());
+            call.admit("source", owner, Access::Read)?;
+            let destination = call.write("destination", self)?;
+            call.device().copy(source.raw(), destination)
+        } else if from.is::<Cpu>() {
+            let mut call = Call::on(self.device());
+            let destination = call.write("destination", self)?;
+            call.device().upload(source.raw(), destination)
+        } else if to.is::<Cpu>() {
+            let mut call = Call::on(source.device());
+            let source = call.read("source", source)?;
+            call.device().download(source, self.raw_mut())
+        } else {
+            self.copy_from(&source.to_device(&Cpu)?)
+        }
+    }
+
+    /// A copy on `device`, laid out as by [`to_tensor`](Self::to_tensor).
+    pub fn to_device<E: Backend>(&self, device: &E) -> Result<Tensor<T, E>> {
+        self.copy_to_new(device, self.layout().result_like(self.shape())?)
     }
 
     /// A dense copy: channels-last if this tensor is, else row-major.
@@ -20,21 +48,34 @@ impl<T: Element, D: Backend> TensorRef<T, D> {
 
     /// A dense copy with another element type, laid out as by [`to_tensor`](Self::to_tensor).
     pub fn cast<U: Element>(&self) -> Result<Tensor<U, D>> {
-        self.copy_to_new(self.layout().result_like(self.shape())?)
+        self.copy_to_new(self.device(), self.layout().result_like(self.shape())?)
     }
 
     /// A row-major copy.
     pub fn to_row_major(&self) -> Result<Tensor<T, D>> {
-        self.copy_to_new(Layout::row_major(self.shape())?)
+        self.copy_to_new(self.device(), Layout::row_major(self.shape())?)
     }
 
     /// A channels-last copy.
     pub fn to_channels_last(&self) -> Result<Tensor<T, D>> {
-        self.copy_to_new(Layout::channels_last(self.shape())?)
+        self.copy_to_new(self.device(), Layout::channels_last(self.shape())?)
     }
 
-    fn copy_to_new<U: Element>(&self, layout: Layout) -> Result<Tensor<U, D>> {
-        let mut copy = Tensor::for_result(self.device(), layout)?;
+    /// The elements in row-major order, on the host.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        let (len, mut elements) = (self.layout().len(), Vec::new());
+        elements.try_reserve_exact(len).map_err(|_| Error::out_of_memory(len * size_of::<T>()))?;
+        elements.resize(len, T::zero());
+        ViewMut::new(&mut elements, self.shape())?.copy_from(self)?;
+        Ok(elements)
+    }
+
+    fn copy_to_new<U: Element, E: Backend>(
+        &self,
+        device: &E,
+        layout: Layout,
+    ) -> Result<Tensor<U, E>> {
+        let mut copy = Tensor::for_result(device, layout)?;
         copy.copy_from(self)?;
         Ok(copy)
     }
@@ -48,31 +89,5 @@ impl<T: Element, D: Backend> TensorRef<T, D> {
         let mut result = Tensor::for_result(self.device(), self.layout().result_like(shape)?)?;
         fill(&mut result)?;
         Ok(result)
-    }
-
-    /// This tensor as the input of an elementwise operation whose output is called `name`.
-    pub(super) fn mapped_to<'a>(
-        &'a self,
-        name: &'static str,
-        output: &'a mut Self,
-    ) -> Result<InOut<'a>> {
-        check_shape(name, output.shape(), self.shape())?;
-        Ok(InOut { input: Some(self.raw()), output: output.raw_mut() })
-    }
-
-    /// This tensor as the input and output of an elementwise operation, and its device.
-    pub(super) fn in_place(&mut self) -> (D, InOut<'_>) {
-        (self.device().clone(), InOut { input: None, output: self.raw_mut() })
-    }
-}
-
-impl<T: Element> TensorRef<T> {
-    /// The elements in row-major order.
-    pub fn to_vec(&self) -> Result<Vec<T>> {
-        let (len, mut elements) = (self.layout().len(), Vec::new());
-        elements.try_reserve_exact(len).map_err(|_| Error::out_of_memory(len * size_of::<T>()))?;
-        elements.resize(len, T::zero());
-        ViewMut::new(&mut elements, self.shape())?.copy_from(self)?;
-        Ok(elements)
     }
 }

@@ -1,6 +1,7 @@
 //! The methods that [`Conv`] and [`Linear`] share.
 
 use super::backend::{Backend, Pass};
+use super::call::Call;
 use super::packed::PackedLayer;
 use super::passes::{
     BackwardInputPlan, BackwardParamsPlan, ForwardPlan, Planned, bias_gradient_alone,
@@ -116,18 +117,19 @@ macro_rules! layer_methods {
                 dy: &TensorRef<T, D>,
                 grads: ParamGrads<T, D>,
             ) -> Result<()> {
-                let (layer, grads) = (Layer::$layer(*self), grads.into_raw());
                 let Some(dweight) = &grads.weight else {
+                    let (layer, mut call) = (Layer::$layer(*self), Call::on(x.device()));
                     layer.check_without_weight(x.shape(), dy.shape())?;
-                    return bias_gradient_alone(dy.device(), &layer, dy.raw(), grads);
+                    let (dy, grads) = (call.read("dy", dy)?, call.grads(grads)?);
+                    return bias_gradient_alone(call.device(), &layer, dy, grads);
                 };
-                let plan = self.plan_backward_params::<T, D>(
+                let plan = self.plan_backward_params(
                     x.device(),
                     x.layout(),
                     dy.layout(),
                     dweight.layout(),
                 )?;
-                plan.planned.backward_params(x.raw(), dy.raw(), grads, &mut plan.scratch()?)
+                plan.run(x, dy, grads, &mut plan.scratch()?)
             }
         }
 

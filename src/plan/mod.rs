@@ -2,6 +2,7 @@
 
 mod activation;
 mod backend;
+mod call;
 mod copy;
 mod layer;
 mod norm;

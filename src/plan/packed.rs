@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::backend::{Backend, Weights};
+use super::call::Call;
 use super::passes::{Planned, plan_methods};
 use super::scratch::Scratch;
 use crate::device::Cpu;
@@ -53,9 +54,10 @@ impl<T: Element, D: Backend> PackedLayer<T, D> {
     ) -> Result<Self> {
         let (y, dense) = (layer.output(x, weight.shape())?, Layout::dense(weight.shape()));
         let example = Product::new(layer, T::DTYPE, [x, &dense, &y], "y")?;
-        let (device, bias) = (weight.device().clone(), bias.map(TensorRef::raw));
+        let (device, mut call) = (weight.device().clone(), Call::on(weight.device()));
+        let (weight, bias) = (call.read("weight", weight)?, call.read_optional("bias", bias)?);
         check_per_channel("bias", bias, example.output_channels())?;
-        let packed = Arc::new(device.pack(&example, weight.raw(), bias)?);
+        let packed = Arc::new(device.pack(&example, weight, bias)?);
         Ok(Self { device, layer, weight: dense, packed, element: PhantomData })
     }
 
@@ -67,7 +69,7 @@ impl<T: Element, D: Backend> PackedLayer<T, D> {
     /// Returns the layer's output, laid out as the unpacked layer's would be.
     pub fn forward(&self, x: &TensorRef<T, D>) -> Result<Tensor<T, D>> {
         let mut y =
-            Tensor::for_result(&self.device, self.layer.output(x.layout(), self.weight.shape())?)?;
+            Tensor::for_result(x.device(), self.layer.output(x.layout(), self.weight.shape())?)?;
         self.forward_into(x, &mut y)?;
         Ok(y)
     }
@@ -85,7 +87,9 @@ impl<T: Element, D: Backend> PackedLayer<T, D> {
         y: &mut TensorRef<T, D>,
     ) -> Result<()> {
         let plan = self.plan(x.layout(), y.layout())?;
-        plan.run(x, epilogue, y, &mut plan.scratch()?)
+        // Scratch on the layer's stream would make the streams that share the layer take turns.
+        let mut scratch = Scratch::new_on(x.device(), D::scratch_size(&plan.planned.plan, None))?;
+        plan.run(x, epilogue, y, &mut scratch)
     }
 
     /// Plans the forward pass for tensors with these layouts.
@@ -116,6 +120,9 @@ impl<T: Element, D: Backend> PackedPlan<T, D> {
         y: &mut TensorRef<T, D>,
         scratch: &mut Scratch<D>,
     ) -> Result<()> {
-        self.planned.forward(x, Weights::Packed(&*self.packed), None, epilogue, y, scratch)
+        // The plan and the weights have one owner, so this admits both.
+        let mut call = self.planned.call("layer", x.device())?;
+        let epilogue = call.epilogue(None, epilogue)?;
+        self.planned.forward(call, x, Weights::Packed(&*self.packed), epilogue, y, scratch)
     }
 }

@@ -3,11 +3,14 @@
 use std::marker::PhantomData;
 
 use super::backend::{Backend, Pass, Weights};
+use super::call::Call;
 use super::scratch::Scratch;
-use crate::device::Cpu;
+use crate::device::{Access, Cpu};
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::op::{Epilogue, Layer, ParamGrads, Product, RawGrads, check_per_channel, check_shape};
+use crate::op::{
+    Epilogue, Layer, ParamGrads, Product, RawEpilogue, RawGrads, check_per_channel, check_shape,
+};
 use crate::tensor::{Layout, Raw, RawMut, TensorRef};
 
 /// A backend's plan, with what is needed to check a run against it.
@@ -31,58 +34,32 @@ impl<T: Element, D: Backend> Planned<T, D> {
         })
     }
 
-    fn check_scratch(&self, scratch: &Scratch<D>) -> Result<()> {
-        let needed = D::scratch_size(&self.plan, Some(1));
-        if scratch.size() < needed {
-            let expected = format_args!("at least {needed} bytes");
-            return Err(Error::new(ErrorKind::Scratch, "scratch", expected, scratch.size()));
-        }
-        Ok(())
+    /// Starts a run on `device`, which is that of its first tensor.
+    pub fn call<'a>(&'a self, name: &'static str, device: &D) -> Result<Call<'a, D>> {
+        let mut call = Call::on(device);
+        call.admit(name, &self.device, Access::Read)?;
+        Ok(call)
     }
 
-    pub fn forward(
+    fn least_scratch(&self) -> usize {
+        D::scratch_size(&self.plan, Some(1))
+    }
+
+    pub fn forward<'a>(
         &self,
-        x: &TensorRef<T, D>,
+        mut call: Call<'a, D>,
+        x: &'a TensorRef<T, D>,
         weights: Weights<D::Packed>,
-        bias: Option<Raw>,
-        epilogue: &Epilogue<T, D>,
-        y: &mut TensorRef<T, D>,
-        scratch: &mut Scratch<D>,
+        epilogue: RawEpilogue,
+        y: &'a mut TensorRef<T, D>,
+        scratch: &'a mut Scratch<D>,
     ) -> Result<()> {
         check_layout("x", x.layout(), &self.product.x)?;
         check_layout("y", y.layout(), &self.product.y)?;
-        let epilogue = epilogue.resolve(&self.product, bias)?;
-        self.check_scratch(scratch)?;
-        self.device.forward(
-            &self.plan,
-            x.raw(),
-            weights,
-            epilogue,
-            y.raw_mut(),
-            &mut scratch.buffer,
-        )
-    }
-
-    pub fn backward_params(
-        &self,
-        x: Raw,
-        dy: Raw,
-        grads: RawGrads,
-        scratch: &mut Scratch<D>,
-    ) -> Result<()> {
-        check_layout("x", x.layout(), &self.product.x)?;
-        check_layout("dy", dy.layout(), &self.product.y)?;
-        self.check_scratch(scratch)?;
-        let Some(dweight) = &grads.weight else {
-            return bias_gradient_alone(&self.device, &self.product.layer, dy, grads);
-        };
-        check_layout("dweight", dweight.layout(), &self.product.weight)?;
-        check_per_channel(
-            "dbias",
-            grads.bias.as_ref().map(RawMut::as_raw),
-            self.product.output_channels(),
-        )?;
-        self.device.backward_params(&self.plan, x, dy, grads, &mut scratch.buffer)
+        let epilogue = epilogue.check(&self.product)?;
+        let (x, y) = (call.read("x", x)?, call.write("y", y)?);
+        let scratch = call.scratch(scratch, self.least_scratch())?;
+        call.device().forward(&self.plan, x, weights, epilogue, y, scratch)
     }
 }
 
@@ -193,14 +170,10 @@ impl<T: Element, D: Backend> ForwardPlan<T, D> {
         scratch: &mut Scratch<D>,
     ) -> Result<()> {
         check_layout("weight", weight.layout(), &self.planned.product.weight)?;
-        self.planned.forward(
-            x,
-            Weights::Dense(weight.raw()),
-            bias.map(TensorRef::raw),
-            epilogue,
-            y,
-            scratch,
-        )
+        let mut call = self.planned.call("plan", x.device())?;
+        let weights = Weights::Dense(call.read("weight", weight)?);
+        let epilogue = call.epilogue(bias, epilogue)?;
+        self.planned.forward(call, x, weights, epilogue, y, scratch)
     }
 }
 
@@ -213,12 +186,15 @@ impl<T: Element, D: Backend> BackwardInputPlan<T, D> {
         dx: &mut TensorRef<T, D>,
         scratch: &mut Scratch<D>,
     ) -> Result<()> {
-        let Planned { device, product, plan, .. } = &self.planned;
+        let Planned { product, plan, .. } = &self.planned;
         check_layout("dy", dy.layout(), &product.y)?;
         check_layout("weight", weight.layout(), &product.weight)?;
         check_layout("dx", dx.layout(), &product.x)?;
-        self.planned.check_scratch(scratch)?;
-        device.backward_input(plan, dy.raw(), weight.raw(), dx.raw_mut(), &mut scratch.buffer)
+        let mut call = self.planned.call("plan", dy.device())?;
+        let (dy, weight) = (call.read("dy", dy)?, call.read("weight", weight)?);
+        let dx = call.write("dx", dx)?;
+        let scratch = call.scratch(scratch, self.planned.least_scratch())?;
+        call.device().backward_input(plan, dy, weight, dx, scratch)
     }
 }
 
@@ -231,6 +207,18 @@ impl<T: Element, D: Backend> BackwardParamsPlan<T, D> {
         grads: ParamGrads<T, D>,
         scratch: &mut Scratch<D>,
     ) -> Result<()> {
-        self.planned.backward_params(x.raw(), dy.raw(), grads.into_raw(), scratch)
+        let Planned { product, plan, .. } = &self.planned;
+        check_layout("x", x.layout(), &product.x)?;
+        check_layout("dy", dy.layout(), &product.y)?;
+        let mut call = self.planned.call("plan", x.device())?;
+        let (x, dy, grads) = (call.read("x", x)?, call.read("dy", dy)?, call.grads(grads)?);
+        let scratch = call.scratch(scratch, self.planned.least_scratch())?;
+        let Some(dweight) = &grads.weight else {
+            return bias_gradient_alone(call.device(), &product.layer, dy, grads);
+        };
+        check_layout("dweight", dweight.layout(), &product.weight)?;
+        let dbias = grads.bias.as_ref().map(RawMut::as_raw);
+        check_per_channel("dbias", dbias, product.output_channels())?;
+        call.device().backward_params(plan, x, dy, grads, scratch)
     }
 }

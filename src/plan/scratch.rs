@@ -10,6 +10,7 @@ use crate::error::Result;
 ///
 /// Its size sets how many threads a run can use. The result does not depend on that.
 pub struct Scratch<D: Device = Cpu> {
+    pub(super) device: D,
     pub(super) buffer: D::Buffer,
     size: usize,
 }
@@ -24,7 +25,8 @@ impl Scratch {
 impl<D: Device> Scratch<D> {
     /// Allocates `size` bytes on `device`.
     pub fn new_on(device: &D, size: usize) -> Result<Self> {
-        Ok(Self { buffer: device.allocate(size, Contents::Arbitrary)?, size })
+        let buffer = device.allocate(size, Contents::Arbitrary)?;
+        Ok(Self { device: device.clone(), buffer, size })
     }
 
     /// The size in bytes.

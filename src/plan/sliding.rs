@@ -1,6 +1,7 @@
 //! The passes of pooling and unfolding.
 
 use super::backend::Backend;
+use super::call::Call;
 use crate::element::Element;
 use crate::error::Result;
 use crate::op::{AvgPool, Unfold, check_shape};
@@ -20,7 +21,9 @@ impl AvgPool {
     ) -> Result<()> {
         let (pooling, expected) = self.resolve(x.shape())?;
         check_shape("y", y.shape(), expected.shape())?;
-        x.device().pool_forward(&pooling, x.raw(), y.raw_mut())
+        let mut call = Call::on(x.device());
+        let (x, y) = (call.read("x", x)?, call.write("y", y)?);
+        call.device().pool_forward(&pooling, x, y)
     }
 
     /// Returns the gradient of an input of shape `x_shape`, given the output's.
@@ -40,7 +43,9 @@ impl AvgPool {
     ) -> Result<()> {
         let (pooling, expected) = self.resolve(dx.shape())?;
         check_shape("dy", dy.shape(), expected.shape())?;
-        dy.device().pool_backward(&pooling, dy.raw(), dx.raw_mut())
+        let mut call = Call::on(dy.device());
+        let (dy, dx) = (call.read("dy", dy)?, call.write("dx", dx)?);
+        call.device().pool_backward(&pooling, dy, dx)
     }
 }
 
@@ -60,7 +65,9 @@ impl Unfold {
     ) -> Result<()> {
         let (windows, expected) = self.resolve(image.shape())?;
         check_shape("columns", columns.shape(), expected.shape())?;
-        image.device().im2col(&windows, image.raw(), columns.raw_mut())
+        let mut call = Call::on(image.device());
+        let (image, columns) = (call.read("image", image)?, call.write("columns", columns)?);
+        call.device().im2col(&windows, image, columns)
     }
 
     /// Returns the row-major image of shape `image_shape` in which each pixel is the sum of its
@@ -83,6 +90,8 @@ impl Unfold {
     ) -> Result<()> {
         let (windows, expected) = self.resolve(image.shape())?;
         check_shape("columns", columns.shape(), expected.shape())?;
-        columns.device().col2im(&windows, columns.raw(), image.raw_mut())
+        let mut call = Call::on(columns.device());
+        let (columns, image) = (call.read("columns", columns)?, call.write("image", image)?);
+        call.device().col2im(&windows, columns, image)
     }
 }

@@ -47,9 +47,23 @@ impl<'a, T: Element> View<'a, T> {
     /// For `'a`, each element must be initialized memory of one allocation, which nothing writes.
     /// The gaps between elements are never touched.
     pub unsafe fn from_raw_parts(first: *const T, layout: Layout) -> Result<Self> {
+        // SAFETY: on the host, the two contracts are the same.
+        unsafe { Self::from_raw_parts_on(&Cpu, first, layout) }
+    }
+}
+
+impl<T: Element, D: Device> View<'_, T, D> {
+    /// As [`from_raw_parts`](View::from_raw_parts), for memory on any device.
+    ///
+    /// # Safety
+    /// As there, with `first` an address on `device`. On a GPU the borrow is counted in the order
+    /// of the device's stream: the elements must be ready for work queued there now, and the owner
+    /// may write or free them only after the work that has been queued there when the borrow ends.
+    pub unsafe fn from_raw_parts_on(device: &D, first: *const T, layout: Layout) -> Result<Self> {
         let first = check_address(first.cast_mut(), &layout)?;
+        device.expose();
         // SAFETY: the address is aligned, and the caller vouches for the rest.
-        Ok(Self::from_raw(unsafe { Raw::new(first, T::DTYPE, layout) }, Cpu))
+        Ok(Self::from_raw(unsafe { Raw::new(first, T::DTYPE, layout) }, device.clone()))
     }
 }
 
@@ -76,10 +90,24 @@ impl<'a, T: Element> ViewMut<'a, T> {
     /// reads or writes. [`TensorRef::may_overlap`] can check that. The gaps between elements are
     /// never touched.
     pub unsafe fn from_raw_parts(first: *mut T, layout: Layout) -> Result<Self> {
+        // SAFETY: on the host, the two contracts are the same.
+        unsafe { Self::from_raw_parts_on(&Cpu, first, layout) }
+    }
+}
+
+impl<T: Element, D: Device> ViewMut<'_, T, D> {
+    /// As [`from_raw_parts`](ViewMut::from_raw_parts), for memory on any device.
+    ///
+    /// # Safety
+    /// As there, with `first` an address on `device`. On a GPU the borrow is counted in the order
+    /// of the device's stream: the elements must be ready for work queued there now, and the owner
+    /// may use or free them only after the work that has been queued there when the borrow ends.
+    pub unsafe fn from_raw_parts_on(device: &D, first: *mut T, layout: Layout) -> Result<Self> {
         let first = check_address(first, &layout)?;
         check_distinct(&layout)?;
+        device.expose();
         // SAFETY: the address is aligned, and the caller vouches for the rest.
-        Ok(Self::from_raw(unsafe { RawMut::new(first, T::DTYPE, layout) }, Cpu))
+        Ok(Self::from_raw(unsafe { RawMut::new(first, T::DTYPE, layout) }, device.clone()))
     }
 }
 
