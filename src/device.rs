@@ -46,16 +46,16 @@ pub(crate) enum Access {
 /// Borrows order the calls on the host. Where work is queued, this extends that order to the work.
 pub(crate) trait Queue {
     /// The other owners that one call has admitted.
-    type Guests: Default;
+    type Owners: Default;
 
     /// Whether a call on this device can address the memory of `owner`.
     fn reaches(&self, owner: &Self) -> bool;
 
     /// Puts the coming call after the work queued on the memory of `owner`, which it reaches.
-    fn admit(&self, owner: &Self, access: Access, guests: &mut Self::Guests) -> Result<()>;
+    fn admit(&self, owner: &Self, access: Access, owners: &mut Self::Owners) -> Result<()>;
 
-    /// Puts the later work of the guests after the call that has just been queued.
-    fn release(&self, guests: &mut Self::Guests);
+    /// Puts the later work of the owners after the call that has just been queued.
+    fn release(&self, owners: &mut Self::Owners);
 
     /// Notes that other code may queue work here, without being admitted first.
     fn expose(&self);
@@ -63,7 +63,7 @@ pub(crate) trait Queue {
 
 /// A call on the host is over when it returns, so there is nothing to order.
 impl Queue for Cpu {
-    type Guests = ();
+    type Owners = ();
 
     #[inline]
     fn reaches(&self, _: &Self) -> bool {

@@ -75,6 +75,13 @@ impl Error {
         Self::with_message(ErrorKind::OutOfMemory, "allocation", message)
     }
 
+    /// The same error, with more said at the end of its message.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn followed_by(mut self, more: &str) -> Self {
+        self.message += more;
+        self
+    }
+
     /// The class of the error.
     pub fn kind(&self) -> ErrorKind {
         self.kind

@@ -19,6 +19,8 @@
 #[cfg(feature = "capi")]
 mod capi;
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod device;
 mod element;
 mod error;
@@ -31,6 +33,8 @@ mod testing;
 pub use half::{bf16, f16};
 
 pub use cpu::Isa;
+#[cfg(feature = "cuda")]
+pub use cuda::Cuda;
 pub use device::{Cpu, Device};
 pub use element::{DType, Element};
 pub use error::{Error, ErrorKind, Result};

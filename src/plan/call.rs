@@ -16,7 +16,7 @@ use crate::tensor::{Raw, RawMut, TensorRef};
 /// So it must live until the kernels are queued. On the CPU it costs nothing.
 pub(crate) struct Call<'a, D: Backend> {
     device: D,
-    guests: D::Guests,
+    owners: D::Owners,
     /// No argument may be freed or reused before the call is dropped.
     arguments: PhantomData<&'a ()>,
 }
@@ -24,7 +24,7 @@ pub(crate) struct Call<'a, D: Backend> {
 impl<'a, D: Backend> Call<'a, D> {
     /// A call that runs on `device`, which is that of its first tensor argument.
     pub fn on(device: &D) -> Self {
-        Self { device: device.clone(), guests: D::Guests::default(), arguments: PhantomData }
+        Self { device: device.clone(), owners: D::Owners::default(), arguments: PhantomData }
     }
 
     pub fn device(&self) -> &D {
@@ -38,7 +38,7 @@ impl<'a, D: Backend> Call<'a, D> {
             let got = format_args!("{owner:?}");
             return Err(Error::new(ErrorKind::DeviceMismatch, name, expected, got));
         }
-        self.device.admit(owner, access, &mut self.guests)
+        self.device.admit(owner, access, &mut self.owners)
     }
 
     pub fn read<T: Element>(
@@ -135,6 +135,6 @@ impl<'a, D: Backend> Call<'a, D> {
 
 impl<D: Backend> Drop for Call<'_, D> {
     fn drop(&mut self) {
-        self.device.release(&mut self.guests);
+        self.device.release(&mut self.owners);
     }
 }
