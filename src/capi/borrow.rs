@@ -1,8 +1,9 @@
 //! Borrows C's tensors as views, enforcing at run time what Rust's borrow checker would.
 
+use super::device::{Location, Signature};
 use super::dlpack::DLTensor;
 use super::status::{Failure, Result};
-use crate::{DType, Element, Layout, TensorRef, View, ViewMut, f16};
+use crate::{Device, Element, Layout, TensorRef, View, ViewMut, f16};
 
 /// The most tensors that a function takes.
 const MAX_LOANS: usize = 8;
@@ -27,8 +28,8 @@ impl<'a> Described<'a> {
         self.0.ok_or_else(|| Failure::invalid(name, "a tensor", "null"))
     }
 
-    pub fn dtype(self, name: &str) -> Result<DType> {
-        self.required(name)?.dtype(name)
+    pub fn signature(self, name: &str) -> Result<Signature> {
+        self.required(name)?.signature(name)
     }
 
     pub fn layout(self, name: &str) -> Result<Layout> {
@@ -37,17 +38,21 @@ impl<'a> Described<'a> {
 }
 
 impl Input<'_> {
-    pub fn dtype(self, name: &str) -> Result<DType> {
-        self.0.dtype(name)
+    pub fn signature(self, name: &str) -> Result<Signature> {
+        self.0.signature(name)
     }
 
     fn is_given(self) -> bool {
         self.0.0.is_some()
     }
 
-    fn place<T: Element>(self, name: &str) -> Result<Place<T>> {
+    fn place<T: Element>(self, name: &str, expected: Location) -> Result<Place<T>> {
         let tensor = self.0.required(name)?;
-        let dtype = tensor.dtype(name)?;
+        let Signature { location, dtype } = tensor.signature(name)?;
+        if location != expected {
+            let expected = format_args!("the device of the first argument, {expected}");
+            return Err(Failure::invalid(name, expected, location));
+        }
         if dtype != T::DTYPE {
             let expected = format_args!("the element type {}", T::DTYPE);
             return Err(Failure::invalid(name, expected, dtype));
@@ -80,32 +85,36 @@ impl<T: Element> Place<T> {
 
     /// # Safety
     /// `U` must be as large as `T`, and the view must not be read while its elements are written.
-    unsafe fn view<'a, U: Element>(&self, name: &str) -> Result<View<'a, U>> {
+    unsafe fn view<'a, U: Element, D: Device>(
+        &self,
+        name: &str,
+        device: &D,
+    ) -> Result<View<'a, U, D>> {
         // SAFETY: the elements of an `Input` are valid, and the caller vouches for the rest.
-        let view = unsafe { View::from_raw_parts(self.first.cast(), self.layout) };
+        let view = unsafe { View::from_raw_parts_on(device, self.first.cast(), self.layout) };
         view.map_err(|error| Failure::from(error).blaming(name))
     }
 
-    fn footprint<'a>(&self, name: &str) -> Result<Footprint<'a>> {
+    fn footprint<'a, D: Device>(&self, name: &str, device: &D) -> Result<Footprint<'a, D>> {
         // SAFETY: the sizes agree, and a footprint is never read.
         unsafe {
             match size_of::<T>() {
-                2 => self.view(name).map(Footprint::Half),
-                4 => self.view(name).map(Footprint::Single),
-                _ => self.view(name).map(Footprint::Double),
+                2 => self.view(name, device).map(Footprint::Half),
+                4 => self.view(name, device).map(Footprint::Single),
+                _ => self.view(name, device).map(Footprint::Double),
             }
         }
     }
 }
 
 /// The memory of a tensor, kept only to be compared. Of its type, only the size matters.
-enum Footprint<'a> {
-    Half(View<'a, f16>),
-    Single(View<'a, f32>),
-    Double(View<'a, f64>),
+enum Footprint<'a, D: Device> {
+    Half(View<'a, f16, D>),
+    Single(View<'a, f32, D>),
+    Double(View<'a, f64, D>),
 }
 
-impl Footprint<'_> {
+impl<D: Device> Footprint<'_, D> {
     fn may_overlap(&self, other: &Self) -> bool {
         match other {
             Self::Half(other) => self.may_overlap_tensor(other),
@@ -114,7 +123,7 @@ impl Footprint<'_> {
         }
     }
 
-    fn may_overlap_tensor<T: Element>(&self, other: &TensorRef<T>) -> bool {
+    fn may_overlap_tensor<T: Element>(&self, other: &TensorRef<T, D>) -> bool {
         match self {
             Self::Half(own) => own.may_overlap(other),
             Self::Single(own) => own.may_overlap(other),
@@ -129,38 +138,50 @@ enum Access {
     Write,
 }
 
-struct Loan<'a> {
+struct Loan<'a, D: Device> {
     name: &'static str,
     access: Access,
-    footprint: Footprint<'a>,
+    footprint: Footprint<'a, D>,
 }
 
 /// The `x` and `y` of an operation that may run in place.
-pub(super) enum Mapping<'a, T: Element> {
-    InPlace(ViewMut<'a, T>),
-    Apart(View<'a, T>, ViewMut<'a, T>),
+pub(super) enum Mapping<'a, T: Element, D: Device> {
+    InPlace(ViewMut<'a, T, D>),
+    Apart(View<'a, T, D>, ViewMut<'a, T, D>),
 }
 
 /// What one call has borrowed. A call takes all of its tensors from the one that [`typed_call`]
 /// gives it, which lends nothing that may overlap an output.
-#[derive(Default)]
-pub(super) struct Loans<'a>([Option<Loan<'a>>; MAX_LOANS]);
+pub(super) struct Loans<'a, D: Device> {
+    location: Location,
+    device: D,
+    loans: [Option<Loan<'a, D>>; MAX_LOANS],
+}
 
-impl<'a> Loans<'a> {
-    pub fn input<T: Element>(&mut self, name: &'static str, x: Input<'a>) -> Result<View<'a, T>> {
+impl<'a, D: Device> Loans<'a, D> {
+    /// `device` must be the one at `location`.
+    pub fn new(location: Location, device: D) -> Self {
+        Self { location, device, loans: Default::default() }
+    }
+
+    pub fn input<T: Element>(
+        &mut self,
+        name: &'static str,
+        x: Input<'a>,
+    ) -> Result<View<'a, T, D>> {
         let place = self.lend::<T>(name, x, Access::Read)?;
         // SAFETY: `lend` keeps this call's outputs off these elements.
-        unsafe { place.view(name) }
+        unsafe { place.view(name, &self.device) }
     }
 
     pub fn output<T: Element>(
         &mut self,
         name: &'static str,
         y: Output<'a>,
-    ) -> Result<ViewMut<'a, T>> {
+    ) -> Result<ViewMut<'a, T, D>> {
         let place = self.lend::<T>(name, y.0, Access::Write)?;
         // SAFETY: an `Output` is writable, and `lend` keeps the other arguments off its elements.
-        let view = unsafe { ViewMut::from_raw_parts(place.first, place.layout) };
+        let view = unsafe { ViewMut::from_raw_parts_on(&self.device, place.first, place.layout) };
         view.map_err(|error| Failure::from(error).blaming(name))
     }
 
@@ -168,7 +189,7 @@ impl<'a> Loans<'a> {
         &mut self,
         name: &'static str,
         x: Input<'a>,
-    ) -> Result<Option<View<'a, T>>> {
+    ) -> Result<Option<View<'a, T, D>>> {
         x.is_given().then(|| self.input(name, x)).transpose()
     }
 
@@ -176,13 +197,17 @@ impl<'a> Loans<'a> {
         &mut self,
         name: &'static str,
         y: Output<'a>,
-    ) -> Result<Option<ViewMut<'a, T>>> {
+    ) -> Result<Option<ViewMut<'a, T, D>>> {
         y.0.is_given().then(|| self.output(name, y)).transpose()
     }
 
     /// Borrows `x` and a `y` that may be exactly `x`.
-    pub fn mapping<T: Element>(&mut self, x: Input<'a>, y: Output<'a>) -> Result<Mapping<'a, T>> {
-        Ok(if x.place::<T>("x")?.coincides_with(&y.0.place("y")?) {
+    pub fn mapping<T: Element>(
+        &mut self,
+        x: Input<'a>,
+        y: Output<'a>,
+    ) -> Result<Mapping<'a, T, D>> {
+        Ok(if x.place::<T>("x", self.location)?.coincides_with(&y.0.place("y", self.location)?) {
             Mapping::InPlace(self.output("y", y)?)
         } else {
             Mapping::Apart(self.input("x", x)?, self.output("y", y)?)
@@ -195,9 +220,9 @@ impl<'a> Loans<'a> {
         tensor: Input<'a>,
         access: Access,
     ) -> Result<Place<T>> {
-        let place = tensor.place(name)?;
-        let footprint = place.footprint(name)?;
-        for slot in &mut self.0 {
+        let place = tensor.place(name, self.location)?;
+        let footprint = place.footprint(name, &self.device)?;
+        for slot in &mut self.loans {
             let Some(earlier) = slot else {
                 *slot = Some(Loan { name, access, footprint });
                 return Ok(place);
@@ -217,22 +242,36 @@ impl<'a> Loans<'a> {
 }
 
 /// Runs the body of an exported function under [`guard`](super::status::guard), with `$T` naming
-/// the element type that `$dtype` holds and with fresh [`Loans`].
+/// the element type of `$signature` and with fresh [`Loans`] on its device.
 macro_rules! typed_call {
-    ($dtype:expr, |$T:ident, $loans:ident| $body:expr) => {
-        typed_call!(@over $dtype, $T, $loans, $body,
-            F16 => $crate::f16, Bf16 => $crate::bf16, F32 => f32, F64 => f64)
-    };
-    (@over $dtype:expr, $T:ident, $loans:ident, $body:expr, $($variant:ident => $type:ty),*) => {
+    ($signature:expr, |$T:ident, $loans:ident| $body:expr) => {
         $crate::capi::status::guard(|| {
-            let $loans = &mut $crate::capi::borrow::Loans::default();
-            match $dtype? {
-                $($crate::DType::$variant => {
-                    type $T = $type;
-                    $body
-                })*
+            use $crate::capi::{borrow::Loans, device};
+            let device::Signature { location, dtype } = $signature?;
+            match location {
+                device::Location::Cpu => {
+                    let $loans = &mut Loans::new(location, $crate::Cpu);
+                    typed_call!(@with dtype, $T, $body)
+                }
+                #[cfg(feature = "cuda")]
+                device::Location::Cuda(ordinal) => {
+                    let $loans = &mut Loans::new(location, device::cuda(ordinal)?);
+                    typed_call!(@with dtype, $T, $body)
+                }
             }
         })
+    };
+    (@with $dtype:ident, $T:ident, $body:expr) => {
+        typed_call!(@over $dtype, $T, $body,
+            F16 => $crate::f16, Bf16 => $crate::bf16, F32 => f32, F64 => f64)
+    };
+    (@over $dtype:ident, $T:ident, $body:expr, $($variant:ident => $type:ty),*) => {
+        match $dtype {
+            $($crate::DType::$variant => {
+                type $T = $type;
+                $body
+            })*
+        }
     };
 }
 pub(super) use typed_call;

@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 
+use super::device::{Location, Signature};
 use super::status::{Failure, Result};
 use crate::{DType, Layout};
 
@@ -9,6 +10,8 @@ use crate::{DType, Layout};
 const MAX_RANK: usize = 8;
 
 const DEVICE_CPU: i32 = 1;
+#[cfg(feature = "cuda")]
+const DEVICE_CUDA: i32 = 2;
 const CODE_FLOAT: u8 = 2;
 const CODE_BFLOAT: u8 = 4;
 
@@ -29,13 +32,27 @@ pub(super) struct DLTensor {
 
 /// The methods take the name of the argument, for their messages.
 impl DLTensor {
-    /// The element type, of a tensor on a device that is supported.
-    pub fn dtype(&self, name: &str) -> Result<DType> {
-        let Self { device_type, code, bits, lanes, .. } = *self;
-        if device_type != DEVICE_CPU {
-            let got = format_args!("device type {device_type}");
-            return Err(Failure::unsupported(name, "the device kDLCPU", got));
+    pub fn signature(&self, name: &str) -> Result<Signature> {
+        Ok(Signature { location: self.location(name)?, dtype: self.dtype(name)? })
+    }
+
+    fn location(&self, name: &str) -> Result<Location> {
+        match self.device_type {
+            DEVICE_CPU => Ok(Location::Cpu),
+            #[cfg(feature = "cuda")]
+            DEVICE_CUDA => usize::try_from(self.device_id).map(Location::Cuda).map_err(|_| {
+                Failure::invalid(name, "a device_id that is not negative", self.device_id)
+            }),
+            other => {
+                let or_cuda = if cfg!(feature = "cuda") { " or kDLCUDA" } else { "" };
+                let expected = format_args!("the device kDLCPU{or_cuda}");
+                Err(Failure::unsupported(name, expected, format_args!("device type {other}")))
+            }
         }
+    }
+
+    fn dtype(&self, name: &str) -> Result<DType> {
+        let Self { code, bits, lanes, .. } = *self;
         match (code, bits, lanes) {
             (CODE_FLOAT, 16, 1) => Ok(DType::F16),
             (CODE_BFLOAT, 16, 1) => Ok(DType::Bf16),

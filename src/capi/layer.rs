@@ -4,9 +4,10 @@ use std::any::Any;
 use std::mem::MaybeUninit;
 
 use super::borrow::{Described, Input, Output, typed_call, with_outputs};
+use super::device::{Keep, Signature};
 use super::params::ConvParams;
 use super::status::{Failure, Result, Status, guard};
-use crate::{DType, Error, Linear, PackedLayer, ParamGrads};
+use crate::{Error, Linear, PackedLayer, ParamGrads};
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -38,7 +39,7 @@ fn named([x, weight, y]: [&'static str; 3]) -> impl Fn(Error) -> Failure {
 }
 
 fn forward(kind: Kind, x: Input, weight: Input, bias: Input, y: Output) -> Status {
-    typed_call!(x.dtype("x"), |T, loans| {
+    typed_call!(x.signature("x"), |T, loans| {
         let x = loans.input::<T>("x", x)?;
         let weight = loans.input("weight", weight)?;
         let bias = loans.optional_input("bias", bias)?;
@@ -49,7 +50,7 @@ fn forward(kind: Kind, x: Input, weight: Input, bias: Input, y: Output) -> Statu
 }
 
 fn backward_input(kind: Kind, dy: Input, weight: Input, dx: Output) -> Status {
-    typed_call!(dy.dtype("dy"), |T, loans| {
+    typed_call!(dy.signature("dy"), |T, loans| {
         let dy = loans.input::<T>("dy", dy)?;
         let weight = loans.input("weight", weight)?;
         let mut dx = loans.output("dx", dx)?;
@@ -67,7 +68,7 @@ fn backward_params(
     scale: f64,
     accumulate: i32,
 ) -> Status {
-    typed_call!(x.dtype("x"), |T, loans| {
+    typed_call!(x.signature("x"), |T, loans| {
         let x = loans.input::<T>("x", x)?;
         let dy = loans.input("dy", dy)?;
         let mut dweight = loans.optional_output("dweight", dweight)?;
@@ -79,9 +80,9 @@ fn backward_params(
     })
 }
 
-/// `monokern_layer`: a [`PackedLayer`] of the element type `dtype`.
+/// `monokern_layer`: a [`PackedLayer`] of the device and element type in `signature`.
 struct Handle {
-    dtype: DType,
+    signature: Signature,
     packed: Box<dyn Any + Send + Sync>,
 }
 
@@ -89,14 +90,16 @@ struct Handle {
 type HandleSlot<'a> = Option<&'a mut MaybeUninit<Box<Handle>>>;
 
 fn pack(kind: Kind, example: Described, weight: Input, bias: Input, layer: HandleSlot) -> Status {
-    typed_call!(example.dtype("example"), |T, loans| {
+    typed_call!(example.signature("example"), |T, loans| {
         let layer = layer.ok_or_else(|| Failure::invalid("layer", "an address to fill", "null"))?;
-        let (dtype, example) = (example.dtype("example")?, example.layout("example")?);
+        let (signature, example) = (example.signature("example")?, example.layout("example")?);
         let weight = loans.input::<T>("weight", weight)?;
         let bias = loans.optional_input("bias", bias)?;
-        let packed = on_layer!(kind, example, pack(&example, &weight, bias.as_deref()))
+        let copy = weight.device().keep(&weight)?;
+        let weight = copy.as_deref().unwrap_or(&weight);
+        let packed = on_layer!(kind, example, pack(&example, weight, bias.as_deref()))
             .map_err(named(["example", "weight", "example's output"]))?;
-        layer.write(Box::new(Handle { dtype, packed: Box::new(packed) }));
+        layer.write(Box::new(Handle { signature, packed: Box::new(packed) }));
         Ok(())
     })
 }
@@ -105,8 +108,9 @@ fn pack(kind: Kind, example: Described, weight: Input, bias: Input, layer: Handl
 extern "C" fn monokern_layer_forward(layer: Option<&Handle>, x: Input, y: Output) -> Status {
     let layer =
         || -> Result<_> { layer.ok_or_else(|| Failure::invalid("layer", "a layer", "null")) };
-    typed_call!(layer().map(|layer| layer.dtype), |T, loans| {
-        let packed: &PackedLayer<T> = layer()?.packed.downcast_ref().expect("dtype is the layer's");
+    typed_call!(layer().map(|layer| layer.signature), |T, loans| {
+        let packed: &PackedLayer<T, _> =
+            layer()?.packed.downcast_ref().expect("the signature is the layer's");
         let (x, mut y) = (loans.input("x", x)?, loans.output("y", y)?);
         // The weights were accepted when they were packed, so a mismatch is the fault of `x`.
         packed.forward_into(&x, &mut y).map_err(named(["x", "x does not fit the weight", "y"]))

@@ -5,14 +5,13 @@
 #![expect(unsafe_code, reason = "the C interface")]
 
 mod borrow;
+mod device;
 mod dlpack;
 mod layer;
 mod norm;
 mod params;
 mod prelu;
 mod status;
-
-use std::ffi::c_void;
 
 use crate::Cpu;
 use status::{Failure, Status, guard};
@@ -28,16 +27,5 @@ extern "C" fn monokern_set_num_threads(count: i32) -> Status {
             Ok(())
         }
         _ => Err(Failure::invalid("count", format_args!("0 to {MAX_THREADS} threads"), count)),
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn monokern_set_stream(stream: *mut c_void) -> Status {
-    guard(|| {
-        if stream.is_null() {
-            return Ok(());
-        }
-        let expected = "null, because there is no CUDA backend";
-        Err(Failure::unsupported("stream", expected, format_args!("{stream:p}")))
     })
 }

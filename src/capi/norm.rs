@@ -18,13 +18,13 @@ extern "C" fn monokern_batch_norm_forward(
     save_mean: Output,
     save_invstd: Output,
 ) -> Status {
-    typed_call!(x.dtype("x"), |T, loans| {
+    typed_call!(x.signature("x"), |T, loans| {
         let data = loans.mapping::<T>(x, y)?;
         let weight = loans.optional_input("weight", weight)?;
         let bias = loans.optional_input("bias", bias)?;
         let (weight, bias) = (weight.as_deref(), bias.as_deref());
         let norm = BatchNorm::new().momentum(momentum).eps(eps);
-        let normalize = |statistics: Statistics<_>| match data {
+        let normalize = |statistics: Statistics<_, _>| match data {
             Mapping::InPlace(mut x) => norm.forward_in_place(&mut x, weight, bias, statistics),
             Mapping::Apart(x, mut y) => norm.forward_into(&x, weight, bias, statistics, &mut y),
         };
@@ -59,7 +59,7 @@ extern "C" fn monokern_batch_norm_backward(
     dweight: Output,
     dbias: Output,
 ) -> Status {
-    typed_call!(x.dtype("x"), |T, loans| {
+    typed_call!(x.signature("x"), |T, loans| {
         let (x, dy) = (loans.input::<T>("x", x)?, loans.input("dy", dy)?);
         let weight = loans.optional_input("weight", weight)?;
         let (mean, invstd) = (loans.input("mean", mean)?, loans.input("invstd", invstd)?);

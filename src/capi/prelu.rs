@@ -6,7 +6,7 @@ use crate::{PRelu, ParamGrads};
 
 #[unsafe(no_mangle)]
 extern "C" fn monokern_prelu_forward(x: Input, weight: Input, y: Output) -> Status {
-    typed_call!(x.dtype("x"), |T, loans| {
+    typed_call!(x.signature("x"), |T, loans| {
         let (data, weight) = (loans.mapping::<T>(x, y)?, loans.input("weight", weight)?);
         Ok(match data {
             Mapping::InPlace(mut x) => PRelu::new().forward_in_place(&mut x, &weight),
@@ -23,7 +23,7 @@ extern "C" fn monokern_prelu_backward(
     dx: Output,
     dweight: Output,
 ) -> Status {
-    typed_call!(x.dtype("x"), |T, loans| {
+    typed_call!(x.signature("x"), |T, loans| {
         let (x, dy) = (loans.input::<T>("x", x)?, loans.input("dy", dy)?);
         let weight = loans.input("weight", weight)?;
         let dx = loans.optional_output("dx", dx)?;

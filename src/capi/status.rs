@@ -10,7 +10,7 @@ use crate::{Error, ErrorKind};
 
 pub(super) type Result<T> = std::result::Result<T, Failure>;
 
-/// The header's status codes, of those that the CPU can give.
+/// The header's status codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(i32)]
 pub(super) enum Status {
@@ -18,6 +18,7 @@ pub(super) enum Status {
     InvalidArgument = 1,
     Unsupported = 2,
     OutOfMemory = 3,
+    DeviceError = 4,
     InternalError = 5,
 }
 
@@ -69,6 +70,9 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
             ErrorKind::OutOfMemory => Status::OutOfMemory,
+            ErrorKind::NoDriver | ErrorKind::NoDevice | ErrorKind::Jit | ErrorKind::Driver => {
+                Status::DeviceError
+            }
             _ => Status::InvalidArgument,
         };
         let (argument, message) = (error.argument(), error.to_string());

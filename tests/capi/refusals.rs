@@ -52,6 +52,8 @@ fn refuses(expected: i32, argument: &str, word: &str, spoil: impl FnOnce(&mut Ca
 
 #[test]
 fn bad_tensor_fields() {
+    refuses(UNSUPPORTED, "x:", "device", |call| call.x.device = [4, 0]);
+    #[cfg(not(feature = "cuda"))]
     refuses(UNSUPPORTED, "x:", "device", |call| call.x.device = [2, 0]);
     refuses(UNSUPPORTED, "y:", "device", |call| call.y.device = [0, 0]);
     refuses(UNSUPPORTED, "x:", "type", |call| call.x.code = 0);
@@ -180,6 +182,7 @@ fn null_arguments() {
 fn bad_settings() {
     assert_refused(monokern_set_num_threads(-1), INVALID, "count:", "threads");
     assert_refused(monokern_set_num_threads(i32::MAX), INVALID, "count:", "threads");
+    #[cfg(not(feature = "cuda"))]
     assert_refused(monokern_set_stream(dangling_mut()), UNSUPPORTED, "stream:", "CUDA");
 }
 
