@@ -35,8 +35,8 @@ pub use device::{Cpu, Device};
 pub use element::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use op::{
-    Algorithm, AvgPool, BatchNorm, Conv, Epilogue, Linear, PRelu, ParamGrads, PerAxis, Relu,
-    SavedStatistics, Statistics, Unfold,
+    Add, Algorithm, AvgPool, BatchNorm, Conv, Epilogue, Linear, MaxPool, PRelu, ParamGrads,
+    PerAxis, Relu, SavedStatistics, Statistics, Unfold,
 };
 pub use plan::{
     Backend, BackwardInputPlan, BackwardParamsPlan, ForwardPlan, PackedLayer, PackedPlan, Scratch,

@@ -7,8 +7,8 @@ use std::alloc::{self, GlobalAlloc, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use monokern::{
-    AvgPool, BatchNorm, Conv, Cpu, Element, Epilogue, Layout, Linear, PRelu, ParamGrads, Relu,
-    Result, SavedStatistics, Statistics, Tensor, bf16,
+    Add, AvgPool, BatchNorm, Conv, Cpu, Element, Epilogue, Layout, Linear, MaxPool, PRelu,
+    ParamGrads, Relu, Result, SavedStatistics, Statistics, Tensor, bf16,
 };
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -150,6 +150,7 @@ fn activations<T: Element>(meter: &Meter, shape: &[usize]) -> Result<()> {
     let (x, mut y) = (meter.tensor::<T>(shape)?, meter.tensor(shape)?);
     meter.measure(&x, || Relu::new().forward_into(&x, &mut y));
     meter.measure(&x, || Relu::new().backward_into(&x, &x, &mut y));
+    meter.measure(&x, || Add::new().forward_in_place(&mut y, &x));
     for len in [1, shape[1]] {
         let (slopes, mut dslopes) = (meter.tensor(&[len])?, meter.tensor(&[len])?);
         meter.measure(&x, || PRelu::new().forward_into(&x, &slopes, &mut y));
@@ -167,6 +168,10 @@ fn pooling<T: Element>(meter: &Meter, shape: &[usize]) -> Result<()> {
         meter.measure(&x, || pool.forward_into(&x, &mut y));
         meter.measure(&y, || pool.backward_into(&y, &mut x));
     }
+    let (pool, x) = (MaxPool::new(3).stride(2).padding(1), meter.tensor::<T>(shape)?);
+    let (mut y, mut dx) = (meter.tensor(&pool.output_shape(shape)?)?, meter.tensor(shape)?);
+    meter.measure(&x, || pool.forward_into(&x, &mut y));
+    meter.measure(&y, || pool.backward_into(&x, &y, &mut dx));
     Ok(())
 }
 

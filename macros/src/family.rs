@@ -173,6 +173,11 @@ impl Family {
             quote!([#(#stages),*])
         });
         let map = entry(format_ident!("map"), quote!(map::Arguments<#a>), quote!(map::map::<V>));
+        let maximum = entry(
+            format_ident!("maximum"),
+            quote!(maximum::Arguments<#a>),
+            quote!(maximum::maximum::<V>),
+        );
         let reduce = entry(
             format_ident!("reduce"),
             quote!(reduce::Arguments<#a>),
@@ -193,6 +198,7 @@ impl Family {
                     dots: [#(#dots),*],
                     transforms: [#(#by_variant),*],
                     map: #map,
+                    maximum: #maximum,
                     reduce: #reduce,
                 };
             }

@@ -1,7 +1,7 @@
 //! Connects the device seam to the module of each operation.
 
 use super::machine::Machine;
-use super::{activation, channelwise, layer, norm, sliding};
+use super::{activation, add, channelwise, layer, max_pool, norm, sliding};
 use crate::device::Cpu;
 use crate::error::Result;
 use crate::op::{
@@ -127,12 +127,24 @@ impl Kernels for Cpu {
         Machine::current().map(|machine| sliding::pool_backward(machine.family, pooling, dy, dx))
     }
 
+    fn max_pool_forward(&self, windows: &Windows, x: Raw, y: RawMut) -> Result<()> {
+        dispatch!(x.dtype(), max_pool::forward(windows, x, y))
+    }
+
+    fn max_pool_backward(&self, windows: &Windows, x: Raw, dy: Raw, dx: RawMut) -> Result<()> {
+        dispatch!(x.dtype(), max_pool::backward(windows, x, dy, dx))
+    }
+
     fn im2col(&self, windows: &Windows, image: Raw, columns: RawMut) -> Result<()> {
         Machine::current().map(|machine| sliding::im2col(machine.family, windows, image, columns))
     }
 
     fn col2im(&self, windows: &Windows, columns: Raw, image: RawMut) -> Result<()> {
         Machine::current().map(|machine| sliding::col2im(machine.family, windows, columns, image))
+    }
+
+    fn add(&self, scales: [f64; 2], other: Raw, data: InOut) -> Result<()> {
+        dispatch!(other.dtype(), add::forward(scales, other, data))
     }
 
     fn copy(&self, source: Raw, destination: RawMut) -> Result<()> {

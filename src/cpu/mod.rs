@@ -14,6 +14,7 @@ macro_rules! with_real {
 }
 
 mod activation;
+mod add;
 mod axis;
 mod backend;
 mod channelwise;
@@ -21,6 +22,7 @@ mod grid;
 mod kernel;
 mod layer;
 mod machine;
+mod max_pool;
 mod norm;
 mod parallel;
 mod simd;

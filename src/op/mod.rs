@@ -1,6 +1,7 @@
 //! Descriptors: the options of each operation, its shape rules and its validation.
 
 mod activation;
+mod add;
 mod conv;
 mod epilogue;
 mod gradients;
@@ -14,6 +15,7 @@ mod window;
 
 pub(crate) use activation::check_slopes;
 pub use activation::{PRelu, Relu};
+pub use add::Add;
 pub use conv::{Algorithm, Conv};
 pub use epilogue::Epilogue;
 pub(crate) use epilogue::{Activation, RawEpilogue};
@@ -23,7 +25,7 @@ pub use linear::Linear;
 pub use norm::{BatchNorm, SavedStatistics, Statistics};
 pub(crate) use norm::{NormBackward, NormForward, RawStatistics, Spread};
 pub use per_axis::PerAxis;
-pub use pool::AvgPool;
+pub use pool::{AvgPool, MaxPool};
 pub(crate) use pool::{Divisor, Pooling};
 pub(crate) use product::{Layer, Product};
 pub use unfold::Unfold;

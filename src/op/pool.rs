@@ -1,4 +1,4 @@
-//! The pooling descriptor.
+//! The pooling descriptors.
 
 use super::per_axis::PerAxis;
 use super::window::{Placement, Windows};
@@ -87,20 +87,97 @@ impl AvgPool {
 
     /// The pooling and its row-major output.
     pub(crate) fn resolve(&self, x: &[usize]) -> Result<(Pooling, Layout)> {
-        let windows = self.placement.over("x", x, self.kernel)?;
-        if let Some(window) =
-            windows.spatial().iter().find(|window| window.pad_begin > window.kernel / 2)
-        {
-            let expected = format_args!("at most half of the kernel's {}", window.kernel);
-            return Err(Error::option("padding", expected, window.pad_begin));
-        }
+        let (windows, y) = place(&self.placement, self.kernel, self.ceil_mode, x)?;
         let divisor = match self.divisor {
             Some(0) => return Err(Error::option("divisor_override", "at least 1", 0)),
             Some(divisor) => Divisor::Fixed(divisor),
             None if self.count_include_pad => Divisor::Padded,
             None => Divisor::Inside,
         };
-        let windows = windows.count_positions(self.ceil_mode)?;
-        Ok((Pooling { windows, divisor }, windows.layout(x[0], x[1], |window| window.positions)?))
+        Ok((Pooling { windows, divisor }, y))
     }
+}
+
+/// Max pooling in one, two or three dimensions, as in `torch.nn.functional.max_pool2d`.
+///
+/// `x` is `(N, C, spatial...)`. A window picks its last NaN if it has any, and otherwise its first
+/// maximum in row-major order. The backward pass finds that pixel again, so there are no indices.
+///
+/// ```
+/// use monokern::{MaxPool, Tensor};
+///
+/// let x = Tensor::from_vec(vec![1.0f32, 3.0, 3.0, 2.0], &[1, 1, 4])?;
+/// let pool = MaxPool::new(2).stride(1);
+/// assert_eq!(pool.forward(&x)?.to_vec()?, [3.0; 3]);
+/// let dy = Tensor::full(&[1, 1, 3], 1.0)?;
+/// assert_eq!(pool.backward(&x, &dy)?.to_vec()?, [0.0, 2.0, 1.0, 0.0]);
+/// # Ok::<(), monokern::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct MaxPool {
+    kernel: PerAxis,
+    placement: Placement,
+    ceil_mode: bool,
+}
+
+impl MaxPool {
+    /// Pooling with PyTorch's defaults: windows side by side, no padding and no dilation.
+    pub fn new(kernel: impl Into<PerAxis>) -> Self {
+        let kernel = kernel.into();
+        let placement = Placement { stride: kernel, ..Placement::DEFAULT };
+        Self { kernel, placement, ceil_mode: false }
+    }
+
+    /// Sets the distance between windows.
+    pub fn stride(mut self, stride: impl Into<PerAxis>) -> Self {
+        self.placement.stride = stride.into();
+        self
+    }
+
+    /// Adds negative infinity at both ends of each axis: at most half the kernel.
+    pub fn padding(mut self, padding: impl Into<PerAxis>) -> Self {
+        let padding = padding.into();
+        (self.placement.pad_begin, self.placement.pad_end) = (padding, padding);
+        self
+    }
+
+    /// Sets the distance between the taps of a window.
+    pub fn dilation(mut self, dilation: impl Into<PerAxis>) -> Self {
+        self.placement.dilation = dilation.into();
+        self
+    }
+
+    /// Whether a last window may overhang the padded input. No window starts past the input.
+    pub fn ceil_mode(self, ceil_mode: bool) -> Self {
+        Self { ceil_mode, ..self }
+    }
+
+    /// The shape of `y`, for an `x` of the given shape.
+    pub fn output_shape(&self, x: &[usize]) -> Result<Vec<usize>> {
+        Ok(self.resolve(x)?.1.shape().to_vec())
+    }
+
+    /// The windows and the row-major output. With dilation, a window's taps may all be padding.
+    pub(crate) fn resolve(&self, x: &[usize]) -> Result<(Windows, Layout)> {
+        place(&self.placement, self.kernel, self.ceil_mode, x)
+    }
+}
+
+/// A pooling's windows and its row-major output.
+fn place(
+    placement: &Placement,
+    kernel: PerAxis,
+    ceil_mode: bool,
+    x: &[usize],
+) -> Result<(Windows, Layout)> {
+    let windows = placement.over("x", x, kernel)?;
+    if let Some(window) =
+        windows.spatial().iter().find(|window| window.pad_begin > window.kernel / 2)
+    {
+        let expected = format_args!("at most half of the kernel's {}", window.kernel);
+        return Err(Error::option("padding", expected, window.pad_begin));
+    }
+    let windows = windows.count_positions(ceil_mode)?;
+    Ok((windows, windows.layout(x[0], x[1], |window| window.positions)?))
 }

@@ -101,8 +101,16 @@ pub(crate) trait Kernels: Device {
 
     fn pool_forward(&self, pooling: &Pooling, x: Raw, y: RawMut) -> Result<()>;
     fn pool_backward(&self, pooling: &Pooling, dy: Raw, dx: RawMut) -> Result<()>;
+    /// A window picks its last NaN, or else its first maximum. One whose taps are all padding
+    /// gives negative infinity.
+    fn max_pool_forward(&self, windows: &Windows, x: Raw, y: RawMut) -> Result<()>;
+    /// Each pixel of `dx` is the sum of `dy` over the windows that pick it, rounded once.
+    fn max_pool_backward(&self, windows: &Windows, x: Raw, dy: Raw, dx: RawMut) -> Result<()>;
     fn im2col(&self, windows: &Windows, image: Raw, columns: RawMut) -> Result<()>;
     fn col2im(&self, windows: &Windows, columns: Raw, image: RawMut) -> Result<()>;
+
+    /// `scales[0] × data + scales[1] × other`, in the accumulator type and rounded once.
+    fn add(&self, scales: [f64; 2], other: Raw, data: InOut) -> Result<()>;
 
     /// Copies between any two layouts and element types.
     fn copy(&self, source: Raw, destination: RawMut) -> Result<()>;

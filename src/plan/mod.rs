@@ -1,6 +1,7 @@
 //! What a backend provides, and the plans and one-call functions built on it.
 
 mod activation;
+mod add;
 mod backend;
 mod call;
 mod copy;

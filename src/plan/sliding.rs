@@ -4,7 +4,7 @@ use super::backend::Backend;
 use super::call::Call;
 use crate::element::Element;
 use crate::error::Result;
-use crate::op::{AvgPool, Unfold, check_shape};
+use crate::op::{AvgPool, MaxPool, Unfold, check_shape};
 use crate::tensor::{Layout, Tensor, TensorRef};
 
 impl AvgPool {
@@ -46,6 +46,50 @@ impl AvgPool {
         let mut call = Call::on(dy.device());
         let (dy, dx) = (call.read("dy", dy)?, call.write("dx", dx)?);
         call.device().pool_backward(&pooling, dy, dx)
+    }
+}
+
+impl MaxPool {
+    /// Returns the maximum of each window.
+    pub fn forward<T: Element, D: Backend>(&self, x: &TensorRef<T, D>) -> Result<Tensor<T, D>> {
+        x.derive(self.resolve(x.shape())?.1.shape(), |y| self.forward_into(x, y))
+    }
+
+    /// Writes the maximum of each window into `y`.
+    pub fn forward_into<T: Element, D: Backend>(
+        &self,
+        x: &TensorRef<T, D>,
+        y: &mut TensorRef<T, D>,
+    ) -> Result<()> {
+        let (windows, expected) = self.resolve(x.shape())?;
+        check_shape("y", y.shape(), expected.shape())?;
+        let mut call = Call::on(x.device());
+        let (x, y) = (call.read("x", x)?, call.write("y", y)?);
+        call.device().max_pool_forward(&windows, x, y)
+    }
+
+    /// Returns the gradient of `x`, given the output's.
+    pub fn backward<T: Element, D: Backend>(
+        &self,
+        x: &TensorRef<T, D>,
+        dy: &TensorRef<T, D>,
+    ) -> Result<Tensor<T, D>> {
+        x.derive(x.shape(), |dx| self.backward_into(x, dy, dx))
+    }
+
+    /// Writes the gradient of `x` into `dx`, given the output's.
+    pub fn backward_into<T: Element, D: Backend>(
+        &self,
+        x: &TensorRef<T, D>,
+        dy: &TensorRef<T, D>,
+        dx: &mut TensorRef<T, D>,
+    ) -> Result<()> {
+        let (windows, expected) = self.resolve(x.shape())?;
+        check_shape("dy", dy.shape(), expected.shape())?;
+        check_shape("dx", dx.shape(), x.shape())?;
+        let mut call = Call::on(x.device());
+        let (x, dy, dx) = (call.read("x", x)?, call.read("dy", dy)?, call.write("dx", dx)?);
+        call.device().max_pool_backward(&windows, x, dy, dx)
     }
 }
 

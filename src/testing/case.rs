@@ -1,6 +1,6 @@
 //! Operations as plain data, and the descriptors that they stand for.
 
-use crate::{Algorithm, AvgPool, BatchNorm, Conv, Unfold};
+use crate::{Algorithm, AvgPool, BatchNorm, Conv, MaxPool, Unfold};
 
 /// One spatial axis of `x`, and the window along it.
 #[derive(Clone, Copy, Debug)]
@@ -192,6 +192,29 @@ impl PoolCase {
     }
 }
 
+/// The axes have the same padding at both ends.
+#[derive(Clone, Debug)]
+pub struct MaxPoolCase {
+    pub batch: usize,
+    pub channels: usize,
+    pub axes: Vec<Axis>,
+    pub ceil_mode: bool,
+}
+
+impl MaxPoolCase {
+    pub fn new(batch: usize, channels: usize, axes: &[Axis]) -> Self {
+        Self { batch, channels, axes: axes.to_vec(), ceil_mode: false }
+    }
+
+    pub fn descriptor(&self) -> MaxPool {
+        MaxPool::new(&*each(&self.axes, |axis| axis.kernel))
+            .stride(&*each(&self.axes, |axis| axis.stride))
+            .dilation(&*each(&self.axes, |axis| axis.dilation))
+            .padding(&*each(&self.axes, |axis| axis.padding[0]))
+            .ceil_mode(self.ceil_mode)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct UnfoldCase {
     pub batch: usize,
@@ -207,6 +230,12 @@ impl UnfoldCase {
             .dilation(&*each(&self.axes, |axis| axis.dilation))
             .asymmetric_padding(&*begin, &*end)
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct AddCase {
+    pub shape: Vec<usize>,
+    pub scales: [f64; 2],
 }
 
 /// Copies into each element type.

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::array::volume;
-use super::case::{NormCase, PReluCase, PoolCase, UnfoldCase};
+use super::case::{AddCase, MaxPoolCase, NormCase, PReluCase, PoolCase, UnfoldCase};
 use super::reference::norm;
 use super::{Arrangement, Axis, ConvCase, DTYPES, LayerCase, LinearCase, Setup, Values};
 use crate::Algorithm;
@@ -220,6 +220,22 @@ pub fn pool() -> impl Strategy<Value = PoolCase> {
             PoolCase { batch, channels, axes, ceil_mode, count_include_pad, divisor }
         })
         .prop_filter("too large", |pool| is_small(&pool.x_shape()))
+}
+
+pub fn max_pool() -> impl Strategy<Value = MaxPoolCase> {
+    (pool(), [1..=3usize, 1..=2, 1..=2], any::<bool>())
+        .prop_map(|(PoolCase { batch, channels, axes, ceil_mode, .. }, dilations, dilates)| {
+            let dilated = axes.into_iter().zip(dilations).map(|(axis, dilation)| {
+                if dilates { fitted(Axis { dilation, ..axis }) } else { axis }
+            });
+            MaxPoolCase { batch, channels, axes: dilated.collect(), ceil_mode }
+        })
+        .prop_filter("too large", |pool| is_small(&pool.x_shape()))
+}
+
+pub fn add() -> impl Strategy<Value = AddCase> {
+    let scale = || select(&[1.0, 1.0, 0.0, 0.9, -0.02][..]);
+    (shape(0..=8), [scale(), scale()]).prop_map(|(shape, scales)| AddCase { shape, scales })
 }
 
 pub fn unfold() -> impl Strategy<Value = UnfoldCase> {

@@ -253,7 +253,11 @@ fn is_native<A: Real>(view: &Raw) -> bool {
 }
 
 /// `matrix` as the kernels need it: itself, or a copy in `buffer`.
-fn native<'a, A: Real>(family: &Family, matrix: Raw<'a>, buffer: &'a mut [A]) -> Raw<'a> {
+pub(super) fn native<'a, A: Real>(
+    family: &Family,
+    matrix: Raw<'a>,
+    buffer: &'a mut [A],
+) -> Raw<'a> {
     if is_native::<A>(&matrix) {
         return matrix;
     }

@@ -29,6 +29,8 @@ pub(crate) enum Formula {
     ReluGradient,
     /// `a` where `b > 0`, else `a × p1`.
     PReluGradient,
+    /// `a` and `b`, each times its scale.
+    WeightedSum([f64; 2]),
 }
 
 impl Formula {
@@ -123,6 +125,9 @@ pub(super) unsafe fn map<V: Vector>(args: &Arguments<V::Scalar>) {
             }),
             Formula::ReluGradient => apply!(|a, b, _| a.zero_unless_positive(b)),
             Formula::PReluGradient => apply!(|a, b, p| b.if_positive(a, a.mul(p[1]))),
+            Formula::WeightedSum([first, second]) => {
+                apply!(|a, b, _| b.mul_add(b.constant(second), a.mul(a.constant(first))))
+            }
         }
     }
 }

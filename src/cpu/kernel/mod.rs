@@ -9,6 +9,7 @@ mod dot;
 mod families;
 mod lanewise;
 mod map;
+mod maximum;
 mod multiply;
 mod nest;
 mod operand;
@@ -20,6 +21,7 @@ mod transfer;
 mod winograd;
 
 pub(super) use map::{Along, Formula};
+pub(super) use maximum::{Sweep, Winners};
 pub(super) use multiply::{Addend, Finish, Terms};
 pub(super) use nest::{Loop, Nest};
 pub(super) use operand::{Left, List, MAX_ROWS, Right, Rows, Segment, Target};
@@ -52,6 +54,7 @@ pub(crate) struct Table<A: 'static> {
     /// By variant, then stage.
     transforms: [[winograd::Kernel<A>; 5]; VARIANTS.len()],
     map: unsafe fn(&map::Arguments<A>),
+    maximum: unsafe fn(&maximum::Arguments<A>),
     reduce: unsafe fn(&reduce::Arguments<A>),
 }
 

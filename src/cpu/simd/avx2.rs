@@ -33,6 +33,11 @@ impl Vector for F32x8 {
         fn clamp(self, min, max) = _mm256_min_ps(max.0, _mm256_max_ps(min.0, self.0));
         fn if_positive(self, then, otherwise) =
             _mm256_blendv_ps(otherwise.0, then.0, _mm256_cmp_ps::<_CMP_GT_OQ>(self.0, _mm256_setzero_ps()));
+        fn if_beats(self, best, then, otherwise) = _mm256_blendv_ps(
+            otherwise.0,
+            then.0,
+            _mm256_or_ps(_mm256_cmp_ps::<_CMP_GT_OQ>(self.0, best.0), _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0)),
+        );
         fn zero_unless_positive(self, test) =
             _mm256_and_ps(self.0, _mm256_cmp_ps::<_CMP_NLE_UQ>(test.0, _mm256_setzero_ps()));
     }
@@ -103,6 +108,11 @@ impl Vector for F64x4 {
         fn clamp(self, min, max) = _mm256_min_pd(max.0, _mm256_max_pd(min.0, self.0));
         fn if_positive(self, then, otherwise) =
             _mm256_blendv_pd(otherwise.0, then.0, _mm256_cmp_pd::<_CMP_GT_OQ>(self.0, _mm256_setzero_pd()));
+        fn if_beats(self, best, then, otherwise) = _mm256_blendv_pd(
+            otherwise.0,
+            then.0,
+            _mm256_or_pd(_mm256_cmp_pd::<_CMP_GT_OQ>(self.0, best.0), _mm256_cmp_pd::<_CMP_UNORD_Q>(self.0, self.0)),
+        );
         fn zero_unless_positive(self, test) =
             _mm256_and_pd(self.0, _mm256_cmp_pd::<_CMP_NLE_UQ>(test.0, _mm256_setzero_pd()));
     }

@@ -35,6 +35,11 @@ impl Vector for F32x16 {
         fn clamp(self, min, max) = _mm512_min_ps(max.0, _mm512_max_ps(min.0, self.0));
         fn if_positive(self, then, otherwise) =
             _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_GT_OQ>(self.0, _mm512_setzero_ps()), otherwise.0, then.0);
+        fn if_beats(self, best, then, otherwise) = _mm512_mask_blend_ps(
+            _mm512_cmp_ps_mask::<_CMP_GT_OQ>(self.0, best.0) | _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0),
+            otherwise.0,
+            then.0,
+        );
         fn zero_unless_positive(self, test) =
             _mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_NLE_UQ>(test.0, _mm512_setzero_ps()), self.0);
     }
@@ -103,6 +108,11 @@ impl Vector for F64x8 {
         fn clamp(self, min, max) = _mm512_min_pd(max.0, _mm512_max_pd(min.0, self.0));
         fn if_positive(self, then, otherwise) =
             _mm512_mask_blend_pd(_mm512_cmp_pd_mask::<_CMP_GT_OQ>(self.0, _mm512_setzero_pd()), otherwise.0, then.0);
+        fn if_beats(self, best, then, otherwise) = _mm512_mask_blend_pd(
+            _mm512_cmp_pd_mask::<_CMP_GT_OQ>(self.0, best.0) | _mm512_cmp_pd_mask::<_CMP_UNORD_Q>(self.0, self.0),
+            otherwise.0,
+            then.0,
+        );
         fn zero_unless_positive(self, test) =
             _mm512_maskz_mov_pd(_mm512_cmp_pd_mask::<_CMP_NLE_UQ>(test.0, _mm512_setzero_pd()), self.0);
     }

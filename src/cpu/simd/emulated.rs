@@ -70,6 +70,12 @@ impl<A: Element, const N: usize> Vector for Lanes<A, N> {
         self.zip(then, otherwise, |test, a, b| if test > A::zero() { a } else { b })
     }
 
+    fn if_beats(self, best: Self, then: Self, otherwise: Self) -> Self {
+        let beats =
+            |value: A, best, _| if value > best || value.is_nan() { A::one() } else { A::zero() };
+        self.zip(best, best, beats).if_positive(then, otherwise)
+    }
+
     fn zero_unless_positive(self, test: Self) -> Self {
         self.zip(test, test, |a, test, _| if test <= A::zero() { A::zero() } else { a })
     }

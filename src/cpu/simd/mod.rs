@@ -62,6 +62,8 @@ pub(super) trait Vector: Copy {
     fn clamp(self, min: Self, max: Self) -> Self;
     /// `then` in the lanes above zero, and `otherwise` in the rest, NaN included.
     fn if_positive(self, then: Self, otherwise: Self) -> Self;
+    /// `then` in the lanes that are above `best` or NaN, and `otherwise` in the rest.
+    fn if_beats(self, best: Self, then: Self, otherwise: Self) -> Self;
     /// `self` where `test` is above zero or NaN, and zero in the rest.
     fn zero_unless_positive(self, test: Self) -> Self;
     /// Transposes the square in the first `LANES` vectors.

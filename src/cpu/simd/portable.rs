@@ -65,6 +65,11 @@ macro_rules! portable_vector {
             }
 
             #[inline(always)]
+            fn if_beats(self, best: Self, then: Self, otherwise: Self) -> Self {
+                Self((self.0.simd_gt(best.0) | self.0.is_nan()).select(then.0, otherwise.0))
+            }
+
+            #[inline(always)]
             fn zero_unless_positive(self, test: Self) -> Self {
                 Self(test.0.simd_le($wide::ZERO).select($wide::ZERO, self.0))
             }

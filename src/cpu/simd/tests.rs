@@ -30,6 +30,11 @@ fn check_arithmetic<V: Vector>() {
                 ),
                 ("if_positive", x.if_positive(y, z), if a[i] > zero { b[i] } else { c[i] }),
                 (
+                    "if_beats",
+                    x.if_beats(y, z, y),
+                    if a[i] > b[i] || a[i].widen().is_nan() { c[i] } else { b[i] },
+                ),
+                (
                     "zero_unless_positive",
                     y.zero_unless_positive(x),
                     if a[i] <= zero { zero } else { b[i] },

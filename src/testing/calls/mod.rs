@@ -1,10 +1,12 @@
 //! For each kind of case, the calls that test it and the results that they must give.
 
 mod activation;
+mod add;
 mod copy;
 mod gradients;
 mod layer;
 mod layer_variants;
+mod max_pool;
 mod norm;
 mod sliding;
 

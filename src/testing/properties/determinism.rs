@@ -7,7 +7,9 @@ use rayon::ThreadPoolBuilder;
 use super::{for_all, sampled_setups};
 use crate::cpu::Trial;
 use crate::testing::array::{Array, unravel};
-use crate::testing::case::{CopyCase, NormCase, PReluCase, PoolCase, ReluCase, UnfoldCase};
+use crate::testing::case::{
+    AddCase, CopyCase, MaxPoolCase, NormCase, PReluCase, PoolCase, ReluCase, UnfoldCase,
+};
 use crate::testing::harness::{Call, for_each_call, in_context};
 use crate::testing::{Axis, Case, ConvCase, LayerCase, LinearCase, Setup, Values, strategies};
 
@@ -97,9 +99,11 @@ fn other_operations_at_every_thread_count() {
     let shape = vec![3, 19, 41, 43];
     let overlapping = vec![Axis::new(41, 3).strided(2).padded(1); 2];
     check_thread_counts(&[PoolCase::new(3, 19, &overlapping)]);
+    check_thread_counts(&[MaxPoolCase::new(3, 19, &overlapping)]);
     check_thread_counts(&[UnfoldCase { batch: 2, channels: 11, axes: overlapping }]);
     check_thread_counts(&[1, 19].map(|len| PReluCase { shape: shape.clone(), slopes: vec![len] }));
     check_thread_counts(&[ReluCase { shape: shape.clone() }]);
+    check_thread_counts(&[AddCase { shape: shape.clone(), scales: [0.9, -0.02] }]);
     check_thread_counts(&[CopyCase { shape }]);
 }
 
@@ -113,5 +117,6 @@ fn other_operations_at_every_alignment() {
     check_alignments(24, strategies::norm());
     check_alignments(24, strategies::prelu());
     check_alignments(24, strategies::pool());
+    check_alignments(12, strategies::max_pool());
     check_alignments(12, strategies::unfold());
 }

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::{check_drawn, check_large};
-use crate::testing::case::{CopyCase, NormCase, PoolCase, ReluCase};
+use crate::testing::case::{CopyCase, MaxPoolCase, NormCase, PoolCase, ReluCase};
 use crate::testing::{Axis, Values, strategies};
 
 #[test]
@@ -60,6 +60,32 @@ fn average_pooling() {
 #[test]
 fn global_pooling_of_a_large_image() {
     check_large(Values::Reals, &[PoolCase::new(1, 3, &[Axis::new(130, 130); 2])]);
+}
+
+#[test]
+fn max_pooling() {
+    check_drawn(192, strategies::max_pool());
+}
+
+#[test]
+fn max_pooling_across_blocks() {
+    let overlapping = |len| Axis::new(len, 3).strided(2).padded(1);
+    let only_padding = Axis { dilation: 3, ..Axis::new(2, 2).padded(1) };
+    check_large(
+        Values::Integers,
+        &[
+            MaxPoolCase::new(1, 67, &[overlapping(9), overlapping(131)]),
+            MaxPoolCase::new(1, 9, &[Axis { dilation: 2, ..Axis::new(4500, 4) }]),
+            MaxPoolCase::new(1, 16, &[overlapping(13); 3]),
+            MaxPoolCase::new(1, 2, &[Axis::new(130, 130); 2]),
+            MaxPoolCase::new(1, 3, &[overlapping(5), only_padding]),
+        ],
+    );
+}
+
+#[test]
+fn weighted_sums() {
+    check_drawn(64, strategies::add());
 }
 
 #[test]

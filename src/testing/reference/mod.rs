@@ -4,6 +4,7 @@
 pub mod activation;
 mod known_values;
 mod layer;
+mod max_pool;
 pub mod norm;
 mod sliding;
 mod window;

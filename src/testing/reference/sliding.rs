@@ -10,11 +10,7 @@ impl PoolCase {
     }
 
     pub fn y_shape(&self) -> Vec<usize> {
-        batch_shape(self.batch, self.channels, &self.axes, |axis| {
-            let uncovered = (axis.len + axis.total_padding() - axis.kernel) % axis.stride;
-            let next_starts_inside = axis.positions() * axis.stride < axis.padding[0] + axis.len;
-            axis.positions() + usize::from(self.ceil_mode && uncovered > 0 && next_starts_inside)
-        })
+        batch_shape(self.batch, self.channels, &self.axes, |axis| axis.pooled(self.ceil_mode))
     }
 
     pub fn forward(&self, x: &Array) -> Array {

@@ -25,6 +25,13 @@ impl Axis {
         (self.len + self.total_padding() - self.extent()) / self.stride + 1
     }
 
+    /// How many windows a pooling has.
+    pub fn pooled(&self, ceil_mode: bool) -> usize {
+        let uncovered = (self.len + self.total_padding() - self.extent()) % self.stride;
+        let next_starts_inside = self.positions() * self.stride < self.padding[0] + self.len;
+        self.positions() + usize::from(ceil_mode && uncovered > 0 && next_starts_inside)
+    }
+
     /// The length of a transposed convolution's output before padding crops it.
     pub fn uncropped(&self) -> usize {
         (self.len - 1) * self.stride + self.extent() + self.output_padding

@@ -1,0 +1,28 @@
+//! The passes of max pooling.
+
+use crate::Element;
+use crate::testing::case::MaxPoolCase;
+use crate::testing::harness::{Case, Judge};
+use crate::testing::setup::Source;
+use crate::testing::tolerance::{Expected, Sums, Tolerance};
+
+impl Case for MaxPoolCase {
+    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
+        let (pool, shapes) = (self.descriptor(), [self.x_shape(), self.y_shape()]);
+        // Some cases have whole windows of negative infinity, or several NaNs in one.
+        let special = source.random.pick(&[0.0, f64::NEG_INFINITY, f64::NAN]);
+        let mut x = source
+            .mapped_input::<T>(&shapes[0], |value| if value < -0.25 { special } else { value });
+        source.plant(&mut x, f64::NAN);
+        let dy = source.input::<T>(&shapes[1]);
+        let [dx, y] = shapes.each_ref().map(|shape| source.output::<T>(shape));
+
+        judge.call("forward", [Expected::exactly::<T>("y", self.forward(&x.read()))], || {
+            Ok([y.after(|y| pool.forward_into(&x.view(), y))?])
+        });
+        let shares = Sums::through([&dy.read()], |[dy]| self.backward(&x.read(), dy));
+        judge.call("backward", [shares.expect::<T>("dx", Tolerance::Direct)], || {
+            Ok([dx.after(|dx| pool.backward_into(&x.view(), &dy.view(), dx))?])
+        });
+    }
+}

@@ -1,0 +1,48 @@
+//! Max pooling.
+
+use super::window::{batch_shape, touches};
+use crate::testing::array::{Array, volume};
+use crate::testing::case::MaxPoolCase;
+
+impl MaxPoolCase {
+    pub fn x_shape(&self) -> Vec<usize> {
+        batch_shape(self.batch, self.channels, &self.axes, |axis| axis.len)
+    }
+
+    pub fn y_shape(&self) -> Vec<usize> {
+        batch_shape(self.batch, self.channels, &self.axes, |axis| axis.pooled(self.ceil_mode))
+    }
+
+    pub fn forward(&self, x: &Array) -> Array {
+        let value = |winner: Option<usize>| winner.map_or(f64::NEG_INFINITY, |i| x.values[i]);
+        Array::new(&self.y_shape(), self.winners(x).into_iter().map(value))
+    }
+
+    pub fn backward(&self, x: &Array, dy: &Array) -> Array {
+        let mut dx = Array::zeros(&x.shape);
+        for (winner, share) in self.winners(x).into_iter().zip(&dy.values) {
+            if let Some(i) = winner {
+                dx.values[i] += share;
+            }
+        }
+        dx
+    }
+
+    /// The element of `x` that each window picks, unless all its taps are padding.
+    fn winners(&self, x: &Array) -> Vec<Option<usize>> {
+        let y = self.y_shape();
+        let touches = touches(&self.axes, &x.shape[2..], &y[2..]);
+        let (pixels, positions) = (volume(&x.shape[2..]), volume(&y[2..]));
+        let mut winners: Vec<Option<usize>> = vec![None; volume(&y)];
+        for plane in 0..self.batch * self.channels {
+            for touch in &touches {
+                let i = plane * pixels + touch.pixel;
+                let winner = &mut winners[plane * positions + touch.position];
+                if winner.is_none_or(|best| x.values[i] > x.values[best] || x.values[i].is_nan()) {
+                    *winner = Some(i);
+                }
+            }
+        }
+        winners
+    }
+}
