@@ -1,0 +1,30 @@
+//! Runs kernels: one block after another, and in a block one warp at a time up to each barrier.
+//!
+//! That order hides races, so they are found from records of who touched each byte, and when.
+
+mod access;
+mod block;
+mod global;
+pub mod lanewise;
+pub mod matrix;
+mod profile;
+pub mod program;
+pub mod registers;
+mod shared;
+mod shuffle;
+mod warp;
+
+pub use block::{Launch, Machine};
+pub use profile::Profile;
+pub use shared::SHARED_BASE;
+
+/// What one lane moves to or from memory: `N` cells of 16 bits, the smallest access there is.
+#[derive(Clone, Copy, PartialEq)]
+struct Piece<const N: usize> {
+    cells: [u16; N],
+    /// Bit `i` is set if cell `i` is poison.
+    poison: u8,
+}
+
+/// The bytes in a cell.
+const CELL: usize = 2;
