@@ -17,8 +17,9 @@ pub struct Model {
     pub has_pools: bool,
 }
 
-/// After the P100, T4, A100, RTX 3090 and H100.
-const MODELS: [Model; 5] = [
+/// After the M10, P100, T4, A100, RTX 3090 and H100.
+const MODELS: [Model; 6] = [
+    Model::new(50, 5, [48, 64], 2048, 2),
     Model::new(60, 56, [48, 64], 2048, 4),
     Model::new(75, 40, [64, 64], 1024, 4),
     Model::new(80, 108, [163, 164], 2048, 40),
