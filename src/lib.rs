@@ -24,6 +24,7 @@ mod cuda;
 mod device;
 mod element;
 mod error;
+mod lower;
 mod op;
 mod plan;
 mod tensor;

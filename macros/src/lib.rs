@@ -32,3 +32,14 @@ pub fn kernel_family(input: TokenStream) -> TokenStream {
 pub fn winograd_transforms(_: TokenStream) -> TokenStream {
     transform::expand().into()
 }
+
+/// Generates the GPU kernels: an array with the PTX of each of `Kernel::all()`, as C strings.
+#[cfg(feature = "ptx")]
+#[proc_macro]
+pub fn ptx_kernels(_: TokenStream) -> TokenStream {
+    let modules = monokern_ptx::Kernel::all().into_iter().map(|kernel| {
+        let text = std::ffi::CString::new(kernel.ptx()).expect("PTX holds no zero byte");
+        proc_macro2::Literal::c_string(&text)
+    });
+    quote::quote!([#(#modules),*]).into()
+}

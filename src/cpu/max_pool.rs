@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
-use super::axis::Axis;
 use super::channelwise::{block_of, native};
 use super::grid::{Block, even_part, pieces};
 use super::kernel::{Real, Sweep, Winners};
 use super::machine::Machine;
 use super::parallel::Dealer;
+use crate::lower::axis::Axis;
 use crate::op::Windows;
 use crate::tensor::{Raw, RawMut, Strided, with_stack_buffer};
 

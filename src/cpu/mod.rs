@@ -15,7 +15,6 @@ macro_rules! with_real {
 
 mod activation;
 mod add;
-mod axis;
 mod backend;
 mod channelwise;
 mod grid;

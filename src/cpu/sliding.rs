@@ -6,12 +6,12 @@
 
 use std::ops::Range;
 
-use super::axis::{Axis, Run, for_each_region};
 use super::channelwise::block_of;
 use super::grid::Block;
 use super::kernel::{Family, Real};
 use super::parallel::{Dealer, Hand};
 use crate::element::DType;
+use crate::lower::axis::{Axis, Run, for_each_region};
 use crate::op::{Divisor, Pooling, Windows};
 use crate::tensor::{Raw, RawMut, RawSums, Strided, with_stack_buffer};
 

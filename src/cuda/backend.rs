@@ -1,7 +1,10 @@
 //! Connects the device seam to the module of each operation.
-#![allow(unused_variables)]
 
-use super::Cuda;
+use monokern_ptx::{Formula, Sum};
+
+use super::channelwise::Coefficients;
+use super::memory::DeviceBuffer;
+use super::{Cuda, activation, copy, layer, norm, sliding};
 use crate::error::Result;
 use crate::op::{
     NormBackward, NormForward, Pooling, Product, RawEpilogue, RawGrads, Update, Windows,
@@ -12,99 +15,137 @@ use crate::tensor::{Raw, RawMut};
 impl Backend for Cuda {}
 
 impl Kernels for Cuda {
-    type Plan = ();
-    type Packed = ();
+    type Plan = layer::Plan;
+    type Packed = layer::Packed;
 
-    fn plan(&self, product: &Product, pass: Pass) -> Result<Self::Plan> {
-        unimplemented!()
+    fn plan(&self, product: &Product, pass: Pass) -> Result<layer::Plan> {
+        layer::Plan::new(self.properties(), product, pass)
     }
-    fn pack(&self, example: &Product, weight: Raw, bias: Option<Raw>) -> Result<Self::Packed> {
-        unimplemented!()
+
+    fn pack(&self, example: &Product, weight: Raw, bias: Option<Raw>) -> Result<layer::Packed> {
+        layer::Packed::new(self, example, weight, bias)
     }
-    fn plan_packed(&self, product: &Product, packed: &Self::Packed) -> Result<Self::Plan> {
-        unimplemented!()
+
+    fn plan_packed(&self, product: &Product, packed: &layer::Packed) -> Result<layer::Plan> {
+        self.plan(&Product { weight: *packed.weight().layout(), ..*product }, Pass::Forward)
     }
-    fn path(plan: &Self::Plan) -> &'static str {
-        unimplemented!()
+
+    fn path(plan: &layer::Plan) -> &'static str {
+        plan.path()
     }
-    fn scratch_size(plan: &Self::Plan, threads: Option<usize>) -> usize {
-        unimplemented!()
+
+    fn scratch_size(plan: &layer::Plan, _threads: Option<usize>) -> usize {
+        plan.scratch_size()
     }
 
     fn forward(
         &self,
-        plan: &Self::Plan,
+        plan: &layer::Plan,
         x: Raw,
-        weights: Weights<Self::Packed>,
+        weights: Weights<layer::Packed>,
         epilogue: RawEpilogue,
         y: RawMut,
-        scratch: &mut Self::Buffer,
+        scratch: &mut DeviceBuffer,
     ) -> Result<()> {
-        unimplemented!()
+        let (weight, bias) = match weights {
+            Weights::Dense(weight) => (weight, epilogue.bias),
+            Weights::Packed(packed) => (packed.weight(), packed.bias()),
+        };
+        plan.correlate(self, [x, weight], RawEpilogue { bias, ..epilogue }, y, scratch)
     }
+
     fn backward_input(
         &self,
-        plan: &Self::Plan,
+        plan: &layer::Plan,
         dy: Raw,
         weight: Raw,
         dx: RawMut,
-        scratch: &mut Self::Buffer,
+        scratch: &mut DeviceBuffer,
     ) -> Result<()> {
-        unimplemented!()
+        plan.correlate(self, [dy, weight], RawEpilogue::default(), dx, scratch)
     }
+
     fn backward_params(
         &self,
-        plan: &Self::Plan,
+        plan: &layer::Plan,
         x: Raw,
         dy: Raw,
         grads: RawGrads,
-        scratch: &mut Self::Buffer,
+        scratch: &mut DeviceBuffer,
     ) -> Result<()> {
-        unimplemented!()
-    }
-    fn bias_gradient(&self, dy: Raw, axis: usize, dbias: RawMut, update: Update) -> Result<()> {
-        unimplemented!()
+        // The bias goes first, because only it can run out of memory.
+        if let Some(dbias) = grads.bias {
+            self.bias_gradient(dy, plan.channel_axis(dy), dbias, grads.update)?;
+        }
+        let gradient = |dweight| plan.gradient(self, [x, dy], dweight, grads.update, scratch);
+        grads.weight.map_or(Ok(()), gradient)
     }
 
-    fn norm_forward(&self, norm: NormForward, data: InOut) -> Result<()> {
-        unimplemented!()
+    fn bias_gradient(&self, dy: Raw, axis: usize, dbias: RawMut, update: Update) -> Result<()> {
+        self.sum_into(Sum::Plain, &[dy], axis, dbias, update)
     }
-    fn norm_backward(&self, norm: NormBackward, data: InOut) -> Result<()> {
-        unimplemented!()
+
+    fn norm_forward(&self, arguments: NormForward, data: InOut) -> Result<()> {
+        norm::forward(self, arguments, data)
     }
-    fn norm_backward_params(&self, norm: NormBackward, dy: Raw) -> Result<()> {
-        unimplemented!()
+
+    fn norm_backward(&self, arguments: NormBackward, data: InOut) -> Result<()> {
+        norm::backward(self, arguments, data.source(), Some(data.output.as_raw()))
+    }
+
+    fn norm_backward_params(&self, arguments: NormBackward, dy: Raw) -> Result<()> {
+        norm::backward(self, arguments, dy, None)
     }
 
     fn rectify(&self, slopes: Option<Raw>, data: InOut) -> Result<()> {
-        unimplemented!()
+        activation::forward(self, slopes, data)
     }
+
     fn rectify_backward(&self, slopes: Option<Raw>, x: Raw, data: InOut) -> Result<()> {
-        unimplemented!()
+        activation::backward(self, slopes, x, data)
     }
+
     fn slope_gradient(&self, x: Raw, dy: Raw, dslopes: RawMut, update: Update) -> Result<()> {
-        unimplemented!()
+        self.sum_into(Sum::Slope, &[dy, x], 1, dslopes, update)
     }
 
     fn pool_forward(&self, pooling: &Pooling, x: Raw, y: RawMut) -> Result<()> {
-        unimplemented!()
+        sliding::average(self, pooling, x, y)
     }
+
     fn pool_backward(&self, pooling: &Pooling, dy: Raw, dx: RawMut) -> Result<()> {
-        unimplemented!()
+        sliding::average_gradient(self, pooling, dy, dx)
     }
+
+    fn max_pool_forward(&self, windows: &Windows, x: Raw, y: RawMut) -> Result<()> {
+        sliding::maximum(self, windows, x, y)
+    }
+
+    fn max_pool_backward(&self, windows: &Windows, x: Raw, dy: Raw, dx: RawMut) -> Result<()> {
+        sliding::maximum_gradient(self, windows, x, dy, dx)
+    }
+
     fn im2col(&self, windows: &Windows, image: Raw, columns: RawMut) -> Result<()> {
-        unimplemented!()
+        sliding::im2col(self, windows, image, columns)
     }
+
     fn col2im(&self, windows: &Windows, columns: Raw, image: RawMut) -> Result<()> {
-        unimplemented!()
+        sliding::col2im(self, windows, columns, image)
+    }
+
+    fn add(&self, scales: [f64; 2], other: Raw, data: InOut) -> Result<()> {
+        let views = [data.output.as_raw(), data.source(), other];
+        self.map(Formula::Add, &views, Coefficients::new(&[], &scales))
     }
 
     fn copy(&self, source: Raw, destination: RawMut) -> Result<()> {
-        unimplemented!()
+        copy::copy(self, source, destination)
     }
+
     fn upload(&self, source: Raw, destination: RawMut) -> Result<()> {
         Cuda::upload(self, source, destination)
     }
+
     fn download(&self, source: Raw, destination: RawMut) -> Result<()> {
         Cuda::download(self, source, destination)
     }

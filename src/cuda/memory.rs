@@ -14,10 +14,12 @@ use super::driver::call;
 use super::gpu::attribute;
 use super::stream::Stream;
 use crate::device::{Contents, Memory};
+use crate::element::DType;
 use crate::error::{Error, ErrorKind, Result};
+use crate::tensor::{Layout, Outline, Raw, RawMut};
 
 /// What the driver aligns every allocation to.
-const ALIGNMENT: CUdeviceptr = 256;
+pub(super) const ALIGNMENT: CUdeviceptr = 256;
 
 /// The pool gives freed memory back while it holds more than one part in this many of the GPU's.
 const POOL_SHARE: usize = 4;
@@ -104,14 +106,28 @@ fn create_pool(device: CUdevice, bytes_to_keep: usize) -> Result<CUmemoryPool> {
 /// An allocation on a GPU. It keeps its stream alive, and may be dropped while work on it is queued.
 pub(crate) struct DeviceBuffer {
     owner: Cuda,
-    address: CUdeviceptr,
+    pub(super) address: CUdeviceptr,
     len: usize,
 }
 
 impl DeviceBuffer {
-    /// The size in bytes.
-    pub fn len(&self) -> usize {
-        self.len
+    /// The bytes from `offset` on, as a tensor with a dense layout.
+    pub fn view(&self, offset: usize, dtype: DType, layout: Layout) -> Raw<'_> {
+        // SAFETY: the elements lie in the buffer.
+        unsafe { Raw::new(self.first(offset, dtype, layout), dtype, layout) }
+    }
+
+    /// The same, for writing.
+    pub fn view_mut(&mut self, offset: usize, dtype: DType, layout: Layout) -> RawMut<'_> {
+        // SAFETY: the elements are distinct, and lie in the buffer.
+        unsafe { RawMut::new(self.first(offset, dtype, layout), dtype, layout) }
+    }
+
+    fn first(&self, offset: usize, dtype: DType, layout: Layout) -> *mut u8 {
+        assert!(layout.is_empty() || Outline::of(dtype, layout).is_dense(dtype));
+        assert!(offset + layout.len() * dtype.size() <= self.len);
+        assert!(offset.is_multiple_of(dtype.size()));
+        Cuda::address(self).wrapping_add(offset)
     }
 
     fn free(&mut self) -> Result<()> {

@@ -4,15 +4,23 @@
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("monokern's feature `cuda` builds only for Linux on x86-64 or AArch64");
 
+mod activation;
 mod backend;
+mod channelwise;
+mod copy;
 mod driver;
 mod forwarders;
 mod gpu;
+mod layer;
 mod memory;
 mod module;
+mod nest;
+mod norm;
 mod order;
+mod sliding;
 mod staging;
 mod stream;
+mod team;
 mod transfer;
 
 use std::ffi::c_void;

@@ -3,10 +3,9 @@
 //! What crosses the bus is dense, in the order and the type of the tensor on the GPU. The host
 //! converts to or from that, and a kernel is needed only if the GPU's side has gaps.
 
-use cust::sys::CUdeviceptr;
-
 use super::Cuda;
 use super::driver::call;
+use super::nest::address;
 use crate::device::{Contents, Cpu, Memory};
 use crate::element::DType;
 use crate::error::Result;
@@ -70,17 +69,12 @@ impl Cuda {
         work: impl FnOnce(RawMut) -> Result<()>,
     ) -> Result<()> {
         let dense = Layout::dense_in_order(layout.shape(), layout.memory_order());
-        let buffer = self.allocate(dense.len() * dtype.size(), Contents::Arbitrary)?;
-        // SAFETY: the elements are distinct, and fill a buffer that nothing else uses.
-        work(unsafe { RawMut::new(Self::address(&buffer), dtype, dense) })
+        let mut buffer = self.allocate(dense.len() * dtype.size(), Contents::Arbitrary)?;
+        work(buffer.view_mut(0, dtype, dense))
     }
 }
 
 /// Whether the two hold each element as the same bytes at the same offset.
 fn same_bytes(a: Raw, b: Raw) -> bool {
     a.dtype() == b.dtype() && a.layout().same_addresses(b.layout())
-}
-
-fn address(tensor: Raw) -> CUdeviceptr {
-    tensor.first().addr() as CUdeviceptr
 }

@@ -49,6 +49,7 @@ pub struct Conv {
     pub(crate) groups: usize,
     pub(crate) transposed: bool,
     pub(crate) algorithm: Algorithm,
+    pub(crate) allows_tf32: bool,
 }
 
 impl Default for Conv {
@@ -67,6 +68,7 @@ impl Conv {
             groups: 1,
             transposed: false,
             algorithm: Algorithm::Auto,
+            allows_tf32: false,
         }
     }
 
@@ -123,6 +125,12 @@ impl Conv {
     /// Sets how the convolution may be computed.
     pub fn algorithm(self, algorithm: Algorithm) -> Self {
         Self { algorithm, ..self }
+    }
+
+    /// Lets a GPU with tensor cores round `f32` factors to TF32, which has 10 bits of fraction, and
+    /// multiply them several times as fast. Sums stay in `f32`. Nothing else is affected.
+    pub fn allow_tf32(self, allows_tf32: bool) -> Self {
+        Self { allows_tf32, ..self }
     }
 
     /// The shape of `y`, for an `x` and a `weight` of the given shapes.

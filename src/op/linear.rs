@@ -16,14 +16,21 @@ use crate::tensor::{Layout, MAX_RANK};
 /// # Ok::<(), monokern::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 #[must_use]
-pub struct Linear {}
+pub struct Linear {
+    pub(crate) allows_tf32: bool,
+}
 
 impl Linear {
     /// A linear layer.
     pub const fn new() -> Self {
-        Self {}
+        Self { allows_tf32: false }
+    }
+
+    /// Lets a GPU with tensor cores round `f32` factors to TF32, which has 10 bits of fraction, and
+    /// multiply them several times as fast. Sums stay in `f32`. Nothing else is affected.
+    pub const fn allow_tf32(self, allows_tf32: bool) -> Self {
+        Self { allows_tf32 }
     }
 
     /// The shape of `y`, for an `x` and a `weight` of the given shapes.

@@ -110,6 +110,14 @@ impl Product {
         matches!(self.layer, Layer::Conv(conv) if conv.transposed)
     }
 
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only GPUs have TF32"))]
+    pub fn allows_tf32(&self) -> bool {
+        match self.layer {
+            Layer::Conv(conv) => conv.allows_tf32,
+            Layer::Linear(linear) => linear.allows_tf32,
+        }
+    }
+
     pub fn algorithm(&self) -> Algorithm {
         match self.layer {
             Layer::Conv(conv) => conv.algorithm,

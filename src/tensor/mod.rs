@@ -10,6 +10,7 @@ mod view;
 
 pub use layout::Layout;
 pub(crate) use layout::{MAX_LEN, MAX_RANK};
+pub(crate) use overlap::gcd;
 pub use owned::Tensor;
 pub(crate) use raw::{Outline, Raw, RawMut, RawSums, Strided};
 pub use reference::TensorRef;

@@ -4,6 +4,8 @@
 //! knapsack problem, but in the layouts that slicing and permuting make, each stride leaves only
 //! a choice or two for its index. A search that runs out of steps answers "may overlap".
 
+use num_traits::PrimInt;
+
 use super::layout::{Layout, MAX_RANK};
 
 const STEP_BUDGET: u32 = 20_000;
@@ -118,6 +120,6 @@ fn search(terms: &[Term], target: u128, budget: &mut u32) -> bool {
     })
 }
 
-fn gcd(a: u128, b: u128) -> u128 {
-    if b == 0 { a } else { gcd(b, a % b) }
+pub(crate) fn gcd<N: PrimInt>(a: N, b: N) -> N {
+    if b.is_zero() { a } else { gcd(b, a % b) }
 }

@@ -145,10 +145,11 @@ pub fn gradient<T: Element>(p: Param<DepthwiseGradient>, width: u32) {
             strips.outputs(&strip),
             p.target().get() + member.offsets[TARGET] + strip.offsets[TARGET],
         );
-        let gradients = strips.along(TARGET, first, STRIP_PIXELS).map(Global::<T>::read_only);
-        let packets =
-            gradients.zip(outputs.iter().copied()).chain(strips.window(&member, &strip, &run));
-        let loaded = member.load(&Vec::from_iter(packets));
+        let loaded = member.load((2 * STRIP_PIXELS + STRIP_TAPS - 1) as usize, || {
+            let gradients = strips.along(TARGET, first, STRIP_PIXELS).map(Global::<T>::read_only);
+            let window = strips.window(&member, &strip, &run);
+            gradients.zip(outputs.iter().copied()).chain(window).collect()
+        });
         let (gradients, window) = loaded.split_at(STRIP_PIXELS as usize);
         for (output, (exists, gradients)) in outputs.into_iter().zip(gradients).enumerate() {
             when(exists, || {

@@ -4,10 +4,10 @@
 //! its choices decide the order of sums. Its constants were fitted on an AMD Zen 3.
 
 use super::Path;
-use super::lower::{CHANNEL, GROUP};
 use crate::cpu::kernel::Real;
 use crate::cpu::machine::Machine;
 use crate::element::DType;
+use crate::lower::{CHANNEL, GROUP};
 use crate::tensor::Outline;
 
 /// The cycles from one multiply-add to the next that needs its result.

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::cost::Model;
-use super::lower::{CHANNEL, Correlation, GROUP};
 use super::patches::{Order, Patches};
 use super::volume;
-use crate::cpu::axis::{Axis, for_each_region};
 use crate::cpu::grid::{Block, even_part, fill_block};
 use crate::cpu::kernel::{Ahead, Family, MAX_ROWS, Real};
+use crate::lower::axis::{Axis, for_each_region};
+use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::{Outline, Raw, Strided};
 
 /// The groups that a block takes together, if `problem` is depthwise and its window not vast.

@@ -24,11 +24,6 @@ pub(super) fn aligned(len: usize) -> usize {
     len.checked_next_multiple_of(LINE).unwrap_or(usize::MAX)
 }
 
-/// A product of lengths that saturates, so that a size beyond any memory fails to allocate.
-pub(super) fn volume(lengths: impl IntoIterator<Item = usize>) -> usize {
-    lengths.into_iter().fold(1, usize::saturating_mul)
-}
-
 /// The room that [`carve`] needs.
 pub(super) fn carved_len(lengths: &[usize]) -> usize {
     lengths.iter().map(|&len| aligned(len)).fold(0, usize::saturating_add)

@@ -1,13 +1,12 @@
 //! Convolution and linear layers.
 //!
-//! [`lower`] reduces every pass to correlations, or to the gradient of one correlation's weights.
+//! [`crate::lower`] reduces every pass to correlations, or to the gradient of one correlation's weights.
 //! [`forward`] and [`gradient`] each have several paths, among which [`cost`] decides.
 
 mod cost;
 mod forward;
 mod gradient;
 mod lanes;
-mod lower;
 mod memory;
 mod packed;
 mod patches;
@@ -17,7 +16,8 @@ mod tests;
 mod tiling;
 mod transformer;
 
-use memory::{LINE, Needs, aligned, carve, carved_len, try_collect, volume};
+use crate::lower::volume;
+use memory::{LINE, Needs, aligned, carve, carved_len, try_collect};
 pub(crate) use packed::Packed;
 pub(crate) use plan::Plan;
 

@@ -7,12 +7,13 @@
 use std::ops::Range;
 
 use super::cost::CALL;
-use super::lower::{CHANNEL, GROUP};
 use super::{LINE, volume};
-use crate::cpu::axis::{Axis, gcd, inside};
 use crate::cpu::grid::Block;
 use crate::cpu::kernel::{Ahead, Family, Real};
 use crate::element::{DType, Element};
+use crate::lower::axis::{Axis, inside};
+use crate::lower::{CHANNEL, GROUP};
+use crate::tensor::gcd;
 use crate::tensor::{Outline, Raw, RawMut};
 
 /// Which axis of a staged block is contiguous.

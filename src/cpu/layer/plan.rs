@@ -2,12 +2,12 @@
 
 use super::cost::Model;
 use super::forward::{Format, Output, Supply};
-use super::lower::{Lowering, Phase};
 use super::{Packed, Path, forward, gradient, packed, try_collect, volume};
 use crate::cpu::channelwise;
 use crate::cpu::kernel::Real;
 use crate::cpu::machine::Machine;
 use crate::error::{Error, Result};
+use crate::lower::{Lowering, Phase};
 use crate::op::{Product, RawEpilogue, RawGrads};
 use crate::plan::{Pass, Weights};
 use crate::tensor::{Raw, RawMut};

@@ -5,13 +5,13 @@
 //! into *folds*: correlations with fewer taps whose products are summed like more input channels.
 
 use super::cost::{CALL, Model};
-use super::lower::{CHANNEL, Correlation};
 use super::transformer::CHANNELS;
 use super::{Path, volume};
-use crate::cpu::axis::Axis;
 use crate::cpu::grid::fill_block;
 use crate::cpu::kernel::{Loop, Stage, VARIANTS, Variant};
 use crate::element::DType;
+use crate::lower::axis::Axis;
+use crate::lower::{CHANNEL, Correlation};
 use crate::tensor::Outline;
 
 /// An axis that is not transformed.

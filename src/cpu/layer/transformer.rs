@@ -2,9 +2,9 @@
 
 use super::patches::gather;
 use super::tiling::{Folding, Pitches, Sets, Tiling};
-use crate::cpu::axis::Axis;
 use crate::cpu::grid::{Block, pieces};
 use crate::cpu::kernel::{Family, Loop, Real, Stage};
+use crate::lower::axis::Axis;
 use crate::tensor::{Layout, Raw, RawMut};
 
 /// The channels that are transformed together, few enough for the passes to stay in the cache.

@@ -80,15 +80,20 @@ impl Member {
         });
     }
 
-    /// Loads packets, or zeros for those that are absent, whether or not they are aligned. So the
-    /// order of a sum need not depend on addresses.
-    pub fn load<T: Element>(&self, packets: &[(Global<T>, Reg<bool>)]) -> Vec<Vec<Reg<T::Acc>>> {
+    /// Loads `count` packets, or zeros for those that are absent, whether or not they are aligned.
+    /// So the order of a sum need not depend on addresses.
+    pub fn load<T: Element>(
+        &self,
+        count: usize,
+        packets: impl Fn() -> Vec<(Global<T>, Reg<bool>)>,
+    ) -> Vec<Vec<Reg<T::Acc>>> {
         let zeros = |_| Vec::from_iter((0..self.width).map(|_| Reg::zero()));
-        let values = Vec::from_iter(packets.iter().map(zeros));
+        let values = Vec::from_iter((0..count).map(zeros));
+        // Each branch works out its own addresses, so that they need not all be held at once.
         let load = |width: u32| {
-            for ((pointer, is_present), values) in packets.iter().zip(&values) {
+            for ((pointer, is_present), values) in packets().into_iter().zip(&values) {
                 for (i, part) in (0..).zip(values.chunks(width as usize)) {
-                    pointer.at(i * width).load_into_if(*is_present, part);
+                    pointer.at(i * width).load_into_if(is_present, part);
                 }
             }
         };

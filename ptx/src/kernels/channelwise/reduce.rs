@@ -24,7 +24,7 @@ pub fn reduce<T: Element>(p: Param<Reduce>, sum: Sum, width: u32) {
                 (Global::<T>::read_only(address + offset), is_present)
             })
         });
-        let loaded = member.load(&Vec::from_iter(pointers));
+        let loaded = member.load(visits.len() * inputs, || pointers.clone().collect());
         for ((_, is_present), packets) in visits.iter().zip(loaded.chunks(inputs)) {
             when(*is_present, || {
                 let share = (sum == Sum::Moments).then(|| {

@@ -85,9 +85,8 @@ impl Multiplier for Mma {
         let fragments = |half: u32| from_fn(|side| self.fragments(stage, side, half));
         let first = fragments(0);
         meanwhile();
-        let second = fragments(1);
         self.accumulate(first);
-        self.accumulate(second);
+        self.accumulate(fragments(1));
     }
 
     fn sums(&self) -> Sums<f32> {

@@ -8,9 +8,9 @@ use super::{Buffers, Format, Job};
 use crate::cpu::kernel::{Addend, Ahead, Left, List, Loop, Nest, Real, Right, Rows, Target, Terms};
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::lanes::{self, Lanes};
-use crate::cpu::layer::lower::{Correlation, GROUP};
 use crate::cpu::layer::tiling::Tiling;
 use crate::cpu::layer::{Path, volume};
+use crate::lower::{Correlation, GROUP};
 use crate::tensor::RawMut;
 
 pub(super) fn format(model: &Model, problem: &Correlation) -> Option<Format> {

@@ -9,11 +9,11 @@ use crate::cpu::kernel::{
     Target, Terms,
 };
 use crate::cpu::layer::cost::Model;
-use crate::cpu::layer::lower::{CHANNEL, Correlation, GROUP};
 use crate::cpu::layer::patches::{Order, Patches};
 use crate::cpu::layer::tiling::Tiling;
 use crate::cpu::layer::{Path, volume};
 use crate::error::Result;
+use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::{Outline, RawMut, as_bf16_mut};
 
 /// The output channels that pass through a buffer at a time, if the target is not native.

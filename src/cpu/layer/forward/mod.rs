@@ -22,15 +22,15 @@ pub(super) use panels::{Format, Supply};
 use self::panels::Panels;
 use self::schedule::{Estimate, Packing, Schedule};
 use super::cost::{Model, cheapest};
-use super::lower::{CHANNEL, Correlation, GROUP};
 use super::patches::window_ahead;
 use super::{Needs, Path, carve, carved_len};
-use crate::cpu::axis::Axis;
 use crate::cpu::grid::Block;
 use crate::cpu::kernel::{Ahead, Family, Real, Table};
 use crate::cpu::machine::Machine;
 use crate::cpu::parallel::{self, Dealer};
 use crate::error::Result;
+use crate::lower::axis::Axis;
+use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::{Raw, RawMut};
 
 impl Format {

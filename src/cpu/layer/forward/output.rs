@@ -2,9 +2,9 @@
 
 use crate::cpu::grid::Block;
 use crate::cpu::kernel::{Addend, Along, Family, Finish, Formula, Real};
-use crate::cpu::layer::lower::{CHANNEL, GROUP};
 use crate::cpu::layer::{LINE, carve, carved_len};
 use crate::cpu::machine::Machine;
+use crate::lower::{CHANNEL, GROUP};
 use crate::op::{Activation, RawEpilogue};
 use crate::tensor::{Raw, RawMut};
 

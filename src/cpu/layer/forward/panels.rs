@@ -9,12 +9,12 @@ use std::ops::Range;
 use crate::cpu::grid::pieces;
 use crate::cpu::kernel::{Family, Real, Stage};
 use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::lower::{CHANNEL, Correlation};
 use crate::cpu::layer::tiling::{Pitches, Tiling};
 use crate::cpu::layer::transformer::Transformer;
 use crate::cpu::layer::{Needs, Path, aligned, carve, carved_len, volume};
 use crate::cpu::machine::Machine;
 use crate::cpu::parallel::Dealer;
+use crate::lower::{CHANNEL, Correlation};
 use crate::tensor::{Raw, RawMut, Strided};
 
 /// A path, with all that decides how its weights are packed. It serves any shape of input.

@@ -12,11 +12,11 @@ use super::{Buffers, Format, Job};
 use crate::cpu::grid::{even_part, fill_block, pieces};
 use crate::cpu::kernel::{Along, Finish, Left, Loop, Nest, Real, Right, Rows, Segment, Target};
 use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::lower::{CHANNEL, Correlation, GROUP};
 use crate::cpu::layer::patches::{Order, Patches, odd_lines};
 use crate::cpu::layer::tiling::Tiling;
 use crate::cpu::layer::{LINE, Path, volume};
 use crate::error::Result;
+use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::RawMut;
 
 /// The most output channels in a panel: a multiple of most tiles' heights.

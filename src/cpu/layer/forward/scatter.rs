@@ -6,14 +6,14 @@
 
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
-use crate::cpu::axis::Axis;
 use crate::cpu::grid::{Block, fill_block};
 use crate::cpu::kernel::{Finish, Left, List, MAX_ROWS, Real, Right, Rows, Target, Terms};
 use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::lower::{CHANNEL, Correlation, GROUP};
 use crate::cpu::layer::patches::{Order, Patches};
 use crate::cpu::layer::tiling::Tiling;
 use crate::cpu::layer::{Path, volume};
+use crate::lower::axis::Axis;
+use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::{Layout, RawMut};
 
 /// With more columns, the channels alone fill the vectors.

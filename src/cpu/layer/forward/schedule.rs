@@ -3,9 +3,9 @@
 use super::Format;
 use crate::cpu::grid::fill_block;
 use crate::cpu::layer::cost::{CALL, Model, cheapest};
-use crate::cpu::layer::lower::{CHANNEL, Correlation, GROUP};
 use crate::cpu::layer::{Path, volume};
 use crate::cpu::parallel;
+use crate::lower::{CHANNEL, Correlation, GROUP};
 
 /// A path's costs with one size of block, in cycles.
 #[derive(Clone, Copy, Debug)]

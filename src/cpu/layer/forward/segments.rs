@@ -1,13 +1,13 @@
 //! The list of taps that the direct and planar paths give the microkernel.
 
 use super::Format;
-use crate::cpu::axis::Axis;
 use crate::cpu::grid::Block;
 use crate::cpu::kernel::{Segment, Terms};
-use crate::cpu::layer::lower::Correlation;
 use crate::cpu::layer::patches::Patches;
 use crate::cpu::layer::try_collect;
 use crate::error::Result;
+use crate::lower::Correlation;
+use crate::lower::axis::Axis;
 
 /// A segment for each tap, or for each row of taps.
 pub(super) struct TapSegments {

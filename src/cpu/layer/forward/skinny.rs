@@ -9,8 +9,8 @@ use super::{Buffers, Format, Job};
 use crate::cpu::grid::{even_part, fill_block, pieces};
 use crate::cpu::kernel::{Finish, Left, Real, Right, Rows, Target, Terms};
 use crate::cpu::layer::cost::Model;
-use crate::cpu::layer::lower::{CHANNEL, Correlation};
 use crate::cpu::layer::{Path, volume};
+use crate::lower::{CHANNEL, Correlation};
 use crate::tensor::RawMut;
 
 /// The most rows that share one pass over the weights.

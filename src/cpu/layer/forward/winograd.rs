@@ -4,17 +4,17 @@ use std::ops::Range;
 
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
-use crate::cpu::axis::Axis;
 use crate::cpu::grid::{even_part, pieces};
 use crate::cpu::kernel::{
     Ahead, Finish, Left, List, Loop, Nest, Real, Right, Rows, Stage, Target, Terms,
 };
 use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::lower::{CHANNEL, Correlation, GROUP};
 use crate::cpu::layer::patches::odd_lines;
 use crate::cpu::layer::tiling::{Folding, Pitches, Sets, Tiling};
 use crate::cpu::layer::transformer::{CHANNELS, Transformer};
 use crate::cpu::layer::{Path, volume};
+use crate::lower::axis::Axis;
+use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::RawMut;
 
 /// Shorter sums would spend too much of their time on loading and storing tiles.

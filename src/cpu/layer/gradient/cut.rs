@@ -2,9 +2,9 @@
 
 use crate::cpu::grid::Grid;
 use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::lower::Correlation;
 use crate::cpu::layer::volume;
 use crate::cpu::parallel;
+use crate::lower::Correlation;
 
 /// The tasks to aim for, which is enough to balance a common number of threads.
 const TASKS: usize = 16;

@@ -4,8 +4,8 @@ use super::{Buffers, Cut, GROUPS_LAST, Job};
 use crate::cpu::kernel::{Finish, Left, List, Loop, Nest, Real, Right, Rows, Target, Terms};
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::lanes::{self, Lanes};
-use crate::cpu::layer::lower::{Correlation, GROUP};
 use crate::cpu::layer::volume;
+use crate::lower::{Correlation, GROUP};
 use crate::tensor::{Layout, Raw, RawMut};
 
 pub(super) fn cut(model: &Model, problem: &Correlation) -> Option<Cut> {

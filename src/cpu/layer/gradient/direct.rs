@@ -1,16 +1,16 @@
 //! The direct path of the weight gradient: a product whose terms are a box's pixels.
 
 use super::{Buffers, Cut, INPUTS_LAST, Job, OUTPUTS_LAST, Step};
-use crate::cpu::axis::Axis;
 use crate::cpu::grid::{even_part, fill_block};
 use crate::cpu::kernel::{
     Ahead, Finish, Left, List, Lookahead, Loop, Nest, Real, Right, Rows, Table, Target, Terms,
 };
 use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::lower::{CHANNEL, Correlation};
 use crate::cpu::layer::patches::{Order, Patches};
 use crate::cpu::layer::{LINE, try_collect, volume};
 use crate::error::Result;
+use crate::lower::axis::Axis;
+use crate::lower::{CHANNEL, Correlation};
 use crate::tensor::{Layout, Outline, Raw, RawMut};
 
 /// The bytes of the first-level cache that a panel of each operand may fill.

@@ -2,8 +2,8 @@
 
 use crate::cpu::grid::{Block, Grid};
 use crate::cpu::kernel::{Ahead, Family, Real, Table};
-use crate::cpu::layer::lower::{CHANNEL, GROUP, Lowering};
 use crate::cpu::layer::patches::{Patches, window_ahead};
+use crate::lower::{CHANNEL, GROUP, Lowering};
 use crate::tensor::{Raw, RawMut};
 
 /// The source and the target, before they are lowered for a repeat of the correlation.

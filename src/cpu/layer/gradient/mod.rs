@@ -16,13 +16,13 @@ pub(super) use job::Operands;
 use self::cut::{Cut, GROUPS_LAST, INPUTS_LAST, OUTPUTS_LAST};
 use self::job::{Job, Step};
 use super::cost::{Model, cheapest};
-use super::lower::Correlation;
 use super::{Needs, Path, carve, carved_len, volume};
 use crate::cpu::grid::{Grid, even_part};
 use crate::cpu::kernel::{Family, Real};
 use crate::cpu::machine::Machine;
 use crate::cpu::parallel::{self, Dealer};
 use crate::error::Result;
+use crate::lower::Correlation;
 use crate::op::Update;
 use crate::tensor::RawMut;
 

@@ -4,15 +4,15 @@
 //! gradient of the transformed weights.
 
 use super::{Buffers, Cut, INPUTS_LAST, Job, Step};
-use crate::cpu::axis::{Axis, inside};
 use crate::cpu::grid::{even_part, pieces};
 use crate::cpu::kernel::{Finish, Left, Real, Right, Rows, Stage, Target, Terms};
 use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::lower::{CHANNEL, Correlation, GROUP};
 use crate::cpu::layer::patches::odd_lines;
 use crate::cpu::layer::tiling::{Folding, Pitches, Tiling};
 use crate::cpu::layer::transformer::{CHANNELS, Transformer};
 use crate::cpu::layer::{LINE, volume};
+use crate::lower::axis::{Axis, inside};
+use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::{Layout, Raw, RawMut};
 
 /// About how many sums of each point are transformed together.

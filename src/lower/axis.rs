@@ -6,7 +6,7 @@ use crate::op::Window;
 
 /// Tap `t` of output `o` reads input `o × stride + t × dilation - pad`, or zero outside the input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Axis {
+pub(crate) struct Axis {
     pub input: usize,
     pub output: usize,
     pub kernel: usize,
@@ -17,7 +17,7 @@ pub(super) struct Axis {
 
 /// Consecutive outputs for which the same taps meet the input.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Run {
+pub(crate) struct Run {
     pub outputs: Range<usize>,
     pub taps: Range<usize>,
 }
@@ -97,7 +97,7 @@ impl Axis {
 }
 
 /// Calls `visit` with each combination of a run from each of three axes.
-pub(super) fn for_each_region<R: Iterator<Item = Run> + Clone>(
+pub(crate) fn for_each_region<R: Iterator<Item = Run> + Clone>(
     runs: [R; 3],
     mut visit: impl FnMut([&Run; 3]),
 ) {
@@ -112,14 +112,10 @@ pub(super) fn for_each_region<R: Iterator<Item = Run> + Clone>(
 /// The `i < count` for which `start + i × step` lies in `0..len`. If there are none, the range
 /// sits where they would be.
 #[inline]
-pub(super) fn inside(start: isize, step: usize, count: usize, len: usize) -> Range<usize> {
+pub(crate) fn inside(start: isize, step: usize, count: usize, len: usize) -> Range<usize> {
     let first_at_or_after = |position: isize| {
         let distance = position.saturating_sub(start).max(0) as usize;
         (if step == 1 { distance } else { distance.div_ceil(step) }).min(count)
     };
     first_at_or_after(0)..first_at_or_after(len as isize)
-}
-
-pub(super) fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
 }

@@ -8,20 +8,26 @@
 //! pixels of the image that share a remainder by the stride meet the same taps, so each such
 //! *phase* is a correlation with stride one and those taps reversed. No zeros are multiplied.
 
-use super::volume;
-use crate::cpu::axis::{Axis, gcd};
+pub(crate) mod axis;
+
 use crate::op::{Algorithm, Product};
 use crate::plan::Pass;
-use crate::tensor::{Layout, Outline, Strided};
+use crate::tensor::{Layout, Outline, Strided, gcd};
+use axis::Axis;
 
 /// The axis of a lowered activation that holds the groups, after the four of the pixels.
-pub(super) const GROUP: usize = 4;
+pub(crate) const GROUP: usize = 4;
 /// The axis of a lowered activation that holds a group's channels, and of weights their inputs.
-pub(super) const CHANNEL: usize = 5;
+pub(crate) const CHANNEL: usize = 5;
+
+/// A product of lengths that saturates, so that a size beyond any memory fails to allocate.
+pub(crate) fn volume(lengths: impl IntoIterator<Item = usize>) -> usize {
+    lengths.into_iter().fold(1, usize::saturating_mul)
+}
 
 /// `target[n, o, g, j] = Σ source[n, position(o, t), g, i] × weight[g, j, t, i]` over `t` and `i`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Correlation {
+pub(crate) struct Correlation {
     /// How many times it is repeated, for a linear layer's leading axes beyond four.
     pub repeats: usize,
     pub batch: usize,
@@ -84,7 +90,7 @@ impl Correlation {
 
 /// The part of a pass that one correlation computes.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Phase {
+pub(crate) struct Phase {
     axes: [PhaseAxis; 3],
     /// It has no taps, and covers the whole target before any other phase runs.
     pub is_fill: bool,
@@ -100,14 +106,18 @@ struct PhaseAxis {
 }
 
 impl Phase {
+    pub fn axes(&self) -> [Axis; 3] {
+        self.axes.map(|each| each.axis)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.axes.iter().any(|each| each.pixels.2 == 0)
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Lowering {
-    is_linear: bool,
+pub(crate) struct Lowering {
+    pub is_linear: bool,
     /// Whether the source is the windows' positions and the target their image. For parameter
     /// gradients it is that of the forward pass.
     pub is_spread: bool,
@@ -118,7 +128,7 @@ pub(super) struct Lowering {
     pub groups: usize,
     pub outer_count: usize,
     has_weights: bool,
-    windows: [Axis; 3],
+    pub windows: [Axis; 3],
 }
 
 impl Lowering {
@@ -254,7 +264,7 @@ impl Lowering {
         let (source, target) = (self.source(source, 0, phase), self.target(target, 0, phase));
         let weight = Outline::of(product.dtype, product.weight);
         let weight = if phase.is_fill { weight } else { self.weights(weight, phase) };
-        self.assemble(phase.axes.map(|each| each.axis), source, weight, target)
+        self.assemble(phase.axes(), source, weight, target)
     }
 
     /// The correlation whose weight gradient is the layer's, unless that has no terms.

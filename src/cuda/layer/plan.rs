@@ -1,0 +1,324 @@
+//! Chooses how a pass runs, and runs it.
+
+use monokern_ptx::Engine;
+use monokern_ptx::arguments::Finish;
+
+use super::depthwise::Strips;
+use super::gemm::{Matrices, Tiling};
+use super::problem::{Problem, RESIDUAL, TARGET, WEIGHTS};
+use crate::cuda::gpu::Properties;
+use crate::cuda::memory::{ALIGNMENT, DeviceBuffer};
+use crate::cuda::nest::per_channel;
+use crate::cuda::{Cuda, copy};
+use crate::element::DType;
+use crate::error::Result;
+use crate::lower::Lowering;
+use crate::op::{Activation, Product, RawEpilogue, Update};
+use crate::plan::Pass;
+use crate::tensor::{Layout, Outline, Raw, RawMut, Strided};
+
+/// What computes one problem.
+#[derive(Clone, Copy, Debug)]
+enum Path {
+    Gemm(Tiling),
+    /// In strips along this spatial axis.
+    Depthwise(usize),
+    /// There are no results.
+    Nothing,
+}
+
+/// A path, and what it needs.
+#[derive(Clone, Copy)]
+struct Choice {
+    path: Path,
+    cycles: f32,
+    scratch: usize,
+}
+
+/// How one pass of a layer runs on a GPU.
+pub(crate) struct Plan {
+    lowering: Lowering,
+    dtype: DType,
+    /// For each of the two inputs, the layout in which it is copied to scratch first, if any.
+    staged: [Option<Layout>; 2],
+    /// One for each phase, or for the weights' gradient just one.
+    paths: Vec<Path>,
+    /// The bytes of partial sums, which follow the copies in the scratch.
+    partials: usize,
+    pub(super) cycles: f32,
+}
+
+/// The dense layouts of a weight with either axis of channels as the fastest.
+pub(super) fn weight_layouts(shape: &[usize]) -> [Layout; 2] {
+    let order = |inner: usize| [1 - inner].into_iter().chain(2..shape.len()).chain([inner]);
+    [1, 0].map(|inner| Layout::dense_in_order(shape, order(inner)))
+}
+
+fn engine(properties: &Properties, product: &Product) -> Engine {
+    #[cfg(test)]
+    if crate::cuda::trial::current().is_some_and(|trial| trial.is_legacy) {
+        return Engine::LegacyFma;
+    }
+    match product.dtype {
+        _ if properties.capability < 80 => Engine::LegacyFma,
+        DType::F16 | DType::Bf16 => Engine::Tensor,
+        DType::F32 if product.allows_tf32() => Engine::Tensor,
+        _ => Engine::Fma,
+    }
+}
+
+/// The path with the least cost.
+fn choose(properties: &Properties, engine: Engine, problem: &Problem) -> Choice {
+    if problem.is_empty() {
+        return Choice { path: Path::Nothing, cycles: 0.0, scratch: 0 };
+    }
+    let matrices = Matrices::new(problem);
+    let tilings = matrices.tilings(properties, engine).map(|tiling| Choice {
+        path: Path::Gemm(tiling),
+        cycles: matrices.cycles(properties, tiling),
+        scratch: matrices.scratch_size(tiling),
+    });
+    let strips = (0..3).rev().filter_map(|axis| {
+        let strips = Strips::new(properties, problem, axis)?;
+        Some(Choice {
+            path: Path::Depthwise(axis),
+            cycles: strips.cycles(properties),
+            scratch: strips.scratch_size(),
+        })
+    });
+    let choices = tilings.chain(strips);
+    #[cfg(test)]
+    let choices = choices.map(trial::favour);
+    choices.min_by(|a, b| a.cycles.total_cmp(&b.cycles)).expect("some tile fits every GPU")
+}
+
+impl Plan {
+    pub fn new(properties: &Properties, product: &Product, pass: Pass) -> Result<Self> {
+        let (lowering, engine) = (Lowering::new(product, pass), engine(properties, product));
+        let layouts = match pass {
+            Pass::Forward => [product.x, product.weight, product.y],
+            Pass::BackwardInput => [product.y, product.weight, product.x],
+            Pass::BackwardParams => [product.x, product.y, product.weight],
+        };
+        // Each input as it is, and in each other layout that kernels may read faster.
+        let options = |input: usize| {
+            let (layout, mut others) = (layouts[input], [None; 2]);
+            if input == 1 && pass != Pass::BackwardParams {
+                others = weight_layouts(layout.shape()).map(Some);
+            } else if !lowering.is_linear {
+                others[0] = Layout::channels_last(layout.shape()).ok();
+            }
+            let differs = move |other: &Option<Layout>| {
+                other.is_some_and(|other| !other.same_addresses(&layout))
+            };
+            [None].into_iter().chain(others.into_iter().filter(differs))
+        };
+        let mut best: Option<Self> = None;
+        for staged in options(0).flat_map(|first| options(1).map(move |second| [first, second])) {
+            let mut plan = Self {
+                lowering,
+                dtype: product.dtype,
+                staged,
+                paths: Vec::new(),
+                partials: 0,
+                cycles: 0.0,
+            };
+            plan.cycles = staged
+                .iter()
+                .flatten()
+                .map(|layout| properties.copy_cycles(layout.len() * product.dtype.size()))
+                .sum();
+            #[cfg(test)]
+            trial::favour_staging(&mut plan);
+            for problem in plan.outlines(pass, layouts) {
+                let Choice { path, cycles, scratch } = choose(properties, engine, &problem);
+                plan.paths.push(path);
+                (plan.cycles, plan.partials) = (plan.cycles + cycles, plan.partials.max(scratch));
+            }
+            best = Some(best.filter(|best| best.cycles <= plan.cycles).unwrap_or(plan));
+        }
+        let plan = best.expect("the inputs can stay as they are");
+        plan.check_limits(properties, pass, layouts)?;
+        Ok(plan)
+    }
+
+    /// The problems of a run on tensors with these layouts: the two inputs', and the result's.
+    fn outlines(&self, pass: Pass, layouts: [Layout; 3]) -> impl Iterator<Item = Problem> + use<> {
+        let [first, second] = [0, 1].map(|i| self.staged[i].unwrap_or(layouts[i]));
+        let [first, second, result] =
+            [first, second, layouts[2]].map(|layout| Outline::of(self.dtype, layout));
+        let (lowering, is_gradient) = (self.lowering, pass == Pass::BackwardParams);
+        let gradient = is_gradient.then(|| Problem::gradient(&lowering, [first, second, result]));
+        let phases = phases(lowering, [first, result, result, second]).take(if is_gradient {
+            0
+        } else {
+            usize::MAX
+        });
+        gradient.into_iter().chain(phases)
+    }
+
+    /// Refuses what a kernel cannot count, before a run has written anything.
+    fn check_limits(
+        &self,
+        properties: &Properties,
+        pass: Pass,
+        layouts: [Layout; 3],
+    ) -> Result<()> {
+        self.outlines(pass, layouts).zip(&self.paths).try_for_each(|(problem, path)| match *path {
+            Path::Gemm(tiling) => {
+                Matrices::new(&problem).arguments(tiling, Finish::default(), 0).map(drop)
+            }
+            Path::Depthwise(axis) => strips(properties, &problem, axis).arguments().map(drop),
+            Path::Nothing => Ok(()),
+        })
+    }
+
+    pub fn path(&self) -> &'static str {
+        match self.paths.last() {
+            Some(Path::Gemm(Tiling { variant, .. })) if variant.engine == Engine::Tensor => {
+                "tensor-gemm"
+            }
+            Some(Path::Gemm(_)) => "gemm",
+            Some(Path::Depthwise(_)) => "depthwise",
+            Some(Path::Nothing) | None => "empty",
+        }
+    }
+
+    pub fn channel_axis(&self, activation: Raw) -> usize {
+        self.lowering.channel_axis(activation.layout().rank())
+    }
+
+    /// Where each copy starts in the scratch, and the partial sums.
+    fn offsets(&self) -> [usize; 3] {
+        let bytes =
+            |layout: Option<Layout>| layout.map_or(0, |layout| layout.len() * self.dtype.size());
+        let [first, second] =
+            self.staged.map(|layout| bytes(layout).next_multiple_of(ALIGNMENT as usize));
+        [0, first, first.saturating_add(second)]
+    }
+
+    pub fn scratch_size(&self) -> usize {
+        self.offsets()[2].saturating_add(self.partials)
+    }
+
+    /// Returns the inputs as the kernels read them, and the address of the partial sums.
+    fn stage<'a>(
+        &self,
+        device: &Cuda,
+        inputs: [Raw<'a>; 2],
+        scratch: &'a mut DeviceBuffer,
+    ) -> Result<([Raw<'a>; 2], u64)> {
+        let offsets = self.offsets();
+        for (i, input) in inputs.into_iter().enumerate() {
+            if let Some(layout) = self.staged[i] {
+                copy::copy(device, input, scratch.view_mut(offsets[i], self.dtype, layout))?;
+            }
+        }
+        let scratch = &*scratch;
+        let staged = [0, 1].map(|i| {
+            self.staged[i].map_or(inputs[i], |layout| scratch.view(offsets[i], self.dtype, layout))
+        });
+        Ok((staged, scratch.address + offsets[2] as u64))
+    }
+
+    /// Runs a forward pass or an input gradient, given the source and the weights.
+    pub fn correlate(
+        &self,
+        device: &Cuda,
+        inputs: [Raw; 2],
+        epilogue: RawEpilogue,
+        target: RawMut,
+        scratch: &mut DeviceBuffer,
+    ) -> Result<()> {
+        let (([source, weights], partials), target) =
+            (self.stage(device, inputs, scratch)?, target.as_raw());
+        let mut finish =
+            Finish { bias: per_channel(epilogue.bias), scale: 1.0, ..Finish::default() };
+        match epilogue.activation {
+            Activation::Identity => {}
+            Activation::Clamp(min, max) => (finish.limits, finish.clamps) = ([min, max], 1),
+            Activation::PRelu(slopes) => finish.slopes = per_channel(Some(slopes)),
+        }
+        let views = [source, target, epilogue.residual.unwrap_or(target), weights];
+        phases(self.lowering, views).zip(&self.paths).try_for_each(|(problem, path)| {
+            let residual = epilogue.residual.map_or(0, |_| problem.addresses[RESIDUAL]);
+            let finish = Finish { target: problem.addresses[TARGET], residual, ..finish };
+            match *path {
+                Path::Gemm(tiling) => Matrices::new(&problem).run(device, tiling, finish, partials),
+                Path::Depthwise(axis) => {
+                    strips(device.properties(), &problem, axis).correlate(device, finish)
+                }
+                Path::Nothing => Ok(()),
+            }
+        })
+    }
+
+    /// Computes the weights' gradient, given `x` and `dy`.
+    pub fn gradient(
+        &self,
+        device: &Cuda,
+        inputs: [Raw; 2],
+        dweight: RawMut,
+        update: Update,
+        scratch: &mut DeviceBuffer,
+    ) -> Result<()> {
+        let ([x, dy], partials) = self.stage(device, inputs, scratch)?;
+        let problem = Problem::gradient(&self.lowering, [x, dy, dweight.as_raw()]);
+        let target = problem.addresses[WEIGHTS];
+        let residual = if update.accumulate { target } else { 0 };
+        match self.paths[0] {
+            Path::Gemm(tiling) => {
+                let finish = Finish { target, residual, scale: update.scale, ..Finish::default() };
+                Matrices::new(&problem).run(device, tiling, finish, partials)
+            }
+            Path::Depthwise(axis) => strips(device.properties(), &problem, axis)
+                .gradient(device, axis, self.dtype, update, partials),
+            Path::Nothing => Ok(()),
+        }
+    }
+}
+
+fn phases<B: Copy>(lowering: Lowering, views: [Strided<B>; 4]) -> impl Iterator<Item = Problem> {
+    (0..lowering.phase_count())
+        .map(move |index| Problem::correlation(&lowering, &lowering.phase(index), views))
+}
+
+fn strips<'a>(properties: &Properties, problem: &'a Problem, axis: usize) -> Strips<'a> {
+    Strips::new(properties, problem, axis).expect("they suited the plan, which had the same shapes")
+}
+
+/// Lets a test's trial overrule the costs.
+#[cfg(test)]
+mod trial {
+    use super::{Choice, Path, Plan};
+    use crate::cuda::trial::current;
+
+    /// More than any cost in a test.
+    const VETO: f32 = 1e9;
+
+    pub fn favour(choice: Choice) -> Choice {
+        let misses = current().map_or(0, |trial| match choice.path {
+            Path::Gemm(tiling) => {
+                let tiles = tiling.variant.engine.tiles(tiling.variant.element);
+                let wrong_tile =
+                    trial.tile.is_some_and(|tile| tiles[tile % tiles.len()] != tiling.variant.tile);
+                let wrong_splits = trial.splits.is_some_and(|splits| splits != (tiling.splits > 1));
+                u8::from(wrong_tile) + u8::from(wrong_splits) + u8::from(trial.strips.is_some())
+            }
+            Path::Depthwise(axis) => {
+                4 * u8::from(
+                    trial.tile.is_some() || trial.strips.is_some_and(|wanted| wanted != axis),
+                )
+            }
+            Path::Nothing => 0,
+        });
+        Choice { cycles: choice.cycles + f32::from(misses) * VETO, ..choice }
+    }
+
+    pub fn favour_staging(plan: &mut Plan) {
+        if let Some(stages) = current().and_then(|trial| trial.stages) {
+            let misses = plan.staged.iter().filter(|layout| layout.is_some() != stages).count();
+            plan.cycles = misses as f32 * 1e3 * VETO;
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! Pooling, `im2col` and `col2im`.
+
+use std::array::from_fn;
+
+use monokern_ptx::arguments::{self, Divisor as Fast};
+use monokern_ptx::{Kernel, Sliding, Sum, TEAM_THREADS};
+
+use super::Cuda;
+use super::channelwise::channels_and_pixels;
+use super::nest::{Nest, Run, address, count, element, stride};
+use crate::device::{Contents, Memory};
+use crate::element::DType;
+use crate::error::Result;
+use crate::lower::volume;
+use crate::op::{Divisor, Pooling, Update, Window, Windows};
+use crate::tensor::{Layout, Raw, RawMut, Strided};
+
+const IMAGE: usize = 0;
+const POSITIONS: usize = 1;
+const WINNERS: usize = 2;
+
+/// A window at least this large gives a block's threads enough to share.
+const SHARED_TAPS: usize = 32;
+
+/// The tensors of an operation on windows, each with three spatial axes.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    windows: &'a Windows,
+    divisor: Divisor,
+    image: Raw<'a>,
+    /// With the taps as three further axes, if these are columns.
+    positions: Raw<'a>,
+    winners: Option<Raw<'a>>,
+}
+
+pub(super) fn average(device: &Cuda, pooling: &Pooling, x: Raw, y: RawMut) -> Result<()> {
+    let job = Job { divisor: pooling.divisor, ..Job::new(&pooling.windows, x, y.as_raw()) };
+    let is_global = |window: &Window| {
+        window.kernel == window.image && window.pad_begin == 0 && window.positions == 1
+    };
+    let taps = volume(pooling.windows.axes.map(|window| window.kernel));
+    if taps < SHARED_TAPS || !pooling.windows.axes.iter().all(is_global) {
+        return job.run(device, Sliding::Average);
+    }
+    let axes = channels_and_pixels(&[job.image, job.positions], |axis| axis < 2);
+    let sums = device.reduce(
+        Sum::Plain,
+        &[job.image],
+        axes.map(|nest| nest.map(|run| run.through(&[IMAGE]))),
+        None,
+    )?;
+    let divisor = if let Divisor::Fixed(divisor) = pooling.divisor { divisor } else { taps };
+    let update = Update { scale: (divisor as f64).recip(), accumulate: false };
+    let outputs = axes[0].map(|run| run.through(&[POSITIONS]));
+    device.total(sums.partials, x.dtype(), address(job.positions), &outputs, update)
+}
+
+pub(super) fn average_gradient(
+    device: &Cuda,
+    pooling: &Pooling,
+    dy: Raw,
+    dx: RawMut,
+) -> Result<()> {
+    Job { divisor: pooling.divisor, ..Job::new(&pooling.windows, dx.as_raw(), dy) }
+        .run(device, Sliding::AverageGradient)
+}
+
+pub(super) fn maximum(device: &Cuda, windows: &Windows, x: Raw, y: RawMut) -> Result<()> {
+    Job::new(windows, x, y.as_raw()).run(device, Sliding::Maximum)
+}
+
+/// Finds each window's winner once, rather than once for each of its pixels.
+pub(super) fn maximum_gradient(
+    device: &Cuda,
+    windows: &Windows,
+    x: Raw,
+    dy: Raw,
+    dx: RawMut,
+) -> Result<()> {
+    let layout = Layout::dense_in_order(dy.shape(), x.layout().memory_order());
+    let memory = device.allocate(layout.len() * size_of::<u32>(), Contents::Arbitrary)?;
+    let winners = Some(memory.view(0, DType::F32, layout).with_three_spatial_axes());
+    Job { winners, ..Job::new(windows, x, dy) }.run(device, Sliding::Maximum)?;
+    Job { winners, ..Job::new(windows, dx.as_raw(), dy) }.run(device, Sliding::MaximumGradient)
+}
+
+pub(super) fn im2col(device: &Cuda, windows: &Windows, image: Raw, columns: RawMut) -> Result<()> {
+    Job::of_columns(windows, image, columns.as_raw())
+        .map_or(Ok(()), |job| job.run(device, Sliding::Unfold))
+}
+
+pub(super) fn col2im(device: &Cuda, windows: &Windows, columns: Raw, image: RawMut) -> Result<()> {
+    Job::of_columns(windows, image.as_raw(), columns)
+        .map_or(Ok(()), |job| job.run(device, Sliding::Fold))
+}
+
+impl<'a> Job<'a> {
+    fn new(windows: &'a Windows, image: Raw<'a>, positions: Raw<'a>) -> Self {
+        let [image, positions] = [image, positions].map(Strided::with_three_spatial_axes);
+        Self { windows, divisor: Divisor::Inside, image, positions, winners: None }
+    }
+
+    /// There is none if the image is empty.
+    fn of_columns(windows: &'a Windows, image: Raw<'a>, columns: Raw<'a>) -> Option<Self> {
+        let [depth, height, _] = windows.axes;
+        (!image.layout().is_empty()).then(|| {
+            let columns = columns.split(2, depth.positions).split(3, height.positions);
+            let columns =
+                columns.split(1, image.shape()[1]).split(2, depth.kernel).split(3, height.kernel);
+            Self::new(windows, image, columns.permute([0, 1, 5, 6, 7, 2, 3, 4]))
+        })
+    }
+
+    /// The axes of the output, which is tensor `output`.
+    fn items(&self, operation: Sliding, output: usize) -> Nest {
+        let views = [self.image, self.positions, self.winners.unwrap_or(self.positions)];
+        let planes = [1, 0].map(|axis| Run::along(&views, axis));
+        let spatial = (0..3).rev().flat_map(|i| {
+            let window = self.windows.axes[i];
+            let pixel = |step: usize| stride(self.image, 2 + i).wrapping_mul(step as isize);
+            let (mut run, mut taps) = (Run::along(&views, 2 + i).stepping(i, 1), Run::new(1, &[]));
+            if output == IMAGE {
+                run.strides[POSITIONS..].fill(0);
+            } else if operation == Sliding::Unfold {
+                run = Run::new(window.positions, &[pixel(window.stride), run.strides[POSITIONS]])
+                    .stepping(i, window.stride);
+                taps = Run::new(
+                    window.kernel,
+                    &[pixel(window.dilation), stride(self.positions, 5 + i)],
+                )
+                .stepping(i, window.dilation);
+            } else {
+                (run.len, run.strides[IMAGE]) = (window.positions, 0);
+            }
+            [run, taps]
+        });
+        Nest::sorted(spatial.chain(planes), output)
+    }
+
+    fn window(&self, axis: usize) -> Result<arguments::Window> {
+        let window = self.windows.axes[axis];
+        let Window { image, positions, kernel, pad_begin, pad_end, .. } = window;
+        // A step that is never taken may be of any size.
+        let step = |step: usize, count: usize| if count > 1 { step } else { 1 };
+        let (step, dilation, padded) = (
+            step(window.stride, positions),
+            step(window.dilation, kernel),
+            pad_begin + image + pad_end,
+        );
+        count("pixels along an axis", padded + window.reach() + step + dilation)?;
+        let counted = if matches!(self.divisor, Divisor::Padded) {
+            [0, padded]
+        } else {
+            [pad_begin, pad_begin + image]
+        };
+        let has_taps = self.positions.layout().rank() > 5;
+        Ok(arguments::Window {
+            pixel_stride: stride(self.image, 2 + axis) as u64,
+            position_stride: stride(self.positions, 2 + axis) as u64,
+            tap_stride: if has_taps { stride(self.positions, 5 + axis) as u64 } else { 0 },
+            winner_stride: self.winners.map_or(0, |winners| stride(winners, 2 + axis) as u64),
+            image: image as u32,
+            positions: positions as u32,
+            kernel: kernel as u32,
+            pad: pad_begin as u32,
+            counted: counted.map(|end| end as u32),
+            stride: Fast::new(step as u32),
+            dilation: Fast::new(dilation as u32),
+        })
+    }
+
+    fn run(&self, device: &Cuda, operation: Sliding) -> Result<()> {
+        let output = match operation {
+            Sliding::AverageGradient | Sliding::MaximumGradient | Sliding::Fold => IMAGE,
+            _ if self.winners.is_some() => WINNERS,
+            _ => POSITIONS,
+        };
+        let windows = [self.window(0)?, self.window(1)?, self.window(2)?];
+        if self.winners.is_some() {
+            count("taps", volume(self.windows.axes.map(|window| window.kernel)))?;
+        }
+        let mut tensors =
+            [address(self.image), address(self.positions), self.winners.map_or(0, address)];
+        let mut origin = [0; 4];
+        if operation == Sliding::Unfold {
+            for (origin, window) in origin.iter_mut().zip(&windows) {
+                *origin = window.pad.wrapping_neg();
+                tensors[IMAGE] = tensors[IMAGE]
+                    .wrapping_sub(window.pixel_stride.wrapping_mul(window.pad.into()));
+            }
+        }
+        let kernel = Kernel::Sliding(operation, element(self.image.dtype()));
+        self.items(operation, output).for_each_piece(&mut |items, start| {
+            let moved = |i: usize| {
+                if tensors[i] == 0 && i == WINNERS {
+                    0
+                } else {
+                    tensors[i].wrapping_add(start.strides[i] as u64)
+                }
+            };
+            let sliding = arguments::Sliding {
+                items: items.index("elements")?,
+                tensors: from_fn(moved),
+                windows,
+                divisor: if let Divisor::Fixed(divisor) = self.divisor {
+                    divisor as f64
+                } else {
+                    0.0
+                },
+                origin: from_fn(|i| {
+                    origin[i].wrapping_add(start.steps.get(i).map_or(0, |&step| step as u32))
+                }),
+            };
+            device.launch(kernel, items.count().div_ceil(TEAM_THREADS as usize), &sliding)
+        })
+    }
+}
