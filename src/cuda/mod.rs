@@ -107,7 +107,7 @@ impl Cuda {
     ///
     /// # Safety
     /// `stream` must be one and the same live stream whenever, and on whichever thread, the result
-    /// is used. Dropping a tensor, scratch, plan or packed layer that was made on it is a use.
+    /// is used. Dropping anything that was made on it is a use.
     pub unsafe fn with_raw_stream(&self, stream: *mut c_void) -> Result<Self> {
         let device = if stream.is_null() || stream.addr() == LEGACY_STREAM {
             Self::new(self.ordinal())?

@@ -43,7 +43,7 @@ impl InOut<'_> {
 ///
 /// Nothing here is generic over the element type, which the views carry as a value.
 pub(crate) trait Kernels: Device {
-    /// How one pass of one [`Product`] will run.
+    /// How one pass of one [`Product`] will run. It holds none of the device's memory.
     type Plan: Send + Sync;
     /// A layer's weights and bias, in the order that its kernels read them.
     type Packed: Send + Sync;

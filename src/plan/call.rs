@@ -31,13 +31,19 @@ impl<'a, D: Backend> Call<'a, D> {
         &self.device
     }
 
-    /// Admits memory that belongs to `owner`, such as a plan or packed weights.
-    pub fn admit(&mut self, name: &'static str, owner: &D, access: Access) -> Result<()> {
+    /// Checks something that was made for `owner` and holds no memory there, such as a plan.
+    pub fn check_device(&self, name: &'static str, owner: &D) -> Result<()> {
         if !self.device.reaches(owner) {
             let expected = format_args!("the device of the first tensor, {:?}", self.device);
             let got = format_args!("{owner:?}");
             return Err(Error::new(ErrorKind::DeviceMismatch, name, expected, got));
         }
+        Ok(())
+    }
+
+    /// Admits memory that belongs to `owner`, such as packed weights.
+    pub fn admit(&mut self, name: &'static str, owner: &D, access: Access) -> Result<()> {
+        self.check_device(name, owner)?;
         self.device.admit(owner, access, &mut self.owners)
     }
 

@@ -8,7 +8,7 @@ use super::backend::{Backend, Weights};
 use super::call::Call;
 use super::passes::{Planned, plan_methods};
 use super::scratch::Scratch;
-use crate::device::Cpu;
+use crate::device::{Access, Cpu};
 use crate::element::Element;
 use crate::error::Result;
 use crate::op::{Epilogue, Layer, Product, check_per_channel};
@@ -120,8 +120,8 @@ impl<T: Element, D: Backend> PackedPlan<T, D> {
         y: &mut TensorRef<T, D>,
         scratch: &mut Scratch<D>,
     ) -> Result<()> {
-        // The plan and the weights have one owner, so this admits both.
-        let mut call = self.planned.call("layer", x.device())?;
+        let mut call = Call::on(x.device());
+        call.admit("layer", &self.planned.device, Access::Read)?;
         let epilogue = call.epilogue(None, epilogue)?;
         self.planned.forward(call, x, Weights::Packed(&*self.packed), epilogue, y, scratch)
     }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::backend::{Backend, Pass, Weights};
 use super::call::Call;
 use super::scratch::Scratch;
-use crate::device::{Access, Cpu};
+use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::op::{
@@ -35,9 +35,9 @@ impl<T: Element, D: Backend> Planned<T, D> {
     }
 
     /// Starts a run on `device`, which is that of its first tensor.
-    pub fn call<'a>(&'a self, name: &'static str, device: &D) -> Result<Call<'a, D>> {
-        let mut call = Call::on(device);
-        call.admit(name, &self.device, Access::Read)?;
+    fn call<'a>(&self, device: &D) -> Result<Call<'a, D>> {
+        let call = Call::on(device);
+        call.check_device("plan", &self.device)?;
         Ok(call)
     }
 
@@ -170,7 +170,7 @@ impl<T: Element, D: Backend> ForwardPlan<T, D> {
         scratch: &mut Scratch<D>,
     ) -> Result<()> {
         check_layout("weight", weight.layout(), &self.planned.product.weight)?;
-        let mut call = self.planned.call("plan", x.device())?;
+        let mut call = self.planned.call(x.device())?;
         let weights = Weights::Dense(call.read("weight", weight)?);
         let epilogue = call.epilogue(bias, epilogue)?;
         self.planned.forward(call, x, weights, epilogue, y, scratch)
@@ -190,7 +190,7 @@ impl<T: Element, D: Backend> BackwardInputPlan<T, D> {
         check_layout("dy", dy.layout(), &product.y)?;
         check_layout("weight", weight.layout(), &product.weight)?;
         check_layout("dx", dx.layout(), &product.x)?;
-        let mut call = self.planned.call("plan", dy.device())?;
+        let mut call = self.planned.call(dy.device())?;
         let (dy, weight) = (call.read("dy", dy)?, call.read("weight", weight)?);
         let dx = call.write("dx", dx)?;
         let scratch = call.scratch(scratch, self.planned.least_scratch())?;
@@ -210,7 +210,7 @@ impl<T: Element, D: Backend> BackwardParamsPlan<T, D> {
         let Planned { product, plan, .. } = &self.planned;
         check_layout("x", x.layout(), &product.x)?;
         check_layout("dy", dy.layout(), &product.y)?;
-        let mut call = self.planned.call("plan", x.device())?;
+        let mut call = self.planned.call(x.device())?;
         let (x, dy, grads) = (call.read("x", x)?, call.read("dy", dy)?, call.grads(grads)?);
         let scratch = call.scratch(scratch, self.planned.least_scratch())?;
         let Some(dweight) = &grads.weight else {

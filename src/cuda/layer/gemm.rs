@@ -48,7 +48,13 @@ impl Factor {
         };
         let (lines, terms) = (lines.map(own), terms.map(own));
         let major = if lines.pitch(0) < terms.pitch(0) { Major::Lines } else { Major::Terms };
-        Self { address: problem.addresses[tensor], lines, terms, groups: own(problem.groups), major }
+        Self {
+            address: problem.addresses[tensor],
+            lines,
+            terms,
+            groups: own(problem.groups),
+            major,
+        }
     }
 
     /// Whether the strides let it be read in vectors.
