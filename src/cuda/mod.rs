@@ -22,6 +22,8 @@ mod staging;
 mod stream;
 mod team;
 mod transfer;
+#[cfg(test)]
+pub(crate) mod trial;
 
 use std::ffi::c_void;
 use std::fmt;

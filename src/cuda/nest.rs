@@ -79,9 +79,13 @@ impl Run {
         Self { steps: from_fn(|i| if i == coordinate { step as isize } else { 0 }), ..self }
     }
 
+    pub fn with_len(self, len: usize) -> Self {
+        Self { len, ..self }
+    }
+
     /// Every `step`th index, from the first.
     pub fn step_by(self, step: usize) -> Self {
-        Self { len: self.len.div_ceil(step), ..self.times(step) }
+        self.times(step).with_len(self.len.div_ceil(step))
     }
 
     /// The move by `count` indices.
@@ -212,7 +216,7 @@ impl Nest {
         let outer = self.runs[self.rank - 1];
         let half = outer.len.next_power_of_two() / 2;
         let part = |len: usize| {
-            Self::from_iter(self[..self.rank - 1].iter().copied().chain([Run { len, ..outer }]))
+            Self::from_iter(self[..self.rank - 1].iter().copied().chain([outer.with_len(len)]))
         };
         let Run { strides, steps, .. } = outer.times(half);
         let strides = from_fn(|i| start.strides[i].wrapping_add(strides[i]));

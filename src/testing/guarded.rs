@@ -1,25 +1,26 @@
 //! Tensors surrounded by NaN.
+#![expect(unsafe_code, reason = "views of a device's memory")]
 
 use super::array::Array;
-use crate::{Element, Layout, Result, Tensor, TensorRef, View, ViewMut};
+use crate::{Backend, Element, Layout, Result, Tensor, TensorRef, View, ViewMut};
 
 /// The elements on each side of a tensor: a whole number of cache lines in every type.
 const GUARD: usize = 64;
 
 /// A tensor whose gaps and surroundings are NaN, so that a stray read spoils a result and a stray
 /// write is seen.
-pub struct Guarded<T: Element> {
-    /// A tensor rather than a `Vec`, because it starts on a cache line.
-    memory: Tensor<T>,
+pub struct Guarded<T: Element, D: Backend> {
+    /// It starts on a cache line.
+    memory: Tensor<T, D>,
     layout: Layout,
     lowest: usize,
     /// Where each element is in `memory`, in row-major order.
     places: Vec<usize>,
 }
 
-impl<T: Element> Guarded<T> {
+impl<T: Element, D: Backend> Guarded<T, D> {
     /// A tensor of NaN whose lowest element is `shift` elements past a cache line.
-    pub fn new(layout: Layout, shift: usize) -> Self {
+    pub fn new(device: &D, layout: Layout, shift: usize) -> Self {
         let offsets = layout.axes().fold(vec![0], |outer, (len, stride)| {
             let row = |start: isize| (0..len as isize).map(move |index| start + index * stride);
             outer.into_iter().flat_map(row).collect()
@@ -27,38 +28,49 @@ impl<T: Element> Guarded<T> {
         let (lowest, least) = (GUARD + shift, offsets.iter().copied().min().unwrap_or(0));
         let places = Vec::from_iter(offsets.iter().map(|offset| lowest + offset.abs_diff(least)));
         let end = places.iter().max().map_or(lowest, |highest| highest + 1);
-        Self { memory: Tensor::full(&[end + GUARD], T::nan()).unwrap(), layout, lowest, places }
+        Self { memory: upload(device, &vec![T::nan(); end + GUARD]), layout, lowest, places }
     }
 
     pub fn layout(&self) -> &Layout {
         &self.layout
     }
 
-    pub fn view(&self) -> View<'_, T> {
-        View::with_layout(&self.memory()[self.lowest..], self.layout).unwrap()
+    /// Where the element whose indices are all zero is in `memory`.
+    fn first(&self) -> usize {
+        self.places.first().copied().unwrap_or(self.lowest)
     }
 
-    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
-        let memory = self.memory.as_mut_slice().unwrap();
-        ViewMut::with_layout(&mut memory[self.lowest..], self.layout).unwrap()
+    pub fn view(&self) -> View<'_, T, D> {
+        let first = self.memory.as_ptr().wrapping_add(self.first());
+        // SAFETY: the elements lie in `memory`, which is borrowed.
+        unsafe { View::from_raw_parts_on(self.memory.device(), first, self.layout) }.unwrap()
+    }
+
+    pub fn view_mut(&mut self) -> ViewMut<'_, T, D> {
+        let first = self.memory.as_mut_ptr().wrapping_add(self.first());
+        // SAFETY: the elements lie in `memory`, which is borrowed mutably.
+        unsafe { ViewMut::from_raw_parts_on(self.memory.device(), first, self.layout) }.unwrap()
     }
 
     /// Sets element `flat` of the row-major order, and any that shares its address.
     pub fn set(&mut self, flat: usize, value: f64) {
-        self.memory.as_mut_slice().unwrap()[self.places[flat]] = T::narrow(value);
+        let mut memory = self.memory();
+        memory[self.places[flat]] = T::narrow(value);
+        self.memory = upload(self.memory.device(), &memory);
     }
 
     pub fn fill(&mut self, mut value: impl FnMut(usize) -> f64) {
-        let memory = self.memory.as_mut_slice().unwrap();
+        let mut memory = self.memory();
         for (flat, &place) in self.places.iter().enumerate() {
             memory[place] = T::narrow(value(flat));
         }
+        self.memory = upload(self.memory.device(), &memory);
     }
 
     /// The elements. Panics if anything around or between them has been written.
     pub fn read(&self) -> Array {
         let memory = self.memory();
-        let mut rest = memory.to_vec();
+        let mut rest = memory.clone();
         self.places.iter().for_each(|&place| rest[place] = T::nan());
         if let Some(place) = rest.iter().position(|value| !value.is_nan()) {
             let offset = place as isize - self.lowest as isize;
@@ -68,21 +80,24 @@ impl<T: Element> Guarded<T> {
     }
 
     /// The elements of a copy that `write` has worked on.
-    pub fn after(&self, write: impl FnOnce(&mut TensorRef<T>) -> Result<()>) -> Result<Array> {
+    pub fn after(&self, write: impl FnOnce(&mut TensorRef<T, D>) -> Result<()>) -> Result<Array> {
         let mut copy = self.clone();
         write(&mut copy.view_mut())?;
         Ok(copy.read())
     }
 
-    fn memory(&self) -> &[T] {
-        self.memory.as_slice().unwrap()
+    fn memory(&self) -> Vec<T> {
+        self.memory.to_vec().unwrap()
     }
 }
 
-impl<T: Element> Clone for Guarded<T> {
+fn upload<T: Element, D: Backend>(device: &D, memory: &[T]) -> Tensor<T, D> {
+    View::new(memory, &[memory.len()]).unwrap().to_device(device).unwrap()
+}
+
+impl<T: Element, D: Backend> Clone for Guarded<T, D> {
     fn clone(&self) -> Self {
-        let original = self.memory();
-        let memory = Tensor::from_fn(&[original.len()], |i| original[i]).unwrap();
+        let memory = upload(self.memory.device(), &self.memory());
         Self { memory, places: self.places.clone(), ..*self }
     }
 }
@@ -90,7 +105,7 @@ impl<T: Element> Clone for Guarded<T> {
 #[test]
 #[should_panic(expected = "wrote outside")]
 fn a_write_to_a_gap_is_seen() {
-    let mut tensor = Guarded::<f32>::new(Layout::strided(&[3], &[2]).unwrap(), 0);
+    let mut tensor = Guarded::<f32, _>::new(&crate::Cpu, Layout::strided(&[3], &[2]).unwrap(), 0);
     tensor.memory.as_mut_slice().unwrap()[GUARD + 1] = 0.0;
     tensor.read();
 }

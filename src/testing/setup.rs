@@ -4,7 +4,7 @@ use super::arrangement::{Access, Arrangement};
 use super::array::Array;
 use super::guarded::Guarded;
 use super::random::Random;
-use crate::{DType, Element};
+use crate::{Backend, DType, Element};
 
 pub const DTYPES: [DType; 4] = [DType::F32, DType::F64, DType::F16, DType::Bf16];
 
@@ -34,15 +34,16 @@ impl Setup {
 }
 
 /// Makes the tensors of a [`Setup`].
-pub struct Source {
+pub struct Source<D> {
+    pub device: D,
     pub setup: Setup,
     pub random: Random,
     made: usize,
 }
 
-impl Source {
-    pub fn new(setup: Setup) -> Self {
-        Self { setup, random: Random::new(setup.seed), made: 0 }
+impl<D: Backend> Source<D> {
+    pub fn new(device: &D, setup: Setup) -> Self {
+        Self { device: device.clone(), setup, random: Random::new(setup.seed), made: 0 }
     }
 
     pub fn array(&mut self, shape: &[usize]) -> Array {
@@ -53,7 +54,7 @@ impl Source {
     }
 
     /// Random values, for reading only.
-    pub fn input<T: Element>(&mut self, shape: &[usize]) -> Guarded<T> {
+    pub fn input<T: Element>(&mut self, shape: &[usize]) -> Guarded<T, D> {
         self.mapped_input(shape, |value| value)
     }
 
@@ -62,40 +63,40 @@ impl Source {
         &mut self,
         shape: &[usize],
         map: impl Fn(f64) -> f64,
-    ) -> Guarded<T> {
+    ) -> Guarded<T, D> {
         let (mut tensor, array) = (self.place(shape, Access::Read), self.array(shape));
         tensor.fill(|flat| map(array.values[flat]));
         tensor
     }
 
     /// NaN, to be overwritten.
-    pub fn output<T: Element>(&mut self, shape: &[usize]) -> Guarded<T> {
+    pub fn output<T: Element>(&mut self, shape: &[usize]) -> Guarded<T, D> {
         self.place(shape, Access::Write)
     }
 
     /// Random values, to be updated.
-    pub fn accumulator<T: Element>(&mut self, shape: &[usize]) -> Guarded<T> {
+    pub fn accumulator<T: Element>(&mut self, shape: &[usize]) -> Guarded<T, D> {
         let array = self.array(shape);
         self.holding(&array)
     }
 
     /// The given values, to be read or updated.
-    pub fn holding<T: Element>(&mut self, array: &Array) -> Guarded<T> {
+    pub fn holding<T: Element>(&mut self, array: &Array) -> Guarded<T, D> {
         let mut tensor = self.output(&array.shape);
         tensor.fill(|flat| array.values[flat]);
         tensor
     }
 
     /// Overwrites one element, if there is any.
-    pub fn plant<T: Element>(&mut self, tensor: &mut Guarded<T>, value: f64) {
+    pub fn plant<T: Element>(&mut self, tensor: &mut Guarded<T, D>, value: f64) {
         if !tensor.layout().is_empty() {
             tensor.set(self.random.below(tensor.layout().len()), value);
         }
     }
 
-    fn place<T: Element>(&mut self, shape: &[usize], access: Access) -> Guarded<T> {
+    fn place<T: Element>(&mut self, shape: &[usize], access: Access) -> Guarded<T, D> {
         self.made += 1;
         let layout = self.setup.arrangement.layout(shape, access, &mut self.random);
-        Guarded::new(layout, self.made * self.setup.shift)
+        Guarded::new(&self.device, layout, self.made * self.setup.shift)
     }
 }

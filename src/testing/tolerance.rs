@@ -97,6 +97,17 @@ impl Expected {
         }
     }
 
+    /// Two backends' results may differ by the interval's width, and so not at all if it has none.
+    #[cfg(feature = "cuda")]
+    pub fn assert_agreed_by(&self, [cpu, gpu]: [&Array; 2]) {
+        for (i, (a, b)) in cpu.values.iter().zip(&gpu.values).enumerate() {
+            let width = self.most.values[i] - self.least.values[i];
+            let agree = a == b || (a - b).abs() <= width || (a.is_nan() && b.is_nan());
+            let (name, index) = (self.name, || unravel(&cpu.shape, i));
+            assert!(agree, "{name}{:?} is {a:?} on the CPU and {b:?} on the GPU", index());
+        }
+    }
+
     fn admits(&self, flat: usize, value: f64) -> bool {
         let (least, most) = (self.least.values[flat], self.most.values[flat]);
         (least..=most).contains(&value) || (least.is_nan() && value.is_nan())

@@ -39,7 +39,7 @@ pub(super) struct Strips<'a> {
 /// The first indices of the parts of `run` that each have `len` of them, `spacing` apart.
 fn starts(run: Run, spacing: usize, len: usize) -> [Run; 2] {
     let run = run.stepping(2, 1);
-    [Run { len: run.len.min(spacing), ..run }, run.step_by(spacing * len)]
+    [run.with_len(run.len.min(spacing)), run.step_by(spacing * len)]
 }
 
 impl<'a> Strips<'a> {

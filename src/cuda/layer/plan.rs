@@ -56,8 +56,10 @@ pub(super) fn weight_layouts(shape: &[usize]) -> [Layout; 2] {
 
 fn engine(properties: &Properties, product: &Product) -> Engine {
     #[cfg(test)]
-    if crate::cuda::trial::current().is_some_and(|trial| trial.is_legacy) {
-        return Engine::LegacyFma;
+    if let Some(engine) = crate::cuda::trial::current().and_then(|trial| trial.engine)
+        && !engine.tiles(crate::cuda::nest::element(product.dtype)).is_empty()
+    {
+        return engine;
     }
     match product.dtype {
         _ if properties.capability < 80 => Engine::LegacyFma,
@@ -93,7 +95,11 @@ fn choose(properties: &Properties, engine: Engine, problem: &Problem) -> Choice 
 }
 
 impl Plan {
-    pub fn new(properties: &Properties, product: &Product, pass: Pass) -> Result<Self> {
+    pub(in crate::cuda) fn new(
+        properties: &Properties,
+        product: &Product,
+        pass: Pass,
+    ) -> Result<Self> {
         let (lowering, engine) = (Lowering::new(product, pass), engine(properties, product));
         let layouts = match pass {
             Pass::Forward => [product.x, product.weight, product.y],

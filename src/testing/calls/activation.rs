@@ -6,10 +6,10 @@ use crate::testing::harness::{Case, Judge};
 use crate::testing::reference::activation;
 use crate::testing::setup::{Source, Values};
 use crate::testing::tolerance::{Expected, Sums, Tolerance};
-use crate::{Element, PRelu, ParamGrads, Relu};
+use crate::{Backend, Element, PRelu, ParamGrads, Relu};
 
 impl Case for ReluCase {
-    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let [mut x, mut dy] = [(); 2].map(|()| source.input::<T>(&self.shape));
         for special in [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0] {
             source.plant(&mut x, special);
@@ -32,14 +32,14 @@ impl Case for ReluCase {
 }
 
 impl Case for PReluCase {
-    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
-        self.forward::<T>(source, judge);
-        self.backward::<T>(source, judge);
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
+        self.forward::<T, D>(source, judge);
+        self.backward::<T, D>(source, judge);
     }
 }
 
 impl PReluCase {
-    fn forward<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
+    fn forward<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let [mut x, slopes] = [&self.shape, &self.slopes].map(|shape| source.input::<T>(shape));
         for special in [f64::NAN, f64::INFINITY] {
             source.plant(&mut x, special);
@@ -56,7 +56,7 @@ impl PReluCase {
         });
     }
 
-    fn backward<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
+    fn backward<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let [x, dy, slopes] =
             [&self.shape, &self.shape, &self.slopes].map(|shape| source.input::<T>(shape));
         let gradient = activation::prelu_gradient(&x.read(), &dy.read(), &slopes.read());

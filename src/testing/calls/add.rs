@@ -4,10 +4,10 @@ use crate::testing::case::AddCase;
 use crate::testing::harness::{Case, Judge};
 use crate::testing::setup::Source;
 use crate::testing::tolerance::{Sums, Tolerance};
-use crate::{Add, Element};
+use crate::{Add, Backend, Element};
 
 impl Case for AddCase {
-    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let [mut a, mut b] = [(); 2].map(|()| source.input::<T>(&self.shape));
         source.plant(&mut a, f64::NAN);
         source.plant(&mut b, f64::INFINITY);

@@ -5,7 +5,7 @@ use crate::testing::guarded::Guarded;
 use crate::testing::harness::{Case, Judge};
 use crate::testing::setup::Source;
 use crate::testing::tolerance::Expected;
-use crate::{Element, bf16, f16};
+use crate::{Backend, Element, bf16, f16};
 
 /// Values at which conversions go wrong.
 const AWKWARD: [f64; 10] = [
@@ -25,19 +25,23 @@ const AWKWARD: [f64; 10] = [
 ];
 
 impl Case for CopyCase {
-    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let mut original = source.input::<T>(&self.shape);
         for value in AWKWARD {
             source.plant(&mut original, value);
         }
-        copy::<T, f16>(&original, source, judge);
-        copy::<T, bf16>(&original, source, judge);
-        copy::<T, f32>(&original, source, judge);
-        copy::<T, f64>(&original, source, judge);
+        copy::<T, f16, D>(&original, source, judge);
+        copy::<T, bf16, D>(&original, source, judge);
+        copy::<T, f32, D>(&original, source, judge);
+        copy::<T, f64, D>(&original, source, judge);
     }
 }
 
-fn copy<T: Element, U: Element>(original: &Guarded<T>, source: &mut Source, judge: &mut Judge) {
+fn copy<T: Element, U: Element, D: Backend>(
+    original: &Guarded<T, D>,
+    source: &mut Source<D>,
+    judge: &mut Judge,
+) {
     let copy = source.output::<U>(original.layout().shape());
     let expected = Expected::exactly::<U>("copy", original.read());
     judge.call(&format!("copy_from into {}", U::DTYPE), [expected], || {

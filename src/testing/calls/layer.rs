@@ -6,11 +6,11 @@ use crate::testing::guarded::Guarded;
 use crate::testing::harness::{Case, Judge};
 use crate::testing::setup::{Source, Values};
 use crate::testing::tolerance::{Expected, Sums, Tolerance};
-use crate::{Algorithm, Element, Layout, PackedLayer, ParamGrads, Result};
+use crate::{Algorithm, Backend, Element, Layout, PackedLayer, ParamGrads, Result};
 
 impl Case for LayerCase {
-    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
-        let layer = Operands::<T>::new(self, source);
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
+        let layer = Operands::<T, D>::new(self, source);
         layer.forward(source, judge);
         layer.backward_input(source, judge);
         layer.backward_params(source, judge);
@@ -19,17 +19,17 @@ impl Case for LayerCase {
 
 /// A layer with the tensors that its passes read.
 #[derive(Clone)]
-pub struct Operands<'a, T: Element> {
+pub struct Operands<'a, T: Element, D: Backend> {
     pub case: &'a LayerCase,
-    pub x: Guarded<T>,
-    pub weight: Guarded<T>,
-    pub bias: Option<Guarded<T>>,
-    pub dy: Guarded<T>,
+    pub x: Guarded<T, D>,
+    pub weight: Guarded<T, D>,
+    pub bias: Option<Guarded<T, D>>,
+    pub dy: Guarded<T, D>,
     tolerance: Tolerance,
 }
 
-impl<'a, T: Element> Operands<'a, T> {
-    pub fn new(case: &'a LayerCase, source: &mut Source) -> Self {
+impl<'a, T: Element, D: Backend> Operands<'a, T, D> {
+    pub fn new(case: &'a LayerCase, source: &mut Source<D>) -> Self {
         let (bias, algorithm) = match case {
             LayerCase::Conv(conv) => (conv.bias, conv.algorithm),
             LayerCase::Linear(linear) => (linear.bias, Algorithm::Direct),
@@ -78,7 +78,7 @@ impl<'a, T: Element> Operands<'a, T> {
     }
 
     /// Packs copies of the parameters and then spoils them: the layer must have kept its own.
-    pub fn pack(&self, example: &Layout) -> Result<PackedLayer<T>> {
+    pub fn pack(&self, example: &Layout) -> Result<PackedLayer<T, D>> {
         let (mut weight, mut bias) = (self.weight.clone(), self.bias.clone());
         let packed = with_descriptor!(self.case, |layer| {
             layer.pack(example, &weight.view(), bias.as_ref().map(Guarded::view).as_deref())
@@ -87,7 +87,7 @@ impl<'a, T: Element> Operands<'a, T> {
         packed
     }
 
-    pub fn forward(&self, source: &mut Source, judge: &mut Judge) {
+    pub fn forward(&self, source: &mut Source<D>, judge: &mut Judge) {
         let (x, weight) = (self.x.view(), self.weight.view());
         let bias = self.bias.as_ref().map(Guarded::view);
         let (y, expected) = (source.output(&self.case.shapes().y), self.expect("y", &self.y()));
@@ -101,7 +101,7 @@ impl<'a, T: Element> Operands<'a, T> {
         });
     }
 
-    pub fn backward_input(&self, source: &mut Source, judge: &mut Judge) {
+    pub fn backward_input(&self, source: &mut Source<D>, judge: &mut Judge) {
         let (dy, weight) = (self.dy.view(), self.weight.view());
         let dx = source.output(&self.case.shapes().x);
         judge.call("backward_input", [self.expect("dx", &self.dx())], || {
@@ -111,9 +111,9 @@ impl<'a, T: Element> Operands<'a, T> {
         });
     }
 
-    pub fn backward_params(&self, source: &mut Source, judge: &mut Judge) {
+    pub fn backward_params(&self, source: &mut Source<D>, judge: &mut Judge) {
         let (x, dy) = (self.x.view(), self.dy.view());
-        let backward = |grads: ParamGrads<T>| {
+        let backward = |grads: ParamGrads<T, D>| {
             with_descriptor!(self.case, |layer| layer.backward_params_into(&x, &dy, grads))
         };
         let (weight_gradient, bias_gradient) = (self.dweight(), self.dbias());

@@ -11,22 +11,22 @@ use crate::testing::harness::{Case, Judge};
 use crate::testing::reference::activation;
 use crate::testing::setup::Source;
 use crate::testing::tolerance::Sums;
-use crate::{Cpu, Element, Epilogue, Scratch};
+use crate::{Backend, Element, Epilogue, Scratch};
 
 /// A layer followed by each activation, with a residual or without.
 #[derive(Clone, Debug)]
 pub struct Fused(pub LayerCase);
 
 impl Case for Fused {
-    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
-        Operands::<T>::new(&self.0, source).epilogues(source, judge);
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
+        Operands::<T, D>::new(&self.0, source).epilogues(source, judge);
     }
 }
 
 type Activate<'a> = &'a dyn Fn(&Array) -> Array;
 
-impl<T: Element> Operands<'_, T> {
-    fn epilogues(&self, source: &mut Source, judge: &mut Judge) {
+impl<T: Element, D: Backend> Operands<'_, T, D> {
+    fn epilogues(&self, source: &mut Source<D>, judge: &mut Judge) {
         let (shapes, sums) = (self.case.shapes(), self.y());
         let (x, weight) = (self.x.view(), self.weight.view());
         let bias = self.bias.as_ref().map(Guarded::view);
@@ -76,8 +76,8 @@ impl<T: Element> Operands<'_, T> {
 pub struct Planned(pub LayerCase);
 
 impl Case for Planned {
-    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
-        let (layer, shapes) = (Operands::<T>::new(&self.0, source), self.0.shapes());
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
+        let (layer, shapes) = (Operands::<T, D>::new(&self.0, source), self.0.shapes());
         let [y, dx, dweight, dbias] = [&shapes.y[..], &shapes.x, &shapes.weight, &shapes.bias()]
             .map(|shape| source.output::<T>(shape));
         let sums = layer.y();
@@ -93,18 +93,19 @@ impl Case for Planned {
         for tensor in [&mut spoiled.x, &mut spoiled.weight, &mut spoiled.dy] {
             tensor.fill(|_| f64::NAN);
         }
+        let device = &source.device;
         judge.call("plans", expected, || {
             let (x, weight, dy) = (layer.x.layout(), layer.weight.layout(), layer.dy.layout());
             let (forward, backward_input, backward_params) = with_descriptor!(&self.0, |layer| (
-                layer.plan_forward(&Cpu, x, weight, y.layout())?,
-                layer.plan_backward_input(&Cpu, dy, weight, dx.layout())?,
-                layer.plan_backward_params(&Cpu, x, dy, dweight.layout())?,
+                layer.plan_forward(device, x, weight, y.layout())?,
+                layer.plan_backward_input(device, dy, weight, dx.layout())?,
+                layer.plan_backward_params(device, x, dy, dweight.layout())?,
             ));
             let packed = layer.pack(x)?.plan(x, y.layout())?;
             let forward_size = forward.scratch_size(1).max(packed.scratch_size(1));
             let backward_size = backward_input.scratch_size(1).max(backward_params.scratch_size(1));
-            let scratch = &mut Scratch::new(forward_size.max(backward_size))?;
-            let mut run = |layer: &Operands<T>| {
+            let scratch = &mut Scratch::new_on(device, forward_size.max(backward_size))?;
+            let mut run = |layer: &Operands<T, D>| {
                 let (x, weight, dy) = (layer.x.view(), layer.weight.view(), layer.dy.view());
                 let (bias, plain) = (layer.bias.as_ref().map(Guarded::view), Epilogue::new());
                 let [dweight, dbias] = Update::STORE.apply([&dweight, &dbias], |grads| {
@@ -129,8 +130,8 @@ impl Case for Planned {
 pub struct Repurposed(pub LayerCase);
 
 impl Case for Repurposed {
-    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
-        let layer = Operands::<T>::new(&self.0, source);
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
+        let layer = Operands::<T, D>::new(&self.0, source);
         let (y, expected) = (source.output(&self.0.shapes().y), layer.expect("y", &layer.y()));
         let random = &mut source.random;
         let mut example = self.0.clone();
@@ -153,8 +154,8 @@ impl Case for Repurposed {
 pub struct Poisoned(pub LayerCase, pub f64);
 
 impl Case for Poisoned {
-    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
-        let mut bad_x = Operands::<T>::new(&self.0, source);
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
+        let mut bad_x = Operands::<T, D>::new(&self.0, source);
         let mut bad_dy = bad_x.clone();
         source.plant(&mut bad_x.x, self.1);
         source.plant(&mut bad_dy.dy, self.1);

@@ -1,13 +1,13 @@
 //! The passes of max pooling.
 
-use crate::Element;
 use crate::testing::case::MaxPoolCase;
 use crate::testing::harness::{Case, Judge};
 use crate::testing::setup::Source;
 use crate::testing::tolerance::{Expected, Sums, Tolerance};
+use crate::{Backend, Element};
 
 impl Case for MaxPoolCase {
-    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let (pool, shapes) = (self.descriptor(), [self.x_shape(), self.y_shape()]);
         // Some cases have whole windows of negative infinity, or several NaNs in one.
         let special = source.random.pick(&[0.0, f64::NEG_INFINITY, f64::NAN]);

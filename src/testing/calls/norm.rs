@@ -8,14 +8,14 @@ use crate::testing::harness::{Case, Judge};
 use crate::testing::reference::norm::{self, Moments};
 use crate::testing::setup::Source;
 use crate::testing::tolerance::{Expected, Sums, Tolerance};
-use crate::{Element, ParamGrads, SavedStatistics, Statistics};
+use crate::{Backend, Element, ParamGrads, SavedStatistics, Statistics};
 
 impl Case for NormCase {
-    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let channels = [self.shape[1]];
         let around_centre = |value| self.centre + self.spread * value;
         let [old_mean, old_var] = [(); 2].map(|()| source.array(&channels));
-        let operands = Operands::<T> {
+        let operands = Operands::<T, D> {
             case: self,
             x: source.mapped_input(&self.shape, around_centre),
             weight: self.weight.then(|| source.input(&channels)),
@@ -31,16 +31,16 @@ impl Case for NormCase {
     }
 }
 
-struct Operands<'a, T: Element> {
+struct Operands<'a, T: Element, D: Backend> {
     case: &'a NormCase,
-    x: Guarded<T>,
-    weight: Option<Guarded<T::Acc>>,
-    bias: Option<Guarded<T::Acc>>,
-    running_mean: Guarded<T::Acc>,
-    running_var: Guarded<T::Acc>,
+    x: Guarded<T, D>,
+    weight: Option<Guarded<T::Acc, D>>,
+    bias: Option<Guarded<T::Acc, D>>,
+    running_mean: Guarded<T::Acc, D>,
+    running_var: Guarded<T::Acc, D>,
 }
 
-impl<T: Element> Operands<'_, T> {
+impl<T: Element, D: Backend> Operands<'_, T, D> {
     fn moments(&self) -> Moments {
         if self.case.training {
             return Moments::of(&self.x.read(), self.case.eps);
@@ -56,7 +56,7 @@ impl<T: Element> Operands<'_, T> {
         reach.zip(&moments.invstd, |reach, invstd| 1.0 + reach * invstd)
     }
 
-    fn values_or(&self, tensor: &Option<Guarded<T::Acc>>, default: f64) -> Array {
+    fn values_or(&self, tensor: &Option<Guarded<T::Acc, D>>, default: f64) -> Array {
         let filled = || Array::from_fn(&[self.case.shape[1]], |_| default);
         tensor.as_ref().map_or_else(filled, Guarded::read)
     }
@@ -70,7 +70,7 @@ impl<T: Element> Operands<'_, T> {
         close::<T>("y", moments.forward(&self.x.read(), &weight, &bias), magnitudes)
     }
 
-    fn forward(&self, source: &mut Source, judge: &mut Judge) {
+    fn forward(&self, source: &mut Source<D>, judge: &mut Judge) {
         let (norm, x, expected) = (self.case.descriptor(), self.x.view(), self.y());
         let [weight, bias] = [&self.weight, &self.bias].map(|t| t.as_ref().map(Guarded::view));
         let (weight, bias) = (weight.as_deref(), bias.as_deref());
@@ -113,7 +113,7 @@ impl<T: Element> Operands<'_, T> {
         ]
     }
 
-    fn recording(&self, source: &mut Source, judge: &mut Judge) {
+    fn recording(&self, source: &mut Source<D>, judge: &mut Judge) {
         let (norm, x) = (self.case.descriptor(), self.x.view());
         let [mean, invstd] = [(); 2].map(|()| source.output(&[x.shape()[1]]));
         let y = source.output(x.shape());
@@ -148,7 +148,7 @@ impl<T: Element> Operands<'_, T> {
         (close::<T>("dx", dx, dx_size), [dweight, dbias])
     }
 
-    fn backward(&self, source: &mut Source, judge: &mut Judge) {
+    fn backward(&self, source: &mut Source<D>, judge: &mut Judge) {
         let (norm, x, moments) = (self.case.descriptor(), self.x.view(), self.moments());
         let weight = self.weight.as_ref().map(Guarded::view);
         let weight = weight.as_deref();
@@ -164,7 +164,7 @@ impl<T: Element> Operands<'_, T> {
         let (dx, in_place, dy) = (source.output(x.shape()), source.holding(&dy.read()), dy.view());
         let mut prepare = |update: Update| {
             let [(dweight, weight), (dbias, bias)] =
-                params.each_ref().map(|sums| update.prepare::<T::Acc>(source, sums));
+                params.each_ref().map(|sums| update.prepare::<T::Acc, D>(source, sums));
             let expected = [("dweight", weight), ("dbias", bias)]
                 .map(|(name, sums)| sums.expect::<T::Acc>(name, Tolerance::Direct));
             (dweight, dbias, expected)
@@ -186,7 +186,7 @@ impl<T: Element> Operands<'_, T> {
 
         let (dweight, dbias, expected) = prepare(Update::DESCEND);
         judge.call("each parameter's gradient alone, accumulated", expected, || {
-            let backward = |grads: ParamGrads<T::Acc>| {
+            let backward = |grads: ParamGrads<T::Acc, D>| {
                 norm.backward_params_into(&x, &dy, saved.clone(), grads)
             };
             Ok([

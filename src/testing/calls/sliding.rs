@@ -1,13 +1,13 @@
 //! The passes of pooling and unfolding.
 
-use crate::Element;
 use crate::testing::case::{PoolCase, UnfoldCase};
 use crate::testing::harness::{Case, Judge};
 use crate::testing::setup::Source;
 use crate::testing::tolerance::{Expected, Sums, Tolerance};
+use crate::{Backend, Element};
 
 impl Case for PoolCase {
-    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let (pool, shapes) = (self.descriptor(), [self.x_shape(), self.y_shape()]);
         let [x, dy] = shapes.each_ref().map(|shape| source.input::<T>(shape));
         let [dx, y] = shapes.each_ref().map(|shape| source.output::<T>(shape));
@@ -24,7 +24,7 @@ impl Case for PoolCase {
 }
 
 impl Case for UnfoldCase {
-    fn calls<T: Element>(&self, source: &mut Source, judge: &mut Judge) {
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let (unfold, shapes) =
             (self.descriptor(), [&self.image_shape()[..], &self.columns_shape()]);
         let [image, columns] = shapes.map(|shape| source.input::<T>(shape));

@@ -5,6 +5,7 @@ use proptest::sample::select;
 use rayon::ThreadPoolBuilder;
 
 use super::{for_all, sampled_setups};
+use crate::Cpu;
 use crate::cpu::Trial;
 use crate::testing::array::{Array, unravel};
 use crate::testing::case::{
@@ -15,7 +16,7 @@ use crate::testing::{Axis, Case, ConvCase, LayerCase, LinearCase, Setup, Values,
 
 const CACHE_LINE: usize = 64;
 
-fn assert_same_bits(call: &Call, first: &[Array], again: &[Array]) {
+pub(super) fn assert_same_bits(call: &Call, first: &[Array], again: &[Array]) {
     for ((expected, first), again) in call.expected.iter().zip(first).zip(again) {
         for (i, (a, b)) in first.values.iter().zip(&again.values).enumerate() {
             let same = a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
@@ -30,7 +31,7 @@ fn check_thread_counts(cases: &[impl Case]) {
         [1, 2, 3, 7].map(|threads| ThreadPoolBuilder::new().num_threads(threads).build().unwrap());
     for (seed, case) in (0..).zip(cases) {
         for (setup, trials) in sampled_setups(Values::Reals, seed) {
-            for_each_call(case, setup, &mut |call| {
+            for_each_call(&Cpu, case, setup, &mut |call| {
                 for &trial in &trials {
                     let first = alone.install(|| call.checked_results(trial));
                     for pool in &pools {
@@ -51,10 +52,12 @@ fn check_alignments(count: u32, cases: impl Strategy<Value: Case>) {
         // Sums of integers would be the same in any order.
         let shifted = |shift| Setup { shift, values: Values::Reals, ..setup };
         let mut aligned = Vec::new();
-        for_each_call(&case, shifted(0), &mut |call| aligned.push(call.checked_results(trial)));
+        for_each_call(&Cpu, &case, shifted(0), &mut |call| {
+            aligned.push(call.checked_results(trial))
+        });
         for shift in 1..CACHE_LINE / setup.dtype.size() {
             let mut aligned = aligned.iter();
-            for_each_call(&case, shifted(shift), &mut |call| {
+            for_each_call(&Cpu, &case, shifted(shift), &mut |call| {
                 assert_same_bits(call, aligned.next().unwrap(), &call.checked_results(trial));
             });
         }

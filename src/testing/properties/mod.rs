@@ -2,6 +2,8 @@
 //!
 //! The cases are the same on each run. `PROPTEST_RNG_SEED` draws others, and `PROPTEST_CASES` more.
 
+#[cfg(feature = "cuda")]
+mod cuda;
 mod determinism;
 mod finite_differences;
 mod layers;

@@ -80,6 +80,8 @@ impl Gemm {
     pub(super) fn resident_blocks(self) -> u32 {
         match self.tile[0] * self.tile[1] * self.element.accumulator().size() / 4 / THREADS {
             128.. => 2,
+            // Rounding to TF32 needs a second copy of each fragment.
+            64.. if (self.engine, self.element) == (Engine::Tensor, Type::F32) => 2,
             64.. => 3,
             _ => 4,
         }

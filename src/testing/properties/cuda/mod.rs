@@ -1,0 +1,207 @@
+//! The CUDA backend agrees with the CPU's, and both with the reference.
+
+mod coverage;
+#[path = "../../../../tests/common/gpu.rs"]
+mod gpu;
+
+use monokern_ptx::Engine;
+use proptest::option;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::determinism::assert_same_bits;
+use super::for_all;
+use crate::cuda::trial::Trial;
+use crate::testing::calls::{Fused, Planned, Poisoned, Repurposed};
+use crate::testing::case::{CopyCase, MaxPoolCase, NormCase, PoolCase, ReluCase};
+use crate::testing::harness::{self, for_each_call, in_context};
+use crate::testing::{
+    Arrangement, Axis, Case, ConvCase, DTYPES, LayerCase, LinearCase, Setup, Values, strategies,
+};
+use crate::{Algorithm, Cpu, Cuda, DType};
+
+impl harness::Trial for Trial {
+    fn run<R>(&self, test: impl FnOnce() -> R) -> R {
+        Trial::run(self, test)
+    }
+}
+
+/// A GPU, and a configuration that it can run.
+#[derive(Clone, Debug)]
+struct Bench(Cuda, Trial);
+
+fn bench() -> impl Strategy<Value = Bench> {
+    let engine = option::weighted(0.6, select(&[Engine::Tensor, Engine::LegacyFma][..]));
+    let path = prop_oneof![
+        1 => Just((None, None)),
+        3 => (0..3usize).prop_map(|tile| (Some(tile), None)),
+        2 => (0..3usize).prop_map(|axis| (None, Some(axis))),
+    ];
+    let device = prop_oneof![4 => Just(gpu::gpu()), 1 => select(gpu::gpus())];
+    (device, engine, path, any::<([Option<bool>; 2], bool)>()).prop_map(
+        |(device, engine, (tile, strips), ([splits, stages], cuts_finely))| {
+            let engine = engine.filter(|_| device.compute_capability() >= (8, 0));
+            Bench(device, Trial { engine, tile, splits, strips, stages, cuts_finely })
+        },
+    )
+}
+
+/// Panics unless each call of `case` gives results within the reference's bounds on both backends,
+/// and the same ones where those bounds allow no error.
+fn assert_agreement(case: &impl Case, mut setup: Setup, Bench(device, trial): &Bench) {
+    if setup.dtype == DType::F32 && trial.engine == Some(Engine::Tensor) {
+        // TF32 holds these exactly. Its error on other values has a test of its own.
+        setup.values = Values::Integers;
+    }
+    let mut on_cpu = Vec::new();
+    for_each_call(&Cpu, case, setup, &mut |call| on_cpu.push(call.checked_results(*trial)));
+    let mut on_cpu = on_cpu.into_iter();
+    in_context(format_args!("on {}", device.name()), || {
+        for_each_call(device, case, setup, &mut |call| {
+            let results = on_cpu.next().unwrap().into_iter().zip(call.checked_results(*trial));
+            for (expected, (cpu, gpu)) in call.expected.iter().zip(results) {
+                expected.assert_agreed_by([&cpu, &gpu]);
+            }
+        });
+    });
+}
+
+fn check_drawn(count: u32, cases: impl Strategy<Value: Case>) {
+    for_all(count, (cases, strategies::setup(), bench()), |(case, setup, bench)| {
+        assert_agreement(&case, setup, &bench);
+    });
+}
+
+/// Checks each type in both usual layouts, as the backend chooses to run them.
+fn check_large(values: Values, cases: &[impl Case]) {
+    for (case, dtype) in cases.iter().flat_map(|case| DTYPES.map(|dtype| (case, dtype))) {
+        for arrangement in [Arrangement::RowMajor, Arrangement::ChannelsLast] {
+            let setup = Setup::new(dtype, arrangement, values, 0);
+            assert_agreement(case, setup, &Bench(gpu::gpu(), Trial::default()));
+        }
+    }
+}
+
+/// The CPU's transforms would need a wider bound, and the GPU has none.
+fn direct(case: ConvCase) -> LayerCase {
+    LayerCase::Conv(ConvCase { algorithm: Algorithm::Direct, ..case })
+}
+
+fn layer() -> impl Strategy<Value = LayerCase> {
+    strategies::layer().prop_map(|layer| match layer {
+        LayerCase::Conv(conv) => direct(conv),
+        linear => linear,
+    })
+}
+
+#[test]
+fn layers() {
+    check_drawn(384, layer());
+}
+
+#[test]
+fn epilogues() {
+    check_drawn(160, layer().prop_map(Fused));
+}
+
+#[test]
+fn plans_can_be_rerun_and_share_scratch() {
+    check_drawn(32, layer().prop_map(Planned));
+}
+
+#[test]
+fn packed_layers_accept_inputs_unlike_their_example() {
+    check_drawn(64, layer().prop_map(Repurposed));
+}
+
+#[test]
+fn a_non_finite_activation_reaches_only_its_windows() {
+    let bad = select(&[f64::NAN, f64::INFINITY, f64::NEG_INFINITY][..]);
+    check_drawn(96, (layer(), bad).prop_map(|(layer, bad)| Poisoned(layer, bad)));
+}
+
+#[test]
+fn layers_of_many_tiles_and_steps() {
+    let same = |len, kernel| [Axis::new(len, kernel).padded(kernel / 2); 2];
+    let cases = [
+        direct(ConvCase::new(2, 40, 136, &same(10, 3))),
+        direct(ConvCase { groups: 72, ..ConvCase::new(3, 72, 72, &same(19, 7)) }),
+        direct(ConvCase::new(700, 2, 3, &[Axis::new(5, 3); 2])),
+        LayerCase::Linear(LinearCase::new(&[2], 9000, 3)),
+    ];
+    check_large(Values::Integers, &cases);
+}
+
+#[test]
+fn batch_norm() {
+    check_drawn(128, strategies::norm());
+}
+
+#[test]
+fn batch_norm_of_hard_statistics() {
+    let training = NormCase::training;
+    let cases = [
+        NormCase { centre: 1000.0, ..training(&[4, 5, 24, 24]) },
+        NormCase { centre: 1000.0, ..training(&[3000, 4]) },
+        NormCase { spread: 900.0, ..training(&[4, 5, 24, 24]) },
+        NormCase { centre: 3.0, ..training(&[1, 2, 301, 299]) },
+        training(&[3, 1100]),
+        training(&[0, 3, 6]),
+        training(&[2, 3, 0]),
+    ];
+    check_large(Values::Reals, &cases);
+}
+
+#[test]
+fn elementwise_operations() {
+    check_drawn(64, strategies::shape(0..=8).prop_map(|shape| ReluCase { shape }));
+    check_drawn(96, strategies::prelu());
+    check_drawn(64, strategies::add());
+}
+
+#[test]
+fn sliding_windows() {
+    check_drawn(128, strategies::pool());
+    check_drawn(128, strategies::max_pool());
+    check_drawn(96, strategies::unfold());
+}
+
+#[test]
+fn global_pooling() {
+    let whole = |len| [Axis::new(len, len); 2];
+    check_large(
+        Values::Reals,
+        &[PoolCase::new(1, 3, &whole(130)), PoolCase::new(3, 40, &whole(7))],
+    );
+    check_large(Values::Reals, &[MaxPoolCase::new(1, 3, &whole(60))]);
+}
+
+#[test]
+fn copies() {
+    check_drawn(128, strategies::shape(0..=8).prop_map(|shape| CopyCase { shape }));
+}
+
+fn check_alignments(count: u32, cases: impl Strategy<Value: Case>) {
+    for_all(count, (cases, strategies::setup(), bench()), |(case, setup, Bench(device, trial))| {
+        // Sums of integers would be the same in any order, and TF32 would miss the bounds.
+        let trial = Trial { engine: trial.engine.filter(|&it| it != Engine::Tensor), ..trial };
+        let shifted = |shift| Setup { shift, values: Values::Reals, ..setup };
+        let mut aligned = Vec::new();
+        for_each_call(&device, &case, shifted(0), &mut |call| {
+            aligned.push(call.checked_results(trial))
+        });
+        for shift in [1, 2] {
+            let mut aligned = aligned.iter();
+            for_each_call(&device, &case, shifted(shift), &mut |call| {
+                assert_same_bits(call, aligned.next().unwrap(), &call.checked_results(trial));
+            });
+        }
+    });
+}
+
+#[test]
+fn results_do_not_depend_on_alignment() {
+    check_alignments(48, prop_oneof![layer(), coverage::layer_of_whole_vectors()]);
+    check_alignments(32, strategies::norm());
+    check_alignments(16, strategies::prelu());
+}
