@@ -141,13 +141,38 @@ impl<'a, 's> Decoder<'a, 's> {
         }
     }
 
-    /// The `len` elements of the next operand. A single one needs no braces.
+    /// Refuses a literal above `most` as the operand that comes after `skipped` more.
+    pub fn limit_literal(&self, skipped: usize, most: i64) -> Result {
+        match self.operands.as_slice().get(skipped) {
+            Some(Operand::Integer(value)) if !(0..=most).contains(value) => {
+                fail!(INVALID_PTX, "{value} is not between 0 and {most}")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The `len` elements of the next operand, whose registers all have one width.
     pub fn vector(&mut self, len: usize) -> Result<&'s [Operand<'a>]> {
-        match self.operand()? {
-            Operand::Vector(elements) if elements.len() == len => Ok(elements),
-            Operand::Vector(_) => fail!(INVALID_PTX, "expected a vector of {len}"),
-            single if len == 1 => Ok(std::slice::from_ref(single)),
-            _ => fail!(INVALID_PTX, "expected a vector of {len}"),
+        let elements = match self.operand()? {
+            Operand::Vector(elements) if elements.len() == len => elements,
+            _ => fail!(INVALID_PTX, "expected a vector of {len}, in braces"),
+        };
+        let mut widths = elements.iter().filter_map(|element| match element {
+            Operand::Name(name) => self.scope.register(name).ok().map(|(_, ty)| ty.bits()),
+            _ => None,
+        });
+        if widths.next().is_some_and(|first| widths.any(|width| width != first)) {
+            fail!(INVALID_PTX, "the registers of a vector differ in width");
+        }
+        Ok(elements)
+    }
+
+    /// The data of `ld` or `st`: a vector, except that a single element needs no braces.
+    pub fn elements(&mut self, len: usize) -> Result<&'s [Operand<'a>]> {
+        match self.operands.as_slice().first() {
+            Some(Operand::Vector(_)) => self.vector(len),
+            _ if len == 1 => self.operand().map(std::slice::from_ref),
+            _ => self.vector(len),
         }
     }
 

@@ -41,6 +41,8 @@ pub fn shift(decoder: &mut Decoder, name: &str) -> Result<Compute> {
 /// `bfe`. A signed field that runs past the top takes the top bit as its sign.
 pub fn extract(decoder: &mut Decoder) -> Result<Compute> {
     let ty = decoder.ty(&[&[U32, U64, S32, S64]])?;
+    decoder.limit_literal(2, 0xff)?;
+    decoder.limit_literal(3, 0xff)?;
     let slots = decoder.slots([ty, ty, U32, U32])?;
     Ok(with_type!(
         T = ty, [U32 => u32, U64 => u64, S32 => i32, _ => i64],

@@ -23,7 +23,7 @@ pub fn load(decoder: &mut Decoder) -> Result<Action> {
         ty.accepts(register) || zero_extends && ty.fits_in(register)
     };
     let mut rows = Vec::new();
-    for element in decoder.vector(len)? {
+    for element in decoder.elements(len)? {
         let (slot, _) = decoder.write(element, ty, suits)?;
         rows.extend(slot..slot + ty.rows());
     }
@@ -35,7 +35,7 @@ pub fn store(decoder: &mut Decoder) -> Result<Action> {
     let (ty, len) = shape(decoder)?;
     let address = address(decoder, space)?;
     let mut rows = Vec::new();
-    for element in decoder.vector(len)? {
+    for element in decoder.elements(len)? {
         let slot = decoder.read_low(element, ty)?;
         rows.extend(slot..slot + ty.rows());
     }
@@ -107,6 +107,7 @@ pub fn copy(decoder: &mut Decoder) -> Result<Action> {
     if !sizes.contains(&bytes) {
         fail!(INVALID_PTX, "the size is {bytes}, and must be one of {sizes:?}");
     }
+    decoder.limit_literal(0, bytes)?;
     let source_bytes = if decoder.has_operand() {
         decoder.source(Type::U32)?
     } else {

@@ -2,5 +2,19 @@
 #![allow(unsafe_code)]
 
 mod cuda;
-mod fixtures;
 mod gpu;
+mod kernel;
+
+mod arithmetic;
+mod contexts;
+mod conversions;
+mod environment;
+mod fixtures;
+mod loading;
+mod memory;
+mod poison;
+mod profile;
+mod races;
+mod streams;
+mod throughput;
+mod warps;
