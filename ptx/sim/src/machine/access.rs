@@ -63,6 +63,32 @@ impl Warp {
         sized!(it.bytes, self.load_cells(block, it, active))
     }
 
+    pub(super) fn load_parameter(&mut self, block: &Block, it: &Transfer, active: Mask) -> Result {
+        let addresses = match it.bytes {
+            4 => self.checked::<2>(it.address, active)?,
+            _ => self.checked::<4>(it.address, active)?,
+        };
+        let mut words = [[0; LANES]; 2];
+        for lane in lanes(active) {
+            let rest = block.parameters.get(addresses[lane] as usize..).unwrap_or_default();
+            let Some(bytes) = rest.get(..it.bytes.into()) else {
+                self.culprit = lane;
+                fail!(
+                    ILLEGAL_ADDRESS,
+                    "out of bounds, at {:#x} of the parameters",
+                    addresses[lane]
+                );
+            };
+            for (row, &word) in words.iter_mut().zip(bytes.as_chunks().0) {
+                row[lane] = u32::from_le_bytes(word);
+            }
+        }
+        for (&slot, row) in it.rows.iter().zip(&words) {
+            self.registers.write(slot, active, row, Poison::default());
+        }
+        Ok(())
+    }
+
     pub(super) fn store(&mut self, block: &mut Block, it: &Transfer, active: Mask) -> Result {
         sized!(it.bytes, self.store_cells(block, it, active))
     }

@@ -28,6 +28,7 @@ pub struct Launch {
 /// What the warps of a block have in common.
 pub(super) struct Block<'a> {
     pub kernel: &'a Kernel,
+    pub parameters: &'a [u8],
     pub shared: &'a mut Shared,
     pub global: Global<'a>,
     pub executed: u64,
@@ -59,6 +60,7 @@ impl Machine {
         let tallied = if self.profile.is_some() { kernel.instructions.len() } else { 0 };
         let mut block = Block {
             kernel,
+            parameters: &launch.parameters,
             shared: &mut self.shared,
             global: Global::new(heap, launch.device, &launch.buffers),
             executed: 0,

@@ -70,6 +70,8 @@ pub enum Action {
     Collective(Compute),
     Shuffle(Shuffle),
     Load(Transfer),
+    /// From an address in a register, which counts from the first byte of the first parameter.
+    LoadParameter(Transfer),
     Store(Transfer),
     LoadMatrices {
         transfer: Transfer,

@@ -130,6 +130,7 @@ impl Warp {
                 shuffle.run(&mut self.registers, active);
             }
             Action::Load(transfer) => self.load(block, transfer, active)?,
+            Action::LoadParameter(transfer) => self.load_parameter(block, transfer, active)?,
             Action::Store(transfer) => self.store(block, transfer, active)?,
             Action::LoadMatrices { transfer, transposed } => {
                 self.require_lanes(ALL, active, "warp instruction")?;

@@ -35,6 +35,9 @@ pub fn mov(decoder: &mut Decoder) -> Result<Compute> {
         {
             decoder.scope.constant(SHARED_BASE.into(), ty)
         }
+        Operand::Name(name) if U64.accepts(ty) && decoder.scope.parameters.contains_key(name) => {
+            decoder.scope.constant(decoder.scope.parameters[name].start as u64, ty)
+        }
         _ => decoder.read(from, ty)?,
     };
     Ok(copy(ty, [d, a]))

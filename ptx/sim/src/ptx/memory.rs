@@ -56,7 +56,12 @@ fn load_parameter(decoder: &mut Decoder) -> Result<Action> {
         fail!(INVALID_PTX, "expected an address");
     };
     let Some(parameter) = decoder.scope.parameters.get(name) else {
-        fail!(INVALID_PTX, "`{name}` is not a parameter");
+        if ty.bits() < 32 {
+            fail!(INVALID_PTX, "only words of a parameter can be loaded through a register");
+        }
+        let (base, _) = decoder.register(&Operand::Name(name), Type::U64, Type::accepts)?;
+        let (address, rows) = (Address { base, wide: true, offset }, (d..d + ty.rows()).collect());
+        return Ok(Action::LoadParameter(transfer(Space::ReadOnly, address, ty, rows)));
     };
     let (bytes, len) = (ty.bits() as usize / 8, parameter.len());
     if offset < 0 || offset as usize + bytes > len {

@@ -117,3 +117,10 @@ fn pools_exist_only_on_newer_devices_and_their_memory_outlives_them() {
     ok(cuMemFreeAsync(buffer, 0));
     assert_eq!(counter("live_device_allocations"), 0);
 }
+
+#[test]
+fn parameters_can_be_indexed_within_their_bounds() {
+    let access = "mov.u64 %rd0, arguments; ld.param.u64 %rd1, [%rd0+?]; st.global.u32 [%rd1], %t;";
+    assert_twins(shape(1, 1), access, ["16", "8"], ILLEGAL_ADDRESS, "out of bounds");
+    assert_twins(shape(1, 1), access, ["4", "8"], MISALIGNED_ADDRESS, "misaligned");
+}
