@@ -5,24 +5,33 @@
 use std::ffi::c_char;
 
 use super::{with_driver, write_text};
+use crate::driver::Driver;
 use crate::machine::Profile;
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn monokern_sim_last_fault(buffer: *mut c_char, capacity: usize) -> usize {
-    let text = with_driver(|driver| Ok(driver.last_fault.clone()), "monokern_sim_last_fault");
-    let text = text.unwrap_or_default();
-    // SAFETY: the caller gives `capacity` bytes.
+/// # Safety
+///
+/// `buffer` must be null or have room for `capacity` bytes.
+unsafe fn report(
+    buffer: *mut c_char,
+    capacity: usize,
+    text: impl FnOnce(&mut Driver) -> String,
+) -> usize {
+    let text = with_driver("a report", |driver| Ok(text(driver))).unwrap_or_default();
+    // SAFETY: the caller's promise.
     unsafe { write_text(&text, buffer, capacity) };
     text.len()
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn monokern_sim_counters(buffer: *mut c_char, capacity: usize) -> usize {
-    let text = with_driver(|driver| Ok(driver.counters()), "monokern_sim_counters");
-    let text = text.unwrap_or_default();
+unsafe extern "C" fn monokern_sim_last_fault(buffer: *mut c_char, capacity: usize) -> usize {
     // SAFETY: the caller gives `capacity` bytes.
-    unsafe { write_text(&text, buffer, capacity) };
-    text.len()
+    unsafe { report(buffer, capacity, |driver| driver.last_fault.clone()) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn monokern_sim_counters(buffer: *mut c_char, capacity: usize) -> usize {
+    // SAFETY: the caller gives `capacity` bytes.
+    unsafe { report(buffer, capacity, |driver| driver.counters()) }
 }
 
 #[unsafe(no_mangle)]
@@ -37,15 +46,13 @@ extern "C" fn monokern_sim_start_profile() {
 /// for the length.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn monokern_sim_profile(buffer: *mut c_char, capacity: usize) -> usize {
-    let take = |driver: &mut crate::driver::Driver| {
+    let take = |driver: &mut Driver| {
         let text = driver.machine.profile.as_ref().map(Profile::to_string).unwrap_or_default();
         if !buffer.is_null() && text.len() < capacity {
             driver.machine.profile = None;
         }
-        Ok(text)
+        text
     };
-    let text = with_driver(take, "monokern_sim_profile").unwrap_or_default();
     // SAFETY: the caller gives `capacity` bytes.
-    unsafe { write_text(&text, buffer, capacity) };
-    text.len()
+    unsafe { report(buffer, capacity, take) }
 }

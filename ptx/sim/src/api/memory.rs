@@ -33,9 +33,10 @@ exports! {
     }
 
     fn cuMemPoolCreate(driver, pool: Out<Handle>, properties: Option<&PoolProperties>) {
-        let Some(&PoolProperties { allocation_type: 1, handle_types: 0, location_type: 1, device }) =
-            properties
-        else {
+        let plain = |it: &&PoolProperties| {
+            (it.allocation_type, it.handle_types, it.location_type) == (1, 0, 1)
+        };
+        let Some(&PoolProperties { device, .. }) = properties.filter(plain) else {
             fail!(INVALID_VALUE, "a pool must be of pinned memory on a device, and not exported");
         };
         pool.set(|| driver.create_pool(driver.device(device)?))
@@ -57,8 +58,8 @@ exports! {
         driver.check_pool(pool)
     }
 
-    fn cuMemAllocFromPoolAsync(driver, address: Out<u64>, len: usize, pool: Handle, stream: Handle) {
-        address.set(|| driver.allocate_async(len, Some(pool), stream))
+    fn cuMemAllocFromPoolAsync(driver, out: Out<u64>, len: usize, pool: Handle, stream: Handle) {
+        out.set(|| driver.allocate_async(len, Some(pool), stream))
     }
 
     fn cuMemAllocAsync(driver, address: Out<u64>, len: usize, stream: Handle) {

@@ -29,7 +29,7 @@ mod module;
 mod stream;
 
 /// Runs `body` with the driver to itself. A panic, which is a bug here, becomes a fault.
-fn with_driver<T>(body: impl FnOnce(&mut Driver) -> Result<T>, name: &str) -> Result<T> {
+fn with_driver<T>(name: &str, body: impl FnOnce(&mut Driver) -> Result<T>) -> Result<T> {
     static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(Mutex::default);
     let mut driver = DRIVER.lock().unwrap_or_else(PoisonError::into_inner);
     let outcome = catch_unwind(AssertUnwindSafe(|| body(&mut driver)))
@@ -42,7 +42,7 @@ fn with_driver<T>(body: impl FnOnce(&mut Driver) -> Result<T>, name: &str) -> Re
 }
 
 fn call(name: &str, body: impl FnOnce(&mut Driver) -> Result) -> Status {
-    with_driver(body, name).map_or_else(|fault| fault.status, |()| Status::SUCCESS)
+    with_driver(name, body).map_or_else(|fault| fault.status, |()| Status::SUCCESS)
 }
 
 /// A pointer through which a function returns a value.

@@ -108,7 +108,7 @@ exports! {
             shared_bytes: shared_bytes as usize,
         };
         driver.launch(function, geometry, stream, |index, bytes| {
-            // SAFETY: unless the list is null, it has a pointer for each of the kernel's parameters.
+            // SAFETY: unless the list is null, it has a pointer for each parameter.
             let value = (!parameters.is_null()).then(|| unsafe { parameters.add(index).read() });
             let Some(value) = value.filter(|value| !value.is_null()) else {
                 fail!(INVALID_VALUE, "a null pointer for parameter {index}");

@@ -73,26 +73,20 @@ impl Model {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Failure {
-    None,
-    Jit,
-}
-
 #[derive(Clone)]
 pub struct Config {
     pub devices: Vec<Model>,
     /// The bytes of each device.
     pub memory: usize,
-    pub failure: Failure,
+    pub jit_fails: bool,
 }
 
 impl Config {
     pub fn from_environment() -> Result<Self> {
         let variable = |name| std::env::var(name).ok();
-        let failure = match variable("MONOKERN_SIM_FAIL").as_deref() {
-            None | Some("") => Failure::None,
-            Some("jit") => Failure::Jit,
+        let jit_fails = match variable("MONOKERN_SIM_FAIL").as_deref() {
+            None | Some("") => false,
+            Some("jit") => true,
             Some(other) => match other.strip_prefix("init:").map(str::parse) {
                 Some(Ok(code)) if code != 0 => return Err(Status(code).into()),
                 _ => fail!(INVALID_VALUE, "MONOKERN_SIM_FAIL must be `jit` or `init:<code>`"),
@@ -108,7 +102,7 @@ impl Config {
             return Err(Status::NO_DEVICE.into());
         }
         let devices = names.split(',').map(model).collect::<Result<_>>()?;
-        Ok(Self { devices, memory, failure })
+        Ok(Self { devices, memory, jit_fails })
     }
 }
 

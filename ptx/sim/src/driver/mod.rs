@@ -11,12 +11,12 @@ mod work;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 
-pub use config::{Config, Failure};
 pub use context::with_stack;
 pub use memory::PointerInfo;
 pub use module::Geometry;
 pub use work::{HostMemory, Work};
 
+use self::config::Config;
 use crate::fault::{Result, Status};
 use crate::heap::Heap;
 use crate::machine::Machine;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::config::Model;
-use super::{Driver, Failure, Handle, Work};
+use super::{Driver, Handle, Work};
 use crate::fault::{Result, Status, fail};
 use crate::machine::Launch;
 use crate::machine::program::Kernel;
@@ -31,7 +31,7 @@ pub struct Geometry {
 impl Driver {
     pub fn load_module(&mut self, text: &str) -> Result<Handle> {
         let (device, config) = (self.current()?, self.config()?);
-        if config.failure == Failure::Jit {
+        if config.jit_fails {
             fail!(INVALID_PTX, "line 1: the JIT fails because MONOKERN_SIM_FAIL is `jit`");
         }
         let mut functions = Vec::new();

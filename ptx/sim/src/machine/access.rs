@@ -1,52 +1,19 @@
 //! The instructions that move data between registers, shared memory and global memory.
 
-use std::array::from_fn;
-use std::collections::VecDeque;
-
 use super::block::Block;
-use super::lanewise::{reader, spoiled};
+use super::lanewise::reader;
 use super::program::{Address, AsyncCopy, Space, Transfer};
 use super::registers::{ALL, LANES, Mask, Poison, lanes};
-use super::shared::{MANY_LANES, Shared};
+use super::shared::MANY_LANES;
+use super::vector::{tabulate, with_best_vectors};
 use super::warp::Warp;
 use super::{CELL, Piece};
 use crate::fault::{Fault, Result, fail};
 
-/// A thread's asynchronous copies that it has not waited for, oldest first.
-#[derive(Default)]
-pub struct Copies {
-    in_flight: VecDeque<InFlight>,
-    committed_groups: u32,
-}
-
-struct InFlight {
-    group: u32,
-    address: u32,
-    bytes: u8,
-}
-
-impl Copies {
-    pub fn clear(&mut self) {
-        self.in_flight.clear();
-        self.committed_groups = 0;
-    }
-
-    pub fn commit(&mut self) {
-        self.committed_groups += 1;
-    }
-
-    pub fn wait(&mut self, thread: u32, pending: u32, shared: &mut Shared) {
-        let finished = self.committed_groups.saturating_sub(pending);
-        while let Some(copy) = self.in_flight.pop_front_if(|copy| copy.group < finished) {
-            shared.land(thread, copy.address, copy.bytes.into());
-        }
-    }
-}
-
 /// Calls the version of a method for accesses of `$bytes` bytes.
 macro_rules! sized {
     ($bytes:expr, $self:ident.$method:ident($($argument:expr),*)) => {
-        super::lanewise::with_best_vectors(
+        with_best_vectors(
             #[inline(always)]
             || match $bytes {
                 2 => $self.$method::<1>($($argument),*),
@@ -76,18 +43,19 @@ impl Warp {
     pub(super) fn addresses(&self, Address { base, wide, offset }: Address) -> [u64; LANES] {
         if wide {
             let base = reader::<u64>(&self.registers, base);
-            from_fn(|lane| base(lane).wrapping_add_signed(offset.into()))
+            tabulate(|lane| base(lane).wrapping_add_signed(offset.into()))
         } else {
             let base = self.registers.row(base);
-            from_fn(|lane| base[lane].wrapping_add_signed(offset).into())
+            tabulate(|lane| base[lane].wrapping_add_signed(offset).into())
         }
     }
 
     /// [`Self::addresses`], which in the active lanes are defined and aligned to `N` cells.
     #[inline(always)]
     fn checked<const N: usize>(&mut self, address: Address, active: Mask) -> Result<[u64; LANES]> {
-        let poison = if address.wide { spoiled::<u64> } else { spoiled::<u32> };
-        self.require_defined(poison(&self.registers, address.base) & active, "the address")?;
+        let rows = [address.base, address.base + u32::from(address.wide)];
+        let poison = self.registers.poison(rows[0]).any() | self.registers.poison(rows[1]).any();
+        self.require_defined(poison & active, "the address")?;
         let addresses = self.addresses(address);
         let misaligned = |address: u64| !address.is_multiple_of((N * CELL) as u64);
         if misaligned(addresses.iter().fold(0, |all, address| all | address))
@@ -116,26 +84,25 @@ impl Warp {
         let mut cells = [[0; N]; LANES];
         let mut poison = [0; N];
         for lane in lanes(active) {
-            let address = addresses[lane];
-            let piece = match transfer.space {
-                Space::Shared => block.shared.read::<N>(self.thread(lane), address),
-                space => block.global.read::<N>(address, space == Space::ReadOnly),
+            let (address, cells) = (addresses[lane], &mut cells[lane]);
+            let spoiled = match transfer.space {
+                Space::Shared => block.shared.read(self.thread(lane), address, cells),
+                space => block.global.read(address, space == Space::ReadOnly, cells),
             };
-            let piece = piece.map_err(|fault| self.blame(fault, lane, N, address))?;
-            cells[lane] = piece.cells;
-            for cell in lanes(piece.poison.into()) {
+            let spoiled = spoiled.map_err(|fault| self.blame(fault, lane, N, address))?;
+            for cell in lanes(spoiled.into()) {
                 poison[cell] |= 1 << lane;
             }
         }
         if transfer.narrow {
             for (cell, &slot) in (0..N).zip(&transfer.rows) {
-                let values = from_fn(|lane| cells[lane][cell].into());
+                let values = tabulate(|lane| cells[lane][cell].into());
                 self.registers.write(slot, active, &values, Poison { halves: [poison[cell], 0] });
             }
         } else {
             for (word, &slot) in (0..N / 2).zip(&transfer.rows) {
                 let (low, high) = (2 * word, 2 * word + 1);
-                let values = from_fn(|lane| join(cells[lane][low], cells[lane][high]));
+                let values = tabulate(|lane| join(cells[lane][low], cells[lane][high]));
                 let poison = Poison { halves: [poison[low], poison[high]] };
                 self.registers.write(slot, active, &values, poison);
             }
@@ -163,14 +130,14 @@ impl Warp {
             }
         }
         for lane in lanes(active) {
-            let (thread, address, piece) = (self.thread(lane), addresses[lane], pieces[lane]);
+            let (thread, address, piece) = (self.thread(lane), addresses[lane], &pieces[lane]);
             let outcome = match transfer.space {
                 Space::Shared => block.shared.write(thread, address, piece, false),
                 _ => block.global.write(thread, address, piece),
             };
             // Lanes that store one value to one shared address together are well defined, and
             // compilers end a warp's reduction that way.
-            let same = |other: usize| addresses[other] == address && pieces[other] == piece;
+            let same = |other: usize| addresses[other] == address && pieces[other] == *piece;
             if let Err(fault) = outcome
                 && !(transfer.space == Space::Shared && lanes(active & !(ALL << lane)).any(same))
             {
@@ -194,22 +161,21 @@ impl Warp {
         let destinations = self.checked::<N>(copy.to, active)?;
         for lane in lanes(active) {
             let (from, to, size) = (sources[lane], destinations[lane], sizes[lane] as usize);
-            let piece = if size == N * CELL {
-                block.global.read::<N>(from, false)
+            let mut piece = Piece { cells: [0; N], poison: 0 };
+            let spoiled = if size == N * CELL {
+                block.global.read(from, false, &mut piece.cells)
             } else if size == 0 {
-                Ok(Piece { cells: [0; N], poison: 0 })
+                Ok(0)
             } else if size < N * CELL {
-                block.global.read_part(from, size)
+                block.global.read_part(from, size, &mut piece.cells)
             } else {
                 self.culprit = lane;
                 fail!(LAUNCH_FAILED, "a source size of {size} in a copy of {} bytes", N * CELL);
             };
-            let piece = piece.map_err(|fault| self.blame(fault, lane, N, from))?;
-            let started = block.shared.write(self.thread(lane), to, piece, true);
+            piece.poison = spoiled.map_err(|fault| self.blame(fault, lane, N, from))?;
+            let started = block.shared.write(self.thread(lane), to, &piece, true);
             started.map_err(|fault| self.blame(fault, lane, N, to))?;
-            let copies = &mut self.copies[lane];
-            let group = copies.committed_groups;
-            copies.in_flight.push_back(InFlight { group, address: to as u32, bytes: copy.bytes });
+            self.copies[lane].start(to as u32, copy.bytes);
         }
         Ok(())
     }
@@ -235,21 +201,22 @@ impl Warp {
             let mut poison = Poison::default();
             for (row, cells) in cells.iter_mut().enumerate() {
                 let lane = 8 * matrix + row;
-                let piece = block.shared.read::<8>(self.thread(0) | MANY_LANES, addresses[lane]);
-                let piece = piece.map_err(|fault| self.blame(fault, lane, 8, addresses[lane]))?;
-                *cells = piece.cells;
-                for column in lanes(piece.poison.into()) {
+                let spoiled =
+                    block.shared.read(self.thread(0) | MANY_LANES, addresses[lane], cells);
+                let spoiled =
+                    spoiled.map_err(|fault| self.blame(fault, lane, 8, addresses[lane]))?;
+                for column in lanes(spoiled.into()) {
                     let position = if transposed { 8 * column + row } else { 8 * row + column };
                     poison.add(position / 2, 1 << (position % 2));
                 }
             }
             let values = if transposed {
-                from_fn(|lane| {
+                tabulate(|lane| {
                     join(cells[lane % 4 * 2][lane / 4], cells[lane % 4 * 2 + 1][lane / 4])
                 })
             } else {
                 let cells = cells.as_flattened();
-                from_fn(|lane| join(cells[2 * lane], cells[2 * lane + 1]))
+                tabulate(|lane| join(cells[2 * lane], cells[2 * lane + 1]))
             };
             self.registers.write(slot, ALL, &values, poison);
         }

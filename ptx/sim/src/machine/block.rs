@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::global::Global;
-use super::lanewise::with_best_vectors;
 use super::profile::{Profile, Tally};
 use super::program::{Input, Kernel};
 use super::registers::{ALL, LANES, Poison, Row};
 use super::shared::Shared;
+use super::vector::with_best_vectors;
 use super::warp::{Stop, Warp};
 use crate::fault::{Fault, Result, Status};
 use crate::heap::{Footprint, Heap};
@@ -158,5 +158,9 @@ impl Launch {
 
 fn coordinates(index: u64, size: [u32; 3]) -> [u32; 3] {
     let [x, y, _] = size.map(u64::from);
+    // Most launches have one axis, and the divisions would be most of the cost of a small one.
+    if index < x {
+        return [index as u32, 0, 0];
+    }
     [index % x, index / x % y, index / x / y].map(|it| it as u32)
 }

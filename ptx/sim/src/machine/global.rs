@@ -1,8 +1,8 @@
 //! Global memory as one launch sees it, and the records that find races between its threads.
 
-use std::array::from_fn;
 use std::ops::Range;
 
+use super::vector::tabulate;
 use super::{CELL, Piece};
 use crate::fault::{Fault, Result, Status, fail};
 use crate::heap::{Footprint, Heap, PAGE, Page, Storage};
@@ -65,7 +65,7 @@ impl<'a> Global<'a> {
             buffer.marks.resize_with(position + 1, || None);
         }
         let address = address - (offset % PAGE) as u64;
-        let marks = buffer.marks[position].get_or_insert_with(|| Marks {
+        let marks = buffer.marks[position].get_or_insert(Marks {
             address,
             first_reader: None,
             writer: None,
@@ -82,8 +82,14 @@ impl<'a> Global<'a> {
         Fault::new(Status::ILLEGAL_ADDRESS, format_args!("{cause}"))
     }
 
+    /// Fills `cells`, and returns which of them are poison.
     #[inline(always)]
-    pub fn read<const N: usize>(&mut self, address: u64, read_only: bool) -> Result<Piece<N>> {
+    pub fn read<const N: usize>(
+        &mut self,
+        address: u64,
+        read_only: bool,
+        cells: &mut [u16; N],
+    ) -> Result<u8> {
         let block = self.block;
         let (page, marks, offset) = self.locate(address, N * CELL)?;
         if let Some(writers) = &marks.writer {
@@ -100,35 +106,34 @@ impl<'a> Global<'a> {
             *reader = flag | if *reader == 0 { block } else { *reader };
         }
         let (bytes, _) = page.bytes[offset..][..N * CELL].as_chunks();
-        let mut piece = Piece { cells: from_fn(|cell| u16::from_le_bytes(bytes[cell])), poison: 0 };
+        *cells = tabulate(|cell| u16::from_le_bytes(bytes[cell]));
         let uninitialized = &page.uninitialized[offset..][..N * CELL];
-        if uninitialized.iter().fold(false, |any, &it| any | it) {
-            for (byte, &unset) in uninitialized.iter().enumerate() {
-                piece.poison |= u8::from(unset) << (byte / CELL);
-            }
+        if uninitialized == [[false; CELL]; N].as_flattened() {
+            return Ok(0);
         }
-        Ok(piece)
+        let bits =
+            uninitialized.iter().enumerate().map(|(byte, &it)| u8::from(it) << (byte / CELL));
+        Ok(bits.fold(0, |poison, bit| poison | bit))
     }
 
-    /// Reads the first `bytes` bytes of a piece, and leaves the rest zero.
+    /// [`Self::read`] for the first `bytes` bytes of `cells` only.
     #[cold]
-    pub fn read_part<const N: usize>(&mut self, address: u64, bytes: usize) -> Result<Piece<N>> {
-        let mut piece = Piece { cells: [0; N], poison: 0 };
-        for cell in 0..bytes / CELL {
-            let part = self.read::<1>(address + (cell * CELL) as u64, false)?;
-            piece.cells[cell] = part.cells[0];
-            piece.poison |= part.poison << cell;
+    pub fn read_part(&mut self, address: u64, bytes: usize, cells: &mut [u16]) -> Result<u8> {
+        let mut poison = 0;
+        for (index, cell) in cells[..bytes / CELL].iter_mut().enumerate() {
+            let cell = std::array::from_mut(cell);
+            poison |= self.read(address + (index * CELL) as u64, false, cell)? << index;
         }
         if bytes % CELL == 1 {
             let (page, _, offset) = self.locate(address + bytes as u64 - 1, 1)?;
-            piece.cells[bytes / CELL] = page.bytes[offset].into();
-            piece.poison |= u8::from(page.uninitialized[offset]) << (bytes / CELL);
+            cells[bytes / CELL] = page.bytes[offset].into();
+            poison |= u8::from(page.uninitialized[offset]) << (bytes / CELL);
         }
-        Ok(piece)
+        Ok(poison)
     }
 
     #[inline(always)]
-    pub fn write<const N: usize>(&mut self, thread: u32, address: u64, piece: Piece<N>) -> Result {
+    pub fn write<const N: usize>(&mut self, thread: u32, address: u64, piece: &Piece<N>) -> Result {
         let block = self.block;
         let (page, marks, offset) = self.locate(address, N * CELL)?;
         if piece.poison != 0 {
@@ -150,8 +155,8 @@ impl<'a> Global<'a> {
             }
             *writer = this;
         }
-        page.bytes[offset..][..N * CELL]
-            .copy_from_slice(piece.cells.map(u16::to_le_bytes).as_flattened());
+        let bytes: [_; N] = tabulate(|cell| piece.cells[cell].to_le_bytes());
+        page.bytes[offset..][..N * CELL].copy_from_slice(bytes.as_flattened());
         page.uninitialized[offset..][..N * CELL].fill(false);
         Ok(())
     }

@@ -1,50 +1,13 @@
 //! Turns a function of scalars into an instruction that runs on all lanes at once.
 
 use super::registers::{LANES, Mask, Poison, Registers, Slot, lanes};
+use super::vector::compile;
 
 /// An instruction that only reads and writes registers, given the lanes to run.
 pub type Compute = Box<dyn Fn(&mut Registers, Mask) + Send + Sync>;
 
 /// The slot to name for an operand of type `()`.
 pub const UNUSED: Slot = 0;
-
-/// Whether the code compiled for AVX2 and FMA can run here.
-#[cfg(target_arch = "x86_64")]
-fn has_wide_vectors() -> bool {
-    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
-}
-
-/// Runs `body`, which must be `#[inline(always)]`, compiled for the best vectors of this CPU.
-#[inline(always)]
-pub fn with_best_vectors<T>(body: impl FnOnce() -> T) -> T {
-    #[cfg(target_arch = "x86_64")]
-    #[allow(unsafe_code)]
-    if has_wide_vectors() {
-        #[target_feature(enable = "avx2,fma")]
-        fn wide<T>(body: impl FnOnce() -> T) -> T {
-            body()
-        }
-        // SAFETY: the CPU has both features.
-        return unsafe { wide(body) };
-    }
-    body()
-}
-
-/// Boxes `body`, which must be `#[inline(always)]`, compiled for the best vectors of this CPU.
-pub fn compile(body: impl Fn(&mut Registers, Mask) + Send + Sync + 'static) -> Compute {
-    #[cfg(target_arch = "x86_64")]
-    #[allow(unsafe_code)]
-    if has_wide_vectors() {
-        #[target_feature(enable = "avx2,fma")]
-        #[allow(clippy::redundant_closure, reason = "the new closure inherits the features")]
-        fn wide(body: impl Fn(&mut Registers, Mask) + Send + Sync + 'static) -> Compute {
-            Box::new(move |registers, active| body(registers, active))
-        }
-        // SAFETY: the CPU has both features.
-        return unsafe { wide(body) };
-    }
-    Box::new(body)
-}
 
 /// One instruction made of several steps.
 pub fn sequence<const N: usize>(steps: [Compute; N]) -> Compute {

@@ -3,10 +3,9 @@
 //! In every shape, lane `4 g + t` holds elements of row `g` of A, C and D and of column `g` of B,
 //! and `t` chooses which. A second set of registers holds rows `g + 8`.
 
-use std::array::from_fn;
-
-use super::lanewise::{Compute, compile, reader, rows_of, spoiled};
+use super::lanewise::{Compute, reader, rows_of, spoiled};
 use super::registers::{ALL, LANES, Mask, Poison, Slot};
+use super::vector::{add_products, compile, tabulate};
 
 /// The registers of `D = A B + C` with 16 rows, 8 columns and sums in f32.
 #[derive(Clone, Copy)]
@@ -18,7 +17,11 @@ pub struct Fragments {
 }
 
 pub fn f16(fragments: Fragments) -> Compute {
-    m16n8::<2>(fragments, |word, half| widen_f16((word >> (16 * half)) as u16))
+    m16n8::<2>(
+        fragments,
+        #[inline(always)]
+        |word, half| widen_f16((word >> (16 * half)) as u16),
+    )
 }
 
 pub fn bf16(fragments: Fragments) -> Compute {
@@ -47,15 +50,17 @@ fn m16n8<const PACKED: usize>(
     compile(
         #[inline(always)]
         move |registers, _| {
-            let mut left = [[[0.0; LANES]; PACKED]; 4];
-            let mut right = [[[0.0; LANES]; PACKED]; 2];
-            for (parts, &slot) in left.iter_mut().chain(&mut right).zip(a.iter().chain(&b)) {
+            // The elements of A and B, by register, part of the register, and lane.
+            let mut elements = [[[0.0; LANES]; PACKED]; 6];
+            for (parts, slot) in elements.iter_mut().zip([a[0], a[1], a[2], a[3], b[0], b[1]]) {
+                let row = registers.row(slot);
                 for (part, values) in parts.iter_mut().enumerate() {
-                    for (value, &word) in values.iter_mut().zip(registers.row(slot)) {
+                    for (value, &word) in values.iter_mut().zip(row) {
                         *value = element(word, part);
                     }
                 }
             }
+            let (left, right) = elements.split_at(4);
             // Indexed by the half of the rows, the row, and the column.
             let mut sums = [[[0.0; 8]; 8]; 2];
             for (half, sums) in sums.iter_mut().enumerate() {
@@ -64,26 +69,32 @@ fn m16n8<const PACKED: usize>(
                     (pair[0], pair[1]) = (f32::from_bits(even[lane]), f32::from_bits(odd[lane]));
                 }
             }
-            for k in 0..8 * PACKED {
-                let (register, t, part) = (k / (4 * PACKED), k / PACKED % 4, k % PACKED);
-                let row_of_b: [f32; 8] = from_fn(|g| right[register][part][4 * g + t]);
-                for (half, sums) in sums.iter_mut().enumerate() {
-                    for (g, sums) in sums.iter_mut().enumerate() {
-                        let factor = left[2 * register + half][part][4 * g + t];
-                        for (sum, value) in sums.iter_mut().zip(row_of_b) {
-                            *sum = factor.mul_add(value, *sum);
-                        }
+            // Each register of B holds half of the depth: four values of `t`, times the parts.
+            for (register, right) in right.iter().enumerate() {
+                let mut rows = [[[0.0; 8]; PACKED]; 4];
+                for (t, rows) in rows.iter_mut().enumerate() {
+                    for (part, row) in rows.iter_mut().enumerate() {
+                        *row = tabulate(|g| right[part][4 * g + t]);
                     }
+                }
+                for (half, sums) in sums.iter_mut().enumerate() {
+                    let left = &left[2 * register + half];
+                    add_products(sums, rows.as_flattened(), |g, k| {
+                        left[k % PACKED][4 * g + k / PACKED]
+                    });
                 }
             }
             let bad = |slot| spoiled::<u32>(registers, slot);
-            let poison: [_; 4] = from_fn(|index| {
-                let rows = bad(a[index / 2]) | bad(a[2 + index / 2]);
-                spread(rows, bad(b[0]) | bad(b[1]), index % 2) | bad(c[index])
-            });
+            let poison: [_; 4] = tabulate(
+                #[inline(always)]
+                |index| {
+                    let rows = bad(a[index / 2]) | bad(a[2 + index / 2]);
+                    spread(rows, bad(b[0]) | bad(b[1]), index % 2) | bad(c[index])
+                },
+            );
             for index in 0..4 {
                 let sums = sums[index / 2].as_flattened();
-                let values = from_fn(|lane| sums[2 * lane + index % 2].to_bits());
+                let values = tabulate(|lane| sums[2 * lane + index % 2].to_bits());
                 registers.write(d[index], ALL, &values, Poison::whole(poison[index]));
             }
         },
@@ -95,13 +106,13 @@ pub fn f64(d: [Slot; 2], a: Slot, b: Slot, c: [Slot; 2]) -> Compute {
     compile(
         #[inline(always)]
         move |registers, _| {
-            let left: [f64; LANES] = from_fn(reader(registers, a));
-            let right: [f64; LANES] = from_fn(reader(registers, b));
+            let left: [f64; LANES] = tabulate(reader(registers, a));
+            let right: [f64; LANES] = tabulate(reader(registers, b));
             let mut results = [([[0; LANES]; 2], 0); 2];
             for (parity, result) in results.iter_mut().enumerate() {
-                let mut sums: [f64; LANES] = from_fn(reader(registers, c[parity]));
+                let mut sums: [f64; LANES] = tabulate(reader(registers, c[parity]));
                 for k in 0..4 {
-                    let row_of_b: [f64; 4] = from_fn(|t| right[4 * (2 * t + parity) + k]);
+                    let row_of_b: [f64; 4] = tabulate(|t| right[4 * (2 * t + parity) + k]);
                     for (g, sums) in sums.chunks_exact_mut(4).enumerate() {
                         for (sum, value) in sums.iter_mut().zip(row_of_b) {
                             *sum = left[4 * g + k].mul_add(value, *sum);

@@ -4,6 +4,7 @@
 
 mod access;
 mod block;
+mod copies;
 mod global;
 pub mod lanewise;
 pub mod matrix;
@@ -12,13 +13,14 @@ pub mod program;
 pub mod registers;
 mod shared;
 mod shuffle;
+mod vector;
 mod warp;
 
 pub use block::{Launch, Machine};
 pub use profile::Profile;
 pub use shared::SHARED_BASE;
 
-/// What one lane moves to or from memory: `N` cells of 16 bits, the smallest access there is.
+/// What one lane stores: `N` cells of 16 bits, the smallest access there is.
 #[derive(Clone, Copy, PartialEq)]
 struct Piece<const N: usize> {
     cells: [u16; N],

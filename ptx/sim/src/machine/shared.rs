@@ -3,9 +3,9 @@
 //! Time advances at each barrier. Each cell keeps a stamp of its last write and one of its reads,
 //! and an access races with a stamp unless a barrier that both threads joined came after it.
 
-use std::array::from_fn;
+use std::ops::Range;
 
-use super::registers::{ALL, LANES, Mask};
+use super::registers::{ALL, LANES, Mask, lanes};
 use super::{CELL, Piece};
 use crate::fault::{Result, fail};
 
@@ -25,94 +25,117 @@ const POISON: u8 = 1;
 /// The cell is the destination of a `cp.async` that its thread has not waited for.
 const IN_FLIGHT: u8 = 2;
 
+/// The cells of the largest access. No aligned access crosses from one line to the next.
+const LINE: usize = 8;
+
+#[derive(Clone, Default)]
+#[repr(C, align(32))]
+struct Line {
+    cells: [u16; LINE],
+    flags: [u8; LINE],
+    /// The times of the newest stamps, which spare most accesses a look at each cell.
+    newest_write: Stamp,
+    newest_read: Stamp,
+    read: [Stamp; LINE],
+    written: [Stamp; LINE],
+}
+
 #[derive(Default)]
 pub struct Shared {
     bytes: usize,
-    cells: Vec<u16>,
-    flags: Vec<u8>,
-    written: Vec<Stamp>,
-    read: Vec<Stamp>,
-    /// The flags from here on are all `POISON`.
+    lines: Vec<Line>,
+    /// The lines from here on are all poison.
     touched: usize,
+    barriers: Barriers,
+}
+
+/// When threads last met.
+#[derive(Default)]
+struct Barriers {
     now: Stamp,
-    last_barrier: Stamp,
-    /// For each warp, when all its lanes last met.
-    last_warp_barrier: [Stamp; LANES],
-    /// The meetings of part of a warp since the last barrier: when, which warp, which lanes.
-    partial_barriers: Vec<(Stamp, usize, Mask)>,
+    of_block: Stamp,
+    of_warp: [Stamp; LANES],
+    /// The meetings of part of a warp since that of the block: when, which warp, which lanes.
+    partial: Vec<(Stamp, usize, Mask)>,
 }
 
 impl Shared {
     /// Starts a block. Stamps of earlier blocks stay, since they are older than any barrier.
     pub fn reset(&mut self, bytes: usize) {
         self.bytes = bytes;
-        if self.cells.len() < bytes / CELL {
-            self.cells.resize(bytes / CELL, 0);
-            self.flags.resize(bytes / CELL, POISON);
-            self.written.resize(bytes / CELL, 0);
-            self.read.resize(bytes / CELL, 0);
+        let len = bytes.div_ceil(LINE * CELL).max(self.lines.len());
+        self.lines.resize(len, Line { flags: [POISON; LINE], ..Line::default() });
+        for line in &mut self.lines[..std::mem::take(&mut self.touched)] {
+            line.flags = [POISON; LINE];
         }
-        self.flags[..std::mem::take(&mut self.touched)].fill(POISON);
         self.barrier();
     }
 
     pub fn barrier(&mut self) {
-        // Half of the range is left for the warp barriers before the next call.
-        if self.now > Stamp::MAX / 2 {
-            self.forget();
+        // Time starts over early, to leave half its range for warp barriers.
+        if self.barriers.now > Stamp::MAX / 2 {
+            self.barriers = Barriers::default();
+            for line in &mut self.lines {
+                *line = Line { cells: line.cells, flags: line.flags, ..Line::default() };
+            }
         }
-        self.now += TICK;
-        self.last_barrier = self.now;
-        self.partial_barriers.clear();
+        self.barriers.now += TICK;
+        self.barriers.of_block = self.barriers.now;
+        self.barriers.partial.clear();
     }
 
     pub fn warp_barrier(&mut self, warp: usize, members: Mask) {
-        if self.now >= Stamp::MAX - WHO {
+        // With no time left, forgetting may miss a race but never invents one.
+        if self.barriers.now >= Stamp::MAX - WHO {
             self.barrier();
         }
-        self.now += TICK;
+        let barriers = &mut self.barriers;
+        barriers.now += TICK;
         if members == ALL {
-            self.last_warp_barrier[warp] = self.now;
+            barriers.of_warp[warp] = barriers.now;
         } else {
-            self.partial_barriers.push((self.now, warp, members));
+            barriers.partial.push((barriers.now, warp, members));
         }
     }
 
-    fn forget(&mut self) {
-        self.written.fill(0);
-        self.read.fill(0);
-        (self.now, self.last_warp_barrier) = (0, [0; LANES]);
-    }
-
-    /// The first of the `N` cells at `address`.
+    /// The line of the `N` cells at an aligned address, and their place in it.
     #[inline(always)]
-    fn locate<const N: usize>(&self, address: u64) -> Result<usize> {
+    fn locate<const N: usize>(&self, address: u64) -> Result<(usize, Range<usize>)> {
         let offset = address.wrapping_sub(SHARED_BASE.into()) as usize;
         if offset.saturating_add(N * CELL) > self.bytes {
             let (offset, bytes) = (offset as isize, self.bytes);
             fail!(ILLEGAL_ADDRESS, "out of bounds, at offset {offset} of {bytes} shared bytes");
         }
-        Ok(offset / CELL)
+        let first = (offset / CELL) & (LINE - N);
+        Ok((offset / CELL / LINE, first..first + N))
     }
 
+    /// Fills `cells`, and returns which of them are poison.
     #[inline(always)]
-    pub fn read<const N: usize>(&mut self, thread: u32, address: u64) -> Result<Piece<N>> {
-        let first = self.locate::<N>(address)?;
-        let mut piece = Piece { cells: *window(&mut self.cells, first), poison: 0 };
-        if *window(&mut self.flags, first) != [0; N] || self.any_recent::<N>(&self.written, first) {
-            piece.poison = self.check_read(thread, first, N)?;
+    pub fn read<const N: usize>(
+        &mut self,
+        thread: u32,
+        address: u64,
+        cells: &mut [u16; N],
+    ) -> Result<u8> {
+        let (index, part) = self.locate::<N>(address)?;
+        let (line, barriers) = (&mut self.lines[index], &self.barriers);
+        let mut poison = 0;
+        if line.flags[part.clone()] != [0; N] || line.newest_write >= barriers.of_block {
+            poison = barriers.check_read(thread, line, part.clone())?;
         }
-        let (stamp, barrier) = (self.now | thread, self.last_barrier);
-        let warp_barrier = self.last_warp_barrier[warp_of(thread)];
-        for old in window::<_, N>(&mut self.read, first) {
-            let differs = *old ^ stamp;
-            let same_warp = (*old >= warp_barrier) & (differs & WHO != 0);
-            let other_warp = differs & (MANY_WARPS | WARP_BITS) != 0;
-            let others =
-                (Stamp::from(same_warp) * MANY_LANES) | (Stamp::from(other_warp) * MANY_WARPS);
-            *old = stamp | if *old >= barrier { others } else { 0 };
+        let stamps = &mut line.read[part.clone()];
+        if line.newest_read < barriers.of_block {
+            stamps.fill(barriers.now | thread);
+        } else if *stamps == [stamps[0]; N] {
+            let stamp = barriers.add_reader(thread, stamps[0]);
+            stamps.fill(stamp);
+        } else {
+            stamps.iter_mut().for_each(|stamp| *stamp = barriers.add_reader(thread, *stamp));
         }
-        Ok(piece)
+        line.newest_read = barriers.now;
+        cells.copy_from_slice(&line.cells[part]);
+        Ok(poison)
     }
 
     /// Stores `piece`, or with `asynchronous` starts a copy that [`Self::land`] finishes.
@@ -121,65 +144,78 @@ impl Shared {
         &mut self,
         thread: u32,
         address: u64,
-        piece: Piece<N>,
+        piece: &Piece<N>,
         asynchronous: bool,
     ) -> Result {
-        let first = self.locate::<N>(address)?;
-        let flags = window::<_, N>(&mut self.flags, first).iter().fold(0, |all, it| all | it);
-        if flags & IN_FLIGHT != 0
-            || self.any_recent::<N>(&self.written, first)
-            || self.any_recent::<N>(&self.read, first)
-        {
-            self.check_write(thread, first, N)?;
+        let (index, part) = self.locate::<N>(address)?;
+        let (line, barriers) = (&mut self.lines[index], &self.barriers);
+        let recent = line.newest_write.max(line.newest_read) >= barriers.of_block;
+        if recent || u64::from_ne_bytes(line.flags) & u64::from_ne_bytes([IN_FLIGHT; LINE]) != 0 {
+            for cell in part.clone() {
+                barriers.check_last_write(thread, line, cell)?;
+                barriers.check_order(thread, line.read[cell], "read")?;
+            }
         }
-        let in_flight = if asynchronous { IN_FLIGHT } else { 0 };
-        *window(&mut self.cells, first) = piece.cells;
-        *window::<_, N>(&mut self.flags, first) =
-            from_fn(|cell| piece.poison >> cell & POISON | in_flight);
-        *window(&mut self.written, first) = [self.now | thread; N];
-        self.touched = self.touched.max(first + N);
+        line.cells[part.clone()].copy_from_slice(&piece.cells);
+        line.flags[part.clone()].fill(if asynchronous { IN_FLIGHT } else { 0 });
+        for cell in lanes(piece.poison.into()) {
+            line.flags[part.start + cell] |= POISON;
+        }
+        line.written[part].fill(barriers.now | thread);
+        line.newest_write = barriers.now;
+        self.touched = self.touched.max(index + 1);
         Ok(())
     }
 
     /// Finishes a copy, which counts as a write made now.
     pub fn land(&mut self, thread: u32, address: u32, bytes: usize) {
         let first = (address - SHARED_BASE) as usize / CELL;
-        self.flags[first..][..bytes / CELL].iter_mut().for_each(|flags| *flags &= !IN_FLIGHT);
-        self.written[first..][..bytes / CELL].fill(self.now | thread);
+        let line = &mut self.lines[first / LINE];
+        for cell in first % LINE..first % LINE + bytes / CELL {
+            line.flags[cell] &= !IN_FLIGHT;
+            line.written[cell] = self.barriers.now | thread;
+        }
+        line.newest_write = self.barriers.now;
     }
+}
 
+impl Barriers {
+    /// The stamp for a read by `thread` and the reads of `old` that it is not ordered after.
     #[inline(always)]
-    fn any_recent<const N: usize>(&self, stamps: &[Stamp], first: usize) -> bool {
-        stamps[first..][..N].iter().fold(false, |any, &stamp| any | (stamp >= self.last_barrier))
+    fn add_reader(&self, thread: u32, old: Stamp) -> Stamp {
+        let differs = (old ^ thread) & WHO;
+        let others = if old < self.of_block || differs == 0 {
+            0
+        } else if differs & (MANY_WARPS | WARP_BITS) != 0 {
+            MANY_WARPS
+        } else if old < self.of_warp[warp_of(thread)] {
+            0
+        } else {
+            MANY_LANES
+        };
+        self.now | thread | others
     }
 
     /// Returns which of the cells are poison.
-    fn check_read(&self, thread: u32, first: usize, count: usize) -> Result<u8> {
-        (0..count).try_fold(0, |poison, cell| {
-            self.check_last_write(thread, first + cell)?;
-            Ok(poison | (self.flags[first + cell] & POISON) << cell)
-        })
-    }
-
-    fn check_write(&self, thread: u32, first: usize, count: usize) -> Result {
-        (first..first + count).try_for_each(|cell| {
-            self.check_last_write(thread, cell)?;
-            self.check_order(thread, self.read[cell], "read")
+    fn check_read(&self, thread: u32, line: &Line, part: Range<usize>) -> Result<u8> {
+        part.enumerate().try_fold(0, |poison, (bit, cell)| {
+            self.check_last_write(thread, line, cell)?;
+            Ok(poison | (line.flags[cell] & POISON) << bit)
         })
     }
 
     #[inline(always)]
-    fn check_last_write(&self, thread: u32, cell: usize) -> Result {
-        if self.flags[cell] & IN_FLIGHT != 0 {
-            let copier = name(self.written[cell]);
+    fn check_last_write(&self, thread: u32, line: &Line, cell: usize) -> Result {
+        if line.flags[cell] & IN_FLIGHT != 0 {
+            let copier = name(line.written[cell]);
             fail!(LAUNCH_FAILED, "{copier} has not waited for its cp.async to these bytes");
         }
-        self.check_order(thread, self.written[cell], "write")
+        self.check_order(thread, line.written[cell], "write")
     }
 
     #[inline(always)]
     fn check_order(&self, thread: u32, earlier: Stamp, kind: &str) -> Result {
-        if earlier >= self.last_barrier && !self.ordered_in_warp(thread, earlier) {
+        if earlier >= self.of_block && !self.ordered_in_warp(thread, earlier) {
             let other = name(earlier);
             fail!(LAUNCH_FAILED, "shared-memory race: no barrier since a {kind} by {other}");
         }
@@ -192,16 +228,11 @@ impl Shared {
         }
         let lanes = |it: Stamp| if it & MANY_LANES == 0 { 1 << (it % LANES as u32) } else { ALL };
         let both = lanes(thread) | lanes(earlier);
-        let mut later = self.partial_barriers.iter().rev().take_while(|(time, ..)| earlier < *time);
+        let mut later = self.partial.iter().rev().take_while(|(time, ..)| earlier < *time);
         both.is_power_of_two()
-            || earlier < self.last_warp_barrier[warp_of(thread)]
+            || earlier < self.of_warp[warp_of(thread)]
             || later.any(|&(_, warp, members)| warp == warp_of(thread) && both & !members == 0)
     }
-}
-
-#[inline(always)]
-fn window<T, const N: usize>(items: &mut [T], first: usize) -> &mut [T; N] {
-    items[first..].first_chunk_mut().expect("the access is in bounds")
 }
 
 #[inline(always)]

@@ -1,7 +1,7 @@
 //! Runs one warp. Lanes that a branch parts wait while those at the lowest address go on.
 
-use super::access::Copies;
 use super::block::Block;
+use super::copies::Copies;
 use super::program::{Action, Guard, Instruction};
 use super::registers::{ALL, LANES, Mask, Registers, Slot, lanes};
 use crate::fault::{Result, fail};

@@ -27,14 +27,13 @@ pub fn mov(decoder: &mut Decoder) -> Result<Compute> {
     let (d, _) = decoder.write(to, ty, Type::accepts)?;
     let a = match *from {
         Operand::Vector(ref parts) => return pack(decoder, ty, d, parts),
-        Operand::Name(name) if U32.accepts(ty) && special(name).is_some() => {
-            decoder.scope.input(special(name).expect("it was just found"), None)
-        }
-        Operand::Name(name)
-            if (U32.accepts(ty) || U64.accepts(ty)) && decoder.scope.shared.contains(&name) =>
-        {
-            decoder.scope.constant(SHARED_BASE.into(), ty)
-        }
+        Operand::Name(name) if U32.accepts(ty) || U64.accepts(ty) => match special(name) {
+            Some(input) if ty.bits() == 32 => decoder.scope.input(input, None),
+            _ if decoder.scope.shared.contains(&name) => {
+                decoder.scope.constant(SHARED_BASE.into(), ty)
+            }
+            _ => decoder.read(from, ty)?,
+        },
         _ => decoder.read(from, ty)?,
     };
     Ok(copy(ty, [d, a]))

@@ -1,4 +1,4 @@
-//! The main loops of matrix products, which also print how fast they run.
+//! Long runs of typical work, which also print how fast they run.
 //!
 //! `cargo test -p monokern-ptx-sim throughput -- --nocapture` shows the figures.
 
@@ -84,4 +84,21 @@ fn tiny_launches_run_in_order() {
     println!("a launch of 128 threads: {:.1?}", start.elapsed() / STEPS);
     assert_eq!(download(counts, 4).unwrap(), STEPS.to_le_bytes());
     assert_eq!(counter("launches") - before, u64::from(STEPS));
+}
+
+#[test]
+fn a_large_array_streams_through_shared_memory() {
+    const BLOCKS: u32 = 16_384;
+    let _gpu = Gpu::new();
+    let body = "mad.lo.u32 %r0, %b, 256, %t; mad.lo.u32 %r1, %t, 16, %s;
+        mad.wide.u32 %rd0, %r0, 16, %in; mad.wide.u32 %rd1, %r0, 16, %out;
+        cp.async.cg.shared.global [%r1], [%rd0], 16; cp.async.wait_all; bar.sync 0;
+        ld.shared.v2.f64 {%fd0, %fd1}, [%r1]; st.global.v2.f64 [%rd1], {%fd0, %fd1};";
+    let bytes: Vec<_> = (0..BLOCKS * THREADS * 16).map(|index| (index % 251) as u8).collect();
+    let (input, output) = (upload(&bytes), allocate(bytes.len()));
+    launch(compile(body).unwrap(), shape(BLOCKS, THREADS), 0, &[input, output]).unwrap();
+    let start = Instant::now();
+    ok(cuCtxSynchronize());
+    println!("a copy: {:.0} MB a second", bytes.len() as f64 / start.elapsed().as_secs_f64() / 1e6);
+    assert!(download(output, bytes.len()).unwrap() == bytes);
 }

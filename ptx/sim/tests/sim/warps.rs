@@ -99,7 +99,8 @@ fn a_warp_instruction_that_some_lanes_skip_is_a_fault() {
         "shfl.sync.bfly.b32 %r0, %t, 1, 31, -1",
         "bar.warp.sync -1",
         "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [%s]",
-        "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%fd0, %fd1}, {%fd2}, {%fd3}, {%fd0, %fd1}",
+        "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64
+            {%fd0, %fd1}, {%fd2}, {%fd3}, {%fd0, %fd1}",
     ] {
         let body = format!("setp.lt.u32 %p0, %t, ?; @%p0 {instruction};");
         assert_twins(WARP, &body, ["31", "32"], LAUNCH_FAILED, "lanes 0x80000000 do not reach");
