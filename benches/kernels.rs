@@ -1,15 +1,16 @@
 //! Times each pass of each operation. Convolution and linear count floating-point operations as
 //! their elements; the others are limited by memory, and count the bytes of their tensors.
 //!
-//! Names are `operation/type/case/pass`: `cargo bench -- conv/f32/3x3` runs a few of them.
+//! Names are `device/operation/type/case/pass`: `cargo bench -- cpu/conv/f32/3x3` runs a few of
+//! them. With the feature `cuda`, the first GPU is timed too.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, Throughput};
 use monokern::{
-    AvgPool, BatchNorm, Conv, Cpu, Element, Epilogue, Layout, Linear, PRelu, ParamGrads, Relu,
-    Result, SavedStatistics, Statistics, Tensor, TensorRef, Unfold, bf16, f16,
+    AvgPool, Backend, BatchNorm, Conv, Cpu, Element, Epilogue, Layout, Linear, PRelu, ParamGrads,
+    Relu, Result, SavedStatistics, Statistics, Tensor, TensorRef, Unfold, bf16, f16,
 };
 
 type Shape = &'static [usize];
@@ -21,34 +22,81 @@ const LAYOUTS: [(&str, Arrange); 2] =
 const IMAGES: [usize; 4] = [8, 64, 56, 56];
 const CHANNELS: [usize; 1] = [IMAGES[1]];
 
-/// The passes of one operation on one set of tensors.
-struct Case<'a>(BenchmarkGroup<'a, WallTime>);
+/// A device whose work can be timed.
+trait Timed: Backend {
+    const NAME: &str;
 
-impl<'a> Case<'a> {
-    fn new<T: Element>(criterion: &'a mut Criterion, operation: &str, name: &str) -> Self {
-        Self(criterion.benchmark_group(format!("{operation}/{}/{name}", T::DTYPE)))
-    }
+    /// Waits for the work that has been queued.
+    fn finish(&self) -> Result<()>;
+}
 
-    fn time(&mut self, pass: &str, work: &Throughput, mut run: impl FnMut() -> Result<()>) {
-        self.0.throughput(work.clone());
-        self.0.bench_function(pass, |bencher| bencher.iter(|| run().unwrap()));
+impl Timed for Cpu {
+    const NAME: &str = "cpu";
+
+    fn finish(&self) -> Result<()> {
+        Ok(())
     }
 }
 
-fn bytes<T: Element>(tensors: &[&TensorRef<T>]) -> Throughput {
+#[cfg(feature = "cuda")]
+impl Timed for monokern::Cuda {
+    const NAME: &str = "cuda";
+
+    fn finish(&self) -> Result<()> {
+        self.synchronize()
+    }
+}
+
+struct Bench<'a, D> {
+    criterion: &'a mut Criterion,
+    device: &'a D,
+}
+
+/// The passes of one operation on one set of tensors.
+struct Case<'a, D> {
+    group: BenchmarkGroup<'a, WallTime>,
+    device: &'a D,
+}
+
+impl<D: Timed> Bench<'_, D> {
+    fn case<T: Element>(&mut self, operation: &str, name: &str) -> Case<'_, D> {
+        let name = format!("{}/{operation}/{}/{name}", D::NAME, T::DTYPE);
+        Case { group: self.criterion.benchmark_group(name), device: self.device }
+    }
+}
+
+impl<D: Timed> Case<'_, D> {
+    fn time(&mut self, pass: &str, work: &Throughput, mut run: impl FnMut() -> Result<()>) {
+        let mut repeat = |count: u64| {
+            self.device.finish()?;
+            let start = Instant::now();
+            (0..count).try_for_each(|_| run())?;
+            self.device.finish().map(|()| start.elapsed())
+        };
+        self.group.throughput(work.clone());
+        self.group
+            .bench_function(pass, |bencher| bencher.iter_custom(|count| repeat(count).unwrap()));
+    }
+}
+
+fn bytes<T: Element, D: Backend>(tensors: &[&TensorRef<T, D>]) -> Throughput {
     let elements: usize = tensors.iter().map(|tensor| tensor.layout().len()).sum();
     Throughput::Bytes((elements * size_of::<T>()) as u64)
 }
 
 /// `N` tensors of scattered values in `-1..1`, so that no branch on a sign can be predicted.
-fn noise<T: Element, const N: usize>(shape: &[usize], arrange: Arrange) -> [Tensor<T>; N] {
+fn noise<T: Element, D: Backend, const N: usize>(
+    device: &D,
+    shape: &[usize],
+    arrange: Arrange,
+) -> [Tensor<T, D>; N] {
     let mut state = 1u64;
     let mut next = |_| {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (state >> 32) as i32 as f32 / i32::MAX as f32
     };
     std::array::from_fn(|_| {
-        let mut tensor = Tensor::zeros_on(&Cpu, arrange(shape).unwrap()).unwrap();
+        let mut tensor = Tensor::zeros_on(device, arrange(shape).unwrap()).unwrap();
         tensor.copy_from(&Tensor::from_fn(shape, &mut next).unwrap()).unwrap();
         tensor
     })
@@ -58,10 +106,12 @@ fn noise<T: Element, const N: usize>(shape: &[usize], arrange: Arrange) -> [Tens
 macro_rules! time_layer {
     ($case:expr, $layer:expr, $x:expr, $weight:expr, $axis:expr, $arrange:expr) => {{
         let (mut case, layer, epilogue) = ($case, $layer, Epilogue::new());
+        let device = case.device;
         let y_shape = layer.output_shape($x, $weight)?;
-        let ([x, mut dx], [mut y, dy]) = (noise::<T, 2>($x, $arrange), noise(&y_shape, $arrange));
-        let [w, mut dw] = noise($weight, Layout::row_major);
-        let [b, mut db] = noise(&[$weight[$axis]], Layout::row_major);
+        let ([x, mut dx], [mut y, dy]) =
+            (noise::<T, D, 2>(device, $x, $arrange), noise(device, &y_shape, $arrange));
+        let [w, mut dw] = noise(device, $weight, Layout::row_major);
+        let [b, mut db] = noise(device, &[$weight[$axis]], Layout::row_major);
         let [x_layout, w_layout, y_layout] = [&x, &w, &y].map(|tensor| *tensor.layout());
         // Each element of `y`, or of `x` if transposed, meets one row of the weight.
         let uses = if $axis == 0 { y_layout.len() } else { x_layout.len() };
@@ -71,15 +121,15 @@ macro_rules! time_layer {
         let scratch = &mut plan.scratch()?;
         case.time("packed", flops, || plan.run(&x, &epilogue, &mut y, scratch));
 
-        let plan = layer.plan_forward(&Cpu, &x_layout, &w_layout, &y_layout)?;
+        let plan = layer.plan_forward(device, &x_layout, &w_layout, &y_layout)?;
         let scratch = &mut plan.scratch()?;
         case.time("forward", flops, || plan.run(&x, &w, Some(&b), &epilogue, &mut y, scratch));
 
-        let plan = layer.plan_backward_input(&Cpu, &y_layout, &w_layout, &x_layout)?;
+        let plan = layer.plan_backward_input(device, &y_layout, &w_layout, &x_layout)?;
         let scratch = &mut plan.scratch()?;
         case.time("backward_input", flops, || plan.run(&dy, &w, &mut dx, scratch));
 
-        let plan = layer.plan_backward_params(&Cpu, &x_layout, &y_layout, &w_layout)?;
+        let plan = layer.plan_backward_params(device, &x_layout, &y_layout, &w_layout)?;
         let scratch = &mut plan.scratch()?;
         case.time("backward_params", flops, || {
             plan.run(&x, &dy, ParamGrads::new().weight(&mut dw).bias(&mut db), scratch)
@@ -87,7 +137,7 @@ macro_rules! time_layer {
     }};
 }
 
-fn conv<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arrange) -> Result<()> {
+fn conv<T: Element, D: Timed>(bench: &mut Bench<D>, layout: &str, arrange: Arrange) -> Result<()> {
     let padded = Conv::new().padding(1);
     let layers: [(&str, Conv, Shape, Shape, usize); _] = [
         ("stem", Conv::new().stride(2).padding(3), &[2, 3, 224, 224], &[64, 3, 7, 7], 0),
@@ -100,25 +150,30 @@ fn conv<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arrange) -
         ("3d", padded, &[1, 32, 24, 24, 24], &[32, 32, 3, 3, 3], 0),
     ];
     for (name, conv, x, weight, output_axis) in layers {
-        let case = Case::new::<T>(criterion, "conv", &format!("{name}.{layout}"));
+        let case = bench.case::<T>("conv", &format!("{name}.{layout}"));
         time_layer!(case, conv, x, weight, output_axis, arrange);
     }
     Ok(())
 }
 
-fn linear<T: Element>(criterion: &mut Criterion) -> Result<()> {
+fn linear<T: Element, D: Timed>(bench: &mut Bench<D>) -> Result<()> {
     for [rows, inputs, outputs] in [[512, 768, 3072], [64, 784, 128], [1, 2048, 2048]] {
-        let case = Case::new::<T>(criterion, "linear", &format!("{rows}x{inputs}x{outputs}"));
+        let case = bench.case::<T>("linear", &format!("{rows}x{inputs}x{outputs}"));
         time_layer!(case, Linear::new(), &[rows, inputs], &[outputs, inputs], 0, Layout::row_major);
     }
     Ok(())
 }
 
-fn batch_norm<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arrange) -> Result<()> {
-    let (mut case, norm) = (Case::new::<T>(criterion, "batch_norm", layout), BatchNorm::new());
-    let [x, dy, mut out] = noise::<T, 3>(&IMAGES, arrange);
-    let [w, b, mut mean, mut invstd, mut dw, mut db] = noise(&CHANNELS, Layout::row_major);
-    let var = Tensor::full(&CHANNELS, T::Acc::narrow(1.0))?;
+fn batch_norm<T: Element, D: Timed>(
+    bench: &mut Bench<D>,
+    layout: &str,
+    arrange: Arrange,
+) -> Result<()> {
+    let device = bench.device;
+    let (mut case, norm) = (bench.case::<T>("batch_norm", layout), BatchNorm::new());
+    let [x, dy, mut out] = noise::<T, D, 3>(device, &IMAGES, arrange);
+    let [w, b, mut mean, mut invstd, mut dw, mut db] = noise(device, &CHANNELS, Layout::row_major);
+    let var = Tensor::full(&CHANNELS, T::Acc::narrow(1.0))?.to_device(device)?;
     case.time("evaluate", &bytes(&[&x, &out]), || {
         norm.forward_into(&x, Some(&w), Some(&b), Statistics::running(&mean, &var), &mut out)
     });
@@ -134,39 +189,50 @@ fn batch_norm<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arra
     Ok(())
 }
 
-fn relu<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arrange) {
-    let (mut case, relu) = (Case::new::<T>(criterion, "relu", layout), Relu::new());
-    let [x, dy, mut out] = noise::<T, 3>(&IMAGES, arrange);
+fn relu<T: Element, D: Timed>(bench: &mut Bench<D>, layout: &str, arrange: Arrange) {
+    let device = bench.device;
+    let (mut case, relu) = (bench.case::<T>("relu", layout), Relu::new());
+    let [x, dy, mut out] = noise::<T, D, 3>(device, &IMAGES, arrange);
     case.time("forward", &bytes(&[&x, &out]), || relu.forward_into(&x, &mut out));
     case.time("backward", &bytes(&[&x, &dy, &out]), || relu.backward_into(&x, &dy, &mut out));
 }
 
-fn prelu<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arrange) {
-    let (mut case, prelu) = (Case::new::<T>(criterion, "prelu", layout), PRelu::new());
-    let [x, dy, mut out] = noise::<T, 3>(&IMAGES, arrange);
-    let [w, mut dw] = noise(&CHANNELS, Layout::row_major);
+fn prelu<T: Element, D: Timed>(bench: &mut Bench<D>, layout: &str, arrange: Arrange) {
+    let device = bench.device;
+    let (mut case, prelu) = (bench.case::<T>("prelu", layout), PRelu::new());
+    let [x, dy, mut out] = noise::<T, D, 3>(device, &IMAGES, arrange);
+    let [w, mut dw] = noise(device, &CHANNELS, Layout::row_major);
     case.time("forward", &bytes(&[&x, &out]), || prelu.forward_into(&x, &w, &mut out));
     case.time("backward", &bytes(&[&x, &dy, &out]), || {
         prelu.backward_into(&x, &dy, &w, ParamGrads::new().weight(&mut dw), &mut out)
     });
 }
 
-fn avg_pool<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arrange) -> Result<()> {
+fn avg_pool<T: Element, D: Timed>(
+    bench: &mut Bench<D>,
+    layout: &str,
+    arrange: Arrange,
+) -> Result<()> {
+    let device = bench.device;
     let pools = [("2x2", AvgPool::new(2)), ("3x3", AvgPool::new(3).stride(1).padding(1))];
     for (name, pool) in pools {
-        let mut case = Case::new::<T>(criterion, "avg_pool", &format!("{name}.{layout}"));
-        let [x, mut dx] = noise::<T, 2>(&IMAGES, arrange);
-        let [mut y, dy] = noise(&pool.output_shape(&IMAGES)?, arrange);
+        let mut case = bench.case::<T>("avg_pool", &format!("{name}.{layout}"));
+        let [x, mut dx] = noise::<T, D, 2>(device, &IMAGES, arrange);
+        let [mut y, dy] = noise(device, &pool.output_shape(&IMAGES)?, arrange);
         case.time("forward", &bytes(&[&x, &y]), || pool.forward_into(&x, &mut y));
         case.time("backward", &bytes(&[&dy, &dx]), || pool.backward_into(&dy, &mut dx));
     }
     Ok(())
 }
 
-fn unfold<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arrange) -> Result<()> {
-    let (mut case, unfold) =
-        (Case::new::<T>(criterion, "unfold", layout), Unfold::new(3).padding(1));
-    let [image, mut folded] = noise::<T, 2>(&[1, 64, 56, 56], arrange);
+fn unfold<T: Element, D: Timed>(
+    bench: &mut Bench<D>,
+    layout: &str,
+    arrange: Arrange,
+) -> Result<()> {
+    let device = bench.device;
+    let (mut case, unfold) = (bench.case::<T>("unfold", layout), Unfold::new(3).padding(1));
+    let [image, mut folded] = noise::<T, D, 2>(device, &[1, 64, 56, 56], arrange);
     let mut columns = unfold.im2col(&image)?;
     let moved = &bytes(&[&image, &columns]);
     case.time("im2col", moved, || unfold.im2col_into(&image, &mut columns));
@@ -174,16 +240,24 @@ fn unfold<T: Element>(criterion: &mut Criterion, layout: &str, arrange: Arrange)
     Ok(())
 }
 
-fn every_operation<T: Element>(criterion: &mut Criterion) -> Result<()> {
+fn every_operation<T: Element, D: Timed>(bench: &mut Bench<D>) -> Result<()> {
     for (layout, arrange) in LAYOUTS {
-        conv::<T>(criterion, layout, arrange)?;
-        batch_norm::<T>(criterion, layout, arrange)?;
-        relu::<T>(criterion, layout, arrange);
-        prelu::<T>(criterion, layout, arrange);
-        avg_pool::<T>(criterion, layout, arrange)?;
-        unfold::<T>(criterion, layout, arrange)?;
+        conv::<T, D>(bench, layout, arrange)?;
+        batch_norm::<T, D>(bench, layout, arrange)?;
+        relu::<T, D>(bench, layout, arrange);
+        prelu::<T, D>(bench, layout, arrange);
+        avg_pool::<T, D>(bench, layout, arrange)?;
+        unfold::<T, D>(bench, layout, arrange)?;
     }
-    linear::<T>(criterion)
+    linear::<T, D>(bench)
+}
+
+fn every_type<D: Timed>(criterion: &mut Criterion, device: &D) -> Result<()> {
+    let bench = &mut Bench { criterion, device };
+    every_operation::<f32, D>(bench)?;
+    every_operation::<f64, D>(bench)?;
+    every_operation::<f16, D>(bench)?;
+    every_operation::<bf16, D>(bench)
 }
 
 fn main() -> Result<()> {
@@ -193,10 +267,9 @@ fn main() -> Result<()> {
         .warm_up_time(Duration::from_millis(200))
         .measurement_time(Duration::from_millis(800))
         .configure_from_args();
-    every_operation::<f32>(criterion)?;
-    every_operation::<f64>(criterion)?;
-    every_operation::<f16>(criterion)?;
-    every_operation::<bf16>(criterion)?;
+    every_type(criterion, &Cpu)?;
+    #[cfg(feature = "cuda")]
+    every_type(criterion, &monokern::Cuda::new(0)?)?;
     criterion.final_summary();
     Ok(())
 }

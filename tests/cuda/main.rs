@@ -17,6 +17,7 @@ mod gpu;
 #[cfg(feature = "capi")]
 mod c_interface;
 mod devices;
+mod extremes;
 mod failures;
 mod fixtures;
 mod foreign;

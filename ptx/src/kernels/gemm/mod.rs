@@ -176,22 +176,23 @@ fn run<T: Element, S: Element, M: Multiplier<Acc = T::Acc>>(
         rotate(writing);
     };
     let lead = (stages - 1) * depth;
-    let main_loop = |is_plain: bool| {
+    let main_loop = |fetch: &dyn Fn(Reg<u32>)| {
         for_range(first, end, depth, |term| {
             if is_asynchronous {
                 wait_for_copies(stages - 2);
             }
             // This step's panels have arrived, and the last step's may be overwritten.
             barrier();
-            multiplier.multiply(memory.offset(reading), || fetch(term + lead, is_plain));
+            multiplier.multiply(memory.offset(reading), || fetch(term + lead));
             rotate(reading);
         });
     };
     for_range(first, first + lead, depth, |term| fetch(term, false));
+    let is_plain = p.is_plain().is_set();
     if M::IS_BRIEF {
-        either(p.is_plain().is_set(), main_loop)
+        either(is_plain, |is_plain| main_loop(&|term| fetch(term, is_plain)));
     } else {
-        main_loop(false)
+        main_loop(&|term| either(is_plain, |is_plain| fetch(term, is_plain)));
     }
 
     if is_asynchronous {

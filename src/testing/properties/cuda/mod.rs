@@ -1,6 +1,7 @@
 //! The CUDA backend agrees with the CPU's, and both with the reference.
 
 mod coverage;
+mod efficiency;
 #[path = "../../../../tests/common/gpu.rs"]
 mod gpu;
 
