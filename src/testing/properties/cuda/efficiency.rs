@@ -51,11 +51,11 @@ fn profile(simulator: &Simulator, work: impl FnOnce(&Cuda) -> Result<()>) -> Vec
 }
 
 /// The three passes of a padded convolution.
-fn passes<T: Element>(gpu: &Cuda, groups: usize) -> Result<()> {
+fn passes<T: Element>(gpu: &Cuda, weight: Layout) -> Result<()> {
     let zeros = |shape: &[usize]| Tensor::<T, _>::zeros_on(gpu, Layout::channels_last(shape)?);
     let (x, mut y) = (zeros(&[1, 128, 4, 32])?, zeros(&[1, 128, 4, 32])?);
-    let (conv, mut weight) =
-        (Conv::new().padding(1).groups(groups), zeros(&[128, 128 / groups, 3, 3])?);
+    let conv = Conv::new().padding(1).groups(128 / weight.shape()[1]);
+    let mut weight = Tensor::zeros_on(gpu, weight)?;
     conv.forward_into(&x, &weight, None, &mut y)?;
     conv.backward_input_into(&x, &weight, &mut y)?;
     conv.backward_params_into(&x, &y, ParamGrads::new().weight(&mut weight))
@@ -142,14 +142,20 @@ fn norm<T: Element>(gpu: &Cuda, layout: Arrange) -> Result<()> {
 fn padded_layers_norms_and_transposes_waste_no_sector() {
     simulated(&[], |simulator| {
         let accesses = profile(simulator, |gpu| {
-            for groups in [1, 128] {
-                passes::<f32>(gpu, groups)?;
-                passes::<f16>(gpu, groups)?;
+            // Depthwise weights are packed, or staged for all but tiny layers, with groups the fastest.
+            let depthwise = Layout::strided(&[128, 1, 3, 3], &[1, 1, 384, 128])?;
+            for weight in [Layout::channels_last(&[128, 128, 3, 3])?, depthwise] {
+                passes::<f32>(gpu, weight).and(passes::<f16>(gpu, weight))?;
             }
             LAYOUTS
                 .into_iter()
                 .try_for_each(|layout| norm::<f32>(gpu, layout).and(norm::<f16>(gpu, layout)))
         });
-        assert_ideal(accesses.iter().filter(|it| it.is_in_loop || it.kernel.contains("transpose")));
+        let is_bulk = |access: &&Access| {
+            let is_one_of = |kinds: &[&str]| kinds.iter().any(|kind| access.kernel.contains(kind));
+            is_one_of(&["transpose"])
+                || access.is_in_loop && is_one_of(&["gemm", "depthwise", "map", "reduce"])
+        };
+        assert_ideal(accesses.iter().filter(is_bulk));
     });
 }
