@@ -4,7 +4,8 @@ use cust::prelude::*;
 use monokern::{Cuda, Layout, Tensor, ViewMut};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let _context = cust::quick_init()?;
+    cust::init(CudaFlags::empty())?;
+    let _context = Context::new(Device::get_device(0)?)?;
     let buffer = DeviceBuffer::from_slice(&[0.0f32; 2])?;
     let (first, layout) = (buffer.as_device_ptr().as_mut_ptr(), Layout::row_major(&[2])?);
     // SAFETY: the buffer holds two elements, and is next used on the same stream.

@@ -3,7 +3,8 @@
 use cust::prelude::*;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let _context = cust::quick_init()?;
+    cust::init(CudaFlags::empty())?;
+    let _context = Context::new(Device::get_device(0)?)?;
     let values = monokern::Tensor::full(&[2], 7.0f32)?.to_vec()?;
     assert_eq!(DeviceBuffer::from_slice(&values)?.as_host_vec()?, values);
     Ok(())
