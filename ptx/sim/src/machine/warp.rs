@@ -1,7 +1,7 @@
 //! Runs one warp. Lanes that a branch parts wait while those at the lowest address go on.
 
-use super::access::Copies;
 use super::block::Block;
+use super::copies::Copies;
 use super::program::{Action, Guard, Instruction};
 use super::registers::{ALL, LANES, Mask, Registers, Slot, lanes};
 use crate::fault::{Result, fail};
@@ -130,6 +130,7 @@ impl Warp {
                 shuffle.run(&mut self.registers, active);
             }
             Action::Load(transfer) => self.load(block, transfer, active)?,
+            Action::LoadParameter(transfer) => self.load_parameter(block, transfer, active)?,
             Action::Store(transfer) => self.store(block, transfer, active)?,
             Action::LoadMatrices { transfer, transposed } => {
                 self.require_lanes(ALL, active, "warp instruction")?;
