@@ -4,6 +4,8 @@
 //! axis at a time. Both are spaced so that the next output's window is this one's moved on by a
 //! tap. So 11 loads of the source serve 32 products, whatever the stride and the dilation.
 
+use std::ops::Range;
+
 use super::channelwise::Member;
 use super::channelwise::reduce::merge;
 use super::finish::Packet;
@@ -145,18 +147,28 @@ pub fn gradient<T: Element>(p: Param<DepthwiseGradient>, width: u32) {
             strips.outputs(&strip),
             p.target().get() + member.offsets[TARGET] + strip.offsets[TARGET],
         );
-        let loaded = member.load((2 * STRIP_PIXELS + STRIP_TAPS - 1) as usize, || {
-            let gradients = strips.along(TARGET, first, STRIP_PIXELS).map(Global::<T>::read_only);
-            let window = strips.window(&member, &strip, &run);
-            gradients.zip(outputs.iter().copied()).chain(window).collect()
-        });
-        let (gradients, window) = loaded.split_at(STRIP_PIXELS as usize);
-        for (output, (exists, gradients)) in outputs.into_iter().zip(gradients).enumerate() {
-            when(exists, || {
-                sums.iter()
-                    .zip(&window[output..])
-                    .for_each(|(sums, pixels)| add_products(sums, pixels, gradients));
-            });
+        let load = |range: Range<usize>, is_window: bool| {
+            member.load(range.len(), || {
+                let gradients =
+                    strips.along(TARGET, first, STRIP_PIXELS).map(Global::<T>::read_only);
+                let all = if is_window {
+                    strips.window(&member, &strip, &run)
+                } else {
+                    gradients.zip(outputs.clone()).collect()
+                };
+                all[range.clone()].to_vec()
+            })
+        };
+        // Half a strip at a time is as much as the registers hold.
+        let (mut window, half) = (Vec::new(), STRIP_PIXELS as usize / 2);
+        for part in [0..half, half..2 * half] {
+            window.extend(load(window.len()..part.end + STRIP_TAPS as usize - 1, true));
+            for (output, gradients) in part.clone().zip(load(part, false)) {
+                when(outputs[output], || {
+                    let pixels = sums.iter().zip(&window[output..]);
+                    pixels.for_each(|(sums, pixels)| add_products(sums, pixels, &gradients));
+                });
+            }
         }
     });
 

@@ -78,9 +78,9 @@ impl Factor {
         if self.has_vectors(variant) {
             return [FETCH_INSTRUCTIONS / variant.vector() as f32, size as f32];
         }
-        // Memory is read in sectors of 32 bytes. A 16-bit element cannot be copied asynchronously.
-        let bytes = self.lines.pitch(0).min(self.terms.pitch(0)).clamp(size, 32);
-        [FETCH_INSTRUCTIONS * if size < 4 { 2.0 } else { 1.0 }, bytes as f32]
+        // A 16-bit element cannot be copied asynchronously.
+        let instructions = FETCH_INSTRUCTIONS * if size < 4 { 2.0 } else { 1.0 };
+        [instructions, moved_bytes(size, [&self.lines, &self.terms])]
     }
 
     fn arguments(&self, variant: Gemm) -> Result<arguments::Factor> {
@@ -93,6 +93,11 @@ impl Factor {
                 .into(),
         })
     }
+}
+
+/// The bytes that move for each element of a matrix, given that memory moves in sectors of 32.
+fn moved_bytes(size: usize, axes: [&Nest; 2]) -> f32 {
+    axes[0].pitch(0).min(axes[1].pitch(0)).clamp(size, 32) as f32
 }
 
 /// A problem's matrices.
@@ -168,7 +173,8 @@ impl<'a> Matrices<'a> {
         let step =
             (products + STEP_INSTRUCTIONS + instructions / ISSUE_RATE).max(bytes / CACHE_RATE);
         let steps = split_terms.min(self.terms()) as f32 / depth;
-        let store = rows * columns * self.problem.size() as f32 / MEMORY_RATE;
+        let written = [&self.rows, &Nest::from_iter([self.channels[0]])];
+        let store = rows * columns * moved_bytes(self.problem.size(), written) / MEMORY_RATE;
 
         let blocks = volume(self.tiles(variant.tile)).saturating_mul(splits);
         let (busy, idle) = (steps * step + store, 3.0 * LATENCY + steps * STEP_INSTRUCTIONS);
