@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::op::{BatchNorm, NormBackward, ParamGrads, RawStatistics, SavedStatistics, Statistics};
 use crate::tensor::{Tensor, TensorRef};
 
-/// The passes need no plan: those that write into a tensor allocate nothing.
+/// The passes need no plan. On the CPU, those that write into a tensor allocate nothing.
 impl BatchNorm {
     /// Returns the normalized `x`.
     pub fn forward<T: Element, D: Backend>(

@@ -199,7 +199,8 @@ impl<T: Element, D: Backend> BackwardInputPlan<T, D> {
 }
 
 impl<T: Element, D: Backend> BackwardParamsPlan<T, D> {
-    /// Computes the gradients that `grads` asks for, and allocates no buffers.
+    /// Computes the gradients that `grads` asks for. It allocates no buffers, but for a small one
+    /// for the bias on a GPU.
     pub fn run(
         &self,
         x: &TensorRef<T, D>,
