@@ -12,6 +12,8 @@ pub struct Error {
     kind: ErrorKind,
     argument: &'static str,
     message: String,
+    /// The dotted name of the module at fault, or its file.
+    place: String,
 }
 
 /// The class of an [`Error`].
@@ -32,6 +34,16 @@ pub enum ErrorKind {
     Scratch,
     /// Memory could not be allocated.
     OutOfMemory,
+    /// A module has no values yet, or a state does not fit it.
+    State,
+    /// A module cannot do this in its present mode, such as a backward pass when it is packed.
+    Mode,
+    /// A checkpoint is damaged, or is not a safetensors file.
+    Format,
+    /// A file could not be read or written.
+    Io,
+    /// The error was made by [`Error::other`].
+    Other,
     /// The arguments of one call are on different GPUs.
     DeviceMismatch,
     /// The CUDA driver is not installed, or cannot be loaded.
@@ -55,7 +67,7 @@ impl Error {
     }
 
     pub(crate) fn with_message(kind: ErrorKind, argument: &'static str, message: String) -> Self {
-        Self { kind, argument, message }
+        Self { kind, argument, message, place: String::new() }
     }
 
     pub(crate) fn option(
@@ -75,6 +87,18 @@ impl Error {
         Self::with_message(ErrorKind::OutOfMemory, "allocation", message)
     }
 
+    /// An error of your own, for a [`Layer`](crate::nn::Layer) to return.
+    pub fn other(argument: &'static str, message: impl Display) -> Self {
+        Self::with_message(ErrorKind::Other, argument, message.to_string())
+    }
+
+    /// Notes that the error arose in the child called `name`.
+    pub(crate) fn within(mut self, name: &str) -> Self {
+        let dot = if name.is_empty() || self.place.is_empty() { "" } else { "." };
+        self.place = format!("{name}{dot}{}", self.place);
+        self
+    }
+
     /// The class of the error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
@@ -88,7 +112,10 @@ impl Error {
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.argument, self.message)
+        match self.place.as_str() {
+            "" => write!(f, "{}: {}", self.argument, self.message),
+            place => write!(f, "{} (in {place}): {}", self.argument, self.message),
+        }
     }
 }
 

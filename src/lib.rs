@@ -9,6 +9,7 @@
 //! | one call | a first try, or a framework's operator | [`Conv::forward`], [`Conv::forward_into`] |
 //! | plan | a hot loop that must not allocate | [`Conv::plan_forward`] |
 //! | packed weights | inference | [`Conv::pack`] |
+//! | modules | a whole model, or a PyTorch checkpoint | [`nn`] |
 //!
 //! Arguments are [`Tensor`]s, or [`View`]s and [`ViewMut`]s of the caller's own memory. Bad input
 //! is an [`Error`], returned before anything is written.
@@ -16,12 +17,16 @@
 //! Sums are kept in [`Element::Acc`] and rounded once. On one machine, the bits of a result do not
 //! depend on the number of threads.
 
+// The derive macro's paths start with the crate's name.
+extern crate self as monokern;
+
 #[cfg(feature = "capi")]
 mod capi;
 mod cpu;
 mod device;
 mod element;
 mod error;
+pub mod nn;
 mod op;
 mod plan;
 mod tensor;

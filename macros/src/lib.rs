@@ -1,7 +1,8 @@
-//! Generates the kernels of monokern. It has no API of its own.
+//! Generates the kernels of monokern, and derives its `nn::Module`. It has no API of its own.
 
 mod cook_toom;
 mod family;
+mod module;
 mod transform;
 mod unroll;
 
@@ -31,4 +32,10 @@ pub fn kernel_family(input: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn winograd_transforms(_: TokenStream) -> TokenStream {
     transform::expand().into()
+}
+
+/// It is used as `monokern::nn::Module`.
+#[proc_macro_derive(Module, attributes(module))]
+pub fn derive_module(input: TokenStream) -> TokenStream {
+    module::expand(&parse_macro_input!(input)).unwrap_or_else(syn::Error::into_compile_error).into()
 }

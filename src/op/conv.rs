@@ -1,7 +1,7 @@
 //! The convolution descriptor.
 
 use super::per_axis::PerAxis;
-use super::window::{Placement, Windows, spatial_rank};
+use super::window::{Placement, SPATIAL_AXES, Windows, spatial_rank};
 use crate::error::{Error, ErrorKind, Result};
 use crate::tensor::{Layout, MAX_LEN};
 
@@ -180,10 +180,28 @@ impl Conv {
         Ok(if self.transposed { weight[1].saturating_mul(self.groups) } else { weight[0] })
     }
 
-    fn windows(&self, x: &[usize], kernel: PerAxis) -> Result<Windows> {
-        let mut windows = self.placement.over("x", x, kernel)?;
-        let extra = self.output_padding.resolve("output_padding", windows.rank, 0)?;
-        for (window, extra) in windows.spatial_mut().iter_mut().zip(extra) {
+    /// The shape of the weight between so many input and output channels.
+    pub(crate) fn weight_shape(
+        &self,
+        [inputs, outputs]: [usize; 2],
+        kernel: PerAxis,
+        rank: usize,
+    ) -> Result<Vec<usize>> {
+        self.check_groups(inputs)?;
+        self.check_groups(outputs)?;
+        let (outer, inner) = if self.transposed { (inputs, outputs) } else { (outputs, inputs) };
+        Ok([&[outer, inner / self.groups], &kernel.resolve("kernel", rank, 1)?[..rank]].concat())
+    }
+
+    /// The windows on `rank` axes, with their padding but no image yet, and the output padding.
+    pub(crate) fn placed(
+        &self,
+        kernel: PerAxis,
+        rank: usize,
+    ) -> Result<(Windows, [usize; SPATIAL_AXES])> {
+        let mut windows = self.placement.over("x", &[1; 2 + SPATIAL_AXES][..2 + rank], kernel)?;
+        let extras = self.output_padding.resolve("output_padding", rank, 0)?;
+        for (window, extra) in windows.spatial_mut().iter_mut().zip(extras) {
             if self.same {
                 if self.transposed || window.stride != 1 {
                     let expected = "stride 1 and no transposition for \"same\" padding";
@@ -197,11 +215,8 @@ impl Conv {
                 (window.pad_begin, window.pad_end) =
                     (window.reach() / 2, window.reach().div_ceil(2));
             }
-            if !self.transposed {
-                if extra > 0 {
-                    return Err(Error::option("output_padding", "0 unless transposed", extra));
-                }
-                continue;
+            if !self.transposed && extra > 0 {
+                return Err(Error::option("output_padding", "0 unless transposed", extra));
             }
             if extra >= window.stride.max(window.dilation) {
                 return Err(Error::option(
@@ -210,6 +225,18 @@ impl Conv {
                     extra,
                 ));
             }
+        }
+        Ok((windows, extras))
+    }
+
+    fn windows(&self, x: &[usize], kernel: PerAxis) -> Result<Windows> {
+        let (mut windows, extras) = self.placed(kernel, x.len() - 2)?;
+        for ((window, &len), extra) in windows.spatial_mut().iter_mut().zip(&x[2..]).zip(extras) {
+            if !self.transposed {
+                window.image = len;
+                continue;
+            }
+            window.positions = len;
             window.image = window.covered_image(extra);
             if window.image == 0 {
                 let got = format_args!("{} and {}", window.pad_begin, window.pad_end);

@@ -14,7 +14,7 @@ const MAX_TAPS: usize = 1 << 18;
 const MAX_WEIGHTS: u64 = 1 << 40;
 
 /// A layer with weights.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "a box could not be copied")]
 pub(crate) enum Layer {
     Conv(Conv),

@@ -135,10 +135,13 @@ impl Layout {
 
     /// A dense layout for a result of `shape`: channels-last if this one is, else row-major.
     pub(crate) fn result_like(&self, shape: &[usize]) -> Result<Self> {
+        if self.is_channels_last() { Self::channels_last(shape) } else { Self::row_major(shape) }
+    }
+
+    /// Whether the channels vary fastest, and there are pixels to tell that by.
+    pub(crate) fn is_channels_last(&self) -> bool {
         // With one channel the two layouts have the same addresses, but the strides tell them apart.
-        let channels_last =
-            self.rank > 2 && self.strides[1] == 1 && self.shape()[2..].iter().any(|&len| len > 1);
-        if channels_last { Self::channels_last(shape) } else { Self::row_major(shape) }
+        self.rank > 2 && self.strides[1] == 1 && self.shape()[2..].iter().any(|&len| len > 1)
     }
 
     /// The axes from the largest stride to the smallest.

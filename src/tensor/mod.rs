@@ -16,4 +16,5 @@ pub use reference::TensorRef;
 pub(crate) use storage::{
     HostBuffer, as_bf16_mut, reinterpret, reinterpret_mut, with_stack_buffer,
 };
+pub(crate) use view::check_distinct;
 pub use view::{View, ViewMut};

@@ -15,7 +15,9 @@ use crate::error::Result;
 /// It is not `Clone`, because allocation can fail: use [`TensorRef::to_tensor`].
 pub struct Tensor<T: Element, D: Device = Cpu> {
     parts: Parts<T, D>,
-    _buffer: D::Buffer,
+    buffer: D::Buffer,
+    /// The elements that the buffer has room for.
+    capacity: usize,
 }
 
 stands_for_tensor_ref!(mut Tensor<T, D>);
@@ -66,9 +68,22 @@ impl<T: Element, D: Device> Tensor<T, D> {
     }
 
     fn from_buffer(device: &D, buffer: D::Buffer, layout: Layout) -> Self {
-        let (origin, _) = layout.span();
-        let first = D::address(&buffer).wrapping_add(origin * size_of::<T>());
+        let (first, (_, capacity)) = (Self::first_of(&buffer, &layout), layout.span());
         let parts = Parts { first, layout, device: device.clone(), element: PhantomData };
-        Self { parts, _buffer: buffer }
+        Self { parts, buffer, capacity }
+    }
+
+    fn first_of(buffer: &D::Buffer, layout: &Layout) -> *mut u8 {
+        D::address(buffer).wrapping_add(layout.span().0 * size_of::<T>())
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Reuses the memory for a layout that fits it, and whose elements do not overlap.
+    pub(crate) fn relabel(&mut self, layout: Layout) {
+        assert!(layout.span().1 <= self.capacity);
+        (self.parts.first, self.parts.layout) = (Self::first_of(&self.buffer, &layout), layout);
     }
 }

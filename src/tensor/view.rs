@@ -173,6 +173,19 @@ macro_rules! rearrangements {
 rearrangements!(View, Raw);
 rearrangements!(ViewMut, RawMut);
 
+impl<T: Element, D: Device> View<'_, T, D> {
+    /// Repeats the elements along each axis that is one long, to fill `shape`.
+    pub(crate) fn expand(self, shape: &[usize]) -> Self {
+        let (raw, device) = self.into_raw();
+        let repeated =
+            shape.iter().enumerate().fold(raw, |raw, (axis, &len)| match raw.shape()[axis] {
+                1 => raw.index(axis, 0).repeat(axis, len),
+                _ => raw,
+            });
+        Self::from_raw(repeated, device)
+    }
+}
+
 fn axis_len(layout: &Layout, axis: usize) -> Result<usize> {
     let refusal =
         || Error::option("axis", format_args!("an axis of shape {:?}", layout.shape()), axis);
@@ -243,7 +256,7 @@ fn check_fits(len: usize, layout: &Layout) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn check_distinct(layout: &Layout) -> Result<()> {
+pub(crate) fn check_distinct(layout: &Layout) -> Result<()> {
     if overlap::within(layout) {
         let expected = "strides under which elements provably do not overlap";
         return Err(Error::new(ErrorKind::Overlap, "layout", expected, format_args!("{layout:?}")));

@@ -1,0 +1,187 @@
+//! One thread's working memory.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::activation::Activation;
+use super::buffers::Buffers;
+use super::record::{Key, Record, Stamp};
+use super::stream::Histories;
+use crate::device::Cpu;
+use crate::element::Element;
+use crate::error::{Error, ErrorKind, Result};
+use crate::plan::{Backend, Scratch};
+use crate::tensor::{Layout, MAX_RANK, Tensor, TensorRef, check_distinct};
+
+/// What running a model needs besides the model: buffers, scratch, and what forward passes have
+/// saved for backward ones. Each thread has its own, which can serve any number of models.
+///
+/// Buffers are reused, so after the first few runs on one shape a run allocates none. They are
+/// freed with the context.
+pub struct Context<T: Element, D: Backend = Cpu> {
+    device: D,
+    pub(super) buffers: Arc<Buffers<T, D>>,
+    pub(super) wide_buffers: Arc<Buffers<T::Acc, D>>,
+    scratch: Option<Scratch<D>>,
+    zero: Option<Tensor<T, D>>,
+    is_recording: bool,
+    records: Vec<(Stamp, Record<T, D>)>,
+    /// Only the context of a [`Stream`](super::Stream) has them.
+    pub(super) histories: Option<Histories<T, D>>,
+}
+
+impl<T: Element, D: Backend> Context<T, D> {
+    /// A context for models on `device`.
+    pub fn new(device: &D) -> Self {
+        Self {
+            device: device.clone(),
+            buffers: Buffers::new(device),
+            wide_buffers: Buffers::new(device),
+            scratch: None,
+            zero: None,
+            is_recording: false,
+            records: Vec::new(),
+            histories: None,
+        }
+    }
+
+    /// Where its activations live.
+    pub fn device(&self) -> &D {
+        &self.device
+    }
+
+    /// A copy of a tensor of any type, on any device: channels-last if that is, else row-major.
+    pub fn input(
+        &self,
+        tensor: &TensorRef<impl Element, impl Backend>,
+    ) -> Result<Activation<T, D>> {
+        self.copy(tensor, tensor.layout().result_like(tensor.shape())?)
+    }
+
+    /// An activation of zeros, for a layer of your own to write its result into.
+    pub fn zeros(&mut self, layout: Layout) -> Result<Activation<T, D>> {
+        check_distinct(&layout)?;
+        let mut zeros = self.blank(layout)?;
+        self.clear(zeros.make_mut()?)?;
+        Ok(zeros)
+    }
+
+    /// Runs a training step. Within it, forward passes save what their backward passes need.
+    /// Whatever is left of that is released when it returns.
+    pub fn record<R>(&mut self, step: impl FnOnce(&mut Self) -> R) -> R {
+        /// Ends the recording even if the step panics.
+        struct Recording<'a, T: Element, D: Backend>(&'a mut Context<T, D>);
+
+        impl<T: Element, D: Backend> Drop for Recording<'_, T, D> {
+            fn drop(&mut self) {
+                self.0.is_recording = false;
+                self.0.records.clear();
+            }
+        }
+
+        if std::mem::replace(&mut self.is_recording, true) {
+            return step(self);
+        }
+        step(Recording(self).0)
+    }
+
+    /// Keeps `tensor` for a backward pass, if this is within [`record`](Self::record).
+    pub fn save(&mut self, key: &Key, tensor: &Activation<T, D>) {
+        self.remember(key, || Record::new(tensor, tensor.layout()));
+    }
+
+    /// Takes back the last tensor that was saved under `key`.
+    pub fn restore(&mut self, key: &Key) -> Result<Activation<T, D>> {
+        let index = self.last_record(key)?;
+        Ok(self.records.remove(index).1.tensor)
+    }
+
+    pub(super) fn remember(&mut self, key: &Key, record: impl FnOnce() -> Record<T, D>) {
+        if self.is_recording {
+            self.records.push((key.0, record()));
+        }
+    }
+
+    /// Takes back the last record under `key`, unless `dy` or the weight's version does not fit it.
+    pub(super) fn recall(
+        &mut self,
+        key: &Key,
+        dy: &TensorRef<T, D>,
+        weight: Option<Stamp>,
+    ) -> Result<Record<T, D>> {
+        let index = self.last_record(key)?;
+        self.records[index].1.check(dy.shape(), weight)?;
+        Ok(self.records.remove(index).1)
+    }
+
+    fn last_record(&self, key: &Key) -> Result<usize> {
+        self.records.iter().rposition(|(stamp, _)| *stamp == key.0).ok_or_else(|| {
+            let expected = "a forward pass, not packed, earlier in the same `Context::record`";
+            Error::new(ErrorKind::Mode, "backward", expected, "none")
+        })
+    }
+
+    /// An activation whose every element the caller will write.
+    pub(super) fn blank(&self, layout: Layout) -> Result<Activation<T, D>> {
+        Activation::blank(&self.buffers, layout)
+    }
+
+    /// The same, for a result of `shape` that is laid out after `source`.
+    pub(super) fn blank_like(
+        &self,
+        source: &TensorRef<T, D>,
+        shape: &[usize],
+    ) -> Result<Activation<T, D>> {
+        self.blank(source.layout().result_like(shape)?)
+    }
+
+    pub(super) fn copy(
+        &self,
+        source: &TensorRef<impl Element, impl Backend>,
+        layout: Layout,
+    ) -> Result<Activation<T, D>> {
+        let mut copy = self.blank(layout)?;
+        copy.make_mut()?.copy_from(source)?;
+        Ok(copy)
+    }
+
+    /// Sets every element to zero.
+    pub(super) fn clear(&mut self, target: &mut TensorRef<T, D>) -> Result<()> {
+        let zero = match &mut self.zero {
+            Some(zero) => zero,
+            none => none.insert(Tensor::zeros_on(&self.device, Layout::dense(&[]))?),
+        };
+        let zeros = zero.view().reshape(&[1; MAX_RANK][..target.shape().len()])?;
+        target.copy_from(&zeros.expand(target.shape()))
+    }
+
+    /// Scratch that is as large as `size` asks for, given the number of threads.
+    pub(super) fn scratch(&mut self, size: impl FnOnce(usize) -> usize) -> Result<&mut Scratch<D>> {
+        let size = size(Cpu::num_threads());
+        self.scratch.take_if(|scratch| scratch.size() < size);
+        match &mut self.scratch {
+            Some(scratch) => Ok(scratch),
+            none => Ok(none.insert(Scratch::new_on(&self.device, size)?)),
+        }
+    }
+
+    pub(super) fn is_streaming(&self) -> bool {
+        self.histories.is_some()
+    }
+
+    /// Refuses a `layer` that cannot work on chunks, if this is a stream's context.
+    pub(super) fn check_whole_signal(&self, layer: &str) -> Result<()> {
+        if self.is_streaming() {
+            return Err(Error::new(ErrorKind::Mode, "stream", "layers that work on chunks", layer));
+        }
+        Ok(())
+    }
+}
+
+impl<T: Element, D: Backend> fmt::Debug for Context<T, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Context");
+        fields.field("dtype", &T::DTYPE).field("device", &self.device);
+        fields.field("is_recording", &self.is_recording).finish_non_exhaustive()
+    }
+}

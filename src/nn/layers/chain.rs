@@ -1,0 +1,145 @@
+//! Runs the steps of a container in turn, fusing those that a packed layer can take on.
+
+use std::fmt;
+use std::iter::Peekable;
+
+use super::fusion::{Fusion, Role};
+use crate::element::Element;
+use crate::error::Result;
+use crate::nn::{Activation, Context, Key, Layer, Module, Parts, PartsMut};
+use crate::plan::Backend;
+use crate::tensor::Layout;
+
+/// A container's layer.
+pub(super) struct Child<T: Element, D: Backend> {
+    pub name: String,
+    layer: Box<dyn CloneLayer<T, D>>,
+}
+
+trait CloneLayer<T: Element, D: Backend>: Layer<T, D> {
+    fn boxed_clone(&self) -> Box<dyn CloneLayer<T, D>>;
+}
+
+impl<T: Element, D: Backend, L: Layer<T, D> + Clone + 'static> CloneLayer<T, D> for L {
+    fn boxed_clone(&self) -> Box<dyn CloneLayer<T, D>> {
+        Box::new(self.clone())
+    }
+}
+
+impl<T: Element, D: Backend> Clone for Child<T, D> {
+    fn clone(&self) -> Self {
+        Self { name: self.name.clone(), layer: self.layer.boxed_clone() }
+    }
+}
+
+impl<T: Element, D: Backend> Child<T, D> {
+    pub fn new(name: impl Into<String>, layer: impl Layer<T, D> + Clone + 'static) -> Self {
+        Self { name: name.into(), layer: Box::new(layer) }
+    }
+
+    pub fn layer(&self) -> &dyn Layer<T, D> {
+        &*self.layer
+    }
+
+    pub fn layer_mut(&mut self) -> &mut dyn Layer<T, D> {
+        &mut *self.layer
+    }
+
+    /// Runs a pass, and names the child in its error.
+    pub fn pass<R>(&mut self, pass: impl FnOnce(&mut dyn Layer<T, D>) -> Result<R>) -> Result<R> {
+        pass(&mut *self.layer).map_err(|error| error.within(&self.name))
+    }
+}
+
+impl<T: Element, D: Backend> Module<T, D> for Child<T, D> {
+    fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
+        parts.add(&self.name, &self.layer);
+    }
+
+    fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
+        parts.add(&self.name, &mut self.layer);
+    }
+}
+
+impl<T: Element, D: Backend> fmt::Debug for Child<T, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)
+    }
+}
+
+#[derive(Clone)]
+pub(super) enum Step<'a, T: Element, D: Backend> {
+    Child(&'a Child<T, D>),
+    /// The key is the container's own.
+    Add(&'a Activation<T, D>, &'a Key),
+}
+
+impl<'a, T: Element, D: Backend> Step<'a, T, D> {
+    fn role(&self) -> Role<'a, T, D> {
+        match self {
+            Self::Child(child) => child.layer.role(),
+            Self::Add(..) => Role::Opaque,
+        }
+    }
+}
+
+/// Takes `x` through the steps, channels-last on the way. Unless the output `is_inner` to another
+/// container, it is row-major if `x` is.
+pub(super) fn forward<'a, T: Element, D: Backend>(
+    steps: impl Iterator<Item = Step<'a, T, D>>,
+    mut x: Activation<T, D>,
+    is_inner: bool,
+    cx: &mut Context<T, D>,
+) -> Result<Activation<T, D>> {
+    let ends_row_major = !is_inner && !x.layout().is_channels_last();
+    let mut steps = steps.peekable();
+    while let Some(step) = steps.next() {
+        x = match step {
+            Step::Add(other, key) if cx.is_streaming() => {
+                cx.add_in_step(key, [x, other.clone()])?
+            }
+            Step::Add(other, _) => (x + other)?,
+            Step::Child(child) => match child.layer.role() {
+                Role::Fusing(layer) => {
+                    let rank = x.layout().rank();
+                    let mut fusion = match layer.fusible_channels(rank) {
+                        Some(channels) => fuse(&mut steps, rank, channels, cx.is_streaming()),
+                        None => Fusion::NONE,
+                    };
+                    fusion.is_inner = !ends_row_major || steps.peek().is_some();
+                    layer.forward_fused(x, fusion, cx)
+                }
+                _ => child.layer.forward(x, cx),
+            }
+            .map_err(|error| error.within(&child.name))?,
+        };
+    }
+    if ends_row_major && !x.layout().is_row_major() {
+        return cx.copy(&x, Layout::row_major(x.shape())?);
+    }
+    Ok(x)
+}
+
+/// Takes from `steps` those that a layer can do itself, if its output has this rank and these
+/// channels. Batch norm that would refuse that output is left to do so.
+fn fuse<'a, T: Element, D: Backend>(
+    steps: &mut Peekable<impl Iterator<Item = Step<'a, T, D>>>,
+    rank: usize,
+    channels: usize,
+    is_streaming: bool,
+) -> Fusion<'a, T, D> {
+    let norm = steps.next_if_map(|step| match step.role() {
+        Role::Norm(norm, axes) if norm.folds(channels) && rank.max(3) == axes + 2 => Ok(norm),
+        _ => Err(step),
+    });
+    // In a stream the two sides of a sum may be out of step.
+    let residual = steps.next_if_map(|step| match step {
+        Step::Add(other, _) if !is_streaming => Ok(&**other),
+        _ => Err(step),
+    });
+    let rectifier = steps.next_if_map(|step| match step.role() {
+        Role::Rectifier(rectifier) => Ok(rectifier),
+        _ => Err(step),
+    });
+    Fusion { norm, residual, rectifier, is_inner: false }
+}

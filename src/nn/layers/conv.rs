@@ -1,0 +1,217 @@
+//! Convolution layers.
+
+use super::fusion::{Fusing, Fusion, Role};
+use super::padding::{Padding, PaddingMode};
+use super::weights::Weights;
+use super::{check_channels, check_rank, chunked};
+use crate::device::Cpu;
+use crate::element::Element;
+use crate::error::Result;
+use crate::nn::{Activation, Context, Layer, Module};
+use crate::op::{Algorithm, Conv, Layer as Operation, PerAxis};
+use crate::plan::Backend;
+use crate::tensor::Layout;
+
+/// `torch.nn.Conv1d`.
+pub type Conv1d<T, D = Cpu> = Convolution<1, false, T, D>;
+/// `torch.nn.Conv2d`.
+pub type Conv2d<T, D = Cpu> = Convolution<2, false, T, D>;
+/// `torch.nn.Conv3d`.
+pub type Conv3d<T, D = Cpu> = Convolution<3, false, T, D>;
+/// `torch.nn.ConvTranspose1d`.
+pub type ConvTranspose1d<T, D = Cpu> = Convolution<1, true, T, D>;
+/// `torch.nn.ConvTranspose2d`.
+pub type ConvTranspose2d<T, D = Cpu> = Convolution<2, true, T, D>;
+/// `torch.nn.ConvTranspose3d`.
+pub type ConvTranspose3d<T, D = Cpu> = Convolution<3, true, T, D>;
+
+/// A convolution over `RANK` spatial axes, usually named by an alias such as [`Conv2d`]. Its
+/// parameters are `weight` and `bias`.
+///
+/// The options are those of [`Conv`], and are checked when they are used.
+#[derive(Clone, Debug, Module)]
+#[must_use]
+pub struct Convolution<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend = Cpu> {
+    #[module(skip)]
+    size: Size,
+    #[module(skip)]
+    conv: Conv,
+    #[module(skip)]
+    padding_mode: PaddingMode,
+    #[module(flatten)]
+    weights: Weights<T, D>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Size {
+    inputs: usize,
+    outputs: usize,
+    kernel: PerAxis,
+}
+
+impl Size {
+    fn weights<T: Element, D: Backend>(
+        &self,
+        conv: &Conv,
+        rank: usize,
+        bias: bool,
+    ) -> Weights<T, D> {
+        let shape = conv.weight_shape([self.inputs, self.outputs], self.kernel, rank);
+        Weights::new(
+            shape.and_then(|shape| Layout::channels_last(&shape)),
+            bias.then_some(self.outputs),
+        )
+    }
+}
+
+impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend>
+    Convolution<RANK, TRANSPOSED, T, D>
+{
+    /// A convolution with a bias and PyTorch's defaults: stride 1, no padding, one group.
+    pub fn new(in_channels: usize, out_channels: usize, kernel: impl Into<PerAxis>) -> Self {
+        const { assert!(matches!(RANK, 1..=3), "a convolution has one to three spatial axes") };
+        let size = Size { inputs: in_channels, outputs: out_channels, kernel: kernel.into() };
+        let conv = Conv::new().transposed(TRANSPOSED);
+        Self {
+            size,
+            conv,
+            padding_mode: PaddingMode::Zeros,
+            weights: size.weights(&conv, RANK, true),
+        }
+    }
+
+    /// Sets the distance between windows.
+    pub fn stride(self, stride: impl Into<PerAxis>) -> Self {
+        Self { conv: self.conv.stride(stride), ..self }
+    }
+
+    /// Sets the distance between the taps of a window.
+    pub fn dilation(self, dilation: impl Into<PerAxis>) -> Self {
+        Self { conv: self.conv.dilation(dilation), ..self }
+    }
+
+    /// Pads both ends of each axis. A transposed convolution crops its output instead.
+    pub fn padding(self, padding: impl Into<PerAxis>) -> Self {
+        Self { conv: self.conv.padding(padding), ..self }
+    }
+
+    /// Pads the two ends of each axis by different amounts, as a causal convolution does.
+    pub fn asymmetric_padding(self, begin: impl Into<PerAxis>, end: impl Into<PerAxis>) -> Self {
+        Self { conv: self.conv.asymmetric_padding(begin, end), ..self }
+    }
+
+    /// Sets how the convolution may be computed.
+    pub fn algorithm(self, algorithm: Algorithm) -> Self {
+        Self { conv: self.conv.algorithm(algorithm), ..self }
+    }
+
+    /// Splits the channels into independent groups. The parameters lose any values that they have.
+    pub fn groups(self, groups: usize) -> Self {
+        let has_bias = self.weights.bias.is_some();
+        Self { conv: self.conv.groups(groups), ..self }.bias(has_bias)
+    }
+
+    /// Sets whether there is a bias. The parameters lose any values that they have.
+    pub fn bias(self, bias: bool) -> Self {
+        Self { weights: self.size.weights(&self.conv, RANK, bias), ..self }
+    }
+
+    /// The operation that the weights take part in. Padding that is not zeros comes before it.
+    fn operation(&self) -> Operation {
+        Operation::Conv(match self.padding_mode {
+            PaddingMode::Zeros => self.conv,
+            _ => self.conv.padding(0),
+        })
+    }
+
+    /// The padding that comes before the operation, if any.
+    fn separate_padding(&self) -> Result<Option<Padding>> {
+        if self.padding_mode == PaddingMode::Zeros {
+            return Ok(None);
+        }
+        let (windows, _) = self.conv.placed(self.size.kernel, RANK)?;
+        Ok(Some(Padding::around(&windows, self.padding_mode)))
+    }
+}
+
+impl<const RANK: usize, T: Element, D: Backend> Convolution<RANK, false, T, D> {
+    /// Pads so that the output is as large as the input. The stride must be 1.
+    pub fn same_padding(self) -> Self {
+        Self { conv: self.conv.same_padding(), ..self }
+    }
+
+    /// Sets what the padding holds.
+    pub fn padding_mode(self, padding_mode: PaddingMode) -> Self {
+        Self { padding_mode, ..self }
+    }
+}
+
+impl<const RANK: usize, T: Element, D: Backend> Convolution<RANK, true, T, D> {
+    /// Lengthens each axis of the output, by less than the stride or the dilation.
+    pub fn output_padding(self, output_padding: impl Into<PerAxis>) -> Self {
+        Self { conv: self.conv.output_padding(output_padding), ..self }
+    }
+}
+
+impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Layer<T, D>
+    for Convolution<RANK, TRANSPOSED, T, D>
+{
+    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+        self.forward_fused(x, Fusion::NONE, cx)
+    }
+
+    fn backward(
+        &mut self,
+        dy: Activation<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        let dx = self.weights.backward(self.operation(), &dy, cx)?;
+        match self.separate_padding()? {
+            Some(padding) => padding.backward(dx, cx),
+            None => Ok(dx),
+        }
+    }
+
+    fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
+        self.weights.learn(self.operation(), &dy, cx).map(drop)
+    }
+
+    #[expect(private_interfaces, reason = "sealed")]
+    fn role(&self) -> Role<'_, T, D> {
+        Role::Fusing(self)
+    }
+}
+
+impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Fusing<T, D>
+    for Convolution<RANK, TRANSPOSED, T, D>
+{
+    fn fusible_channels(&self, _: usize) -> Option<usize> {
+        self.weights.mode.is_packed.then_some(self.size.outputs)
+    }
+
+    fn forward_fused(
+        &self,
+        mut x: Activation<T, D>,
+        fusion: Fusion<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        check_rank(x.shape(), RANK)?;
+        check_channels(x.shape(), self.size.inputs)?;
+        if RANK == 1 && cx.is_streaming() {
+            let (windows, [extra, ..]) = self.conv.placed(self.size.kernel, RANK)?;
+            let layer = chunked::Chunked {
+                conv: self.conv,
+                window: windows.spatial()[0],
+                output_padding: extra,
+                padding_mode: self.padding_mode,
+                outputs: self.size.outputs,
+            };
+            return layer.forward(&self.weights, x, fusion, cx);
+        }
+        cx.check_whole_signal("a convolution over several axes")?;
+        if let Some(padding) = self.separate_padding()? {
+            x = padding.forward(&x, cx)?;
+        }
+        self.weights.forward(self.operation(), &x, fusion, cx)
+    }
+}

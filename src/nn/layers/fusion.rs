@@ -1,0 +1,50 @@
+//! What a container knows of its children, and what it asks of them.
+
+use super::norm::Norm;
+use crate::element::Element;
+use crate::error::Result;
+use crate::nn::{Activation, Context, Parameter};
+use crate::plan::Backend;
+use crate::tensor::TensorRef;
+
+/// The part that a layer can play in a container.
+pub(in crate::nn) enum Role<'a, T: Element, D: Backend> {
+    Opaque,
+    Fusing(&'a dyn Fusing<T, D>),
+    /// Batch norm, with the number of spatial axes that it is for.
+    Norm(&'a Norm<T, D>, usize),
+    Rectifier(Rectifier<'a, T, D>),
+}
+
+pub(in crate::nn) enum Rectifier<'a, T: Element, D: Backend> {
+    Relu,
+    PRelu(&'a Parameter<T, D>),
+}
+
+/// A layer that can choose its output's layout, and may do the work of the layers after it.
+pub(in crate::nn) trait Fusing<T: Element, D: Backend> {
+    /// Its output's channels, if it can take on further work for an `x` of `rank` axes.
+    fn fusible_channels(&self, _rank: usize) -> Option<usize> {
+        None
+    }
+
+    fn forward_fused(
+        &self,
+        x: Activation<T, D>,
+        fusion: Fusion<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>>;
+}
+
+/// `rectifier(norm(layer(x)) + residual)`.
+pub(in crate::nn) struct Fusion<'a, T: Element, D: Backend> {
+    pub norm: Option<&'a Norm<T, D>>,
+    pub residual: Option<&'a TensorRef<T, D>>,
+    pub rectifier: Option<Rectifier<'a, T, D>>,
+    /// Whether the output stays within a container, where channels-last is wanted whatever `x` is.
+    pub is_inner: bool,
+}
+
+impl<T: Element, D: Backend> Fusion<'_, T, D> {
+    pub const NONE: Self = Self { norm: None, residual: None, rectifier: None, is_inner: false };
+}

@@ -1,0 +1,79 @@
+//! The linear layer.
+
+use super::fusion::{Fusing, Fusion, Role};
+use super::weights::Weights;
+use crate::device::Cpu;
+use crate::element::Element;
+use crate::error::Result;
+use crate::nn::{Activation, Context, Layer, Module};
+use crate::op::{self, Layer as Operation};
+use crate::plan::Backend;
+use crate::tensor::Layout;
+
+const OPERATION: Operation = Operation::Linear(op::Linear::new());
+
+/// `torch.nn.Linear`, on the last axis. Its parameters are `weight` and `bias`, and its output is
+/// row-major.
+#[derive(Clone, Debug, Module)]
+#[must_use]
+pub struct Linear<T: Element, D: Backend = Cpu> {
+    #[module(skip)]
+    shape: [usize; 2],
+    #[module(flatten)]
+    weights: Weights<T, D>,
+}
+
+impl<T: Element, D: Backend> Linear<T, D> {
+    /// A layer with a bias.
+    pub fn new(in_features: usize, out_features: usize) -> Self {
+        Self::declare([out_features, in_features], true)
+    }
+
+    /// Sets whether there is a bias. The parameters lose any values that they have.
+    pub fn bias(self, bias: bool) -> Self {
+        Self::declare(self.shape, bias)
+    }
+
+    fn declare(shape: [usize; 2], bias: bool) -> Self {
+        Self { shape, weights: Weights::new(Layout::row_major(&shape), bias.then_some(shape[0])) }
+    }
+}
+
+impl<T: Element, D: Backend> Layer<T, D> for Linear<T, D> {
+    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+        self.forward_fused(x, Fusion::NONE, cx)
+    }
+
+    fn backward(
+        &mut self,
+        dy: Activation<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        self.weights.backward(OPERATION, &dy, cx)
+    }
+
+    fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
+        self.weights.learn(OPERATION, &dy, cx).map(drop)
+    }
+
+    #[expect(private_interfaces, reason = "sealed")]
+    fn role(&self) -> Role<'_, T, D> {
+        Role::Fusing(self)
+    }
+}
+
+impl<T: Element, D: Backend> Fusing<T, D> for Linear<T, D> {
+    /// With more than two axes, the features are not the channels.
+    fn fusible_channels(&self, rank: usize) -> Option<usize> {
+        (self.weights.mode.is_packed && rank == 2).then_some(self.shape[0])
+    }
+
+    fn forward_fused(
+        &self,
+        x: Activation<T, D>,
+        fusion: Fusion<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        self.weights.forward(OPERATION, &x, fusion, cx)
+    }
+}

@@ -1,0 +1,66 @@
+//! The layers.
+
+/// Evaluates `$body` with `$descriptor` bound to the `Conv` or `Linear` of an operation.
+macro_rules! with_descriptor {
+    ($operation:expr, |$descriptor:ident| $body:expr) => {
+        match $operation {
+            $crate::op::Layer::Conv($descriptor) => $body,
+            $crate::op::Layer::Linear($descriptor) => $body,
+        }
+    };
+}
+
+mod chain;
+mod chunked;
+mod conv;
+mod flatten;
+mod fusion;
+mod linear;
+mod norm;
+mod packed;
+mod padding;
+mod pool;
+mod rectifier;
+mod residual;
+mod running;
+mod sequential;
+mod weights;
+
+pub use conv::{
+    Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, Convolution,
+};
+pub use flatten::Flatten;
+pub(super) use fusion::Role;
+pub use linear::Linear;
+pub use norm::{BatchNorm, BatchNorm1d, BatchNorm2d, BatchNorm3d};
+pub use padding::PaddingMode;
+pub use pool::{
+    AvgPool, AvgPool1d, AvgPool2d, AvgPool3d, GlobalAvgPool, GlobalMaxPool, MaxPool, MaxPool1d,
+    MaxPool2d, MaxPool3d,
+};
+pub use rectifier::{PRelu, Relu};
+pub use residual::Residual;
+pub use sequential::Sequential;
+
+use crate::error::{Error, Result};
+
+/// Checks that `x` is a batch with `rank` spatial axes.
+fn check_rank(x: &[usize], rank: usize) -> Result<()> {
+    if x.len() != rank + 2 {
+        let axes = if rank == 1 { "axis" } else { "axes" };
+        return Err(Error::shape(
+            "x",
+            format_args!("(batch, channels) and {rank} spatial {axes}"),
+            x,
+        ));
+    }
+    Ok(())
+}
+
+/// Checks the channels of a batch.
+fn check_channels(x: &[usize], channels: usize) -> Result<()> {
+    if x[1] != channels {
+        return Err(Error::shape("x", format_args!("{channels} channels on axis 1"), x));
+    }
+    Ok(())
+}

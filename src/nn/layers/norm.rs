@@ -1,0 +1,264 @@
+//! Batch-norm layers.
+
+use std::ops::Range;
+
+use super::fusion::Role;
+use super::running::SharedRunning;
+use super::weights::destinations;
+use super::{check_channels, check_rank};
+use crate::device::Cpu;
+use crate::element::Element;
+use crate::error::Result;
+use crate::nn::mode::Holder;
+use crate::nn::record::{Moments, Record, Stamp};
+use crate::nn::{Activation, Context, Init, Key, Layer, Mode, Module, Parameter};
+use crate::op::{self, SavedStatistics, Statistics};
+use crate::plan::Backend;
+use crate::tensor::{Layout, Tensor, TensorRef};
+
+/// `torch.nn.BatchNorm1d`, which also takes `(N, C)`.
+pub type BatchNorm1d<T, D = Cpu> = BatchNorm<1, T, D>;
+/// `torch.nn.BatchNorm2d`.
+pub type BatchNorm2d<T, D = Cpu> = BatchNorm<2, T, D>;
+/// `torch.nn.BatchNorm3d`.
+pub type BatchNorm3d<T, D = Cpu> = BatchNorm<3, T, D>;
+
+/// Batch norm over `RANK` spatial axes, usually named by an alias such as [`BatchNorm2d`].
+///
+/// Its parameters are `weight` and `bias`, and its buffers `running_mean`, `running_var` and
+/// `num_batches_tracked`.
+#[derive(Clone, Debug, Module)]
+#[must_use]
+pub struct BatchNorm<const RANK: usize, T: Element, D: Backend = Cpu>(
+    #[module(flatten)] Norm<T, D>,
+);
+
+/// Batch norm over any number of axes.
+#[derive(Clone, Debug, Module)]
+pub(in crate::nn) struct Norm<T: Element, D: Backend> {
+    #[module(skip)]
+    pub channels: usize,
+    #[module(skip)]
+    eps: f64,
+    #[module(skip)]
+    momentum: Option<f64>,
+    weight: Option<Parameter<T, D>>,
+    bias: Option<Parameter<T, D>>,
+    #[module(flatten)]
+    running: Option<SharedRunning<T, D>>,
+    #[module(flatten)]
+    mode: Mode,
+    key: Key,
+}
+
+/// Changes whenever what a [`Norm`] does in evaluation may have.
+pub(super) type NormVersion = (f64, [Option<Stamp>; 4]);
+
+impl<const RANK: usize, T: Element, D: Backend> BatchNorm<RANK, T, D> {
+    /// Batch norm with PyTorch's defaults: affine, with running statistics, `eps` 1e-5 and
+    /// `momentum` 0.1.
+    pub fn new(channels: usize) -> Self {
+        let bare = Norm {
+            channels,
+            eps: 1e-5,
+            momentum: Some(0.1),
+            weight: None,
+            bias: None,
+            running: None,
+            mode: Mode::new(),
+            key: Key::new(),
+        };
+        Self(bare).affine(true).track_running_stats(true)
+    }
+
+    /// Sets what is added to the variance.
+    pub fn eps(self, eps: f64) -> Self {
+        Self(Norm { eps, ..self.0 })
+    }
+
+    /// Sets the batch's share in each update of the running statistics. With `None`, they are the
+    /// plain average over all batches.
+    pub fn momentum(self, momentum: impl Into<Option<f64>>) -> Self {
+        Self(Norm { momentum: momentum.into(), ..self.0 })
+    }
+
+    /// Sets whether there are a weight and a bias. They lose any values that they have.
+    pub fn affine(self, affine: bool) -> Self {
+        let filled =
+            |value| affine.then(|| Parameter::new(&[self.0.channels], Init::Constant(value)));
+        Self(Norm { weight: filled(1.0), bias: filled(0.0), ..self.0 })
+    }
+
+    /// Sets whether there are running statistics. They lose any values that they have. Without
+    /// them, evaluation uses the batch's statistics too.
+    pub fn track_running_stats(mut self, track: bool) -> Self {
+        self.0.mode.holder = Holder::BatchNorm { has_running_statistics: track };
+        Self(Norm { running: track.then(|| SharedRunning::new(self.0.channels)), ..self.0 })
+    }
+}
+
+impl<const RANK: usize, T: Element, D: Backend> Layer<T, D> for BatchNorm<RANK, T, D> {
+    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+        if (RANK, x.shape().len()) != (1, 2) {
+            check_rank(x.shape(), RANK)?;
+        }
+        self.0.forward(x, cx)
+    }
+
+    fn backward(
+        &mut self,
+        dy: Activation<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        self.0.backward(&dy, cx)
+    }
+
+    #[expect(private_interfaces, reason = "sealed")]
+    fn role(&self) -> Role<'_, T, D> {
+        Role::Norm(&self.0, RANK)
+    }
+}
+
+impl<T: Element, D: Backend> Norm<T, D> {
+    fn descriptor(&self) -> op::BatchNorm {
+        op::BatchNorm::new().eps(self.eps)
+    }
+
+    fn weight_version(&self) -> Option<Stamp> {
+        self.weight.as_ref().map(|weight| weight.version)
+    }
+
+    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+        check_channels(x.shape(), self.channels)?;
+        if self.mode.is_packed {
+            self.mode.check_packable()?;
+        }
+        let mut y = cx.blank_like(&x, x.shape())?;
+        let moments = match &self.running {
+            Some(running) if !self.mode.is_training => {
+                let [mean, var] = running.values()?;
+                let (statistics, y) = (Statistics::running(&mean, &var), y.make_mut()?);
+                self.descriptor().forward_into(
+                    &x,
+                    value(&self.weight)?,
+                    value(&self.bias)?,
+                    statistics,
+                    y,
+                )?;
+                Moments::Running { mean, var }
+            }
+            _ => self.normalize_batch(&x, y.make_mut()?, cx)?,
+        };
+        let (weight, moments) = (self.weight_version(), Some(moments));
+        cx.remember(&self.key, || Record { weight, moments, ..Record::new(&x, y.layout()) });
+        Ok(y)
+    }
+
+    /// Normalizes with the batch's own statistics, and updates any running ones.
+    fn normalize_batch(
+        &self,
+        x: &TensorRef<T, D>,
+        y: &mut TensorRef<T, D>,
+        cx: &Context<T, D>,
+    ) -> Result<Moments<T::Acc, D>> {
+        cx.check_whole_signal("batch norm that uses the batch's statistics")?;
+        let (weight, bias) = (value(&self.weight)?, value(&self.bias)?);
+        let blank = || Activation::blank(&cx.wide_buffers, Layout::dense(&[self.channels]));
+        let (mut mean, mut invstd) = (blank()?, blank()?);
+        let statistics =
+            Statistics::batch().save_mean(mean.make_mut()?).save_invstd(invstd.make_mut()?);
+        if let Some(running) = &self.running {
+            let running = &mut *running.write();
+            let batches = running.batches.saturating_add(1);
+            let norm = self.descriptor().momentum(self.momentum.unwrap_or(1.0 / batches as f64));
+            let statistics = statistics
+                .update_mean(running.mean.value_mut()?)
+                .update_var(running.var.value_mut()?);
+            norm.forward_into(x, weight, bias, statistics, y)?;
+            running.batches = batches;
+        } else {
+            self.descriptor().forward_into(x, weight, bias, statistics, y)?;
+        }
+        Ok(Moments::Batch { mean, invstd })
+    }
+
+    fn backward(
+        &mut self,
+        dy: &TensorRef<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        let Record { tensor: x, moments, .. } = cx.recall(&self.key, dy, self.weight_version())?;
+        let saved = match moments.as_ref().expect("the forward pass saved them") {
+            Moments::Batch { mean, invstd } => SavedStatistics::batch(mean, invstd),
+            Moments::Running { mean, var } => SavedStatistics::running(mean, var),
+        };
+        let room = |parameter: &Option<Parameter<T, D>>| {
+            parameter.as_ref().map_or(Ok(None), |p| p.blank_gradient(&cx.wide_buffers))
+        };
+        let (mut dweight, mut dbias) = (room(&self.weight)?, room(&self.bias)?);
+        let (grads, mut dx) =
+            (destinations(&mut dweight, &mut dbias)?, cx.blank_like(&x, x.shape())?);
+        self.descriptor().backward_into(
+            &x,
+            dy,
+            value(&self.weight)?,
+            saved,
+            grads,
+            dx.make_mut()?,
+        )?;
+        for (parameter, gradient) in [(&mut self.weight, dweight), (&mut self.bias, dbias)] {
+            if let Some((parameter, gradient)) = parameter.as_mut().zip(gradient) {
+                parameter.add_wide_gradient(gradient)?;
+            }
+        }
+        Ok(dx)
+    }
+}
+
+/// Folding.
+impl<T: Element, D: Backend> Norm<T, D> {
+    /// Whether it can be folded into a layer with so many output channels.
+    pub(super) fn folds(&self, channels: usize) -> bool {
+        channels == self.channels && !self.mode.is_training && self.running.is_some()
+    }
+
+    pub(super) fn version(&self) -> NormVersion {
+        let running = self.running.as_ref().map(SharedRunning::read);
+        let (mean, var) = running.as_deref().map(|running| (&running.mean, &running.var)).unzip();
+        let parameters = [self.weight.as_ref(), self.bias.as_ref(), mean, var];
+        (self.eps, parameters.map(|parameter| parameter.map(|parameter| parameter.version)))
+    }
+
+    /// Normalizes a layer's bias, of shape `(1, C)`.
+    pub(super) fn fold_bias(&self, bias: &mut TensorRef<T::Acc, D>) -> Result<()> {
+        let [mean, var] = self.running.as_ref().expect("it folds").values()?;
+        let statistics = Statistics::running(&mean, &var);
+        self.descriptor().forward_in_place(
+            bias,
+            value(&self.weight)?,
+            value(&self.bias)?,
+            statistics,
+        )
+    }
+
+    /// Scales weights that have the output `channels` on axis 1, and does not shift them.
+    pub(super) fn fold_weight(
+        &self,
+        weight: &mut TensorRef<T::Acc, D>,
+        channels: Range<usize>,
+    ) -> Result<()> {
+        let [_, var] = self.running.as_ref().expect("it folds").values()?;
+        let var = var.view().slice(0, channels.clone())?;
+        let scale =
+            value(&self.weight)?.map(|scale| scale.view().slice(0, channels)).transpose()?;
+        let no_mean = Tensor::zeros_on(weight.device(), Layout::dense(var.shape()))?;
+        let statistics = Statistics::running(&no_mean, &var);
+        self.descriptor().forward_in_place(weight, scale.as_deref(), None, statistics)
+    }
+}
+
+fn value<T: Element, D: Backend>(
+    parameter: &Option<Parameter<T, D>>,
+) -> Result<Option<&TensorRef<T::Acc, D>>> {
+    parameter.as_ref().map(Parameter::value).transpose()
+}

@@ -1,0 +1,115 @@
+//! A layer's weights, with batch norm folded in, packed when they are first needed.
+
+use super::fusion::{Fusion, Rectifier};
+use super::norm::{Norm, NormVersion};
+use super::weights::Weights;
+use crate::element::Element;
+use crate::error::Result;
+use crate::nn::Context;
+use crate::nn::cache::{Cache, Plans};
+use crate::nn::record::Stamp;
+use crate::op::{Epilogue, Layer as Operation};
+use crate::plan::{Backend, PackedLayer, PackedPlan};
+use crate::tensor::{Layout, Tensor, TensorRef};
+
+/// All that packed weights were made from. Comparing it on each run means that no change to a
+/// parameter, by any route, can leave them stale.
+type Origin = (Operation, Stamp, Option<Stamp>, Option<NormVersion>);
+
+#[derive(Clone)]
+pub(super) struct Packing<T: Element, D: Backend> {
+    /// The first input. It outlasts the packed weights, so that new ones give the same bits.
+    example: Cache<Operation, Layout, 1>,
+    packed: Cache<Origin, Packed<T, D>, 1>,
+}
+
+struct Packed<T: Element, D: Backend> {
+    layer: PackedLayer<T, D>,
+    plans: Plans<[Layout; 2], PackedPlan<T, D>>,
+}
+
+impl<T: Element, D: Backend> Default for Packing<T, D> {
+    fn default() -> Self {
+        Self { example: Cache::default(), packed: Cache::default() }
+    }
+}
+
+impl<T: Element, D: Backend> Packing<T, D> {
+    pub fn run(
+        &self,
+        weights: &Weights<T, D>,
+        operation: Operation,
+        x: &TensorRef<T, D>,
+        fusion: Fusion<T, D>,
+        y: &mut TensorRef<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<()> {
+        let bias = weights.bias.as_ref().map(|bias| bias.version);
+        let origin = (operation, weights.weight.version, bias, fusion.norm.map(Norm::version));
+        let packed = self.packed.get(origin, || {
+            let example = self.example.get(operation, || y.layout().result_like(x.shape()))?;
+            let layer = pack(weights, operation, fusion.norm, &example)?;
+            Ok(Packed { layer, plans: Plans::default() })
+        })?;
+        let layouts = [*x.layout(), *y.layout()];
+        let plan = packed.plans.get(layouts, || packed.layer.plan(x.layout(), y.layout()))?;
+
+        let slopes;
+        let mut epilogue = Epilogue { residual: fusion.residual, ..Epilogue::new() };
+        match fusion.rectifier {
+            Some(Rectifier::Relu) => epilogue = epilogue.relu(),
+            Some(Rectifier::PRelu(weight)) => {
+                slopes = weight.rounded(cx)?;
+                epilogue = epilogue.prelu(&slopes);
+            }
+            None => {}
+        }
+        plan.run(x, &epilogue, y, cx.scratch(|threads| plan.scratch_size(threads))?)
+    }
+}
+
+/// Folds in the accumulator type, and rounds the results to `T` once.
+fn pack<T: Element, D: Backend>(
+    weights: &Weights<T, D>,
+    operation: Operation,
+    norm: Option<&Norm<T, D>>,
+    example: &Layout,
+) -> Result<PackedLayer<T, D>> {
+    let mut weight = weights.weight.value()?.to_tensor()?;
+    let mut bias = weights.bias.as_ref().map(|bias| bias.value()?.to_tensor()).transpose()?;
+    if let Some(norm) = norm {
+        let bias = match &mut bias {
+            Some(bias) => bias,
+            none => {
+                none.insert(Tensor::zeros_on(weight.device(), Layout::dense(&[norm.channels]))?)
+            }
+        };
+        fold(norm, operation, &mut weight, bias)?;
+    }
+    let (weight, bias) = (weight.cast()?, bias.map(|bias| bias.cast()).transpose()?);
+    with_descriptor!(operation, |layer| layer.pack(example, &weight, bias.as_deref()))
+}
+
+/// Makes the layer's output what `norm` would have made of it.
+fn fold<T: Element, D: Backend>(
+    norm: &Norm<T, D>,
+    operation: Operation,
+    weight: &mut TensorRef<T::Acc, D>,
+    bias: &mut TensorRef<T::Acc, D>,
+) -> Result<()> {
+    norm.fold_bias(&mut bias.view_mut().reshape(&[1, norm.channels])?)?;
+    match operation {
+        // Its output channels are on axis 1, one group after another along axis 0.
+        Operation::Conv(conv) if conv.transposed => {
+            let (inputs, outputs) = (weight.shape()[0] / conv.groups, weight.shape()[1]);
+            (0..conv.groups).try_for_each(|group| {
+                let mut part = weight.view_mut().slice(0, group * inputs..(group + 1) * inputs)?;
+                norm.fold_weight(&mut part, group * outputs..(group + 1) * outputs)
+            })
+        }
+        _ => {
+            let outputs_on_axis_1 = &[1, 0, 2, 3, 4][..weight.shape().len()];
+            norm.fold_weight(&mut weight.view_mut().permute(outputs_on_axis_1)?, 0..norm.channels)
+        }
+    }
+}

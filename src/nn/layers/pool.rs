@@ -1,0 +1,200 @@
+//! Pooling layers.
+
+use super::check_rank;
+use crate::element::Element;
+use crate::error::Result;
+use crate::nn::record::Record;
+use crate::nn::{Activation, Context, Key, Layer, Module};
+use crate::op::{self, PerAxis};
+use crate::plan::Backend;
+use crate::tensor::{Layout, TensorRef};
+
+/// `torch.nn.MaxPool1d`.
+pub type MaxPool1d = MaxPool<1>;
+/// `torch.nn.MaxPool2d`.
+pub type MaxPool2d = MaxPool<2>;
+/// `torch.nn.MaxPool3d`.
+pub type MaxPool3d = MaxPool<3>;
+/// `torch.nn.AvgPool1d`.
+pub type AvgPool1d = AvgPool<1>;
+/// `torch.nn.AvgPool2d`.
+pub type AvgPool2d = AvgPool<2>;
+/// `torch.nn.AvgPool3d`.
+pub type AvgPool3d = AvgPool<3>;
+
+/// [Max pooling](op::MaxPool) over `RANK` spatial axes, usually named by an alias such as
+/// [`MaxPool2d`].
+#[derive(Clone, Debug, Module)]
+#[must_use]
+pub struct MaxPool<const RANK: usize> {
+    #[module(skip)]
+    pool: op::MaxPool,
+    key: Key,
+}
+
+/// [Average pooling](op::AvgPool) over `RANK` spatial axes, usually named by an alias such as
+/// [`AvgPool2d`].
+#[derive(Clone, Debug, Module)]
+#[must_use]
+pub struct AvgPool<const RANK: usize> {
+    #[module(skip)]
+    pool: op::AvgPool,
+    key: Key,
+}
+
+/// The maximum of each channel, as `torch.nn.AdaptiveMaxPool2d(1)` gives, in one to three
+/// dimensions. The spatial axes stay, one long.
+#[derive(Clone, Debug, Default, Module)]
+#[must_use]
+pub struct GlobalMaxPool {
+    key: Key,
+}
+
+/// The average of each channel, as `torch.nn.AdaptiveAvgPool2d(1)` gives, in one to three
+/// dimensions. The spatial axes stay, one long.
+#[derive(Clone, Debug, Default, Module)]
+#[must_use]
+pub struct GlobalAvgPool {
+    key: Key,
+}
+
+/// What the two kinds of pooling have in common. `$kind` names a layer, its descriptor and its
+/// variant of [`Pooling`].
+macro_rules! pooling_layers {
+    ($kind:ident, $global:ident) => {
+        impl<const RANK: usize> $kind<RANK> {
+            /// Pooling with PyTorch's defaults: windows side by side, and no padding.
+            pub fn new(kernel: impl Into<PerAxis>) -> Self {
+                Self { pool: op::$kind::new(kernel), key: Key::new() }
+            }
+
+            /// Sets the distance between windows.
+            pub fn stride(self, stride: impl Into<PerAxis>) -> Self {
+                Self { pool: self.pool.stride(stride), ..self }
+            }
+
+            /// Pads both ends of each axis, by at most half the kernel.
+            pub fn padding(self, padding: impl Into<PerAxis>) -> Self {
+                Self { pool: self.pool.padding(padding), ..self }
+            }
+
+            /// Whether a last window may overhang the padded input.
+            pub fn ceil_mode(self, ceil_mode: bool) -> Self {
+                Self { pool: self.pool.ceil_mode(ceil_mode), ..self }
+            }
+        }
+
+        impl<const RANK: usize, T: Element, D: Backend> Layer<T, D> for $kind<RANK> {
+            fn forward(
+                &self,
+                x: Activation<T, D>,
+                cx: &mut Context<T, D>,
+            ) -> Result<Activation<T, D>> {
+                check_rank(x.shape(), RANK)?;
+                Pooling::$kind(self.pool).forward(&self.key, &x, cx)
+            }
+
+            fn backward(
+                &mut self,
+                dy: Activation<T, D>,
+                cx: &mut Context<T, D>,
+            ) -> Result<Activation<T, D>> {
+                let x = cx.recall(&self.key, &dy, None)?.tensor;
+                Pooling::$kind(self.pool).backward(&x, &dy, cx)
+            }
+        }
+
+        impl $global {
+            /// A global pooling layer.
+            pub fn new() -> Self {
+                Self::default()
+            }
+
+            fn over(x: &Layout) -> Pooling {
+                Pooling::$kind(op::$kind::new(x.shape().get(2..).unwrap_or_default()))
+            }
+        }
+
+        impl<T: Element, D: Backend> Layer<T, D> for $global {
+            fn forward(
+                &self,
+                x: Activation<T, D>,
+                cx: &mut Context<T, D>,
+            ) -> Result<Activation<T, D>> {
+                Self::over(x.layout()).forward(&self.key, &x, cx)
+            }
+
+            fn backward(
+                &mut self,
+                dy: Activation<T, D>,
+                cx: &mut Context<T, D>,
+            ) -> Result<Activation<T, D>> {
+                let x = cx.recall(&self.key, &dy, None)?.tensor;
+                Self::over(x.layout()).backward(&x, &dy, cx)
+            }
+        }
+    };
+}
+
+pooling_layers!(MaxPool, GlobalMaxPool);
+pooling_layers!(AvgPool, GlobalAvgPool);
+
+impl<const RANK: usize> MaxPool<RANK> {
+    /// Sets the distance between the taps of a window.
+    pub fn dilation(self, dilation: impl Into<PerAxis>) -> Self {
+        Self { pool: self.pool.dilation(dilation), ..self }
+    }
+}
+
+impl<const RANK: usize> AvgPool<RANK> {
+    /// Whether padding counts towards a window's divisor, as it does by default.
+    pub fn count_include_pad(self, count_include_pad: bool) -> Self {
+        Self { pool: self.pool.count_include_pad(count_include_pad), ..self }
+    }
+
+    /// Divides every window's sum by `divisor` rather than by its size.
+    pub fn divisor_override(self, divisor: usize) -> Self {
+        Self { pool: self.pool.divisor_override(divisor), ..self }
+    }
+}
+
+enum Pooling {
+    MaxPool(op::MaxPool),
+    AvgPool(op::AvgPool),
+}
+
+impl Pooling {
+    fn forward<T: Element, D: Backend>(
+        &self,
+        key: &Key,
+        x: &Activation<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        cx.check_whole_signal("pooling")?;
+        let output = match self {
+            Self::MaxPool(pool) => pool.resolve(x.shape())?.1,
+            Self::AvgPool(pool) => pool.resolve(x.shape())?.1,
+        };
+        let mut y = cx.blank_like(x, output.shape())?;
+        match self {
+            Self::MaxPool(pool) => pool.forward_into(x, y.make_mut()?)?,
+            Self::AvgPool(pool) => pool.forward_into(x, y.make_mut()?)?,
+        }
+        cx.remember(key, || Record::new(x, &output));
+        Ok(y)
+    }
+
+    fn backward<T: Element, D: Backend>(
+        &self,
+        x: &TensorRef<T, D>,
+        dy: &TensorRef<T, D>,
+        cx: &Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        let mut dx = cx.blank_like(x, x.shape())?;
+        match self {
+            Self::MaxPool(pool) => pool.backward_into(x, dy, dx.make_mut()?)?,
+            Self::AvgPool(pool) => pool.backward_into(dy, dx.make_mut()?)?,
+        }
+        Ok(dx)
+    }
+}

@@ -1,0 +1,103 @@
+//! ReLU and PReLU layers.
+
+use super::fusion::{Rectifier, Role};
+use super::weights::destinations;
+use crate::device::Cpu;
+use crate::element::Element;
+use crate::error::Result;
+use crate::nn::record::Record;
+use crate::nn::{Activation, Context, Init, Key, Layer, Module, Parameter};
+use crate::op;
+use crate::plan::Backend;
+
+/// `torch.nn.ReLU`. It works in place unless its input has a clone.
+#[derive(Clone, Debug, Default, Module)]
+#[must_use]
+pub struct Relu {
+    key: Key,
+}
+
+impl Relu {
+    /// A ReLU.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+impl<T: Element, D: Backend> Layer<T, D> for Relu {
+    fn forward(&self, mut x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+        op::Relu::new().forward_in_place(x.make_mut()?)?;
+        cx.save(&self.key, &x);
+        Ok(x)
+    }
+
+    fn backward(
+        &mut self,
+        mut dy: Activation<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        let y = cx.recall(&self.key, &dy, None)?.tensor;
+        op::Relu::new().backward_in_place(&y, dy.make_mut()?)?;
+        Ok(dy)
+    }
+
+    #[expect(private_interfaces, reason = "sealed")]
+    fn role(&self) -> Role<'_, T, D> {
+        Role::Rectifier(Rectifier::Relu)
+    }
+}
+
+/// `torch.nn.PReLU`. Its parameter is `weight`.
+#[derive(Clone, Debug, Module)]
+#[must_use]
+pub struct PRelu<T: Element, D: Backend = Cpu> {
+    weight: Parameter<T, D>,
+    key: Key,
+}
+
+impl<T: Element, D: Backend> PRelu<T, D> {
+    /// A layer with one slope, or one for each channel. They start at 0.25.
+    pub fn new(slopes: usize) -> Self {
+        Self::starting_at(slopes, 0.25)
+    }
+
+    /// The same, with slopes that start at `slope`.
+    pub fn starting_at(slopes: usize, slope: f64) -> Self {
+        Self { weight: Parameter::new(&[slopes], Init::Constant(slope)), key: Key::new() }
+    }
+}
+
+impl<T: Element, D: Backend> Layer<T, D> for PRelu<T, D> {
+    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+        let (slopes, mut y) = (self.weight.rounded(cx)?, cx.blank_like(&x, x.shape())?);
+        op::PRelu::new().forward_into(&x, &slopes, y.make_mut()?)?;
+        let weight = Some(self.weight.version);
+        cx.remember(&self.key, || Record { weight, ..Record::new(&x, y.layout()) });
+        Ok(y)
+    }
+
+    fn backward(
+        &mut self,
+        mut dy: Activation<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        let x = cx.recall(&self.key, &dy, Some(self.weight.version))?.tensor;
+        let (slopes, mut dslopes) =
+            (self.weight.rounded(cx)?, self.weight.blank_gradient(&cx.buffers)?);
+        op::PRelu::new().backward_in_place(
+            &x,
+            dy.make_mut()?,
+            &slopes,
+            destinations(&mut dslopes, &mut None)?,
+        )?;
+        if let Some(dslopes) = dslopes {
+            self.weight.add_gradient(dslopes, cx)?;
+        }
+        Ok(dy)
+    }
+
+    #[expect(private_interfaces, reason = "sealed")]
+    fn role(&self) -> Role<'_, T, D> {
+        Role::Rectifier(Rectifier::PRelu(&self.weight))
+    }
+}

@@ -1,0 +1,128 @@
+//! Layers in a row.
+
+use super::chain::{self, Child, Step};
+use super::fusion::{Fusing, Fusion, Role};
+use crate::device::Cpu;
+use crate::element::Element;
+use crate::error::Result;
+use crate::nn::{Activation, Context, Layer, Module, Parts, PartsMut};
+use crate::plan::Backend;
+
+/// Layers that each take the output of the one before, as in `torch.nn.Sequential`.
+///
+/// Between them, images are channels-last. An iterator of layers can be collected into one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Sequential<T: Element, D: Backend = Cpu> {
+    children: Vec<Child<T, D>>,
+}
+
+impl<T: Element, D: Backend> Sequential<T, D> {
+    /// No layers yet, which passes its input on.
+    pub fn new() -> Self {
+        Self { children: Vec::new() }
+    }
+
+    /// Adds a layer that is named by its position.
+    pub fn then(self, layer: impl Layer<T, D> + Clone + 'static) -> Self {
+        let position = self.children.len();
+        self.named(position.to_string(), layer)
+    }
+
+    /// Adds a layer with a name.
+    pub fn named(
+        mut self,
+        name: impl Into<String>,
+        layer: impl Layer<T, D> + Clone + 'static,
+    ) -> Self {
+        self.children.push(Child::new(name, layer));
+        self
+    }
+
+    /// The layers in order, with their names.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &dyn Layer<T, D>)> {
+        self.children.iter().map(|child| (child.name.as_str(), child.layer()))
+    }
+
+    /// The layer called `name`, to initialize, load or freeze alone.
+    pub fn get_mut(&mut self, name: &str) -> Option<&mut dyn Layer<T, D>> {
+        self.children.iter_mut().find(|child| child.name == name).map(Child::layer_mut)
+    }
+
+    pub(super) fn steps(&self) -> impl Iterator<Item = Step<'_, T, D>> {
+        self.children.iter().map(Step::Child)
+    }
+}
+
+impl<T: Element, D: Backend> Default for Sequential<T, D> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T: Element, D: Backend, L: Layer<T, D> + Clone + 'static> FromIterator<L>
+    for Sequential<T, D>
+{
+    fn from_iter<I: IntoIterator<Item = L>>(layers: I) -> Self {
+        layers.into_iter().fold(Self::new(), Self::then)
+    }
+}
+
+impl<T: Element, D: Backend> Module<T, D> for Sequential<T, D> {
+    fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
+        self.children.iter().for_each(|child| child.list(parts));
+    }
+
+    fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
+        self.children.iter_mut().for_each(|child| child.list_mut(parts));
+    }
+}
+
+impl<T: Element, D: Backend> Layer<T, D> for Sequential<T, D> {
+    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+        self.forward_fused(x, Fusion::NONE, cx)
+    }
+
+    fn backward(
+        &mut self,
+        dy: Activation<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        backward(&mut self.children, dy, cx)
+    }
+
+    /// Stops at the first layer that has a trainable parameter.
+    fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
+        let learns = |child: &Child<T, D>| child.parameters().iter().any(|(_, p)| p.is_trainable());
+        let frozen = self.children.iter().take_while(|child| !learns(child)).count();
+        let Some((first, rest)) = self.children[frozen..].split_first_mut() else {
+            return Ok(());
+        };
+        let dy = backward(rest, dy, cx)?;
+        first.pass(|layer| layer.backward_params(dy, cx))
+    }
+
+    #[expect(private_interfaces, reason = "sealed")]
+    fn role(&self) -> Role<'_, T, D> {
+        Role::Fusing(self)
+    }
+}
+
+impl<T: Element, D: Backend> Fusing<T, D> for Sequential<T, D> {
+    fn forward_fused(
+        &self,
+        x: Activation<T, D>,
+        fusion: Fusion<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        chain::forward(self.steps(), x, fusion.is_inner, cx)
+    }
+}
+
+fn backward<T: Element, D: Backend>(
+    children: &mut [Child<T, D>],
+    dy: Activation<T, D>,
+    cx: &mut Context<T, D>,
+) -> Result<Activation<T, D>> {
+    children.iter_mut().rev().try_fold(dy, |dy, child| child.pass(|layer| layer.backward(dy, cx)))
+}

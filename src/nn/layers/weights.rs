@@ -1,0 +1,185 @@
+//! What convolution and linear layers share: a weight, a bias, and their three passes.
+
+use std::fmt;
+
+use super::fusion::Fusion;
+use super::packed::Packing;
+use crate::element::Element;
+use crate::error::Result;
+use crate::nn::cache::Plans;
+use crate::nn::record::{Record, Stamp};
+use crate::nn::{Activation, Context, Init, Key, Mode, Module, Parameter};
+use crate::op::{Epilogue, Layer as Operation, ParamGrads};
+use crate::plan::{Backend, BackwardInputPlan, BackwardParamsPlan, ForwardPlan};
+use crate::tensor::{Layout, TensorRef};
+
+/// All that a plan depends on: the operation, the weight's placement, and two activations' layouts.
+type Problem = (Operation, Stamp, [Layout; 2]);
+
+#[derive(Clone, Module)]
+pub(super) struct Weights<T: Element, D: Backend> {
+    pub weight: Parameter<T, D>,
+    pub bias: Option<Parameter<T, D>>,
+    #[module(flatten)]
+    pub mode: Mode,
+    pub key: Key,
+    #[module(skip)]
+    forward: Plans<Problem, ForwardPlan<T, D>>,
+    #[module(skip)]
+    backward_input: Plans<Problem, BackwardInputPlan<T, D>>,
+    #[module(skip)]
+    backward_params: Plans<Problem, BackwardParamsPlan<T, D>>,
+    /// For whole signals, and for chunks, whose operation has other padding.
+    #[module(skip)]
+    packings: [Packing<T, D>; 2],
+}
+
+impl<T: Element, D: Backend> Weights<T, D> {
+    /// A weight, and a bias of the given length, with PyTorch's default initialization.
+    pub fn new(weight: Result<Layout>, bias: Option<usize>) -> Self {
+        let fan_in: usize =
+            weight.as_ref().map_or(0, |weight| weight.shape()[1..].iter().product());
+        let init = Init::Uniform(if fan_in == 0 { 0.0 } else { (fan_in as f64).sqrt().recip() });
+        Self {
+            weight: Parameter::with_layout(weight, init),
+            bias: bias.map(|len| Parameter::new(&[len], init)),
+            mode: Mode::new(),
+            key: Key::new(),
+            forward: Plans::default(),
+            backward_input: Plans::default(),
+            backward_params: Plans::default(),
+            packings: Default::default(),
+        }
+    }
+
+    /// The layout of the output for `x`.
+    pub fn output(&self, operation: Operation, x: &Layout, is_inner: bool) -> Result<Layout> {
+        let y = operation.output(x, self.weight.layout()?.shape())?;
+        match operation {
+            Operation::Conv(_) if is_inner => Layout::channels_last(y.shape()),
+            _ => Ok(y),
+        }
+    }
+
+    /// Runs the layer, and saves `x` for the backward pass.
+    pub fn forward(
+        &self,
+        operation: Operation,
+        x: &Activation<T, D>,
+        fusion: Fusion<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        let y = self.apply(operation, x, fusion, cx)?;
+        if !self.mode.is_packed {
+            let weight = Some(self.weight.version);
+            cx.remember(&self.key, || Record { weight, ..Record::new(x, y.layout()) });
+        }
+        Ok(y)
+    }
+
+    /// Runs the layer. Only a packed one is given further work to fuse.
+    pub fn apply(
+        &self,
+        operation: Operation,
+        x: &TensorRef<T, D>,
+        fusion: Fusion<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        let mut y = cx.blank(self.output(operation, x.layout(), fusion.is_inner)?)?;
+        if self.mode.is_packed {
+            let packing = &self.packings[usize::from(cx.is_streaming())];
+            packing.run(self, operation, x, fusion, y.make_mut()?, cx)?;
+            return Ok(y);
+        }
+        let weight = self.weight.rounded(cx)?;
+        let bias = self.bias.as_ref().map(|bias| bias.rounded(cx)).transpose()?;
+        let plan = self.forward.get(self.problem(operation, x, &y), || {
+            with_descriptor!(operation, |layer| {
+                layer.plan_forward(weight.device(), x.layout(), weight.layout(), y.layout())
+            })
+        })?;
+        let scratch = cx.scratch(|threads| plan.scratch_size(threads))?;
+        plan.run(x, &weight, bias.as_deref(), &Epilogue::new(), y.make_mut()?, scratch)?;
+        Ok(y)
+    }
+
+    /// Adds to the parameters' gradients, and returns the `x` that the forward pass saved.
+    pub fn learn(
+        &mut self,
+        operation: Operation,
+        dy: &TensorRef<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        let x = cx.recall(&self.key, dy, Some(self.weight.version))?.tensor;
+        let mut dweight = self.weight.blank_gradient(&cx.buffers)?;
+        let mut dbias =
+            self.bias.as_ref().map_or(Ok(None), |bias| bias.blank_gradient(&cx.buffers))?;
+        let plan = self.backward_params.get(self.problem(operation, &x, dy), || {
+            let weight = self.weight.value()?;
+            with_descriptor!(operation, |layer| {
+                layer.plan_backward_params(
+                    weight.device(),
+                    x.layout(),
+                    dy.layout(),
+                    weight.layout(),
+                )
+            })
+        })?;
+        let scratch = cx.scratch(|threads| plan.scratch_size(threads))?;
+        plan.run(&x, dy, destinations(&mut dweight, &mut dbias)?, scratch)?;
+        for (parameter, gradient) in
+            [(Some(&mut self.weight), dweight), (self.bias.as_mut(), dbias)]
+        {
+            if let Some((parameter, gradient)) = parameter.zip(gradient) {
+                parameter.add_gradient(gradient, cx)?;
+            }
+        }
+        Ok(x)
+    }
+
+    /// The same, but returns the gradient of that `x`.
+    pub fn backward(
+        &mut self,
+        operation: Operation,
+        dy: &TensorRef<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        let x = *self.learn(operation, dy, cx)?.layout();
+        let mut dx = cx.blank(operation.result_like(&x, x.shape())?)?;
+        let weight = self.weight.rounded(cx)?;
+        let plan = self.backward_input.get(self.problem(operation, &dx, dy), || {
+            with_descriptor!(operation, |layer| {
+                layer.plan_backward_input(
+                    weight.device(),
+                    dy.layout(),
+                    weight.layout(),
+                    dx.layout(),
+                )
+            })
+        })?;
+        plan.run(dy, &weight, dx.make_mut()?, cx.scratch(|threads| plan.scratch_size(threads))?)?;
+        Ok(dx)
+    }
+
+    fn problem(&self, operation: Operation, x: &TensorRef<T, D>, y: &TensorRef<T, D>) -> Problem {
+        (operation, self.weight.placement, [*x.layout(), *y.layout()])
+    }
+}
+
+/// Asks a kernel for the gradients that there is room for.
+pub(super) fn destinations<'a, T: Element, D: Backend>(
+    weight: &'a mut Option<Activation<T, D>>,
+    bias: &'a mut Option<Activation<T, D>>,
+) -> Result<ParamGrads<'a, T, D>> {
+    let [weight, bias] =
+        [weight, bias].map(|room| room.as_mut().map(Activation::make_mut).transpose());
+    Ok(ParamGrads { weight: weight?, bias: bias?, ..ParamGrads::new() })
+}
+
+impl<T: Element, D: Backend> fmt::Debug for Weights<T, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Weights");
+        fields.field("weight", &self.weight).field("bias", &self.bias);
+        fields.field("is_packed", &self.mode.is_packed).finish()
+    }
+}

@@ -1,0 +1,168 @@
+//! The leaves of a module tree, each with its dotted name.
+
+use std::borrow::Cow;
+
+use super::mode::Mode;
+use super::module::Module;
+use super::parameter::Parameter;
+use crate::device::Cpu;
+use crate::element::Element;
+use crate::plan::Backend;
+
+/// The list to which [`Module::list`] adds a module's children.
+pub struct Parts<'a, T: Element, D: Backend = Cpu>(Leaves<Part<'a, T, D>>);
+
+/// The list to which [`Module::list_mut`] adds a module's children.
+pub struct PartsMut<'a, T: Element, D: Backend = Cpu>(Leaves<PartMut<'a, T, D>>);
+
+#[expect(clippy::large_enum_variant, reason = "nearly all are parameters")]
+pub(super) enum Part<'a, T: Element, D: Backend> {
+    /// One that is behind a lock is a clone.
+    Parameter(Cow<'a, Parameter<T, D>>),
+    Count(i64),
+}
+
+pub(super) enum PartMut<'a, T: Element, D: Backend> {
+    Parameter(&'a mut Parameter<T, D>),
+    Count(&'a mut i64),
+    Mode(&'a mut Mode),
+}
+
+struct Leaves<P> {
+    /// The name of the module that is being listed.
+    path: String,
+    found: Vec<(String, P)>,
+}
+
+impl<P> Leaves<P> {
+    fn new() -> Self {
+        Self { path: String::new(), found: Vec::new() }
+    }
+
+    /// Goes down to the child `name`, and returns the length of its parent's path.
+    fn enter(&mut self, name: &str) -> usize {
+        let parent = self.path.len();
+        if parent > 0 && !name.is_empty() {
+            self.path.push('.');
+        }
+        self.path.push_str(name);
+        parent
+    }
+
+    fn push(&mut self, name: &str, part: P) {
+        let parent = self.enter(name);
+        self.found.push((self.path.clone(), part));
+        self.path.truncate(parent);
+    }
+}
+
+impl<'a, T: Element, D: Backend> Parts<'a, T, D> {
+    /// Adds a child. With an empty name, its parts are named as if they were its parent's.
+    pub fn add(&mut self, name: &str, child: &'a (impl Module<T, D> + ?Sized)) {
+        let parent = self.0.enter(name);
+        child.list(self);
+        self.0.path.truncate(parent);
+    }
+
+    pub(super) fn push(&mut self, name: &str, part: Part<'a, T, D>) {
+        self.0.push(name, part);
+    }
+
+    pub(super) fn of(module: &'a (impl Module<T, D> + ?Sized)) -> Vec<(String, Part<'a, T, D>)> {
+        let mut parts = Self(Leaves::new());
+        module.list(&mut parts);
+        parts.0.found
+    }
+}
+
+impl<'a, T: Element, D: Backend> PartsMut<'a, T, D> {
+    /// Adds a child. With an empty name, its parts are named as if they were its parent's.
+    pub fn add(&mut self, name: &str, child: &'a mut (impl Module<T, D> + ?Sized)) {
+        let parent = self.0.enter(name);
+        child.list_mut(self);
+        self.0.path.truncate(parent);
+    }
+
+    pub(super) fn push(&mut self, name: &str, part: PartMut<'a, T, D>) {
+        self.0.push(name, part);
+    }
+
+    pub(super) fn of(
+        module: &'a mut (impl Module<T, D> + ?Sized),
+    ) -> Vec<(String, PartMut<'a, T, D>)> {
+        let mut parts = Self(Leaves::new());
+        module.list_mut(&mut parts);
+        parts.0.found
+    }
+}
+
+impl<T: Element, D: Backend> Module<T, D> for Parameter<T, D> {
+    fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
+        parts.push("", Part::Parameter(Cow::Borrowed(self)));
+    }
+
+    fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
+        parts.push("", PartMut::Parameter(self));
+    }
+}
+
+impl<T: Element, D: Backend> Module<T, D> for Mode {
+    fn list<'a>(&'a self, _: &mut Parts<'a, T, D>) {}
+
+    fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
+        parts.push("", PartMut::Mode(self));
+    }
+}
+
+/// A key has no parts. This spares its field a `#[module(skip)]`.
+impl<T: Element, D: Backend> Module<T, D> for super::Key {
+    fn list<'a>(&'a self, _: &mut Parts<'a, T, D>) {}
+
+    fn list_mut<'a>(&'a mut self, _: &mut PartsMut<'a, T, D>) {}
+}
+
+impl<T: Element, D: Backend, M: Module<T, D>> Module<T, D> for Option<M> {
+    fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
+        if let Some(module) = self {
+            module.list(parts);
+        }
+    }
+
+    fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
+        if let Some(module) = self {
+            module.list_mut(parts);
+        }
+    }
+}
+
+impl<T: Element, D: Backend, M: Module<T, D> + ?Sized> Module<T, D> for Box<M> {
+    fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
+        M::list(self, parts);
+    }
+
+    fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
+        M::list_mut(self, parts);
+    }
+}
+
+macro_rules! numbered {
+    ($list:ty $(, $len:ident)?) => {
+        /// The modules are named by their positions, as in PyTorch's `ModuleList`.
+        impl<T: Element, D: Backend, M: Module<T, D> $(, const $len: usize)?> Module<T, D> for $list {
+            fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
+                for (index, module) in self.iter().enumerate() {
+                    parts.add(&index.to_string(), module);
+                }
+            }
+
+            fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
+                for (index, module) in self.iter_mut().enumerate() {
+                    parts.add(&index.to_string(), module);
+                }
+            }
+        }
+    };
+}
+
+numbered!(Vec<M>);
+numbered!([M; N], N);

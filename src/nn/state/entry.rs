@@ -1,0 +1,80 @@
+//! One tensor of a state.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::device::Contents;
+use crate::element::{DType, Element};
+use crate::error::{Error, ErrorKind, Result};
+use crate::plan::Backend;
+use crate::tensor::{HostBuffer, TensorRef, View, ViewMut, reinterpret, reinterpret_mut};
+
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub kind: Kind,
+    pub shape: Vec<usize>,
+    pub bytes: Arc<HostBuffer>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Float(DType),
+    I64,
+    /// A type that no module takes. Such an entry can only be written again, or left out.
+    #[cfg(feature = "safetensors")]
+    Foreign(safetensors::Dtype),
+}
+
+impl Entry {
+    pub fn of_bytes(kind: Kind, shape: &[usize], source: &[u8]) -> Result<Self> {
+        let mut bytes = HostBuffer::new(source.len(), Contents::Arbitrary)?;
+        bytes.bytes_mut().copy_from_slice(source);
+        Ok(Self { kind, shape: shape.to_vec(), bytes: Arc::new(bytes) })
+    }
+
+    pub fn of_count(count: i64) -> Result<Self> {
+        Self::of_bytes(Kind::I64, &[], &count.to_ne_bytes())
+    }
+
+    pub fn of_tensor<T: Element>(tensor: &TensorRef<T, impl Backend>) -> Result<Self> {
+        let (shape, size) = (tensor.shape(), tensor.layout().len() * size_of::<T>());
+        let mut bytes = HostBuffer::new(size, Contents::Arbitrary)?;
+        ViewMut::<T>::new(reinterpret_mut(bytes.bytes_mut()), shape)?.copy_from(tensor)?;
+        Ok(Self { kind: Kind::Float(T::DTYPE), shape: shape.to_vec(), bytes: Arc::new(bytes) })
+    }
+
+    /// Its value, if it is one number. A checkpoint that was cast whole has floats for counts.
+    pub fn count(&self) -> Option<i64> {
+        let bytes = self.bytes.bytes();
+        match self.kind {
+            Kind::I64 => bytes.try_into().ok().map(i64::from_ne_bytes),
+            Kind::Float(dtype) => with_element!(dtype, |T| match reinterpret::<T>(bytes) {
+                [only] => Some(only.widen() as i64),
+                _ => None,
+            }),
+            #[cfg(feature = "safetensors")]
+            Kind::Foreign(_) => None,
+        }
+    }
+
+    pub fn copy_to(&self, target: &mut TensorRef<impl Element, impl Backend>) -> Result<()> {
+        let Kind::Float(dtype) = self.kind else {
+            return Err(Error::new(ErrorKind::State, "entry", "floats", format_args!("{self:?}")));
+        };
+        with_element!(dtype, |T| {
+            target.copy_from(&*View::<T>::new(reinterpret(self.bytes.bytes()), &self.shape)?)
+        })
+    }
+}
+
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            Kind::Float(dtype) => write!(f, "{dtype}"),
+            Kind::I64 => write!(f, "i64"),
+            #[cfg(feature = "safetensors")]
+            Kind::Foreign(dtype) => write!(f, "{}", dtype.to_string().to_lowercase()),
+        }?;
+        write!(f, " of shape {:?}", self.shape)
+    }
+}
