@@ -7,6 +7,7 @@ use super::fusion::{Fusion, Role};
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::{Activation, Context, Key, Layer, Module, Parts, PartsMut};
+use crate::op::check_shape;
 use crate::plan::Backend;
 use crate::tensor::Layout;
 
@@ -98,7 +99,10 @@ pub(super) fn forward<'a, T: Element, D: Backend>(
             Step::Add(other, key) if cx.is_streaming() => {
                 cx.add_in_step(key, [x, other.clone()])?
             }
-            Step::Add(other, _) => (x + other)?,
+            Step::Add(other, _) => {
+                check_shape("residual", other.shape(), x.shape())?;
+                (x + other)?
+            }
             Step::Child(child) => match child.layer.role() {
                 Role::Fusing(layer) => {
                     let rank = x.layout().rank();
@@ -121,7 +125,7 @@ pub(super) fn forward<'a, T: Element, D: Backend>(
 }
 
 /// Takes from `steps` those that a layer can do itself, if its output has this rank and these
-/// channels. Batch norm that would refuse that output is left to do so.
+/// channels. One that would refuse that output is left to do so.
 fn fuse<'a, T: Element, D: Backend>(
     steps: &mut Peekable<impl Iterator<Item = Step<'a, T, D>>>,
     rank: usize,
@@ -138,7 +142,7 @@ fn fuse<'a, T: Element, D: Backend>(
         _ => Err(step),
     });
     let rectifier = steps.next_if_map(|step| match step.role() {
-        Role::Rectifier(rectifier) => Ok(rectifier),
+        Role::Rectifier(rectifier) if rectifier.fits(channels) => Ok(rectifier),
         _ => Err(step),
     });
     Fusion { norm, residual, rectifier, is_inner: false }

@@ -21,6 +21,17 @@ pub(in crate::nn) enum Rectifier<'a, T: Element, D: Backend> {
     PRelu(&'a Parameter<T, D>),
 }
 
+impl<T: Element, D: Backend> Rectifier<'_, T, D> {
+    pub fn fits(&self, channels: usize) -> bool {
+        match self {
+            Self::Relu => true,
+            Self::PRelu(slopes) => {
+                slopes.value().is_ok_and(|slopes| [1, channels].contains(&slopes.layout().len()))
+            }
+        }
+    }
+}
+
 /// A layer that can choose its output's layout, and may do the work of the layers after it.
 pub(in crate::nn) trait Fusing<T: Element, D: Backend> {
     /// Its output's channels, if it can take on further work for an `x` of `rank` axes.

@@ -1,0 +1,120 @@
+//! Safetensors files, and what is mistaken for them.
+
+use std::fs;
+
+use monokern::nn::*;
+use monokern::{Cpu, ErrorKind, Result, bf16};
+
+use crate::common::assert_refused;
+use crate::packing::small_resnet;
+use crate::support::{assert_mentions, noise, run, trained};
+
+fn safetensors(header: &str, data: &[u8]) -> Vec<u8> {
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
+}
+
+fn small() -> PRelu<f32> {
+    trained(PRelu::new(2), &noise(&[1, 2], 0))
+}
+
+#[test]
+fn a_round_trip_gives_the_same_bits() -> Result<()> {
+    let (folder, x) = (tempfile::tempdir().unwrap(), noise::<bf16>(&[1, 3, 12, 12], 0));
+    let (path, saved) =
+        (folder.path().join("ünï code.safetensors"), trained(small_resnet(), &x).to_packed(&x)?);
+    saved.save(&path)?;
+    let mut loaded = small_resnet();
+    loaded.load(&Cpu, &path)?;
+    loaded.eval();
+    assert_eq!(run(&loaded.to_packed(&x)?, &x)?.to_vec()?, run(&saved, &x)?.to_vec()?);
+    assert!(loaded.state()?.to_bytes()? == fs::read(&path).unwrap());
+    Ok(())
+}
+
+#[test]
+fn unaligned_data_loads_and_other_types_are_named() -> Result<()> {
+    let header = r#"{"mask":{"dtype":"BOOL","shape":[1],"data_offsets":[0,1]},
+        "weight":{"dtype":"F32","shape":[1],"data_offsets":[1,5]}}"#;
+    let state = State::from_bytes(&safetensors(header, &[1, 0, 0, 0xc0, 0x3f]))?;
+    let state = State::from_bytes(&state.to_bytes()?)?;
+    assert_eq!(state.get::<f64>("weight")?.to_vec()?, [1.5]);
+    let swapped = state.renamed(|name| (name == "mask").then(|| "weight".to_owned()))?;
+    assert_mentions(
+        PRelu::<f32>::new(1).load_state(&Cpu, &swapped),
+        &["weight (bool of shape [1]"],
+    );
+    Ok(())
+}
+
+#[test]
+fn a_file_that_is_cut_anywhere_is_called_truncated() -> Result<()> {
+    let file = small().state()?.to_bytes()?;
+    for len in 1..file.len() {
+        assert_mentions(State::from_bytes(&file[..len]), &["truncated"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn other_files_are_called_what_they_are() {
+    let tensor =
+        |shape: &str| format!(r#"{{"w":{{"dtype":"F32","shape":{shape},"data_offsets":[0,4]}}}}"#);
+    for (file, what) in [
+        (&b""[..], "empty"),
+        (
+            b"version https://git-lfs.github.com/spec/v1\noid sha256:80c4\nsize 46807446\n",
+            "Git LFS pointer",
+        ),
+        (b"PK\x03\x04\0\0\x08\x08\0\0\0\0\0\0archive/data.pkl", "pickled PyTorch .pth"),
+        (b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", "a pickle"),
+        (b"\n<!DOCTYPE html><html>", "web page"),
+        (b"{\"weight_map\": {}}", "JSON"),
+        (b"1,2,3,4,5,6,7,8,9", "another kind"),
+        (&safetensors("{\"w\":", &[]), "damaged"),
+        (&safetensors(&tensor("[2]"), &[0; 4]), "damaged"),
+        (&safetensors(&tensor("[4294967296,4294967296]"), &[0; 4]), "damaged"),
+    ] {
+        assert_refused(State::from_bytes(file), ErrorKind::Format, "checkpoint");
+        assert_mentions(State::from_bytes(file), &[what]);
+    }
+}
+
+#[test]
+fn errors_name_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.pth");
+    assert_refused(State::read(&path), ErrorKind::Io, "path");
+    assert_mentions(State::read(&path), &["cannot read", "model.pth"]);
+    fs::write(&path, "version https://git-lfs.github.com/spec/v1").unwrap();
+    assert_mentions(small().load(&Cpu, &path), &["model.pth", "git lfs pull"]);
+    assert_mentions(
+        small().save(folder.path().join("missing/model")),
+        &["cannot write", "missing"],
+    );
+    assert_mentions(small().save(folder.path()), &["not a regular file"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn saving_replaces_a_file_whole_or_not_at_all() -> Result<()> {
+    use std::io::Read;
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let folder = tempfile::tempdir().unwrap();
+    let (path, link) = (folder.path().join("model"), folder.path().join("latest"));
+    fs::write(&path, "old").unwrap();
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
+    symlink(&path, &link).unwrap();
+    assert_refused(PRelu::<f32>::new(2).save(&link), ErrorKind::State, "parameter");
+    assert_eq!(fs::read(&path).unwrap(), b"old");
+
+    // A reader of the old file never sees the new one being written.
+    let (mut reader, mut seen) = (fs::File::open(&path).unwrap(), String::new());
+    small().save(&link)?;
+    reader.read_to_string(&mut seen).unwrap();
+    assert_eq!(seen, "old");
+    assert!(State::read(&path)?.names().eq(["weight"]) && link.is_symlink());
+    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o640);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+    Ok(())
+}

@@ -1,0 +1,17 @@
+//! The modules, as a user meets them.
+
+mod allocation;
+#[path = "../common/mod.rs"]
+mod common;
+mod derive;
+#[cfg(feature = "safetensors")]
+mod files;
+mod packing;
+#[cfg(feature = "safetensors")]
+mod pytorch;
+mod refusals;
+mod state;
+mod streaming;
+mod support;
+mod training;
+mod zoo;
