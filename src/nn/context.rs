@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::activation::Activation;
 use super::buffers::Buffers;
+use super::history::Histories;
 use super::record::{Key, Record, Stamp};
-use super::stream::Histories;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};

@@ -34,7 +34,9 @@
 mod activation;
 mod buffers;
 mod cache;
+mod collections;
 mod context;
+mod history;
 mod layer;
 mod layers;
 mod mode;

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::mode::Mode;
 use super::module::Module;
 use super::parameter::Parameter;
+use super::record::Key;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::plan::Backend;
@@ -115,54 +116,8 @@ impl<T: Element, D: Backend> Module<T, D> for Mode {
 }
 
 /// A key has no parts. This spares its field a `#[module(skip)]`.
-impl<T: Element, D: Backend> Module<T, D> for super::Key {
+impl<T: Element, D: Backend> Module<T, D> for Key {
     fn list<'a>(&'a self, _: &mut Parts<'a, T, D>) {}
 
     fn list_mut<'a>(&'a mut self, _: &mut PartsMut<'a, T, D>) {}
 }
-
-impl<T: Element, D: Backend, M: Module<T, D>> Module<T, D> for Option<M> {
-    fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
-        if let Some(module) = self {
-            module.list(parts);
-        }
-    }
-
-    fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
-        if let Some(module) = self {
-            module.list_mut(parts);
-        }
-    }
-}
-
-impl<T: Element, D: Backend, M: Module<T, D> + ?Sized> Module<T, D> for Box<M> {
-    fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
-        M::list(self, parts);
-    }
-
-    fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
-        M::list_mut(self, parts);
-    }
-}
-
-macro_rules! numbered {
-    ($list:ty $(, $len:ident)?) => {
-        /// The modules are named by their positions, as in PyTorch's `ModuleList`.
-        impl<T: Element, D: Backend, M: Module<T, D> $(, const $len: usize)?> Module<T, D> for $list {
-            fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
-                for (index, module) in self.iter().enumerate() {
-                    parts.add(&index.to_string(), module);
-                }
-            }
-
-            fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
-                for (index, module) in self.iter_mut().enumerate() {
-                    parts.add(&index.to_string(), module);
-                }
-            }
-        }
-    };
-}
-
-numbered!(Vec<M>);
-numbered!([M; N], N);

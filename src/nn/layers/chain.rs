@@ -1,74 +1,16 @@
 //! Runs the steps of a container in turn, fusing those that a packed layer can take on.
 
-use std::fmt;
 use std::iter::Peekable;
 
+use super::child::Child;
 use super::fusion::{Fusion, Role};
 use crate::element::Element;
 use crate::error::Result;
-use crate::nn::{Activation, Context, Key, Layer, Module, Parts, PartsMut};
+use crate::nn::{Activation, Context, Key};
 use crate::op::check_shape;
 use crate::plan::Backend;
 use crate::tensor::Layout;
 
-/// A container's layer.
-pub(super) struct Child<T: Element, D: Backend> {
-    pub name: String,
-    layer: Box<dyn CloneLayer<T, D>>,
-}
-
-trait CloneLayer<T: Element, D: Backend>: Layer<T, D> {
-    fn boxed_clone(&self) -> Box<dyn CloneLayer<T, D>>;
-}
-
-impl<T: Element, D: Backend, L: Layer<T, D> + Clone + 'static> CloneLayer<T, D> for L {
-    fn boxed_clone(&self) -> Box<dyn CloneLayer<T, D>> {
-        Box::new(self.clone())
-    }
-}
-
-impl<T: Element, D: Backend> Clone for Child<T, D> {
-    fn clone(&self) -> Self {
-        Self { name: self.name.clone(), layer: self.layer.boxed_clone() }
-    }
-}
-
-impl<T: Element, D: Backend> Child<T, D> {
-    pub fn new(name: impl Into<String>, layer: impl Layer<T, D> + Clone + 'static) -> Self {
-        Self { name: name.into(), layer: Box::new(layer) }
-    }
-
-    pub fn layer(&self) -> &dyn Layer<T, D> {
-        &*self.layer
-    }
-
-    pub fn layer_mut(&mut self) -> &mut dyn Layer<T, D> {
-        &mut *self.layer
-    }
-
-    /// Runs a pass, and names the child in its error.
-    pub fn pass<R>(&mut self, pass: impl FnOnce(&mut dyn Layer<T, D>) -> Result<R>) -> Result<R> {
-        pass(&mut *self.layer).map_err(|error| error.within(&self.name))
-    }
-}
-
-impl<T: Element, D: Backend> Module<T, D> for Child<T, D> {
-    fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
-        parts.add(&self.name, &self.layer);
-    }
-
-    fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
-        parts.add(&self.name, &mut self.layer);
-    }
-}
-
-impl<T: Element, D: Backend> fmt::Debug for Child<T, D> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.name.fmt(f)
-    }
-}
-
-#[derive(Clone)]
 pub(super) enum Step<'a, T: Element, D: Backend> {
     Child(&'a Child<T, D>),
     /// The key is the container's own.
@@ -78,7 +20,7 @@ pub(super) enum Step<'a, T: Element, D: Backend> {
 impl<'a, T: Element, D: Backend> Step<'a, T, D> {
     fn role(&self) -> Role<'a, T, D> {
         match self {
-            Self::Child(child) => child.layer.role(),
+            Self::Child(child) => child.layer().role(),
             Self::Add(..) => Role::Opaque,
         }
     }
@@ -103,7 +45,7 @@ pub(super) fn forward<'a, T: Element, D: Backend>(
                 check_shape("residual", other.shape(), x.shape())?;
                 (x + other)?
             }
-            Step::Child(child) => match child.layer.role() {
+            Step::Child(child) => match child.layer().role() {
                 Role::Fusing(layer) => {
                     let rank = x.layout().rank();
                     let mut fusion = match layer.fusible_channels(rank) {
@@ -113,7 +55,7 @@ pub(super) fn forward<'a, T: Element, D: Backend>(
                     fusion.is_inner = !ends_row_major || steps.peek().is_some();
                     layer.forward_fused(x, fusion, cx)
                 }
-                _ => child.layer.forward(x, cx),
+                _ => child.layer().forward(x, cx),
             }
             .map_err(|error| error.within(&child.name))?,
         };

@@ -10,7 +10,7 @@ use super::padding::{Padding, PaddingMode};
 use super::weights::Weights;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::nn::stream::{History, TIME};
+use crate::nn::history::{History, TIME};
 use crate::nn::{Activation, Context};
 use crate::op::{Conv, Layer as Operation, Window};
 use crate::plan::Backend;

@@ -11,6 +11,7 @@ macro_rules! with_descriptor {
 }
 
 mod chain;
+mod child;
 mod chunked;
 mod conv;
 mod flatten;

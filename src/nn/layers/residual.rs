@@ -1,6 +1,7 @@
 //! The residual block.
 
-use super::chain::{self, Child, Step};
+use super::chain::{self, Step};
+use super::child::Child;
 use super::fusion::{Fusing, Fusion, Role};
 use super::sequential::Sequential;
 use crate::device::Cpu;

@@ -1,6 +1,7 @@
 //! Layers in a row.
 
-use super::chain::{self, Child, Step};
+use super::chain::{self, Step};
+use super::child::Child;
 use super::fusion::{Fusing, Fusion, Role};
 use crate::device::Cpu;
 use crate::element::Element;

@@ -1,0 +1,52 @@
+//! The standard library's containers of modules are modules.
+
+use super::module::Module;
+use super::parts::{Parts, PartsMut};
+use crate::element::Element;
+use crate::plan::Backend;
+
+impl<T: Element, D: Backend, M: Module<T, D>> Module<T, D> for Option<M> {
+    fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
+        if let Some(module) = self {
+            module.list(parts);
+        }
+    }
+
+    fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
+        if let Some(module) = self {
+            module.list_mut(parts);
+        }
+    }
+}
+
+impl<T: Element, D: Backend, M: Module<T, D> + ?Sized> Module<T, D> for Box<M> {
+    fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
+        M::list(self, parts);
+    }
+
+    fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
+        M::list_mut(self, parts);
+    }
+}
+
+macro_rules! numbered {
+    ($list:ty $(, $len:ident)?) => {
+        /// The modules are named by their positions, as in PyTorch's `ModuleList`.
+        impl<T: Element, D: Backend, M: Module<T, D> $(, const $len: usize)?> Module<T, D> for $list {
+            fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
+                for (index, module) in self.iter().enumerate() {
+                    parts.add(&index.to_string(), module);
+                }
+            }
+
+            fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
+                for (index, module) in self.iter_mut().enumerate() {
+                    parts.add(&index.to_string(), module);
+                }
+            }
+        }
+    };
+}
+
+numbered!(Vec<M>);
+numbered!([M; N], N);

@@ -1,0 +1,64 @@
+//! A layer of any type, with its name in a container.
+
+use std::fmt;
+
+use crate::element::Element;
+use crate::error::Result;
+use crate::nn::{Layer, Module, Parts, PartsMut};
+use crate::plan::Backend;
+
+pub(super) struct Child<T: Element, D: Backend> {
+    pub name: String,
+    layer: Box<dyn CloneLayer<T, D>>,
+}
+
+trait CloneLayer<T: Element, D: Backend>: Layer<T, D> {
+    fn boxed_clone(&self) -> Box<dyn CloneLayer<T, D>>;
+}
+
+impl<T: Element, D: Backend, L: Layer<T, D> + Clone + 'static> CloneLayer<T, D> for L {
+    fn boxed_clone(&self) -> Box<dyn CloneLayer<T, D>> {
+        Box::new(self.clone())
+    }
+}
+
+impl<T: Element, D: Backend> Clone for Child<T, D> {
+    fn clone(&self) -> Self {
+        Self { name: self.name.clone(), layer: self.layer.boxed_clone() }
+    }
+}
+
+impl<T: Element, D: Backend> Child<T, D> {
+    pub fn new(name: impl Into<String>, layer: impl Layer<T, D> + Clone + 'static) -> Self {
+        Self { name: name.into(), layer: Box::new(layer) }
+    }
+
+    pub fn layer(&self) -> &dyn Layer<T, D> {
+        &*self.layer
+    }
+
+    pub fn layer_mut(&mut self) -> &mut dyn Layer<T, D> {
+        &mut *self.layer
+    }
+
+    /// Runs a pass, and names the child in its error.
+    pub fn pass<R>(&mut self, pass: impl FnOnce(&mut dyn Layer<T, D>) -> Result<R>) -> Result<R> {
+        pass(&mut *self.layer).map_err(|error| error.within(&self.name))
+    }
+}
+
+impl<T: Element, D: Backend> Module<T, D> for Child<T, D> {
+    fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
+        parts.add(&self.name, &self.layer);
+    }
+
+    fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
+        parts.add(&self.name, &mut self.layer);
+    }
+}
+
+impl<T: Element, D: Backend> fmt::Debug for Child<T, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)
+    }
+}
