@@ -1,7 +1,6 @@
-//! The digits and the initial weights, which are built into the program.
+//! The digits, which are built into the program.
 
 use monokern::{Element, Tensor};
-use safetensors::{Dtype, SafeTensors};
 
 use crate::Result;
 
@@ -27,24 +26,5 @@ impl<T: Element> Digits<T> {
             labels.push(label.parse()?);
         }
         Ok(Self { images: Tensor::from_vec(pixels, &[labels.len(), 1, SIDE, SIDE])?, labels })
-    }
-}
-
-/// The `state_dict` of a PyTorch `nn.Sequential`.
-pub struct Checkpoint(SafeTensors<'static>);
-
-impl Checkpoint {
-    pub fn initial() -> Result<Self> {
-        Ok(Self(SafeTensors::deserialize(include_bytes!("data/digits-start.safetensors"))?))
-    }
-
-    /// The tensor called `name` of the module at `index` in the sequence.
-    pub fn tensor(&self, index: usize, name: &str) -> Result<Tensor<f32>> {
-        let stored = self.0.tensor(&format!("{index}.{name}"))?;
-        if stored.dtype() != Dtype::F32 {
-            return Err(format!("{index}.{name} is {}, not F32", stored.dtype()).into());
-        }
-        let values = stored.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
-        Ok(Tensor::from_vec(values.collect(), stored.shape())?)
     }
 }

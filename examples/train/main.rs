@@ -1,13 +1,10 @@
 //! Trains a small convolutional network to read handwritten digits.
 //!
-//! `layers.rs` shows the kernels as a training loop uses them: plans made once, activations
-//! channels-last, and one scratch for every layer, so that a step allocates no buffers.
+//! `training.rs` has the network and the loop, for any element type and any device.
 
 mod data;
-mod layers;
 mod loss;
-mod network;
-mod parameter;
+mod sgd;
 mod training;
 
 use std::fs::File;
@@ -58,10 +55,10 @@ fn run(options: &Options, out: &mut dyn Write) -> Result<()> {
     let losses_file = options.losses.as_deref().map(LossesFile::create).transpose()?;
 
     let outcome = match options.dtype {
-        Precision::F64 => train::<f64>(out),
-        Precision::F32 => train::<f32>(out),
-        Precision::F16 => train::<f16>(out),
-        Precision::Bf16 => train::<bf16>(out),
+        Precision::F64 => train::<f64, _>(&Cpu, out),
+        Precision::F32 => train::<f32, _>(&Cpu, out),
+        Precision::F16 => train::<f16, _>(&Cpu, out),
+        Precision::Bf16 => train::<bf16, _>(&Cpu, out),
     }?;
     if let Some(file) = losses_file {
         file.write(&outcome.losses)?;

@@ -1,15 +1,17 @@
-//! The training loop.
+//! The network and its training loop.
 
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use monokern::Element;
+use monokern::nn::{
+    AvgPool2d, BatchNorm2d, Context, Conv2d, Flatten, Layer, Linear, Module, Relu, Sequential,
+};
+use monokern::{Backend, Element};
 
 use crate::Result;
-use crate::data::{Checkpoint, Digits};
-use crate::loss::{count_right, cross_entropy};
-use crate::network::Network;
-use crate::parameter::{Sgd, loss_scale};
+use crate::data::{CLASSES, Digits, SIDE};
+use crate::loss::cross_entropy;
+use crate::sgd::Sgd;
 
 pub const BATCH: usize = 64;
 pub const STEPS: usize = EPOCHS * BATCHES;
@@ -25,22 +27,41 @@ pub struct Outcome {
     pub tested: usize,
 }
 
+fn network<T: Element, D: Backend>() -> Sequential<T, D> {
+    Sequential::new()
+        .then(Conv2d::new(1, 32, 3).padding(1))
+        .then(BatchNorm2d::new(32))
+        .then(Relu::new())
+        .then(Conv2d::new(32, 64, 3).padding(1))
+        .then(BatchNorm2d::new(64))
+        .then(Relu::new())
+        .then(AvgPool2d::new(2))
+        .then(Flatten::new())
+        .then(Linear::new(64 * (SIDE / 2) * (SIDE / 2), CLASSES))
+}
+
 /// Trains in `T` with a line of `progress` for each epoch, then tests on the held-out digits.
-pub fn train<T: Element>(progress: &mut dyn Write) -> Result<Outcome> {
+pub fn train<T: Element, D: Backend>(device: &D, progress: &mut dyn Write) -> Result<Outcome> {
     let Digits { images, labels } = Digits::<T>::load()?;
+    let images = images.to_device(device)?;
     let (seen, held_out) = images.view().split_at(0, BATCHES * BATCH)?;
     let (seen_labels, held_out_labels) = labels.split_at(BATCHES * BATCH);
-    let mut network = Network::load(&Checkpoint::initial()?, BATCH)?;
-    let sgd = Sgd { rate: 0.02, momentum: 0.9, loss_scale: loss_scale::<T>() };
+    let (mut network, mut cx) = (network::<T, D>(), Context::new(device));
+    network.initialize(device, 0)?;
+    let mut sgd = Sgd::new(0.02, 0.9);
 
     writeln!(progress, "training in {} on {} digits", T::DTYPE, seen_labels.len())?;
     let (mut losses, start) = (Vec::with_capacity(STEPS), Instant::now());
     for epoch in 1..=EPOCHS {
         for (index, labels) in seen_labels.chunks(BATCH).enumerate() {
             let images = seen.view().slice(0, index * BATCH..(index + 1) * BATCH)?;
-            network.forward(&images)?;
-            losses.push(cross_entropy(&mut network.logits, labels, sgd.loss_scale));
-            network.learn(&images, sgd)?;
+            cx.record(|cx| {
+                let logits = network.forward(cx.input(&images)?, cx)?;
+                let (loss, gradient) = cross_entropy(&logits, labels, Sgd::<T, D>::LOSS_SCALE)?;
+                losses.push(loss);
+                network.backward_params(cx.input(&gradient)?, cx)
+            })?;
+            sgd.step(&mut network)?;
         }
         let (step, sum) = (losses.len(), losses.iter().rev().take(BATCHES).sum::<f64>());
         let mean = sum / BATCHES as f64;
@@ -48,22 +69,28 @@ pub fn train<T: Element>(progress: &mut dyn Write) -> Result<Outcome> {
     }
     let training_time = start.elapsed();
 
-    let logits = network.evaluate(&held_out)?;
-    let right = count_right(&logits, held_out_labels);
+    network.eval();
+    let logits = network.forward(cx.input(&held_out)?, &mut cx)?.to_vec()?;
+    let guesses = logits.chunks(CLASSES).map(likeliest);
+    let right = guesses.zip(held_out_labels).filter(|(guess, label)| guess == *label).count();
     Ok(Outcome { losses, training_time, right, tested: held_out_labels.len() })
+}
+
+fn likeliest<T: Element>(logits: &[T]) -> usize {
+    (1..CLASSES).fold(0, |best, class| if logits[class] > logits[best] { class } else { best })
 }
 
 #[cfg(test)]
 mod tests {
     use std::io::sink;
 
-    use monokern::{bf16, f16};
+    use monokern::{Cpu, bf16, f16};
 
     use super::*;
 
     /// Trains in `T`, and compares the first `steps` losses with PyTorch's in float64.
     fn follows_pytorch<T: Element>(steps: usize, tolerance: f64) -> Outcome {
-        let outcome = train::<T>(&mut sink()).unwrap();
+        let outcome = train::<T, _>(&Cpu, &mut sink()).unwrap();
         let expected: Vec<f64> = include_str!("data/digits-losses.txt")
             .lines()
             .map(|line| line.parse().unwrap())
