@@ -97,7 +97,6 @@ def layouts(t: torch.Tensor) -> dict[str, torch.Tensor]:
 
 def onnx_runtime(op: str, x: torch.Tensor, y_shape: tuple[int, ...], constants: list[torch.Tensor],
                  **attributes: object) -> Callable[[], object]:
-    import onnxruntime
     from onnx import TensorProto, helper, numpy_helper
 
     names = [f"c{i}" for i in range(len(constants))]
@@ -107,10 +106,17 @@ def onnx_runtime(op: str, x: torch.Tensor, y_shape: tuple[int, ...], constants: 
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, y_shape)],
         [numpy_helper.from_array(t.numpy(), n) for t, n in zip(constants, names)])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    return onnx_session(model.SerializeToString(), x)
+
+
+def onnx_session(model: bytes, x: torch.Tensor) -> Callable[[], Any]:
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = onnxruntime.InferenceSession(model, options)
     feed = {"x": x.numpy()}
     return lambda: session.run(None, feed)
 
@@ -207,21 +213,25 @@ def norm_case(shape: tuple[int, ...], step: str, new: Callable[..., torch.Tensor
     return found, 0.0
 
 
-def race(contenders: Contenders, rounds: int, sync: Callable[[], None]) -> dict[str, float]:
-    """Seconds a call: the best of each contender's per-round medians, the contenders taking turns."""
+def race(contenders: Contenders, rounds: int, sync: Callable[[], None], span: float = 0.02,
+         slow: float = 0.25) -> dict[str, float]:
+    """Seconds a call: the best of each contender's per-round medians, the contenders taking turns.
+
+    A turn lasts at least `span` seconds. A call that takes more than `slow` is timed only once.
+    """
     best: dict[str, float] = {}
     for turn in range(rounds):
         for name, run in contenders.items():
-            if turn and (best[name] > 0.25 or (best[name] > 3 * min(best.values()) and turn > 1)):
+            if turn and (best[name] > slow or (best[name] > 3 * min(best.values()) and turn > 1)):
                 continue
             time.sleep(0.005)
             samples: list[float] = []
-            while len(samples) < 3 or sum(samples) < 0.02:
+            while len(samples) < 3 or sum(samples) < span:
                 start = time.perf_counter()
                 run()
                 sync()
                 samples.append(time.perf_counter() - start)
-                if samples[-1] > 0.25:
+                if samples[-1] > slow:
                     break
             best[name] = min(best.get(name, math.inf), statistics.median(samples[1:] or samples))
     return best
@@ -242,6 +252,12 @@ def cases(layers: str, pattern: str, steps: list[str]) -> Iterator[tuple[str, st
                     yield op, name, step, build, size
 
 
+def keep_freed_memory() -> None:
+    """PyTorch allocates its outputs: keep freed memory in the process, so that it pays no page faults."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(-4, 0), libc.mallopt(-1, 2**31 - 1)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--dtypes", default="f32", help="of f32,f64,f16,bf16")
@@ -257,9 +273,7 @@ def main() -> int:
     parser.add_argument("--json", help="write every timing here")
     args = parser.parse_args()
 
-    # PyTorch allocates its outputs: keep freed memory in the process, so that it pays no page faults.
-    libc = ctypes.CDLL(None)
-    libc.mallopt(-4, 0), libc.mallopt(-1, 2**31 - 1)
+    keep_freed_memory()
     torch.set_grad_enabled(False)
     torch.set_num_threads(args.threads)
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
