@@ -51,4 +51,5 @@ pub use tensor::{Layout, Tensor, TensorRef, View, ViewMut};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/api.md")]
+#[doc = include_str!("../docs/nn.md")]
 struct Manual;
