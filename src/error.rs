@@ -87,6 +87,13 @@ impl Error {
         Self::with_message(ErrorKind::OutOfMemory, "allocation", message)
     }
 
+    /// The same error, with more said at the end of its message.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn followed_by(mut self, more: &str) -> Self {
+        self.message += more;
+        self
+    }
+
     /// An error of your own, for a [`Layer`](crate::nn::Layer) to return.
     pub fn other(argument: &'static str, message: impl Display) -> Self {
         Self::with_message(ErrorKind::Other, argument, message.to_string())

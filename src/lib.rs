@@ -23,9 +23,12 @@ extern crate self as monokern;
 #[cfg(feature = "capi")]
 mod capi;
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod device;
 mod element;
 mod error;
+mod lower;
 pub mod nn;
 mod op;
 mod plan;
@@ -36,6 +39,8 @@ mod testing;
 pub use half::{bf16, f16};
 
 pub use cpu::Isa;
+#[cfg(feature = "cuda")]
+pub use cuda::Cuda;
 pub use device::{Cpu, Device};
 pub use element::{DType, Element};
 pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,20 @@
+//! Tests the simulator through its C functions.
+#![allow(unsafe_code)]
+
+mod cuda;
+mod gpu;
+mod kernel;
+
+mod arithmetic;
+mod contexts;
+mod conversions;
+mod environment;
+mod fixtures;
+mod loading;
+mod memory;
+mod poison;
+mod profile;
+mod races;
+mod streams;
+mod throughput;
+mod warps;

@@ -1,0 +1,152 @@
+//! Connects the device seam to the module of each operation.
+
+use monokern_ptx::{Formula, Sum};
+
+use super::channelwise::Coefficients;
+use super::memory::DeviceBuffer;
+use super::{Cuda, activation, copy, layer, norm, sliding};
+use crate::error::Result;
+use crate::op::{
+    NormBackward, NormForward, Pooling, Product, RawEpilogue, RawGrads, Update, Windows,
+};
+use crate::plan::{Backend, InOut, Kernels, Pass, Weights};
+use crate::tensor::{Raw, RawMut};
+
+impl Backend for Cuda {}
+
+impl Kernels for Cuda {
+    type Plan = layer::Plan;
+    type Packed = layer::Packed;
+
+    fn plan(&self, product: &Product, pass: Pass) -> Result<layer::Plan> {
+        layer::Plan::new(self.properties(), product, pass)
+    }
+
+    fn pack(&self, example: &Product, weight: Raw, bias: Option<Raw>) -> Result<layer::Packed> {
+        layer::Packed::new(self, example, weight, bias)
+    }
+
+    fn plan_packed(&self, product: &Product, packed: &layer::Packed) -> Result<layer::Plan> {
+        self.plan(&Product { weight: *packed.weight().layout(), ..*product }, Pass::Forward)
+    }
+
+    fn path(plan: &layer::Plan) -> &'static str {
+        plan.path()
+    }
+
+    fn scratch_size(plan: &layer::Plan, _threads: Option<usize>) -> usize {
+        plan.scratch_size()
+    }
+
+    fn forward(
+        &self,
+        plan: &layer::Plan,
+        x: Raw,
+        weights: Weights<layer::Packed>,
+        epilogue: RawEpilogue,
+        y: RawMut,
+        scratch: &mut DeviceBuffer,
+    ) -> Result<()> {
+        let (weight, bias) = match weights {
+            Weights::Dense(weight) => (weight, epilogue.bias),
+            Weights::Packed(packed) => (packed.weight(), packed.bias()),
+        };
+        plan.correlate(self, [x, weight], RawEpilogue { bias, ..epilogue }, y, scratch)
+    }
+
+    fn backward_input(
+        &self,
+        plan: &layer::Plan,
+        dy: Raw,
+        weight: Raw,
+        dx: RawMut,
+        scratch: &mut DeviceBuffer,
+    ) -> Result<()> {
+        plan.correlate(self, [dy, weight], RawEpilogue::default(), dx, scratch)
+    }
+
+    fn backward_params(
+        &self,
+        plan: &layer::Plan,
+        x: Raw,
+        dy: Raw,
+        grads: RawGrads,
+        scratch: &mut DeviceBuffer,
+    ) -> Result<()> {
+        // The bias goes first, because only it can run out of memory.
+        if let Some(dbias) = grads.bias {
+            self.bias_gradient(dy, plan.channel_axis(dy), dbias, grads.update)?;
+        }
+        let gradient = |dweight| plan.gradient(self, [x, dy], dweight, grads.update, scratch);
+        grads.weight.map_or(Ok(()), gradient)
+    }
+
+    fn bias_gradient(&self, dy: Raw, axis: usize, dbias: RawMut, update: Update) -> Result<()> {
+        self.sum_into(Sum::Plain, &[dy], axis, dbias, update)
+    }
+
+    fn norm_forward(&self, arguments: NormForward, data: InOut) -> Result<()> {
+        norm::forward(self, arguments, data)
+    }
+
+    fn norm_backward(&self, arguments: NormBackward, data: InOut) -> Result<()> {
+        norm::backward(self, arguments, data.source(), Some(data.output.as_raw()))
+    }
+
+    fn norm_backward_params(&self, arguments: NormBackward, dy: Raw) -> Result<()> {
+        norm::backward(self, arguments, dy, None)
+    }
+
+    fn rectify(&self, slopes: Option<Raw>, data: InOut) -> Result<()> {
+        activation::forward(self, slopes, data)
+    }
+
+    fn rectify_backward(&self, slopes: Option<Raw>, x: Raw, data: InOut) -> Result<()> {
+        activation::backward(self, slopes, x, data)
+    }
+
+    fn slope_gradient(&self, x: Raw, dy: Raw, dslopes: RawMut, update: Update) -> Result<()> {
+        self.sum_into(Sum::Slope, &[dy, x], 1, dslopes, update)
+    }
+
+    fn pool_forward(&self, pooling: &Pooling, x: Raw, y: RawMut) -> Result<()> {
+        sliding::average(self, pooling, x, y)
+    }
+
+    fn pool_backward(&self, pooling: &Pooling, dy: Raw, dx: RawMut) -> Result<()> {
+        sliding::average_gradient(self, pooling, dy, dx)
+    }
+
+    fn max_pool_forward(&self, windows: &Windows, x: Raw, y: RawMut) -> Result<()> {
+        sliding::maximum(self, windows, x, y)
+    }
+
+    fn max_pool_backward(&self, windows: &Windows, x: Raw, dy: Raw, dx: RawMut) -> Result<()> {
+        sliding::maximum_gradient(self, windows, x, dy, dx)
+    }
+
+    fn im2col(&self, windows: &Windows, image: Raw, columns: RawMut) -> Result<()> {
+        sliding::im2col(self, windows, image, columns)
+    }
+
+    fn col2im(&self, windows: &Windows, columns: Raw, image: RawMut) -> Result<()> {
+        sliding::col2im(self, windows, columns, image)
+    }
+
+    fn add(&self, scales: [f64; 2], other: Raw, data: InOut) -> Result<()> {
+        let views = [data.output.as_raw(), data.source(), other];
+        self.map(Formula::Add, &views, Coefficients::new(&[], &scales))
+    }
+
+    fn copy(&self, source: Raw, destination: RawMut) -> Result<()> {
+        copy::copy(self, source, destination)
+    }
+
+    fn upload(&self, source: Raw, destination: RawMut) -> Result<()> {
+        Cuda::upload(self, source, destination)
+    }
+
+    fn download(&self, source: Raw, destination: RawMut) -> Result<()> {
+        Cuda::download(self, source, destination)
+    }
+}
