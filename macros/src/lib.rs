@@ -1,7 +1,8 @@
-//! Generates the kernels of monokern. It has no API of its own.
+//! Generates the kernels of monokern, and derives its `nn::Module`. It has no API of its own.
 
 mod cook_toom;
 mod family;
+mod module;
 mod transform;
 mod unroll;
 
@@ -42,4 +43,10 @@ pub fn ptx_kernels(_: TokenStream) -> TokenStream {
         proc_macro2::Literal::c_string(&text)
     });
     quote::quote!([#(#modules),*]).into()
+}
+
+/// It is used as `monokern::nn::Module`.
+#[proc_macro_derive(Module, attributes(module))]
+pub fn derive_module(input: TokenStream) -> TokenStream {
+    module::expand(&parse_macro_input!(input)).unwrap_or_else(syn::Error::into_compile_error).into()
 }

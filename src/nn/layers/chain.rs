@@ -1,0 +1,91 @@
+//! Runs the steps of a container in turn, fusing those that a packed layer can take on.
+
+use std::iter::Peekable;
+
+use super::child::Child;
+use super::fusion::{Fusion, Role};
+use crate::element::Element;
+use crate::error::Result;
+use crate::nn::{Activation, Context, Key};
+use crate::op::check_shape;
+use crate::plan::Backend;
+use crate::tensor::Layout;
+
+pub(super) enum Step<'a, T: Element, D: Backend> {
+    Child(&'a Child<T, D>),
+    /// The key is the container's own.
+    Add(&'a Activation<T, D>, &'a Key),
+}
+
+impl<'a, T: Element, D: Backend> Step<'a, T, D> {
+    fn role(&self) -> Role<'a, T, D> {
+        match self {
+            Self::Child(child) => child.layer().role(),
+            Self::Add(..) => Role::Opaque,
+        }
+    }
+}
+
+/// Takes `x` through the steps, channels-last on the way. Unless the output `is_inner` to another
+/// container, it is row-major if `x` is.
+pub(super) fn forward<'a, T: Element, D: Backend>(
+    steps: impl Iterator<Item = Step<'a, T, D>>,
+    mut x: Activation<T, D>,
+    is_inner: bool,
+    cx: &mut Context<T, D>,
+) -> Result<Activation<T, D>> {
+    let ends_row_major = !is_inner && !x.layout().is_channels_last();
+    let mut steps = steps.peekable();
+    while let Some(step) = steps.next() {
+        x = match step {
+            Step::Add(other, key) if cx.is_streaming() => {
+                cx.add_in_step(key, [x, other.clone()])?
+            }
+            Step::Add(other, _) => {
+                check_shape("residual", other.shape(), x.shape())?;
+                (x + other)?
+            }
+            Step::Child(child) => match child.layer().role() {
+                Role::Fusing(layer) => {
+                    let rank = x.layout().rank();
+                    let mut fusion = match layer.fusible_channels(rank) {
+                        Some(channels) => fuse(&mut steps, rank, channels, cx.is_streaming()),
+                        None => Fusion::NONE,
+                    };
+                    fusion.is_inner = !ends_row_major || steps.peek().is_some();
+                    layer.forward_fused(x, fusion, cx)
+                }
+                _ => child.layer().forward(x, cx),
+            }
+            .map_err(|error| error.within(&child.name))?,
+        };
+    }
+    if ends_row_major && !x.layout().is_row_major() {
+        return cx.copy(&x, Layout::row_major(x.shape())?);
+    }
+    Ok(x)
+}
+
+/// Takes from `steps` those that a layer can do itself, if its output has this rank and these
+/// channels. One that would refuse that output is left to do so.
+fn fuse<'a, T: Element, D: Backend>(
+    steps: &mut Peekable<impl Iterator<Item = Step<'a, T, D>>>,
+    rank: usize,
+    channels: usize,
+    is_streaming: bool,
+) -> Fusion<'a, T, D> {
+    let norm = steps.next_if_map(|step| match step.role() {
+        Role::Norm(norm, axes) if norm.folds(channels) && rank.max(3) == axes + 2 => Ok(norm),
+        _ => Err(step),
+    });
+    // In a stream the two sides of a sum may be out of step.
+    let residual = steps.next_if_map(|step| match step {
+        Step::Add(other, _) if !is_streaming => Ok(&**other),
+        _ => Err(step),
+    });
+    let rectifier = steps.next_if_map(|step| match step.role() {
+        Role::Rectifier(rectifier) if rectifier.fits(channels) => Ok(rectifier),
+        _ => Err(step),
+    });
+    Fusion { norm, residual, rectifier, is_inner: false }
+}
