@@ -3,17 +3,23 @@
 //! `training.rs` has the network and the loop, for any element type and any device.
 
 mod data;
+#[cfg(all(test, feature = "cuda"))]
+#[path = "../../tests/common/gpu.rs"]
+mod gpu;
 mod loss;
 mod sgd;
 mod training;
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
-use monokern::{Cpu, bf16, f16};
+#[cfg(feature = "cuda")]
+use monokern::Cuda;
+use monokern::{Backend, Cpu, bf16, f16};
 
 use training::{BATCH, STEPS, train};
 
@@ -25,6 +31,14 @@ struct Options {
     /// The element type. The 16-bit types keep f32 master weights
     #[arg(long, default_value = "f32")]
     dtype: Precision,
+
+    /// Where to train. cuda is the first GPU, and needs `--features cuda`
+    #[arg(long, default_value = "cpu")]
+    device: Place,
+
+    /// How many batches to train on
+    #[arg(long, default_value_t = NonZero::new(STEPS).unwrap())]
+    steps: NonZero<usize>,
 
     /// Write the loss of each step to FILE, one a line
     #[arg(long, value_name = "FILE")]
@@ -39,6 +53,12 @@ enum Precision {
     Bf16,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Place {
+    Cpu,
+    Cuda,
+}
+
 fn main() -> ExitCode {
     match run(&Options::parse(), &mut io::stdout()) {
         Ok(()) => ExitCode::SUCCESS,
@@ -50,15 +70,32 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options, out: &mut dyn Write) -> Result<()> {
+    match options.device {
+        Place::Cpu => {
+            let name =
+                format!("{} thread(s)\ninstruction set: {}", Cpu::num_threads(), Cpu::isa()?);
+            run_on(&Cpu, &name, options, out)
+        }
+        #[cfg(feature = "cuda")]
+        Place::Cuda => {
+            let gpu = Cuda::new(0)?;
+            run_on(&gpu, gpu.name(), options, out)
+        }
+        #[cfg(not(feature = "cuda"))]
+        Place::Cuda => Err("this build has no CUDA backend: add `--features cuda` to cargo".into()),
+    }
+}
+
+fn run_on(device: &impl Backend, name: &str, options: &Options, out: &mut dyn Write) -> Result<()> {
     // Whatever can be refused is tried before the training, not after it.
-    let isa = Cpu::isa()?;
     let losses_file = options.losses.as_deref().map(LossesFile::create).transpose()?;
 
+    let steps = options.steps.get();
     let outcome = match options.dtype {
-        Precision::F64 => train::<f64, _>(&Cpu, out),
-        Precision::F32 => train::<f32, _>(&Cpu, out),
-        Precision::F16 => train::<f16, _>(&Cpu, out),
-        Precision::Bf16 => train::<bf16, _>(&Cpu, out),
+        Precision::F64 => train::<f64, _>(device, steps, out),
+        Precision::F32 => train::<f32, _>(device, steps, out),
+        Precision::F16 => train::<f16, _>(device, steps, out),
+        Precision::Bf16 => train::<bf16, _>(device, steps, out),
     }?;
     if let Some(file) = losses_file {
         file.write(&outcome.losses)?;
@@ -66,10 +103,9 @@ fn run(options: &Options, out: &mut dyn Write) -> Result<()> {
 
     let (right, tested) = (outcome.right, outcome.tested);
     let percent = 100.0 * right as f64 / tested as f64;
-    let speed = (STEPS * BATCH) as f64 / outcome.training_time.as_secs_f64();
+    let speed = (steps * BATCH) as f64 / outcome.training_time.as_secs_f64();
     writeln!(out, "accuracy: {right} of {tested} held-out digits ({percent:.1}%)")?;
-    writeln!(out, "speed: {speed:.0} images per second on {} thread(s)", Cpu::num_threads())?;
-    writeln!(out, "instruction set: {isa}")?;
+    writeln!(out, "speed: {speed:.0} images per second on {name}")?;
     Ok(())
 }
 

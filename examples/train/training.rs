@@ -14,8 +14,8 @@ use crate::loss::cross_entropy;
 use crate::sgd::Sgd;
 
 pub const BATCH: usize = 64;
-pub const STEPS: usize = EPOCHS * BATCHES;
-const EPOCHS: usize = 10;
+/// Ten epochs.
+pub const STEPS: usize = 10 * BATCHES;
 /// The batches in an epoch. The images after them are held out.
 const BATCHES: usize = 24;
 
@@ -41,7 +41,11 @@ fn network<T: Element, D: Backend>() -> Sequential<T, D> {
 }
 
 /// Trains in `T` with a line of `progress` for each epoch, then tests on the held-out digits.
-pub fn train<T: Element, D: Backend>(device: &D, progress: &mut dyn Write) -> Result<Outcome> {
+pub fn train<T: Element, D: Backend>(
+    device: &D,
+    steps: usize,
+    progress: &mut dyn Write,
+) -> Result<Outcome> {
     let Digits { images, labels } = Digits::<T>::load()?;
     let images = images.to_device(device)?;
     let (seen, held_out) = images.view().split_at(0, BATCHES * BATCH)?;
@@ -51,9 +55,11 @@ pub fn train<T: Element, D: Backend>(device: &D, progress: &mut dyn Write) -> Re
     let mut sgd = Sgd::new(0.02, 0.9);
 
     writeln!(progress, "training in {} on {} digits", T::DTYPE, seen_labels.len())?;
-    let (mut losses, start) = (Vec::with_capacity(STEPS), Instant::now());
-    for epoch in 1..=EPOCHS {
-        for (index, labels) in seen_labels.chunks(BATCH).enumerate() {
+    let (mut losses, start) = (Vec::new(), Instant::now());
+    let epochs = steps.div_ceil(BATCHES);
+    for epoch in 1..=epochs {
+        let done = losses.len();
+        for (index, labels) in seen_labels.chunks(BATCH).take(steps - done).enumerate() {
             let images = seen.view().slice(0, index * BATCH..(index + 1) * BATCH)?;
             cx.record(|cx| {
                 let logits = network.forward(cx.input(&images)?, cx)?;
@@ -63,9 +69,9 @@ pub fn train<T: Element, D: Backend>(device: &D, progress: &mut dyn Write) -> Re
             })?;
             sgd.step(&mut network)?;
         }
-        let (step, sum) = (losses.len(), losses.iter().rev().take(BATCHES).sum::<f64>());
-        let mean = sum / BATCHES as f64;
-        writeln!(progress, "epoch {epoch:2}/{EPOCHS}  step {step:3}/{STEPS}  mean loss {mean:.4}")?;
+        let step = losses.len();
+        let mean = losses[done..].iter().sum::<f64>() / (step - done) as f64;
+        writeln!(progress, "epoch {epoch:2}/{epochs}  step {step:3}/{steps}  mean loss {mean:.4}")?;
     }
     let training_time = start.elapsed();
 
@@ -90,7 +96,7 @@ mod tests {
 
     /// Trains in `T`, and compares the first `steps` losses with PyTorch's in float64.
     fn follows_pytorch<T: Element>(steps: usize, tolerance: f64) -> Outcome {
-        let outcome = train::<T, _>(&Cpu, &mut sink()).unwrap();
+        let outcome = train::<T, _>(&Cpu, STEPS, &mut sink()).unwrap();
         let expected: Vec<f64> = include_str!("data/digits-losses.txt")
             .lines()
             .map(|line| line.parse().unwrap())
@@ -106,6 +112,20 @@ mod tests {
     #[test]
     fn f64_matches_pytorch() {
         assert_eq!(follows_pytorch::<f64>(24, 1e-8).right, 243);
+    }
+
+    #[test]
+    #[cfg(feature = "cuda")]
+    fn a_gpu_takes_the_same_first_steps() {
+        fn agree<T: Element>(tolerance: f64) {
+            let on_cpu = train::<T, _>(&Cpu, 3, &mut sink()).unwrap().losses;
+            let on_gpu = train::<T, _>(&crate::gpu::gpu(), 3, &mut sink()).unwrap().losses;
+            let is_close = |i: usize| (on_cpu[i] - on_gpu[i]).abs() <= tolerance;
+            assert!((0..3).all(is_close), "{on_gpu:?}, not {on_cpu:?}");
+        }
+        agree::<f64>(1e-10);
+        agree::<f32>(1e-4);
+        agree::<f16>(5e-3);
     }
 
     #[test]

@@ -105,6 +105,11 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend>
         Self { conv: self.conv.algorithm(algorithm), ..self }
     }
 
+    /// Lets a GPU multiply `f32` as TF32: see [`Conv::allow_tf32`].
+    pub fn allow_tf32(self, allows_tf32: bool) -> Self {
+        Self { conv: self.conv.allow_tf32(allows_tf32), ..self }
+    }
+
     /// Splits the channels into independent groups. The parameters lose any values that they have.
     pub fn groups(self, groups: usize) -> Self {
         let has_bias = self.weights.bias.is_some();

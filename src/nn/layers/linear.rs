@@ -10,8 +10,6 @@ use crate::op::{self, Layer as Operation};
 use crate::plan::Backend;
 use crate::tensor::Layout;
 
-const OPERATION: Operation = Operation::Linear(op::Linear::new());
-
 /// `torch.nn.Linear`, on the last axis. Its parameters are `weight` and `bias`, and its output is
 /// row-major.
 #[derive(Clone, Debug, Module)]
@@ -19,6 +17,8 @@ const OPERATION: Operation = Operation::Linear(op::Linear::new());
 pub struct Linear<T: Element, D: Backend = Cpu> {
     #[module(skip)]
     shape: [usize; 2],
+    #[module(skip)]
+    operation: Operation,
     #[module(flatten)]
     weights: Weights<T, D>,
 }
@@ -26,16 +26,23 @@ pub struct Linear<T: Element, D: Backend = Cpu> {
 impl<T: Element, D: Backend> Linear<T, D> {
     /// A layer with a bias.
     pub fn new(in_features: usize, out_features: usize) -> Self {
-        Self::declare([out_features, in_features], true)
+        let (shape, operation) =
+            ([out_features, in_features], Operation::Linear(op::Linear::new()));
+        Self { shape, operation, weights: Self::weights(shape, true) }
     }
 
     /// Sets whether there is a bias. The parameters lose any values that they have.
     pub fn bias(self, bias: bool) -> Self {
-        Self::declare(self.shape, bias)
+        Self { weights: Self::weights(self.shape, bias), ..self }
     }
 
-    fn declare(shape: [usize; 2], bias: bool) -> Self {
-        Self { shape, weights: Weights::new(Layout::row_major(&shape), bias.then_some(shape[0])) }
+    /// Lets a GPU multiply `f32` as TF32: see [`op::Linear::allow_tf32`].
+    pub fn allow_tf32(self, allows_tf32: bool) -> Self {
+        Self { operation: Operation::Linear(op::Linear::new().allow_tf32(allows_tf32)), ..self }
+    }
+
+    fn weights(shape: [usize; 2], bias: bool) -> Weights<T, D> {
+        Weights::new(Layout::row_major(&shape), bias.then_some(shape[0]))
     }
 }
 
@@ -49,11 +56,11 @@ impl<T: Element, D: Backend> Layer<T, D> for Linear<T, D> {
         dy: Activation<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        self.weights.backward(OPERATION, &dy, cx)
+        self.weights.backward(self.operation, &dy, cx)
     }
 
     fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
-        self.weights.learn(OPERATION, &dy, cx).map(drop)
+        self.weights.learn(self.operation, &dy, cx).map(drop)
     }
 
     #[expect(private_interfaces, reason = "sealed")]
@@ -74,6 +81,6 @@ impl<T: Element, D: Backend> Fusing<T, D> for Linear<T, D> {
         fusion: Fusion<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        self.weights.forward(OPERATION, &x, fusion, cx)
+        self.weights.forward(self.operation, &x, fusion, cx)
     }
 }
