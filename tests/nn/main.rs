@@ -6,6 +6,9 @@ mod common;
 mod derive;
 #[cfg(feature = "safetensors")]
 mod files;
+#[cfg(feature = "cuda")]
+#[path = "../common/gpu.rs"]
+mod gpu;
 mod packing;
 #[cfg(feature = "safetensors")]
 mod pytorch;
@@ -15,3 +18,6 @@ mod streaming;
 mod support;
 mod training;
 mod zoo;
+
+#[cfg(feature = "cuda")]
+use monokern::Cuda;

@@ -102,6 +102,18 @@ fn inference_agrees_in_every_type_packed_or_not() -> Result<()> {
 }
 
 #[test]
+#[cfg(feature = "cuda")]
+fn every_gpu_agrees_too() -> Result<()> {
+    for gpu in crate::gpu::gpus() {
+        check_training::<f64, _>(gpu, 1e-11)?;
+        check_training::<f32, _>(gpu, 1e-4)?;
+        check_inference::<f32, _>(gpu, 1e-5)?;
+        check_inference::<f16, _>(gpu, 5e-3)?;
+    }
+    Ok(())
+}
+
+#[test]
 #[ignore = "needs PyTorch, which takes minutes to install: .ci/models runs it"]
 fn each_side_opens_what_the_other_saves() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();

@@ -1,7 +1,7 @@
 //! A signal in chunks gives what the whole signal does.
 
 use monokern::nn::*;
-use monokern::{Cpu, ErrorKind, Result, Tensor, TensorRef};
+use monokern::{Backend, Cpu, ErrorKind, Result, Tensor, TensorRef};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -9,9 +9,9 @@ use crate::common::assert_refused;
 use crate::support::{assert_close, assert_mentions, noise, run, trained};
 
 /// The answers to `x` in chunks of the given lengths, and to its end, joined up.
-fn streamed(
-    stream: &mut Stream<f64>,
-    net: &impl Layer<f64>,
+fn streamed<D: Backend>(
+    stream: &mut Stream<f64, D>,
+    net: &impl Layer<f64, D>,
     x: &TensorRef<f64>,
     chunks: &[usize],
 ) -> Result<Tensor<f64>> {
@@ -78,21 +78,24 @@ proptest! {
     }
 }
 
-fn codec() -> Sequential<f64> {
+fn untrained_codec<D: Backend>() -> Sequential<f64, D> {
     let centred = Sequential::new()
         .then(Conv1d::new(4, 4, 3).dilation(2).same_padding())
         .then(BatchNorm1d::new(4));
     let causal =
         Sequential::new().then(Relu::new()).then(Conv1d::new(4, 4, 2).asymmetric_padding(1, 0));
-    let net = Sequential::new()
+    Sequential::new()
         .then(Conv1d::new(2, 4, 4).stride(2).padding(1).padding_mode(PaddingMode::Reflect))
         .then(BatchNorm1d::new(4))
         .then(PRelu::new(4))
         .then(Residual::new(centred).activation("relu", Relu::new()))
         .then(Residual::new(causal).shortcut("skip", Conv1d::new(4, 4, 5).padding(2)))
         .then(ConvTranspose1d::new(4, 2, 4).stride(2).padding(1))
-        .then(BatchNorm1d::new(2));
-    trained(net, &noise(&[2, 2, 40], 0))
+        .then(BatchNorm1d::new(2))
+}
+
+fn codec() -> Sequential<f64> {
+    trained(untrained_codec(), &noise(&[2, 2, 40], 0))
 }
 
 #[test]
@@ -104,6 +107,18 @@ fn a_whole_model_streams() -> Result<()> {
             assert_close(&*streamed(&mut stream, &net, &x, chunks)?, &whole, 1e-13, "y");
         }
     }
+    Ok(())
+}
+
+#[test]
+#[cfg(feature = "cuda")]
+fn it_streams_on_a_gpu() -> Result<()> {
+    let (gpu, x, mut net) = (crate::gpu::gpu(), noise(&[2, 2, 40], 1), untrained_codec());
+    net.load_state(&gpu, &codec().state()?)?;
+    net.eval();
+    net.pack()?;
+    let y = streamed(&mut Stream::new(&gpu), &net, &x, &[0, 7, 0, 2, 30, 1])?;
+    assert_close(&y, &run(&codec(), &x)?, 1e-13, "y");
     Ok(())
 }
 
