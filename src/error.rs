@@ -12,7 +12,7 @@ pub struct Error {
     kind: ErrorKind,
     argument: &'static str,
     message: String,
-    /// The dotted name of the module at fault, or its file.
+    /// Where it arose: a module by its dotted name, a file, or a step of a net.
     place: String,
 }
 
@@ -42,9 +42,17 @@ pub enum ErrorKind {
     Format,
     /// A file could not be read or written.
     Io,
+    /// There is no backend, operation, parameter, blob or net of that name.
+    NotFound,
+    /// A dynamically typed value is of the wrong kind or element type.
+    Type,
+    /// A value cannot be borrowed for reading, because it is borrowed for writing.
+    SharedBorrow,
+    /// A value cannot be borrowed for writing, because it is borrowed already.
+    MutableBorrow,
     /// The error was made by [`Error::other`].
     Other,
-    /// The arguments of one call are on different GPUs.
+    /// The arguments of one call are on different devices.
     DeviceMismatch,
     /// The CUDA driver is not installed, or cannot be loaded.
     NoDriver,
@@ -94,7 +102,7 @@ impl Error {
         self
     }
 
-    /// An error of your own, for a [`Layer`](crate::nn::Layer) to return.
+    /// An error of your own, for a [`Layer`](crate::nn::Layer) or an override to return.
     pub fn other(argument: &'static str, message: impl Display) -> Self {
         Self::with_message(ErrorKind::Other, argument, message.to_string())
     }

@@ -10,6 +10,7 @@
 //! | plan | a hot loop that must not allocate | [`Conv::plan_forward`] |
 //! | packed weights | inference | [`Conv::pack`] |
 //! | modules | a whole model, or a PyTorch checkpoint | [`nn`] |
+//! | dynamic calls | an interpreter, which learns types and devices at run time | [`runtime`] |
 //!
 //! Arguments are [`Tensor`]s, or [`View`]s and [`ViewMut`]s of the caller's own memory. Bad input
 //! is an [`Error`], returned before anything is written.
@@ -32,6 +33,8 @@ mod lower;
 pub mod nn;
 mod op;
 mod plan;
+pub mod runtime;
+mod sync;
 mod tensor;
 #[cfg(test)]
 mod testing;
@@ -57,4 +60,5 @@ pub use tensor::{Layout, Tensor, TensorRef, View, ViewMut};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/api.md")]
 #[doc = include_str!("../docs/nn.md")]
+#[doc = include_str!("../docs/runtime.md")]
 struct Manual;

@@ -96,3 +96,12 @@ fn huge_options_that_leave_a_small_result_are_served() -> Result<()> {
     assert_eq!(Unfold::new(3).stride(far).im2col(&x)?.to_vec()?, [1.0; 18]);
     Ok(())
 }
+
+#[test]
+fn a_padding_as_long_as_memory_is_stepped_over() -> Result<()> {
+    let far = [(1 << 32) + 1, MAX_LEN];
+    let conv = Conv::new().stride(far).dilation([65536, 1]).asymmetric_padding(far, 0);
+    let (x, weight) = (Tensor::full(&[1, 1, 1, 5], 1.0f32)?, Tensor::full(&[4, 1, 3, 2], 1.0)?);
+    assert_eq!(conv.forward(&x, &weight, None)?.to_vec()?, [0.0; 8]);
+    Ok(())
+}

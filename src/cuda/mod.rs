@@ -27,10 +27,11 @@ pub(crate) mod trial;
 
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::device::{Device, Queue};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sync::lock;
 use driver::{call, device_error};
 use gpu::{Gpu, Properties};
 use order::Readers;
@@ -186,9 +187,4 @@ impl fmt::Debug for Cuda {
             (ordinal, stream) => write!(f, "Cuda({ordinal}, stream {stream:p})"),
         }
     }
-}
-
-/// Locks data that is valid at every step, so that a panic on another thread is of no concern.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -10,10 +10,11 @@ use cust::sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_S
 use cust::sys::{CUfunction, CUmodule};
 use monokern_ptx::Kernel;
 
+use super::Cuda;
 use super::driver::call;
 use super::nest::count;
-use super::{Cuda, lock};
 use crate::error::{Error, Result};
+use crate::sync::lock;
 
 /// The most bytes of the compiler's log that an error holds.
 const MAX_LOG: usize = 16 << 10;

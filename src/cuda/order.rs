@@ -9,9 +9,10 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use super::stream::Event;
-use super::{Cuda, Shared, lock};
+use super::{Cuda, Shared};
 use crate::device::{Access, Queue};
 use crate::error::Result;
+use crate::sync::lock;
 
 /// An owner with more readers than this follows the oldest at once.
 const MAX_READERS: usize = 32;

@@ -10,9 +10,9 @@ use std::sync::Mutex;
 use cust::sys::CUdeviceptr;
 
 use super::driver::call;
-use super::lock;
 use super::stream::{Event, Stream};
 use crate::error::Result;
+use crate::sync::lock;
 
 /// The bytes that can be on their way to one GPU before an upload has to wait.
 const CAPACITY: usize = 64 << 20;

@@ -1,10 +1,11 @@
 //! Memory that activations take turns to use.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::device::Device;
 use crate::element::Element;
 use crate::error::Result;
+use crate::sync::lock;
 use crate::tensor::{Layout, Tensor};
 
 /// How many times too large a buffer may be. A small result that is kept must not pin a large one.
@@ -50,6 +51,6 @@ impl<T: Element, D: Device> Buffers<T, D> {
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Arc<Tensor<T, D>>>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.idle)
     }
 }

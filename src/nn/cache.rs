@@ -1,8 +1,9 @@
 //! What a module has worked out, kept for its next run.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::error::Result;
+use crate::sync::lock;
 
 /// The values of the `CAPACITY` keys that were used last. Threads share it.
 pub(super) struct Cache<K, V, const CAPACITY: usize> {
@@ -31,7 +32,7 @@ impl<K: PartialEq, V, const CAPACITY: usize> Cache<K, V, CAPACITY> {
 
 impl<K, V, const CAPACITY: usize> Cache<K, V, CAPACITY> {
     fn entries(&self) -> MutexGuard<'_, Vec<(K, Arc<V>)>> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.entries)
     }
 }
 

@@ -1,6 +1,7 @@
 //! One thread's working memory.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::activation::Activation;
@@ -25,7 +26,11 @@ pub struct Context<T: Element, D: Backend = Cpu> {
     scratch: Option<Scratch<D>>,
     zero: Option<Tensor<T, D>>,
     is_recording: bool,
-    records: Vec<(Stamp, Record<T, D>)>,
+    /// Each with its key, and its number in the order in which they were made.
+    records: Vec<(Stamp, u64, Record<T, D>)>,
+    next_record: u64,
+    /// For each unanswered forward pass of a container, its key and the numbers of its records.
+    spans: Vec<(Stamp, Range<u64>)>,
     /// Only the context of a [`Stream`](super::Stream) has them.
     pub(super) histories: Option<Histories<T, D>>,
 }
@@ -41,6 +46,8 @@ impl<T: Element, D: Backend> Context<T, D> {
             zero: None,
             is_recording: false,
             records: Vec::new(),
+            next_record: 0,
+            spans: Vec::new(),
             histories: None,
         }
     }
@@ -76,6 +83,7 @@ impl<T: Element, D: Backend> Context<T, D> {
             fn drop(&mut self) {
                 self.0.is_recording = false;
                 self.0.records.clear();
+                self.0.spans.clear();
             }
         }
 
@@ -93,12 +101,39 @@ impl<T: Element, D: Backend> Context<T, D> {
     /// Takes back the last tensor that was saved under `key`.
     pub fn restore(&mut self, key: &Key) -> Result<Activation<T, D>> {
         let index = self.last_record(key)?;
-        Ok(self.records.remove(index).1.tensor)
+        Ok(self.records.remove(index).2.tensor)
     }
 
     pub(super) fn remember(&mut self, key: &Key, record: impl FnOnce() -> Record<T, D>) {
         if self.is_recording {
-            self.records.push((key.0, record()));
+            self.records.push((key.0, self.next_record, record()));
+            self.next_record += 1;
+        }
+    }
+
+    /// Runs a container's forward pass, and notes which records are its children's.
+    pub(super) fn span<R>(
+        &mut self,
+        key: &Key,
+        forward: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Result<R> {
+        // The span takes a number itself, so that even one with no records lies in its parent's.
+        let first = self.next_record;
+        self.next_record += 1;
+        let output = forward(self)?;
+        if self.is_recording {
+            self.spans.push((key.0, first..self.next_record));
+        }
+        Ok(output)
+    }
+
+    /// Drops what the container's backward pass has left of its last span. Otherwise the next
+    /// backward pass, which answers an earlier forward pass, would find those records first.
+    pub(super) fn close_span(&mut self, key: &Key) {
+        if let Some(index) = self.spans.iter().rposition(|(stamp, _)| *stamp == key.0) {
+            let (_, span) = self.spans.remove(index);
+            self.records.retain(|(_, number, _)| !span.contains(number));
+            self.spans.retain(|(_, inner)| !span.contains(&inner.start));
         }
     }
 
@@ -110,12 +145,12 @@ impl<T: Element, D: Backend> Context<T, D> {
         weight: Option<Stamp>,
     ) -> Result<Record<T, D>> {
         let index = self.last_record(key)?;
-        self.records[index].1.check(dy.shape(), weight)?;
-        Ok(self.records.remove(index).1)
+        self.records[index].2.check(dy.shape(), weight)?;
+        Ok(self.records.remove(index).2)
     }
 
     fn last_record(&self, key: &Key) -> Result<usize> {
-        self.records.iter().rposition(|(stamp, _)| *stamp == key.0).ok_or_else(|| {
+        self.records.iter().rposition(|(stamp, ..)| *stamp == key.0).ok_or_else(|| {
             let expected = "a forward pass, not packed, earlier in the same `Context::record`";
             Error::new(ErrorKind::Mode, "backward", expected, "none")
         })

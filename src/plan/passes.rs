@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::op::{
     Epilogue, Layer, ParamGrads, Product, RawEpilogue, RawGrads, check_per_channel, check_shape,
 };
-use crate::tensor::{Layout, Raw, RawMut, TensorRef};
+use crate::tensor::{Layout, Raw, RawMut, Strided, TensorRef};
 
 /// A backend's plan, with what is needed to check a run against it.
 pub(super) struct Planned<T, D: Backend> {
@@ -54,10 +54,9 @@ impl<T: Element, D: Backend> Planned<T, D> {
         y: &'a mut TensorRef<T, D>,
         scratch: &'a mut Scratch<D>,
     ) -> Result<()> {
-        check_layout("x", x.layout(), &self.product.x)?;
-        check_layout("y", y.layout(), &self.product.y)?;
+        let x = as_planned("x", call.read("x", x)?, &self.product.x)?;
+        let y = as_planned("y", call.write("y", y)?, &self.product.y)?;
         let epilogue = epilogue.check(&self.product)?;
-        let (x, y) = (call.read("x", x)?, call.write("y", y)?);
         let scratch = call.scratch(scratch, self.least_scratch())?;
         call.device().forward(&self.plan, x, weights, epilogue, y, scratch)
     }
@@ -77,18 +76,15 @@ pub(super) fn bias_gradient_alone<D: Backend>(
     device.bias_gradient(dy, axis, dbias, grads.update)
 }
 
-fn check_layout(argument: &'static str, got: &Layout, planned: &Layout) -> Result<()> {
-    check_shape(argument, got.shape(), planned.shape())?;
-    if !got.same_addresses(planned) {
+/// The view with the very strides that were planned for. Those that are never used may have
+/// differed, and a backend must not come to other conclusions from them than its plan did.
+fn as_planned<B>(argument: &'static str, view: Strided<B>, planned: &Layout) -> Result<Strided<B>> {
+    check_shape(argument, view.shape(), planned.shape())?;
+    let got = *view.layout();
+    view.with_layout(*planned).ok_or_else(|| {
         let expected = format_args!("the planned strides {:?}", planned.strides());
-        return Err(Error::new(
-            ErrorKind::Layout,
-            argument,
-            expected,
-            format_args!("{:?}", got.strides()),
-        ));
-    }
-    Ok(())
+        Error::new(ErrorKind::Layout, argument, expected, format_args!("{:?}", got.strides()))
+    })
 }
 
 /// The methods that every plan has, for a type whose field `planned` is a [`Planned`].
@@ -169,9 +165,9 @@ impl<T: Element, D: Backend> ForwardPlan<T, D> {
         y: &mut TensorRef<T, D>,
         scratch: &mut Scratch<D>,
     ) -> Result<()> {
-        check_layout("weight", weight.layout(), &self.planned.product.weight)?;
         let mut call = self.planned.call(x.device())?;
-        let weights = Weights::Dense(call.read("weight", weight)?);
+        let weight = call.read("weight", weight)?;
+        let weights = Weights::Dense(as_planned("weight", weight, &self.planned.product.weight)?);
         let epilogue = call.epilogue(bias, epilogue)?;
         self.planned.forward(call, x, weights, epilogue, y, scratch)
     }
@@ -187,12 +183,10 @@ impl<T: Element, D: Backend> BackwardInputPlan<T, D> {
         scratch: &mut Scratch<D>,
     ) -> Result<()> {
         let Planned { product, plan, .. } = &self.planned;
-        check_layout("dy", dy.layout(), &product.y)?;
-        check_layout("weight", weight.layout(), &product.weight)?;
-        check_layout("dx", dx.layout(), &product.x)?;
         let mut call = self.planned.call(dy.device())?;
-        let (dy, weight) = (call.read("dy", dy)?, call.read("weight", weight)?);
-        let dx = call.write("dx", dx)?;
+        let dy = as_planned("dy", call.read("dy", dy)?, &product.y)?;
+        let weight = as_planned("weight", call.read("weight", weight)?, &product.weight)?;
+        let dx = as_planned("dx", call.write("dx", dx)?, &product.x)?;
         let scratch = call.scratch(scratch, self.planned.least_scratch())?;
         call.device().backward_input(plan, dy, weight, dx, scratch)
     }
@@ -209,15 +203,16 @@ impl<T: Element, D: Backend> BackwardParamsPlan<T, D> {
         scratch: &mut Scratch<D>,
     ) -> Result<()> {
         let Planned { product, plan, .. } = &self.planned;
-        check_layout("x", x.layout(), &product.x)?;
-        check_layout("dy", dy.layout(), &product.y)?;
+
         let mut call = self.planned.call(x.device())?;
-        let (x, dy, grads) = (call.read("x", x)?, call.read("dy", dy)?, call.grads(grads)?);
+        let x = as_planned("x", call.read("x", x)?, &product.x)?;
+        let dy = as_planned("dy", call.read("dy", dy)?, &product.y)?;
+        let mut grads = call.grads(grads)?;
         let scratch = call.scratch(scratch, self.planned.least_scratch())?;
-        let Some(dweight) = &grads.weight else {
+        let Some(dweight) = grads.weight.take() else {
             return bias_gradient_alone(call.device(), &product.layer, dy, grads);
         };
-        check_layout("dweight", dweight.layout(), &product.weight)?;
+        grads.weight = Some(as_planned("dweight", dweight, &product.weight)?);
         let dbias = grads.bias.as_ref().map(RawMut::as_raw);
         check_per_channel("dbias", dbias, product.output_channels())?;
         call.device().backward_params(plan, x, dy, grads, scratch)

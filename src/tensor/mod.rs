@@ -4,6 +4,7 @@ mod layout;
 mod overlap;
 mod owned;
 mod raw;
+pub(crate) mod rearrange;
 mod reference;
 mod storage;
 mod view;

@@ -10,6 +10,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::layout::{Layout, MAX_RANK};
+use super::overlap::{self, Footprint};
 use crate::element::{DType, Element};
 
 /// A strided view that borrows its elements as `B` does.
@@ -166,6 +167,19 @@ impl<B> Strided<B> {
         self.dtype == dtype && (self.shape()[axis] == 1 || self.strides()[axis] == 1)
     }
 
+    /// Whether the two, which are in one address space, may share memory.
+    pub fn may_overlap<C>(&self, other: &Strided<C>) -> bool {
+        overlap::between(self.footprint(), other.footprint())
+    }
+
+    fn footprint(&self) -> Footprint<'_> {
+        Footprint {
+            address: self.first.addr(),
+            element_size: self.dtype.size(),
+            layout: &self.layout,
+        }
+    }
+
     /// Whether one stride can serve `axis` and the next.
     pub fn can_join(&self, axis: usize) -> bool {
         let (shape, strides) = (&self.shape()[axis..], &self.strides()[axis..]);
@@ -182,6 +196,11 @@ impl<B> Strided<B> {
         }));
         assert!(layout.rank() == self.layout.rank() && seen.count_ones() as usize == layout.rank());
         Self { layout, ..self }
+    }
+
+    /// The same elements under `layout`, if that puts each at the same address.
+    pub fn with_layout(self, layout: Layout) -> Option<Self> {
+        self.layout.same_addresses(&layout).then_some(Self { layout, ..self })
     }
 
     /// Gives a row-major view another shape with as many elements.

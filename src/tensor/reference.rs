@@ -5,7 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::layout::Layout;
-use super::overlap::{self, Footprint};
+
 use super::raw::{Raw, RawMut};
 use super::view::{View, ViewMut};
 use crate::device::{Cpu, Device};
@@ -98,15 +98,7 @@ impl<T: Element, D: Device> TensorRef<T, D> {
     /// [`ViewMut::from_raw_parts`] need this. The work is bounded, and is enough for permuted,
     /// sliced and stepped views of one buffer.
     pub fn may_overlap<U: Element>(&self, other: &TensorRef<U, D>) -> bool {
-        overlap::between(self.footprint(), other.footprint())
-    }
-
-    fn footprint(&self) -> Footprint<'_> {
-        Footprint {
-            address: self.as_ptr().addr(),
-            element_size: size_of::<T>(),
-            layout: self.layout(),
-        }
+        self.raw().may_overlap(&other.raw())
     }
 
     pub(crate) fn raw(&self) -> Raw<'_> {

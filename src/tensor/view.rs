@@ -6,7 +6,8 @@ use std::ops::Range;
 
 use super::layout::Layout;
 use super::overlap;
-use super::raw::{Raw, RawMut, Strided};
+use super::raw::{Raw, RawMut};
+use super::rearrange::{axis_len, permute, reshape, slice, step_by};
 use super::reference::{Parts, TensorRef, stands_for_tensor_ref};
 use crate::device::{Cpu, Device};
 use crate::element::Element;
@@ -114,7 +115,7 @@ impl<T: Element, D: Device> ViewMut<'_, T, D> {
 macro_rules! rearrangements {
     ($view:ident, $raw:ident) => {
         impl<'a, T: Element, D: Device> $view<'a, T, D> {
-            pub(super) fn from_raw(raw: $raw<'a>, device: D) -> Self {
+            pub(crate) fn from_raw(raw: $raw<'a>, device: D) -> Self {
                 debug_assert_eq!(raw.dtype(), T::DTYPE);
                 let parts = Parts {
                     first: raw.first(),
@@ -184,58 +185,6 @@ impl<T: Element, D: Device> View<'_, T, D> {
             });
         Self::from_raw(repeated, device)
     }
-}
-
-fn axis_len(layout: &Layout, axis: usize) -> Result<usize> {
-    let refusal =
-        || Error::option("axis", format_args!("an axis of shape {:?}", layout.shape()), axis);
-    layout.shape().get(axis).copied().ok_or_else(refusal)
-}
-
-fn slice<B>(raw: Strided<B>, axis: usize, range: Range<usize>) -> Result<Strided<B>> {
-    let len = axis_len(raw.layout(), axis)?;
-    if range.start > range.end || range.end > len {
-        return Err(Error::option(
-            "range",
-            format_args!("a part of 0..{len}"),
-            format_args!("{range:?}"),
-        ));
-    }
-    Ok(raw.narrow(axis, range))
-}
-
-fn step_by<B>(raw: Strided<B>, axis: usize, step: isize) -> Result<Strided<B>> {
-    let len = axis_len(raw.layout(), axis)?;
-    if step == 0 {
-        return Err(Error::option("step", "a step other than zero", step));
-    }
-    let start = if step < 0 { len.saturating_sub(1) } else { 0 };
-    Ok(raw.step(axis, start, step, len.div_ceil(step.unsigned_abs())))
-}
-
-fn permute<B>(raw: Strided<B>, order: &[usize]) -> Result<Strided<B>> {
-    let rank = raw.layout().rank();
-    if order.len() != rank || !(0..rank).all(|axis| order.contains(&axis)) {
-        return Err(Error::option(
-            "order",
-            format_args!("each of 0..{rank} once"),
-            format_args!("{order:?}"),
-        ));
-    }
-    Ok(raw.permute(order.iter().copied()))
-}
-
-fn reshape<B>(raw: Strided<B>, shape: &[usize]) -> Result<Strided<B>> {
-    if !raw.layout().is_row_major() {
-        return Err(Error::new(
-            ErrorKind::Layout,
-            "view",
-            "a row-major layout",
-            format_args!("{:?}", raw.layout()),
-        ));
-    }
-    let layout = filling(raw.layout().len(), shape)?;
-    Ok(raw.reshape(layout))
 }
 
 /// The row-major layout of `shape`, which must have `len` elements.

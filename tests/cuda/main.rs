@@ -23,6 +23,7 @@ mod fixtures;
 mod foreign;
 mod lifetimes;
 mod neighbour;
+mod plans;
 mod streams;
 mod transfers;
 

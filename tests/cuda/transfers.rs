@@ -112,7 +112,7 @@ fn channels_last_survives_a_round_trip() -> Result<()> {
 #[test]
 fn scalars_empty_tensors_and_zeros() -> Result<()> {
     assert_eq!(values(&ramp(&[]).to_device(&gpu())?), [-30.0]);
-    assert_eq!(values(&ramp(&[3, 0]).to_device(&gpu())?), []);
+    assert!(values(&ramp(&[3, 0]).to_device(&gpu())?).is_empty());
     assert_eq!(values(&Tensor::zeros_on(&gpu(), Layout::row_major(&[5])?)?), [0.0; 5]);
     Ok(())
 }

@@ -170,3 +170,12 @@ fn layers_that_need_the_whole_signal_are_refused() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn an_output_too_long_to_count_is_refused() -> Result<()> {
+    let mut net = ConvTranspose1d::<f64>::new(1, 1, 1).stride(1 << 59);
+    net.initialize(&Cpu, 0)?;
+    let outcome = Stream::new(&Cpu).push(&net, &noise(&[1, 1, 33], 0));
+    assert_refused(outcome, ErrorKind::TooLarge, "stride");
+    Ok(())
+}

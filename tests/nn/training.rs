@@ -178,3 +178,21 @@ fn a_backward_pass_needs_its_own_forward_pass() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn layers_that_a_backward_pass_skips_do_not_answer_the_next_one() -> Result<()> {
+    let frozen = Sequential::new().then(Relu::new());
+    let mut net = Sequential::<f64>::new().then(frozen).then(Relu::new()).then(Linear::new(2, 1));
+    net.initialize(&Cpu, 0)?;
+    let [first, second] =
+        [[1.0, -1.0], [-1.0, 1.0]].map(|x| Tensor::from_vec(x.to_vec(), &[1, 2]).unwrap());
+    let dy = Tensor::full(&[1, 1], 1.0)?;
+    let dx = Context::new(&Cpu).record(|cx| {
+        net.forward(cx.input(&first)?, cx)?;
+        net.forward(cx.input(&second)?, cx)?;
+        net.backward_params(cx.input(&dy)?, cx)?;
+        net.backward(cx.input(&dy)?, cx)
+    })?;
+    assert_eq!(values(&dx), [values(net.parameters()[0].1.value()?)[0], 0.0]);
+    Ok(())
+}

@@ -5,7 +5,7 @@ use std::io::Cursor;
 use anyhow::{Context, Result, ensure};
 use image::imageops::{self, FilterType};
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Rgb, RgbImage, Rgba};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, Rgb, RgbImage, Rgba};
 use monokern::Tensor;
 
 const SIDE: u32 = 224;
@@ -15,13 +15,19 @@ const CROP: f64 = 0.95;
 const MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
 
+/// Room for any camera's photograph, but not for whatever size a damaged header claims.
+const MOST_BYTES: u64 = 4 << 30;
+
 /// The middle of a PNG or JPEG image, upright, on white, and 224 pixels square.
 pub fn decode(file: &[u8]) -> Result<RgbImage> {
     let format = image::guess_format(file).ok().context("it is not a PNG or JPEG image")?;
     ensure!(format.reading_enabled(), "it is a {format:?} image: convert it to PNG or JPEG");
     ensure!(format != ImageFormat::Jpeg || is_whole_jpeg(file), "the JPEG image is truncated");
-    let mut decoder = ImageReader::with_format(Cursor::new(file), format).into_decoder()?;
-    image::Limits::default().reserve(decoder.total_bytes())?;
+    let (mut reader, mut limits) = (ImageReader::with_format(Cursor::new(file), format), Limits::default());
+    limits.max_alloc = Some(MOST_BYTES);
+    reader.limits(limits.clone());
+    let mut decoder = reader.into_decoder()?;
+    limits.reserve(decoder.total_bytes())?;
     // Viewers ignore a damaged EXIF block too.
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     let mut image = DynamicImage::from_decoder(decoder)?;

@@ -38,7 +38,7 @@ pub(super) fn pixels(model: &Model, problem: &Correlation, groups: usize) -> [us
 /// Whether so many outputs have taps in the padding that a padded copy beats taking them apart.
 fn has_wide_edges(axes: &[Axis; 3]) -> bool {
     let [.., height, width] = axes;
-    height.kernel > 1 && width.pad >= 3 && width.pad as usize * 24 >= width.output
+    height.kernel > 1 && width.pad >= 3 && width.pad as usize >= width.output.div_ceil(24)
 }
 
 /// Outputs of a block for which the same taps have addresses.

@@ -1,7 +1,9 @@
 //! The rayon pool that helpers come from.
 
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
+
+use crate::sync::lock;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -54,7 +56,7 @@ pub(super) fn spawn(job: impl FnOnce() + Send + 'static) -> bool {
         return true;
     }
     let helpers = available_threads().saturating_sub(1).max(1);
-    let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut pool = lock(&POOL);
     if pool.as_ref().is_none_or(|pool| pool.current_num_threads() != helpers) {
         *pool = ThreadPoolBuilder::new()
             .num_threads(helpers)

@@ -8,11 +8,12 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::pool;
+use crate::sync::lock;
 
 /// The longest that any thread spins.
 const SPIN: Duration = Duration::from_micros(200);
@@ -68,7 +69,7 @@ impl Team {
             }
         }
         self.work.store(std::ptr::null_mut(), SeqCst);
-        let panic = self.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let panic = lock(&self.panic).take();
         if let Some(panic) = panic {
             resume_unwind(panic);
         }
@@ -112,7 +113,7 @@ impl Team {
     /// Holds a panic back until no thread is using the caller's stack.
     fn attempt(&self, work: impl FnOnce()) {
         if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
-            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+            *lock(&self.panic) = Some(panic);
         }
     }
 }

@@ -180,7 +180,7 @@ impl Plan {
     }
 
     pub fn path(&self) -> &'static str {
-        match self.paths.last() {
+        match self.paths.iter().rfind(|path| !matches!(path, Path::Nothing)) {
             Some(Path::Gemm(Tiling { variant, .. })) if variant.engine == Engine::Tensor => {
                 "tensor-gemm"
             }

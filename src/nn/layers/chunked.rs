@@ -14,6 +14,7 @@ use crate::nn::history::{History, TIME};
 use crate::nn::{Activation, Context};
 use crate::op::{Conv, Layer as Operation, Window};
 use crate::plan::Backend;
+use crate::tensor::MAX_LEN;
 
 pub(super) struct Chunked {
     pub conv: Conv,
@@ -48,6 +49,13 @@ impl Chunked {
         }
         let history = cx.resume(&weights.key, chunk)?;
         let Range { start, end: seen } = history.positions;
+        let stride = self.window.stride;
+        if self.conv.transposed
+            && (seen as usize).saturating_sub(1).saturating_mul(stride) > MAX_LEN
+        {
+            let expected = "an output that is not too large to address";
+            return Err(Error::new(ErrorKind::TooLarge, "stride", expected, stride));
+        }
         let stretch = if self.conv.transposed {
             self.spread(seen, history.emitted, history.is_last)
         } else {

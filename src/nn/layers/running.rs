@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::nn::parts::{Part, PartMut};
 use crate::nn::{Activation, Init, Module, Parameter, Parts, PartsMut};
 use crate::plan::Backend;
+use crate::sync;
 
 const MEAN: &str = "running_mean";
 const VAR: &str = "running_var";
@@ -32,11 +33,11 @@ impl<T: Element, D: Backend> SharedRunning<T, D> {
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, Running<T, D>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
+        sync::read(&self.0)
     }
 
     pub fn write(&self) -> RwLockWriteGuard<'_, Running<T, D>> {
-        self.0.write().unwrap_or_else(PoisonError::into_inner)
+        sync::write(&self.0)
     }
 
     /// The mean and the variance as they are now.

@@ -6,7 +6,7 @@ use super::fusion::{Fusing, Fusion, Role};
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
-use crate::nn::{Activation, Context, Layer, Module, Parts, PartsMut};
+use crate::nn::{Activation, Context, Key, Layer, Module, Parts, PartsMut};
 use crate::plan::Backend;
 
 /// Layers that each take the output of the one before, as in `torch.nn.Sequential`.
@@ -16,12 +16,13 @@ use crate::plan::Backend;
 #[must_use]
 pub struct Sequential<T: Element, D: Backend = Cpu> {
     children: Vec<Child<T, D>>,
+    key: Key,
 }
 
 impl<T: Element, D: Backend> Sequential<T, D> {
     /// No layers yet, which passes its input on.
     pub fn new() -> Self {
-        Self { children: Vec::new() }
+        Self { children: Vec::new(), key: Key::new() }
     }
 
     /// Adds a layer that is named by its position.
@@ -89,18 +90,21 @@ impl<T: Element, D: Backend> Layer<T, D> for Sequential<T, D> {
         dy: Activation<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        backward(&mut self.children, dy, cx)
+        let dx = backward(&mut self.children, dy, cx)?;
+        cx.close_span(&self.key);
+        Ok(dx)
     }
 
     /// Stops at the first layer that has a trainable parameter.
     fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
         let learns = |child: &Child<T, D>| child.parameters().iter().any(|(_, p)| p.is_trainable());
         let frozen = self.children.iter().take_while(|child| !learns(child)).count();
-        let Some((first, rest)) = self.children[frozen..].split_first_mut() else {
-            return Ok(());
-        };
-        let dy = backward(rest, dy, cx)?;
-        first.pass(|layer| layer.backward_params(dy, cx))
+        if let Some((first, rest)) = self.children[frozen..].split_first_mut() {
+            let dy = backward(rest, dy, cx)?;
+            first.pass(|layer| layer.backward_params(dy, cx))?;
+        }
+        cx.close_span(&self.key);
+        Ok(())
     }
 
     #[expect(private_interfaces, reason = "sealed")]
@@ -116,7 +120,7 @@ impl<T: Element, D: Backend> Fusing<T, D> for Sequential<T, D> {
         fusion: Fusion<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        chain::forward(self.steps(), x, fusion.is_inner, cx)
+        cx.span(&self.key, |cx| chain::forward(self.steps(), x, fusion.is_inner, cx))
     }
 }
 

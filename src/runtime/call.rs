@@ -1,0 +1,64 @@
+//! One dynamic call, from its checks to its stock implementation.
+
+use std::fmt;
+use std::ops::Deref;
+
+use super::borrow::MultiBorrow;
+use super::kept::Kept;
+use super::operations::Pass;
+use super::signature::Signature;
+use super::value::Value;
+use crate::error::Result;
+
+/// A call as an [`Override`](super::Override) gets it. It dereferences to the [`MultiBorrow`] of its
+/// arguments, which have the names of its parameters.
+///
+/// Their kinds, types and devices have been checked, and no output overlaps another argument. Their
+/// shapes have not: [`stock`](Self::stock) does that, as does any call of the typed API.
+pub struct Call<'a> {
+    signature: &'static Signature,
+    borrow: MultiBorrow<'a>,
+    stock: Pass,
+    kept: Kept<'a>,
+}
+
+impl<'a> Call<'a> {
+    /// The arguments must have been checked against the signature.
+    pub(super) fn new(
+        signature: &'static Signature,
+        arguments: &'a [Value],
+        stock: Pass,
+        kept: Kept<'a>,
+    ) -> Result<Self> {
+        let requests = signature
+            .bind(arguments)
+            .map(|(parameter, value)| (parameter.name, value, parameter.access()));
+        let borrow = MultiBorrow::new(requests)?;
+        borrow.check_overlaps()?;
+        Ok(Self { signature, borrow, stock, kept })
+    }
+
+    /// The pass that was called.
+    pub fn signature(&self) -> &'static Signature {
+        self.signature
+    }
+
+    /// Runs the stock implementation on the arguments.
+    pub fn stock(&mut self) -> Result<()> {
+        (self.stock)(&self.borrow, &mut self.kept)
+    }
+}
+
+impl<'a> Deref for Call<'a> {
+    type Target = MultiBorrow<'a>;
+
+    fn deref(&self) -> &MultiBorrow<'a> {
+        &self.borrow
+    }
+}
+
+impl fmt::Debug for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {:?}", self.signature.name, self.borrow)
+    }
+}

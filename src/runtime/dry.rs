@@ -1,0 +1,91 @@
+//! A device with no memory, whose kernels do nothing.
+//!
+//! On it, the typed API does its validation and no more. That is how a net is checked.
+
+use std::ptr;
+
+use crate::device::{Access, Contents, Device, Memory, Queue};
+use crate::error::Result;
+use crate::op::{
+    NormBackward, NormForward, Pooling, Product, RawEpilogue, RawGrads, Update, Windows,
+};
+use crate::plan::{Backend, InOut, Kernels, Pass, Weights};
+use crate::tensor::{Raw, RawMut};
+
+#[derive(Clone, Debug)]
+pub(super) struct Dry;
+
+impl Device for Dry {}
+impl Backend for Dry {}
+
+/// Defines methods that succeed at once.
+macro_rules! succeed {
+    ($($method:ident($($parameter:ty),*);)*) => {$(
+        fn $method(&self $(, _: $parameter)*) -> Result<()> {
+            Ok(())
+        }
+    )*};
+}
+
+impl Memory for Dry {
+    type Buffer = ();
+
+    succeed!(allocate(usize, Contents););
+
+    fn address((): &()) -> *mut u8 {
+        ptr::null_mut()
+    }
+}
+
+impl Queue for Dry {
+    type Owners = ();
+
+    succeed!(admit(&Self, Access, &mut ()););
+
+    fn reaches(&self, _: &Self) -> bool {
+        true
+    }
+
+    fn release(&self, (): &mut ()) {}
+
+    fn expose(&self) {}
+}
+
+impl Kernels for Dry {
+    type Plan = ();
+    type Packed = ();
+
+    fn path((): &()) -> &'static str {
+        "dry"
+    }
+
+    fn scratch_size((): &(), _: Option<usize>) -> usize {
+        0
+    }
+
+    succeed! {
+        plan(&Product, Pass);
+        pack(&Product, Raw, Option<Raw>);
+        plan_packed(&Product, &());
+        forward(&(), Raw, Weights<()>, RawEpilogue, RawMut, &mut ());
+        backward_input(&(), Raw, Raw, RawMut, &mut ());
+        backward_params(&(), Raw, Raw, RawGrads, &mut ());
+        bias_gradient(Raw, usize, RawMut, Update);
+        norm_forward(NormForward, InOut);
+        norm_backward(NormBackward, InOut);
+        norm_backward_params(NormBackward, Raw);
+        rectify(Option<Raw>, InOut);
+        rectify_backward(Option<Raw>, Raw, InOut);
+        slope_gradient(Raw, Raw, RawMut, Update);
+        pool_forward(&Pooling, Raw, RawMut);
+        pool_backward(&Pooling, Raw, RawMut);
+        max_pool_forward(&Windows, Raw, RawMut);
+        max_pool_backward(&Windows, Raw, Raw, RawMut);
+        im2col(&Windows, Raw, RawMut);
+        col2im(&Windows, Raw, RawMut);
+        add([f64; 2], Raw, InOut);
+        copy(Raw, RawMut);
+        upload(Raw, RawMut);
+        download(Raw, RawMut);
+    }
+}

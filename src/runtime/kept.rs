@@ -1,0 +1,91 @@
+//! The plan and the scratch that a step of a net keeps from one run to the next.
+
+use std::any::Any;
+
+use crate::device::Cpu;
+use crate::element::Element;
+use crate::error::Result;
+use crate::op::{Epilogue, Layer, ParamGrads};
+use crate::plan::{Backend, Scratch};
+use crate::tensor::{Layout, TensorRef};
+
+/// Room for something whose type depends on the backend.
+pub(super) type Slot = Option<Box<dyn Any + Send>>;
+
+/// A call outside a net has slots that are empty, and are dropped with it.
+pub(super) struct Kept<'a> {
+    pub plan: &'a mut Slot,
+    /// The steps on one device share it.
+    pub scratch: &'a mut Slot,
+}
+
+/// What is in the slot if it `suits`, or else a new one.
+fn reuse<X: Any + Send>(
+    slot: &mut Slot,
+    suits: impl FnOnce(&X) -> bool,
+    make: impl FnOnce() -> Result<X>,
+) -> Result<&mut X> {
+    if !slot.as_ref().and_then(|kept| kept.downcast_ref()).is_some_and(suits) {
+        // The old one's memory is freed first.
+        *slot = None;
+        *slot = Some(Box::new(make()?));
+    }
+    Ok(slot.as_mut().and_then(|kept| kept.downcast_mut()).expect("it suited, or was just made"))
+}
+
+/// Plans a pass with `$method`, unless it has that plan, and evaluates to the plan and its scratch.
+macro_rules! planned {
+    ($kept:ident, $layer:ident.$method:ident($first:ident, $second:ident, $third:ident)) => {{
+        let key =
+            ($layer, [$first.layout(), $second.layout(), $third.layout()].map(|layout| *layout));
+        let (device, [a, b, c]) = ($first.device(), &key.1);
+        let make = || match $layer {
+            Layer::Conv(conv) => conv.$method::<T, D>(device, a, b, c),
+            Layer::Linear(linear) => linear.$method(device, a, b, c),
+        };
+        let suits = |(known, _): &((Layer, [Layout; 3]), _)| *known == key;
+        let (_, plan) = reuse($kept.plan, suits, || Ok((key, make()?)))?;
+        let size = plan.scratch_size(Cpu::num_threads());
+        let suits = |scratch: &Scratch<D>| scratch.size() >= size;
+        (plan, reuse($kept.scratch, suits, || Scratch::new_on(device, size))?)
+    }};
+}
+
+impl Kept<'_> {
+    pub fn forward<T: Element, D: Backend>(
+        &mut self,
+        layer: Layer,
+        [x, weight]: [&TensorRef<T, D>; 2],
+        bias: Option<&TensorRef<T, D>>,
+        y: &mut TensorRef<T, D>,
+    ) -> Result<()> {
+        let (plan, scratch) = planned!(self, layer.plan_forward(x, weight, y));
+        plan.run(x, weight, bias, &Epilogue::new(), y, scratch)
+    }
+
+    pub fn backward_input<T: Element, D: Backend>(
+        &mut self,
+        layer: Layer,
+        [dy, weight]: [&TensorRef<T, D>; 2],
+        dx: &mut TensorRef<T, D>,
+    ) -> Result<()> {
+        let (plan, scratch) = planned!(self, layer.plan_backward_input(dy, weight, dx));
+        plan.run(dy, weight, dx, scratch)
+    }
+
+    pub fn backward_params<T: Element, D: Backend>(
+        &mut self,
+        layer: Layer,
+        [x, dy]: [&TensorRef<T, D>; 2],
+        grads: ParamGrads<T, D>,
+    ) -> Result<()> {
+        let Some(dweight) = &grads.weight else {
+            return match layer {
+                Layer::Conv(conv) => conv.backward_params_into(x, dy, grads),
+                Layer::Linear(linear) => linear.backward_params_into(x, dy, grads),
+            };
+        };
+        let (plan, scratch) = planned!(self, layer.plan_backward_params(x, dy, dweight));
+        plan.run(x, dy, grads, scratch)
+    }
+}

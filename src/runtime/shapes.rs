@@ -1,0 +1,73 @@
+//! The layouts that a net gives its outputs.
+
+use std::any::Any;
+
+use super::borrow::MultiBorrow;
+use super::value::Value;
+use crate::error::{Error, ErrorKind, Result};
+use crate::op::Layer;
+use crate::tensor::Layout;
+
+/// An output's layout, given a call's inputs. There is none if an optional one that it follows
+/// from is left out.
+pub(super) type Rule = fn(&MultiBorrow) -> Result<Option<Layout>>;
+
+impl MultiBorrow<'_> {
+    fn layout(&self, name: &str) -> Result<Option<&Layout>> {
+        Ok(self.value(name)?.as_tensor().map(|tensor| tensor.layout()))
+    }
+
+    /// A descriptor, or its default if it is left out.
+    pub(super) fn options<X: Any + Copy + Default>(&self, name: &str) -> Result<X> {
+        if matches!(self.value(name)?, Value::None) {
+            Ok(X::default())
+        } else {
+            self.object(name).copied()
+        }
+    }
+
+    /// The shape of tensor `name`, laid out as the typed API would.
+    pub(super) fn like(&self, name: &str) -> Result<Option<Layout>> {
+        self.reshaped(name, |shape| Ok(shape.to_vec()))
+    }
+
+    /// The same, with a shape that follows from that tensor's.
+    pub(super) fn reshaped(
+        &self,
+        name: &str,
+        shape: impl FnOnce(&[usize]) -> Result<Vec<usize>>,
+    ) -> Result<Option<Layout>> {
+        self.layout(name)?.map(|layout| layout.result_like(&shape(layout.shape())?)).transpose()
+    }
+
+    /// The same, but row-major.
+    pub(super) fn rows(
+        &self,
+        name: &str,
+        shape: impl FnOnce(&[usize]) -> Result<Vec<usize>>,
+    ) -> Result<Option<Layout>> {
+        self.layout(name)?.map(|layout| Layout::row_major(&shape(layout.shape())?)).transpose()
+    }
+
+    /// A value for each index of axis 1, or of the last axis.
+    pub(super) fn per_channel(&self, name: &'static str, is_last: bool) -> Result<Option<Layout>> {
+        self.rows(name, |shape| {
+            let channels = if is_last { shape.last() } else { shape.get(1) };
+            Ok(vec![*channels.ok_or_else(|| Error::shape(name, "an axis of channels", shape))?])
+        })
+    }
+
+    /// The output of a convolution or a linear layer.
+    pub(super) fn output_of(&self, layer: Layer) -> Result<Option<Layout>> {
+        let layouts = self.layout("x")?.zip(self.layout("weight")?);
+        layouts.map(|(x, weight)| layer.output(x, weight.shape())).transpose()
+    }
+}
+
+/// The shape with all but its first axis as one.
+pub(super) fn flattened(argument: &'static str, shape: &[usize]) -> Result<Vec<usize>> {
+    let (&batch, rest) = shape
+        .split_first()
+        .ok_or_else(|| Error::new(ErrorKind::Shape, argument, "a batch axis", "no axes"))?;
+    Ok(vec![batch, rest.iter().product()])
+}

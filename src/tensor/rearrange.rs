@@ -1,0 +1,60 @@
+//! Slicing and reordering with checked arguments, for every kind of view.
+
+use std::ops::Range;
+
+use super::layout::Layout;
+use super::raw::Strided;
+use super::view::filling;
+use crate::error::{Error, ErrorKind, Result};
+
+pub(crate) fn axis_len(layout: &Layout, axis: usize) -> Result<usize> {
+    let refusal =
+        || Error::option("axis", format_args!("an axis of shape {:?}", layout.shape()), axis);
+    layout.shape().get(axis).copied().ok_or_else(refusal)
+}
+
+pub(crate) fn slice<B>(raw: Strided<B>, axis: usize, range: Range<usize>) -> Result<Strided<B>> {
+    let len = axis_len(raw.layout(), axis)?;
+    if range.start > range.end || range.end > len {
+        return Err(Error::option(
+            "range",
+            format_args!("a part of 0..{len}"),
+            format_args!("{range:?}"),
+        ));
+    }
+    Ok(raw.narrow(axis, range))
+}
+
+pub(crate) fn step_by<B>(raw: Strided<B>, axis: usize, step: isize) -> Result<Strided<B>> {
+    let len = axis_len(raw.layout(), axis)?;
+    if step == 0 {
+        return Err(Error::option("step", "a step other than zero", step));
+    }
+    let start = if step < 0 { len.saturating_sub(1) } else { 0 };
+    Ok(raw.step(axis, start, step, len.div_ceil(step.unsigned_abs())))
+}
+
+pub(crate) fn permute<B>(raw: Strided<B>, order: &[usize]) -> Result<Strided<B>> {
+    let rank = raw.layout().rank();
+    if order.len() != rank || !(0..rank).all(|axis| order.contains(&axis)) {
+        return Err(Error::option(
+            "order",
+            format_args!("each of 0..{rank} once"),
+            format_args!("{order:?}"),
+        ));
+    }
+    Ok(raw.permute(order.iter().copied()))
+}
+
+pub(crate) fn reshape<B>(raw: Strided<B>, shape: &[usize]) -> Result<Strided<B>> {
+    if !raw.layout().is_row_major() {
+        return Err(Error::new(
+            ErrorKind::Layout,
+            "view",
+            "a row-major layout",
+            format_args!("{:?}", raw.layout()),
+        ));
+    }
+    let layout = filling(raw.layout().len(), shape)?;
+    Ok(raw.reshape(layout))
+}
