@@ -35,6 +35,8 @@ mod plan;
 mod tensor;
 #[cfg(test)]
 mod testing;
+#[cfg(all(feature = "thnn", target_os = "linux"))]
+mod thnn;
 
 pub use half::{bf16, f16};
 
