@@ -42,7 +42,7 @@ local function replacements(Real)
       SpatialConvolutionMM_updateOutput = function(input, output, weight, bias, _finput, ...)
         library[prefix .. 'updateOutput'](nil, input, output, weight, bias, nil, ...)
       end,
-      -- Only older releases pass a bias. It is as unused as the buffers, and the integers come last.
+      -- Only older releases pass a bias. Neither it nor the buffers are used.
       SpatialConvolutionMM_updateGradInput = function(input, gradOutput, gradInput, weight, ...)
         library[prefix .. 'updateGradInput'](
           nil, input, gradOutput, gradInput, weight, nil, nil, nil, select(-6, ...))

@@ -9,7 +9,7 @@ use libc::{RTLD_LAZY, RTLD_NODELETE, RTLD_NOLOAD, dl_phdr_info};
 
 /// Finds a symbol in any object of the process, which then stays loaded.
 ///
-/// Lua loads libTH with local symbols, so the global scope lacks them. Each object is asked in turn.
+/// Lua loads libTH with local symbols, so the global scope lacks them and each object is asked.
 pub(super) fn find(symbol: &str) -> Option<NonNull<c_void>> {
     let symbol = CString::new(symbol).ok()?;
     loaded_objects().iter().find_map(|path| {

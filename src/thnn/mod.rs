@@ -66,7 +66,8 @@ macro_rules! export {
                 passes::update_grad_input(&HOST, geometry, input, grad_output, grad_input, weight);
             }
 
-            #[unsafe(export_name = concat!("THNN_", $name, "SpatialConvolutionMM_accGradParameters"))]
+            #[unsafe(export_name =
+                concat!("THNN_", $name, "SpatialConvolutionMM_accGradParameters"))]
             extern "C-unwind" fn acc_grad_parameters(
                 _state: *mut c_void,
                 input: Argument<$T>,
@@ -85,8 +86,14 @@ macro_rules! export {
             ) {
                 let geometry =
                     Geometry { kernel: [kh, kw], stride: [dh, dw], padding: [pad_h, pad_w] };
-                let scale = scale.into();
-                passes::acc_grad_parameters(geometry, input, grad_output, grad_weight, grad_bias, scale);
+                passes::acc_grad_parameters(
+                    geometry,
+                    input,
+                    grad_output,
+                    grad_weight,
+                    grad_bias,
+                    scale.into(),
+                );
             }
         };
     };

@@ -7,4 +7,5 @@ void THNN_FloatSpatialConvolutionMM_updateOutput(
   void *, void *, void *, void *, void *, void *, void *, int, int, int, int, int, int);
 ]]
 local library = ffi.load(arg[1])
-library.THNN_FloatSpatialConvolutionMM_updateOutput(nil, nil, nil, nil, nil, nil, nil, 1, 1, 1, 1, 0, 0)
+library.THNN_FloatSpatialConvolutionMM_updateOutput(
+  nil, nil, nil, nil, nil, nil, nil, 1, 1, 1, 1, 0, 0)

@@ -20,7 +20,8 @@ end
 -- A dense tensor of small random integers.
 function tensors.random(Real, shape)
   local tensor = tensors.empty(Real)
-  C['TH' .. Real .. 'Tensor_resize4d'](tensor, shape[1], shape[2] or 0, shape[3] or 0, shape[4] or 0)
+  C['TH' .. Real .. 'Tensor_resize4d'](
+    tensor, shape[1], shape[2] or 0, shape[3] or 0, shape[4] or 0)
   for i = 0, tonumber(tensor.storage.size) - 1 do
     tensor.storage.data[i] = math.random(-4, 4)
   end

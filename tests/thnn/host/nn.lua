@@ -16,7 +16,8 @@ typedef struct {
   int refcount; char flag;
 } TH$RealTensor;
 void THNN_$RealSpatialConvolutionMM_updateOutput(void *, $T, $T, $T, $T, $T, $T, $geometry);
-void THNN_$RealSpatialConvolutionMM_updateGradInput(void *, $T, $T, $T, $T, $bias $T, $T, $geometry);
+void THNN_$RealSpatialConvolutionMM_updateGradInput(
+  void *, $T, $T, $T, $T, $bias $T, $T, $geometry);
 void THNN_$RealSpatialConvolutionMM_accGradParameters(
   void *, $T, $T, $T, $T, $T, $T, $geometry, $scale);
 ]]

@@ -63,7 +63,10 @@ void TH(resize4d)(Tensor *tensor, long a, long b, long c, long d) {
 
 void TH(resize3d)(Tensor *tensor, long a, long b, long c) { TH(resize4d)(tensor, a, b, c, 0); }
 void TH(resize2d)(Tensor *tensor, long a, long b) { TH(resize4d)(tensor, a, b, 0, 0); }
-void TH(resizeAs)(Tensor *tensor, Tensor *like) { TH(reshape)(tensor, like->nDimension, like->size); }
+
+void TH(resizeAs)(Tensor *tensor, Tensor *like) {
+  TH(reshape)(tensor, like->nDimension, like->size);
+}
 
 static long TH(count)(const Tensor *tensor) {
   long count = tensor->nDimension > 0;
