@@ -38,6 +38,8 @@ mod sync;
 mod tensor;
 #[cfg(test)]
 mod testing;
+#[cfg(all(feature = "thnn", target_os = "linux"))]
+mod thnn;
 
 pub use half::{bf16, f16};
 
