@@ -17,13 +17,19 @@ use geometry::Geometry;
 use host::Host;
 use tensor::Argument;
 
+macro_rules! symbol {
+    ($type:literal, $pass:literal) => {
+        concat!("THNN_", $type, "SpatialConvolutionMM_", $pass)
+    };
+}
+
 /// Exports the three passes for the element type `$T`, which Torch7 calls `$name`.
 macro_rules! export {
     ($T:ty, $name:literal) => {
         const _: () = {
             static HOST: Host<$T> = Host::new($name);
 
-            #[unsafe(export_name = concat!("THNN_", $name, "SpatialConvolutionMM_updateOutput"))]
+            #[unsafe(export_name = symbol!($name, "updateOutput"))]
             extern "C-unwind" fn update_output(
                 _state: *mut c_void,
                 input: Argument<$T>,
@@ -44,7 +50,7 @@ macro_rules! export {
                 passes::update_output(&HOST, geometry, input, output, weight, bias, finput);
             }
 
-            #[unsafe(export_name = concat!("THNN_", $name, "SpatialConvolutionMM_updateGradInput"))]
+            #[unsafe(export_name = symbol!($name, "updateGradInput"))]
             extern "C-unwind" fn update_grad_input(
                 _state: *mut c_void,
                 input: Argument<$T>,
@@ -66,8 +72,7 @@ macro_rules! export {
                 passes::update_grad_input(&HOST, geometry, input, grad_output, grad_input, weight);
             }
 
-            #[unsafe(export_name =
-                concat!("THNN_", $name, "SpatialConvolutionMM_accGradParameters"))]
+            #[unsafe(export_name = symbol!($name, "accGradParameters"))]
             extern "C-unwind" fn acc_grad_parameters(
                 _state: *mut c_void,
                 input: Argument<$T>,
