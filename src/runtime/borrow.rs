@@ -1,20 +1,18 @@
-//! Borrows all of a call's arguments at once, and lends them as typed views.
-#![expect(unsafe_code, reason = "borrows are checked at run time")]
+//! Borrows all of a call's arguments at once.
 
-use std::any::{Any, type_name};
+use std::any::Any;
 use std::cell::Cell;
-use std::fmt;
-use std::ops::{Deref, DerefMut};
-use std::ptr;
+use std::{fmt, ptr};
 
+use super::entry::{Entry, Exclusive, conflict};
 use super::not_found;
 use super::storage::{Access, Hold, Storage};
 use super::tensor::DynTensor;
 use super::value::Value;
 use crate::element::Element;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::plan::Backend;
-use crate::tensor::{Raw, RawMut, Tensor, View, ViewMut};
+use crate::tensor::{View, ViewMut};
 
 /// The borrow of several named values, which ends when it is dropped.
 ///
@@ -42,16 +40,6 @@ pub struct MultiBorrow<'a> {
     _holds: Vec<Hold<'a>>,
 }
 
-struct Entry<'a> {
-    name: &'static str,
-    value: &'a Value,
-    access: Access,
-    /// For a mutable value, one that may share memory with it. That may be itself, if it is a list.
-    overlaps: Option<&'static str>,
-    /// How many of its tensors, or its one object, are lent for writing.
-    loans: Cell<usize>,
-}
-
 /// One entry's use of one storage.
 #[derive(Clone, Copy)]
 struct Use<'a> {
@@ -62,7 +50,8 @@ struct Use<'a> {
 
 impl<'a> MultiBorrow<'a> {
     /// Borrows every value or none, and never waits. A conflict is an error of the kind
-    /// [`ErrorKind::SharedBorrow`] or [`ErrorKind::MutableBorrow`], for the borrow that was asked.
+    /// [`SharedBorrow`](crate::ErrorKind::SharedBorrow) or
+    /// [`MutableBorrow`](crate::ErrorKind::MutableBorrow), for the borrow that was asked.
     pub fn new(
         requests: impl IntoIterator<Item = (&'static str, &'a Value, Access)>,
     ) -> Result<Self> {
@@ -87,7 +76,7 @@ impl<'a> MultiBorrow<'a> {
             uses.extend(value.tensors().iter().map(of_tensor));
         }
         // With one order for all threads, of those that contend at least one succeeds.
-        uses.sort_by_key(|each| ptr::from_ref(each.storage));
+        uses.sort_unstable_by_key(|each| (ptr::from_ref(each.storage), each.entry));
 
         let mut holds = Vec::with_capacity(uses.len());
         for aliases in uses.chunk_by(|a, b| ptr::eq(a.storage, b.storage)) {
@@ -97,14 +86,16 @@ impl<'a> MultiBorrow<'a> {
             holds.push(
                 held.map_err(|existing| conflict(strongest.name, strongest.access, existing))?,
             );
-            note_overlaps(aliases, &mut entries);
+            if aliases.len() > 1 {
+                note_overlaps(aliases, &mut entries);
+            }
         }
         Ok(Self { entries, _holds: holds })
     }
 
-    /// Refuses the batch if any mutable value could not be lent.
-    pub(super) fn check_overlaps(&self) -> Result<()> {
-        self.entries.iter().try_for_each(Entry::check_overlap)
+    /// The values in the order in which they were asked for.
+    pub(super) fn entries(&self) -> &[Entry<'a>] {
+        &self.entries
     }
 
     /// The value of that name: to read a scalar, or to see what kind it is.
@@ -114,23 +105,17 @@ impl<'a> MultiBorrow<'a> {
 
     /// A tensor that was borrowed for reading.
     pub fn read<T: Element, D: Backend>(&self, name: &str) -> Result<View<'_, T, D>> {
-        let entry = self.shared(name)?;
-        entry.view(entry.tensor()?)
+        self.entry(name)?.read()
     }
 
     /// The same for a list.
     pub fn read_list<T: Element, D: Backend>(&self, name: &str) -> Result<Vec<View<'_, T, D>>> {
-        let entry = self.shared(name)?;
-        entry.list()?.iter().map(|tensor| entry.view(tensor)).collect()
+        self.entry(name)?.read_list()
     }
 
     /// The same for an object.
     pub fn object<X: Any>(&self, name: &str) -> Result<&X> {
-        let entry = self.shared(name)?;
-        // SAFETY: the storage is held, and no entry that shares it is lent for writing.
-        Ok(unsafe { &*entry.object::<X>()?.content() }
-            .downcast_ref()
-            .expect("its type was checked"))
+        self.entry(name)?.object()
     }
 
     /// A tensor that was borrowed mutably. It is lent to one holder at a time.
@@ -138,8 +123,7 @@ impl<'a> MultiBorrow<'a> {
         &self,
         name: &str,
     ) -> Result<Exclusive<'_, ViewMut<'_, T, D>>> {
-        // SAFETY: `exclusive` has made this the only way to the elements.
-        self.exclusive(name, |entry| unsafe { entry.view_mut(entry.tensor()?) })
+        self.entry(name)?.write()
     }
 
     /// The same for a list.
@@ -147,21 +131,12 @@ impl<'a> MultiBorrow<'a> {
         &self,
         name: &str,
     ) -> Result<Vec<Exclusive<'_, ViewMut<'_, T, D>>>> {
-        let entry = self.lendable(name)?;
-        // SAFETY: nothing else reaches the elements of any of them, until all the guards are gone.
-        let views = entry.list()?.iter().map(|tensor| unsafe { entry.view_mut(tensor) });
-        views.map(|view| view.map(|view| entry.lend(view))).collect()
+        self.entry(name)?.write_list()
     }
 
     /// The same for an object.
-    #[expect(clippy::mut_from_ref, reason = "lent once at a time, as by a `RefCell`")]
     pub fn object_mut<X: Any>(&self, name: &str) -> Result<Exclusive<'_, &mut X>> {
-        self.exclusive(name, |entry| {
-            // SAFETY: `exclusive` has made this the only way to the content.
-            Ok(unsafe { &mut *entry.object::<X>()?.content() }
-                .downcast_mut()
-                .expect("its type was checked"))
-        })
+        self.entry(name)?.object_mut()
     }
 
     fn entry(&self, name: &str) -> Result<&Entry<'a>> {
@@ -171,43 +146,6 @@ impl<'a> MultiBorrow<'a> {
             .find(|entry| entry.name == name)
             .ok_or_else(|| not_found("name", name, known))
     }
-
-    fn shared(&self, name: &str) -> Result<&Entry<'a>> {
-        let entry = self.entry(name)?;
-        if entry.access == Access::Mutable {
-            let expected = "a shared value: read a mutable one through its one mutable view";
-            return Err(Error::new(ErrorKind::SharedBorrow, entry.name, expected, "a mutable one"));
-        }
-        Ok(entry)
-    }
-
-    /// An entry that is held mutably, shares memory with no other, and is not lent.
-    fn lendable(&self, name: &str) -> Result<&Entry<'a>> {
-        let entry = self.entry(name)?;
-        if entry.access == Access::Shared || entry.loans.get() > 0 {
-            return Err(conflict(entry.name, Access::Mutable, entry.access));
-        }
-        entry.check_overlap().map(|()| entry)
-    }
-
-    fn exclusive<'s, P>(
-        &'s self,
-        name: &str,
-        reach: impl FnOnce(&'s Entry<'a>) -> Result<P>,
-    ) -> Result<Exclusive<'s, P>> {
-        let entry = self.lendable(name)?;
-        Ok(entry.lend(reach(entry)?))
-    }
-}
-
-#[cold]
-fn conflict(argument: &'static str, wanted: Access, existing: Access) -> Error {
-    let word = |access| if access == Access::Shared { "shared" } else { "mutable" };
-    let kind =
-        if wanted == Access::Shared { ErrorKind::SharedBorrow } else { ErrorKind::MutableBorrow };
-    let message =
-        format!("cannot take a {} borrow while there is a {} one", word(wanted), word(existing));
-    Error::with_message(kind, argument, message)
 }
 
 /// Marks the mutable entries among `aliases` that may share memory with another of them.
@@ -225,107 +163,10 @@ fn note_overlaps(aliases: &[Use], entries: &mut [Entry]) {
     }
 }
 
-impl<'a> Entry<'a> {
-    fn check_overlap(&self) -> Result<()> {
-        self.overlaps.map_or(Ok(()), |other| {
-            let got = format_args!("one that may overlap {other}");
-            Err(Error::new(ErrorKind::Overlap, self.name, "an output with memory of its own", got))
-        })
-    }
-
-    fn lend<P>(&self, pointer: P) -> Exclusive<'_, P> {
-        self.loans.set(self.loans.get() + 1);
-        Exclusive { pointer, loans: &self.loans }
-    }
-
-    #[cold]
-    fn mismatch(&self, expected: impl fmt::Display, got: impl fmt::Debug) -> Error {
-        Error::new(ErrorKind::Type, self.name, expected, format_args!("{got:?}"))
-    }
-
-    fn tensor(&self) -> Result<&'a DynTensor> {
-        self.value.as_tensor().ok_or_else(|| self.mismatch("a tensor", self.value))
-    }
-
-    fn list(&self) -> Result<&'a [DynTensor]> {
-        let Value::List(tensors) = self.value else {
-            return Err(self.mismatch("a list", self.value));
-        };
-        Ok(tensors)
-    }
-
-    fn object<X: Any>(&self) -> Result<&'a Storage> {
-        match self.value {
-            Value::Object(object) if object.is::<X>() => Ok(&object.storage),
-            _ => Err(self.mismatch(type_name::<X>(), self.value)),
-        }
-    }
-
-    /// The device of one of the entry's tensors, if that is a tensor of `T` on a `D`.
-    fn device<T: Element, D: Backend>(&self, tensor: &DynTensor) -> Result<D> {
-        // SAFETY: the storage is held, and nothing ever writes the content of a tensor's.
-        let owner = unsafe { &*tensor.storage.content() }.downcast_ref::<Tensor<T, D>>();
-        let mismatch =
-            || self.mismatch(format_args!("{} on {}", T::DTYPE, type_name::<D>()), tensor);
-        owner.map(|owner| owner.device().clone()).ok_or_else(mismatch)
-    }
-
-    /// The entry must be a shared one.
-    fn view<T: Element, D: Backend>(&self, tensor: &DynTensor) -> Result<View<'_, T, D>> {
-        let device = self.device::<T, D>(tensor)?;
-        // SAFETY: the storage is held, and no entry that may overlap this one is lent for writing.
-        Ok(View::from_raw(
-            unsafe { Raw::new(tensor.elements.first(), T::DTYPE, *tensor.layout()) },
-            device,
-        ))
-    }
-
-    /// # Safety
-    /// The entry must be [lendable](MultiBorrow::lendable), and the view be lent.
-    unsafe fn view_mut<T: Element, D: Backend>(
-        &self,
-        tensor: &DynTensor,
-    ) -> Result<ViewMut<'_, T, D>> {
-        let device = self.device::<T, D>(tensor)?;
-        // SAFETY: the elements are distinct, and the caller vouches that nothing else reaches them.
-        Ok(ViewMut::from_raw(
-            unsafe { RawMut::new(tensor.elements.first(), T::DTYPE, *tensor.layout()) },
-            device,
-        ))
-    }
-}
-
 impl fmt::Debug for MultiBorrow<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map()
             .entries(self.entries.iter().map(|entry| (entry.name, (entry.access, entry.value))))
             .finish()
-    }
-}
-
-/// The one mutable way to a tensor or an object. It can be had again once this is dropped.
-#[derive(Debug)]
-pub struct Exclusive<'a, P> {
-    pointer: P,
-    loans: &'a Cell<usize>,
-}
-
-impl<P: Deref> Deref for Exclusive<'_, P> {
-    type Target = P::Target;
-
-    fn deref(&self) -> &P::Target {
-        &self.pointer
-    }
-}
-
-impl<P: DerefMut> DerefMut for Exclusive<'_, P> {
-    fn deref_mut(&mut self) -> &mut P::Target {
-        &mut self.pointer
-    }
-}
-
-impl<P> Drop for Exclusive<'_, P> {
-    fn drop(&mut self) {
-        self.loans.set(self.loans.get() - 1);
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use super::borrow::MultiBorrow;
+use super::entry::Entry;
 use super::kept::Kept;
 use super::operations::Pass;
 use super::signature::Signature;
@@ -34,7 +35,7 @@ impl<'a> Call<'a> {
             .bind(arguments)
             .map(|(parameter, value)| (parameter.name, value, parameter.access()));
         let borrow = MultiBorrow::new(requests)?;
-        borrow.check_overlaps()?;
+        borrow.entries().iter().try_for_each(Entry::check_overlap)?;
         Ok(Self { signature, borrow, stock, kept })
     }
 
@@ -45,7 +46,7 @@ impl<'a> Call<'a> {
 
     /// Runs the stock implementation on the arguments.
     pub fn stock(&mut self) -> Result<()> {
-        (self.stock)(&self.borrow, &mut self.kept)
+        (self.stock)(self.borrow.entries(), &mut self.kept)
     }
 }
 

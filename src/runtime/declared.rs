@@ -2,14 +2,14 @@
 
 use std::any::TypeId;
 
-use super::borrow::{Exclusive, MultiBorrow};
+use super::entry::{Entry, Lent};
 use super::signature::{Kind, Role};
 use super::value::Value;
 use crate::element::Element;
 use crate::error::Result;
 use crate::op::{Add, AvgPool, BatchNorm, Conv, Linear, MaxPool, Unfold};
 use crate::plan::Backend;
-use crate::tensor::{View, ViewMut};
+use crate::tensor::View;
 
 /// What a parameter may be declared as.
 pub(super) trait Declared {
@@ -22,10 +22,7 @@ pub(super) trait Declared {
     type Typed<'a, T: Element, D: Backend>;
 
     /// The argument has been checked against the constants.
-    fn take<'a, T: Element, D: Backend>(
-        borrow: &'a MultiBorrow,
-        name: &str,
-    ) -> Result<Self::Typed<'a, T, D>>;
+    fn take<'a, T: Element, D: Backend>(entry: &'a Entry) -> Result<Self::Typed<'a, T, D>>;
 }
 
 macro_rules! tensors {
@@ -37,14 +34,13 @@ macro_rules! tensors {
             const ROLE: Role = Role::$role;
             type Typed<'a, T: Element, D: Backend> = $typed;
 
-            fn take<'a, T: Element, D: Backend>(borrow: &'a MultiBorrow, name: &str) -> Result<$typed> {
-                borrow.$method(name)
+            #[inline(always)]
+            fn take<'a, T: Element, D: Backend>(entry: &'a Entry) -> Result<$typed> {
+                entry.$method()
             }
         }
     )*};
 }
-
-pub(super) type Lent<'a, T, D> = Exclusive<'a, ViewMut<'a, T, D>>;
 
 tensors! {
     In: Tensor, Input, read -> View<'a, T, D>;
@@ -58,13 +54,13 @@ tensors! {
 }
 
 macro_rules! plain {
-    ($($type:ident: $kind:expr, $object:expr, |$borrow:ident, $name:ident| $take:expr;)*) => {$(
+    ($($type:ident: $kind:expr, $object:expr, |$entry:ident| $take:expr;)*) => {$(
         impl Declared for $type {
             const KIND: Kind = $kind;
             const OBJECT: Option<TypeId> = $object;
             type Typed<'a, T: Element, D: Backend> = Self;
 
-            fn take<'a, T: Element, D: Backend>($borrow: &'a MultiBorrow, $name: &str) -> Result<Self::Typed<'a, T, D>> {
+            fn take<'a, T: Element, D: Backend>($entry: &'a Entry) -> Result<Self::Typed<'a, T, D>> {
                 $take
             }
         }
@@ -72,15 +68,15 @@ macro_rules! plain {
     ($($type:ident),*) => {
         plain! {$(
             $type: Kind::Object(stringify!($type)), Some(TypeId::of::<$type>()),
-                |borrow, name| borrow.object(name).copied();
+                |entry| entry.object().copied();
         )*}
     };
 }
 
 plain!(Add, AvgPool, BatchNorm, Conv, Linear, MaxPool, Unfold);
 plain! {
-    bool: Kind::Bool, None, |borrow, name| Ok(matches!(borrow.value(name)?, Value::Bool(true)));
-    f64: Kind::Float, None, |borrow, name| Ok(match *borrow.value(name)? {
+    bool: Kind::Bool, None, |entry| Ok(matches!(entry.value, Value::Bool(true)));
+    f64: Kind::Float, None, |entry| Ok(match *entry.value {
         Value::Int(number) => number as f64,
         Value::Float(number) => number,
         _ => unreachable!("the kind was checked"),
@@ -94,12 +90,9 @@ impl<X: Declared> Declared for Option<X> {
     const OBJECT: Option<TypeId> = X::OBJECT;
     type Typed<'a, T: Element, D: Backend> = Option<X::Typed<'a, T, D>>;
 
-    fn take<'a, T: Element, D: Backend>(
-        borrow: &'a MultiBorrow,
-        name: &str,
-    ) -> Result<Self::Typed<'a, T, D>> {
-        let is_given = !matches!(borrow.value(name)?, Value::None);
-        is_given.then(|| X::take(borrow, name)).transpose()
+    #[inline(always)]
+    fn take<'a, T: Element, D: Backend>(entry: &'a Entry) -> Result<Self::Typed<'a, T, D>> {
+        Ok(if matches!(entry.value, Value::None) { None } else { Some(X::take(entry)?) })
     }
 }
 
@@ -127,8 +120,9 @@ macro_rules! operations {
 
         impl<T: Element, D: Backend> Stock<T, D> {
             #[allow(unused_mut, unused_variables, reason = "bodies differ in what they need")]
-            pub(super) const PASSES: &[Pass] = &[$(|borrow, $kept| {
-                $(let mut $name = <$type as Declared>::take::<T, D>(borrow, stringify!($name))?;)*
+            pub(super) const PASSES: &[Pass] = &[$(|entries, $kept| {
+                let [$($name),*] = entries else { unreachable!("each parameter has one") };
+                $(let mut $name = <$type as Declared>::take::<T, D>($name)?;)*
                 $body
             }),*];
         }

@@ -58,6 +58,7 @@ mod borrow;
 mod call;
 mod declared;
 mod dry;
+mod entry;
 mod kept;
 mod net;
 mod op;
@@ -72,8 +73,9 @@ mod value;
 mod workspace;
 
 pub use backend::{DynBackend, DynDevice};
-pub use borrow::{Exclusive, MultiBorrow};
+pub use borrow::MultiBorrow;
 pub use call::Call;
+pub use entry::Exclusive;
 pub use op::Op;
 pub use overrides::{Override, OverrideGuard};
 pub use registry::Listing;

@@ -5,10 +5,8 @@
 
 use std::marker::PhantomData;
 
-use super::borrow::MultiBorrow;
-use super::declared::{
-    AccIn, AccMut, AccOut, Declared, In, Lent, ListIn, ListMut, Mut, Out, operations,
-};
+use super::declared::{AccIn, AccMut, AccOut, Declared, In, ListIn, ListMut, Mut, Out, operations};
+use super::entry::{Entry, Lent};
 use super::kept::Kept;
 use super::not_found;
 use super::shapes::flattened;
@@ -22,8 +20,8 @@ use crate::op::{
 use crate::plan::Backend;
 use crate::tensor::TensorRef;
 
-/// The stock implementation of one pass.
-pub(super) type Pass = fn(&MultiBorrow, &mut Kept) -> Result<()>;
+/// The stock implementation of one pass, given an entry for each parameter.
+pub(super) type Pass = fn(&[Entry], &mut Kept) -> Result<()>;
 
 /// The passes for one element type and one kind of device.
 pub(super) struct Stock<T, D>(PhantomData<(T, D)>);

@@ -115,6 +115,7 @@ impl<T: Element, D: Device> ViewMut<'_, T, D> {
 macro_rules! rearrangements {
     ($view:ident, $raw:ident) => {
         impl<'a, T: Element, D: Device> $view<'a, T, D> {
+            #[inline]
             pub(crate) fn from_raw(raw: $raw<'a>, device: D) -> Self {
                 debug_assert_eq!(raw.dtype(), T::DTYPE);
                 let parts = Parts {
