@@ -9,6 +9,7 @@
 //! | one call | a first try, or a framework's operator | [`Conv::forward`], [`Conv::forward_into`] |
 //! | plan | a hot loop that must not allocate | [`Conv::plan_forward`] |
 //! | packed weights | inference | [`Conv::pack`] |
+//! | a layer fixed at compile time | small layers, and real-time code | [`specialize!`] |
 //! | modules | a whole model, or a PyTorch checkpoint | [`nn`] |
 //! | dynamic calls | an interpreter, which learns types and devices at run time | [`runtime`] |
 //!
@@ -21,6 +22,9 @@
 // The derive macro's paths start with the crate's name.
 extern crate self as monokern;
 
+#[doc(hidden)]
+#[path = "specialize/mod.rs"]
+pub mod __specialize;
 #[cfg(feature = "capi")]
 mod capi;
 mod cpu;
@@ -29,6 +33,7 @@ mod cuda;
 mod device;
 mod element;
 mod error;
+mod flaw;
 mod lower;
 pub mod nn;
 mod op;
@@ -42,6 +47,11 @@ mod testing;
 mod thnn;
 
 pub use half::{bf16, f16};
+/// Declares a convolution, a linear layer or a batch norm whose type and shape are constants.
+///
+#[doc = include_str!("../docs/specialize.md")]
+///
+pub use monokern_macros::specialize;
 
 pub use cpu::Isa;
 #[cfg(feature = "cuda")]

@@ -1,8 +1,9 @@
-//! Generates the kernels of monokern, and derives its `nn::Module`. It has no API of its own.
+//! Generates the kernels of monokern, and implements its macros. It has no API of its own.
 
 mod cook_toom;
 mod family;
 mod module;
+mod specialize;
 mod transform;
 mod unroll;
 
@@ -49,4 +50,10 @@ pub fn ptx_kernels(_: TokenStream) -> TokenStream {
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: TokenStream) -> TokenStream {
     module::expand(&parse_macro_input!(input)).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// It is used as `monokern::specialize!`.
+#[proc_macro]
+pub fn specialize(input: TokenStream) -> TokenStream {
+    parse_macro_input!(input as specialize::Declarations).expand().into()
 }

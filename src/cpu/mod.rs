@@ -17,6 +17,7 @@ mod activation;
 mod add;
 mod backend;
 mod channelwise;
+mod fixed;
 mod grid;
 mod kernel;
 mod layer;
@@ -27,6 +28,8 @@ mod parallel;
 mod simd;
 mod sliding;
 
+pub(crate) use fixed::{FixedLayer, FixedNorm};
+pub use fixed::{Geometry, NormOptions};
 #[cfg(test)]
 pub(crate) use machine::trial::Trial;
 pub use simd::Isa;

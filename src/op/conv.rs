@@ -1,8 +1,9 @@
 //! The convolution descriptor.
 
 use super::per_axis::PerAxis;
-use super::window::{Placement, SPATIAL_AXES, Windows, spatial_rank};
-use crate::error::{Error, ErrorKind, Result};
+use super::window::{Placement, SPATIAL_AXES, Side, Windows, spatial_rank};
+use crate::error::{Error, Result};
+use crate::flaw::{Flaw, Ruling, attempt};
 use crate::tensor::{Layout, MAX_LEN};
 
 /// How a convolution may be computed.
@@ -43,9 +44,9 @@ pub enum Algorithm {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Conv {
-    placement: Placement,
+    pub(crate) placement: Placement,
     same: bool,
-    output_padding: PerAxis,
+    pub(crate) output_padding: PerAxis,
     pub(crate) groups: usize,
     pub(crate) transposed: bool,
     pub(crate) algorithm: Algorithm,
@@ -91,28 +92,28 @@ impl Conv {
     }
 
     /// Pads the two ends of each axis by different amounts.
-    pub fn asymmetric_padding(
-        mut self,
-        begin: impl Into<PerAxis>,
-        end: impl Into<PerAxis>,
-    ) -> Self {
-        (self.placement.pad_begin, self.placement.pad_end) = (begin.into(), end.into());
+    pub fn asymmetric_padding(self, begin: impl Into<PerAxis>, end: impl Into<PerAxis>) -> Self {
+        self.padded(begin.into(), end.into())
+    }
+
+    pub(crate) const fn padded(mut self, begin: PerAxis, end: PerAxis) -> Self {
+        (self.placement.pad_begin, self.placement.pad_end) = (begin, end);
         Self { same: false, ..self }
     }
 
     /// Pads so that the output is as large as the input, with the odd zero at the end.
     /// As in PyTorch, the stride must be 1 and the convolution not transposed.
-    pub fn same_padding(self) -> Self {
-        Self { same: true, ..self.padding(0) }
+    pub const fn same_padding(self) -> Self {
+        Self { same: true, ..self.padded(PerAxis::all(0), PerAxis::all(0)) }
     }
 
     /// Splits the input and output channels into independent groups.
-    pub fn groups(self, groups: usize) -> Self {
+    pub const fn groups(self, groups: usize) -> Self {
         Self { groups, ..self }
     }
 
     /// Makes this a transposed convolution, as in `torch.nn.functional.conv_transpose2d`.
-    pub fn transposed(self, transposed: bool) -> Self {
+    pub const fn transposed(self, transposed: bool) -> Self {
         Self { transposed, ..self }
     }
 
@@ -139,17 +140,17 @@ impl Conv {
     }
 
     /// The windows and the row-major output. A transposed convolution's windows slide over `y`.
-    pub(super) fn resolve(&self, x: &[usize], weight: &[usize]) -> Result<(Windows, Layout)> {
-        spatial_rank("x", x)?;
-        Layout::row_major(weight)?;
+    pub(crate) const fn resolve(&self, x: &[usize], weight: &[usize]) -> Ruling<(Windows, Layout)> {
+        attempt!(spatial_rank("x", x));
+        attempt!(Layout::checked(weight));
         if weight.len() != x.len() {
-            return Err(Error::shape("weight", format_args!("{} axes, as x has", x.len()), weight));
+            let message = "expected {} axes, as x has, got shape []";
+            return Err(Flaw::shape("weight", message, &[x.len()]).listing(weight));
         }
-        let channels = self.output_channels(x, weight)?;
-        let windows = self.windows(x, weight[2..].into())?;
-        let y = windows
-            .layout(x[0], channels, |w| if self.transposed { w.image } else { w.positions })?;
-        Ok((windows, y))
+        let channels = attempt!(self.output_channels(x, weight));
+        let windows = attempt!(self.windows(x, PerAxis::each(weight.split_at(2).1)));
+        let side = if self.transposed { Side::Image } else { Side::Positions };
+        Ok((windows, attempt!(windows.layout(x[0], channels, side))))
     }
 
     /// Checks what can be checked of `x` and `dy` when the weight's shape is not known.
@@ -163,28 +164,27 @@ impl Conv {
             ));
         }
         self.check_groups(x[1])?;
-        self.check_groups(dy[1])
+        Ok(self.check_groups(dy[1])?)
     }
 
-    fn check_groups(&self, channels: usize) -> Result<()> {
+    const fn check_groups(&self, channels: usize) -> Ruling<()> {
         if self.groups == 0 || !channels.is_multiple_of(self.groups) {
-            let expected = format_args!("a number of groups that divides {channels} channels");
-            return Err(Error::option("groups", expected, self.groups));
+            let message = "expected a number of groups that divides {} channels, got {}";
+            return Err(Flaw::option("groups", message, &[channels, self.groups]));
         }
         Ok(())
     }
 
-    fn output_channels(&self, x: &[usize], weight: &[usize]) -> Result<usize> {
-        self.check_groups(x[1])?;
+    const fn output_channels(&self, x: &[usize], weight: &[usize]) -> Ruling<usize> {
+        attempt!(self.check_groups(x[1]));
         let (axis, inputs) = if self.transposed { (0, x[1]) } else { (1, x[1] / self.groups) };
         if weight[axis] != inputs {
-            let expected = format_args!(
-                "{inputs} input channels on axis {axis}, for x's {} channels in {} group(s)",
-                x[1], self.groups
-            );
-            return Err(Error::shape("weight", expected, weight));
+            let message = "expected {} input channels on axis {}, \
+                           for x's {} channels in {} group(s), got shape []";
+            let numbers = [inputs, axis, x[1], self.groups];
+            return Err(Flaw::shape("weight", message, &numbers).listing(weight));
         }
-        self.check_groups(weight[0])?;
+        attempt!(self.check_groups(weight[0]));
         Ok(if self.transposed { weight[1].saturating_mul(self.groups) } else { weight[0] })
     }
 
@@ -202,62 +202,62 @@ impl Conv {
     }
 
     /// The windows on `rank` axes, with their padding but no image yet, and the output padding.
-    pub(crate) fn placed(
+    pub(crate) const fn placed(
         &self,
         kernel: PerAxis,
         rank: usize,
-    ) -> Result<(Windows, [usize; SPATIAL_AXES])> {
-        let mut windows = self.placement.over("x", &[1; 2 + SPATIAL_AXES][..2 + rank], kernel)?;
-        let extras = self.output_padding.resolve("output_padding", rank, 0)?;
-        for (window, extra) in windows.spatial_mut().iter_mut().zip(extras) {
+    ) -> Ruling<(Windows, [usize; SPATIAL_AXES])> {
+        let pixel = [1; 2 + SPATIAL_AXES].split_at(2 + rank).0;
+        let mut windows = attempt!(self.placement.over("x", pixel, kernel));
+        let extras = attempt!(self.output_padding.resolve("output_padding", rank, 0));
+        let mut axis = 0;
+        while axis < rank {
+            let (window, extra) = (&mut windows.spatial_mut()[axis], extras[axis]);
             if self.same {
                 if self.transposed || window.stride != 1 {
-                    let expected = "stride 1 and no transposition for \"same\" padding";
-                    let got = if self.transposed {
-                        "a transposed convolution"
+                    let message = if self.transposed {
+                        "expected no transposition for \"same\" padding, got a transposed convolution"
                     } else {
-                        "a larger stride"
+                        "expected stride 1 for \"same\" padding, got {}"
                     };
-                    return Err(Error::option("padding", expected, got));
+                    return Err(Flaw::option("padding", message, &[window.stride]));
                 }
                 (window.pad_begin, window.pad_end) =
                     (window.reach() / 2, window.reach().div_ceil(2));
             }
             if !self.transposed && extra > 0 {
-                return Err(Error::option("output_padding", "0 unless transposed", extra));
+                let message = "expected 0 unless transposed, got {}";
+                return Err(Flaw::option("output_padding", message, &[extra]));
             }
-            if extra >= window.stride.max(window.dilation) {
-                return Err(Error::option(
-                    "output_padding",
-                    "less than the stride or the dilation",
-                    extra,
-                ));
+            if extra >= window.stride && extra >= window.dilation {
+                let message = "expected less than the stride or the dilation, got {}";
+                return Err(Flaw::option("output_padding", message, &[extra]));
             }
+            axis += 1;
         }
         Ok((windows, extras))
     }
 
-    fn windows(&self, x: &[usize], kernel: PerAxis) -> Result<Windows> {
-        let (mut windows, extras) = self.placed(kernel, x.len() - 2)?;
-        for ((window, &len), extra) in windows.spatial_mut().iter_mut().zip(&x[2..]).zip(extras) {
-            if !self.transposed {
-                window.image = len;
-                continue;
+    const fn windows(&self, x: &[usize], kernel: PerAxis) -> Ruling<Windows> {
+        let (mut windows, extras) = attempt!(self.placed(kernel, x.len() - 2));
+        let mut axis = 0;
+        while axis < windows.rank {
+            let window = &mut windows.spatial_mut()[axis];
+            if self.transposed {
+                window.positions = x[2 + axis];
+                window.image = window.covered_image(extras[axis]);
+            } else {
+                window.image = x[2 + axis];
             }
-            window.positions = len;
-            window.image = window.covered_image(extra);
             if window.image == 0 {
-                let got = format_args!("{} and {}", window.pad_begin, window.pad_end);
-                return Err(Error::option(
-                    "padding",
-                    "padding that leaves some of the output",
-                    got,
-                ));
+                let message = "expected padding that leaves some of the output, got {} and {}";
+                return Err(Flaw::option("padding", message, &[window.pad_begin, window.pad_end]));
             }
             if window.image > MAX_LEN {
-                let expected = "an output that is not too large to address";
-                return Err(Error::new(ErrorKind::TooLarge, "stride", expected, window.stride));
+                let message = "expected an output that is not too large to address, got {}";
+                return Err(Flaw::too_large("stride", message, &[window.stride]));
             }
+            axis += 1;
         }
         if self.transposed { Ok(windows) } else { windows.count_positions(false) }
     }

@@ -1,6 +1,7 @@
 //! The linear descriptor.
 
 use crate::error::{Error, Result};
+use crate::flaw::{Flaw, Ruling, attempt};
 use crate::tensor::{Layout, MAX_RANK};
 
 /// A linear layer, `y = x · weightᵀ + bias`, as in `torch.nn.functional.linear`.
@@ -39,25 +40,22 @@ impl Linear {
     }
 
     /// The row-major output.
-    pub(super) fn resolve(&self, x: &[usize], weight: &[usize]) -> Result<Layout> {
-        Layout::row_major(x)?;
+    pub(crate) const fn resolve(&self, x: &[usize], weight: &[usize]) -> Ruling<Layout> {
+        attempt!(Layout::checked(x));
         let &[outputs, inputs] = weight else {
-            return Err(Error::shape(
-                "weight",
-                "two axes, (output features, input features)",
-                weight,
-            ));
+            let message = "expected two axes, (output features, input features), got shape []";
+            return Err(Flaw::shape("weight", message, weight));
         };
-        if x.last() != Some(&inputs) {
-            return Err(Error::shape(
-                "x",
-                format_args!("the weight's {inputs} features on the last axis"),
-                x,
-            ));
-        }
+        let rows = match x {
+            [rows @ .., features] if *features == inputs => rows,
+            _ => {
+                let message = "expected the weight's {} features on the last axis, got shape []";
+                return Err(Flaw::shape("x", message, &[inputs]).listing(x));
+            }
+        };
         let mut y = [outputs; MAX_RANK];
-        y[..x.len() - 1].copy_from_slice(&x[..x.len() - 1]);
-        Layout::row_major(&y[..x.len()])
+        y.split_at_mut(rows.len()).0.copy_from_slice(rows);
+        Layout::checked(y.split_at(x.len()).0)
     }
 
     /// Checks what can be checked of `x` and `dy` when the weight's shape is not known.

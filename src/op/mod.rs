@@ -27,9 +27,9 @@ pub(crate) use norm::{NormBackward, NormForward, RawStatistics, Spread};
 pub use per_axis::PerAxis;
 pub use pool::{AvgPool, MaxPool};
 pub(crate) use pool::{Divisor, Pooling};
-pub(crate) use product::{Layer, Product};
+pub(crate) use product::{Layer, Product, check_weight_size};
 pub use unfold::Unfold;
-pub(crate) use window::{SPATIAL_AXES, Window, Windows};
+pub(crate) use window::{SPATIAL_AXES, Side, Window, Windows};
 
 use crate::error::{Error, Result};
 use crate::tensor::Raw;

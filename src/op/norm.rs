@@ -4,7 +4,8 @@ use super::gradients::RawGrads;
 use super::{check_per_channel, check_shape};
 use crate::device::{Cpu, Device};
 use crate::element::Element;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::flaw::{Flaw, Ruling};
 use crate::tensor::{Raw, RawMut, TensorRef};
 
 /// Batch normalization, `y = (x - mean) / sqrt(var + eps) × weight + bias`, as in
@@ -27,8 +28,8 @@ use crate::tensor::{Raw, RawMut, TensorRef};
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct BatchNorm {
-    eps: f64,
-    momentum: f64,
+    pub(crate) eps: f64,
+    pub(crate) momentum: f64,
 }
 
 impl Default for BatchNorm {
@@ -54,17 +55,32 @@ impl BatchNorm {
     }
 
     /// Checks the options and `x`, and returns the number of channels.
-    fn check(&self, x: &[usize]) -> Result<usize> {
+    pub(crate) const fn check(&self, x: &[usize]) -> Ruling<usize> {
         if !(self.eps >= 0.0 && self.eps.is_finite()) {
-            return Err(Error::option("eps", "a finite number that is not negative", self.eps));
+            return Err(Flaw::real(
+                "eps",
+                "expected a finite number that is not negative",
+                self.eps,
+            ));
         }
         if !self.momentum.is_finite() {
-            return Err(Error::option("momentum", "a finite number", self.momentum));
+            return Err(Flaw::real("momentum", "expected a finite number", self.momentum));
         }
-        if !(2..=5).contains(&x.len()) {
-            return Err(Error::shape("x", "(batch, channels) and up to 3 spatial axes", x));
+        if !matches!(x.len(), 2..=5) {
+            let message = "expected (batch, channels) and up to 3 spatial axes, got shape []";
+            return Err(Flaw::shape("x", message, x));
         }
         Ok(x[1])
+    }
+
+    /// Checks that `x` has a variance.
+    pub(crate) const fn check_training(x: &[usize]) -> Ruling<()> {
+        if let [1, _] | [1, _, 1] | [1, _, 1, 1] | [1, _, 1, 1, 1] = x {
+            let message =
+                "expected more than one value for each channel when training, got shape []";
+            return Err(Flaw::shape("x", message, x));
+        }
+        Ok(())
     }
 
     pub(crate) fn resolve_forward<'a>(
@@ -82,13 +98,7 @@ impl BatchNorm {
                 check_per_channel("running_var", Some(*var), channels)?;
             }
             RawStatistics::Batch { running, saved } => {
-                if x[0] == 1 && x[2..].iter().all(|&len| len == 1) {
-                    return Err(Error::shape(
-                        "x",
-                        "more than one value for each channel when training",
-                        x,
-                    ));
-                }
+                Self::check_training(x)?;
                 let names = ["running_mean", "running_var", "save_mean", "save_invstd"];
                 for (name, tensor) in names.into_iter().zip(running.iter().chain(saved)) {
                     check_per_channel(name, tensor.as_ref().map(RawMut::as_raw), channels)?;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::window::SPATIAL_AXES;
-use crate::error::{Error, ErrorKind, Result};
+use crate::flaw::{Flaw, Ruling};
 use crate::tensor::MAX_LEN;
 
 /// One value for every spatial axis, as in `.stride(2)`, or one for each, outermost first, as in
@@ -16,32 +16,42 @@ pub struct PerAxis {
 }
 
 impl PerAxis {
-    pub(super) const fn all(value: usize) -> Self {
+    pub(crate) const fn all(value: usize) -> Self {
         Self { values: [value; SPATIAL_AXES], count: None }
     }
 
+    pub(crate) const fn each(given: &[usize]) -> Self {
+        let (mut values, mut axis) = ([0; SPATIAL_AXES], 0);
+        while axis < SPATIAL_AXES && axis < given.len() {
+            values[axis] = given[axis];
+            axis += 1;
+        }
+        Self { values, count: Some(given.len()) }
+    }
+
     /// The values for `rank` axes, each at least `least`. Entries past the rank mean nothing.
-    pub(super) fn resolve(
+    pub(super) const fn resolve(
         &self,
         name: &'static str,
         rank: usize,
         least: usize,
-    ) -> Result<[usize; SPATIAL_AXES]> {
-        if let Some(count) = self.count.filter(|&count| count != rank) {
-            let expected = format_args!("a value for each of {rank} spatial axes");
-            return Err(Error::option(name, expected, format_args!("{count} values")));
+    ) -> Ruling<[usize; SPATIAL_AXES]> {
+        if let Some(count) = self.count
+            && count != rank
+        {
+            let message = "expected a value for each of {} spatial axes, got {} values";
+            return Err(Flaw::option(name, message, &[rank, count]));
         }
-        let got = format_args!("{self:?}");
-        if self.values[..rank].iter().any(|&value| value < least) {
-            return Err(Error::option(name, format_args!("at least {least}"), got));
-        }
-        if self.values[..rank].iter().any(|&value| value > MAX_LEN) {
-            return Err(Error::new(
-                ErrorKind::TooLarge,
-                name,
-                "a value that is not too large to address",
-                got,
-            ));
+        let mut values = self.values.split_at(rank).0;
+        while let [value, rest @ ..] = values {
+            if *value < least {
+                return Err(Flaw::option(name, "expected at least {}, got {}", &[least, *value]));
+            }
+            if *value > MAX_LEN {
+                let message = "expected a value that is not too large to address, got {}";
+                return Err(Flaw::too_large(name, message, &[*value]));
+            }
+            values = rest;
         }
         Ok(self.values)
     }
@@ -55,8 +65,7 @@ impl From<usize> for PerAxis {
 
 impl From<&[usize]> for PerAxis {
     fn from(given: &[usize]) -> Self {
-        let values = std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(0));
-        Self { values, count: Some(given.len()) }
+        Self::each(given)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The pooling descriptors.
 
 use super::per_axis::PerAxis;
-use super::window::{Placement, Windows};
+use super::window::{Placement, Side, Windows};
 use crate::error::{Error, Result};
 use crate::tensor::Layout;
 
@@ -179,5 +179,5 @@ fn place(
         return Err(Error::option("padding", expected, window.pad_begin));
     }
     let windows = windows.count_positions(ceil_mode)?;
-    Ok((windows, windows.layout(x[0], x[1], |window| window.positions)?))
+    Ok((windows, windows.layout(x[0], x[1], Side::Positions)?))
 }

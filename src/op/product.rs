@@ -5,13 +5,25 @@ use super::conv::{Algorithm, Conv};
 use super::linear::Linear;
 use super::window::Windows;
 use crate::element::DType;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
+use crate::flaw::{Flaw, Ruling};
 use crate::tensor::Layout;
 
 /// The most taps in a kernel. A plan has an entry for each.
 const MAX_TAPS: usize = 1 << 18;
 /// The most weights in a layer, which leaves room for every packed form of them.
 const MAX_WEIGHTS: u64 = 1 << 40;
+
+/// Checks that a weight of two axes or more is within the limits.
+pub(crate) const fn check_weight_size(weight: &Layout) -> Ruling<()> {
+    let taps = Layout::dense(weight.shape().split_at(2).1).len();
+    if taps > MAX_TAPS || weight.len() as u64 > MAX_WEIGHTS {
+        let message = "expected a weight that is not too large: \
+                       at most 2^18 taps and 2^40 elements, got shape []";
+        return Err(Flaw::too_large("weight", message, weight.shape()));
+    }
+    Ok(())
+}
 
 /// A layer with weights.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,7 +36,9 @@ pub(crate) enum Layer {
 impl Layer {
     fn resolve(&self, x: &[usize], weight: &[usize]) -> Result<(Option<Windows>, Layout)> {
         match self {
-            Self::Conv(conv) => conv.resolve(x, weight).map(|(windows, y)| (Some(windows), y)),
+            Self::Conv(conv) => {
+                Ok(conv.resolve(x, weight).map(|(windows, y)| (Some(windows), y))?)
+            }
             Self::Linear(linear) => Ok((None, linear.resolve(x, weight)?)),
         }
     }
@@ -80,17 +94,7 @@ impl Product {
         y_name: &'static str,
     ) -> Result<Self> {
         let (windows, expected) = layer.resolve(x.shape(), weight.shape())?;
-        if weight.shape()[2..].iter().product::<usize>() > MAX_TAPS
-            || weight.len() as u64 > MAX_WEIGHTS
-        {
-            let expected = "a weight that is not too large: at most 2^18 taps and 2^40 elements";
-            return Err(Error::new(
-                ErrorKind::TooLarge,
-                "weight",
-                expected,
-                format_args!("shape {:?}", weight.shape()),
-            ));
-        }
+        check_weight_size(weight)?;
         check_shape(y_name, y.shape(), expected.shape())?;
         Ok(Self { layer, windows, dtype, x: *x, weight: *weight, y: *y })
     }

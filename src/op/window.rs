@@ -1,7 +1,7 @@
 //! The geometry of a sliding window, shared by convolution, pooling and unfolding.
 
 use super::per_axis::PerAxis;
-use crate::error::{Error, ErrorKind, Result};
+use crate::flaw::{Flaw, Ruling, attempt};
 use crate::tensor::{Layout, MAX_LEN};
 
 /// The most spatial axes that an operation has.
@@ -66,41 +66,53 @@ pub(crate) struct Windows {
     pub axes: [Window; SPATIAL_AXES],
 }
 
+/// One of the two tensors that windows relate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Image,
+    Positions,
+}
+
 impl Windows {
-    pub fn spatial(&self) -> &[Window] {
-        &self.axes[SPATIAL_AXES - self.rank..]
+    /// One-pixel windows on `rank` axes.
+    pub const fn pointwise(rank: usize) -> Self {
+        Self { rank, axes: [Window::pointwise(1); SPATIAL_AXES] }
     }
 
-    pub fn spatial_mut(&mut self) -> &mut [Window] {
-        &mut self.axes[SPATIAL_AXES - self.rank..]
+    pub const fn spatial(&self) -> &[Window] {
+        self.axes.split_at(SPATIAL_AXES - self.rank).1
     }
 
-    /// The row-major layout of `(batch, channels, len(window)...)`.
-    pub fn layout(
-        &self,
-        batch: usize,
-        channels: usize,
-        len: impl Fn(&Window) -> usize,
-    ) -> Result<Layout> {
-        let mut shape = [batch, channels, 0, 0, 0];
-        for (slot, window) in shape[2..].iter_mut().zip(self.spatial()) {
-            *slot = len(window);
+    pub const fn spatial_mut(&mut self) -> &mut [Window] {
+        self.axes.split_at_mut(SPATIAL_AXES - self.rank).1
+    }
+
+    /// The row-major layout of `(batch, channels, spatial...)`.
+    pub const fn layout(&self, batch: usize, channels: usize, side: Side) -> Ruling<Layout> {
+        let (mut shape, mut axis) = ([batch, channels, 0, 0, 0], 0);
+        while axis < self.rank {
+            shape[2 + axis] = match side {
+                Side::Image => self.spatial()[axis].image,
+                Side::Positions => self.spatial()[axis].positions,
+            };
+            axis += 1;
         }
-        Layout::row_major(&shape[..2 + self.rank])
+        Layout::checked(shape.split_at(2 + self.rank).0)
     }
 
     /// Counts the positions on each axis, of which there must be some.
-    pub fn count_positions(mut self, ceil: bool) -> Result<Self> {
-        for (axis, window) in self.spatial_mut().iter_mut().enumerate() {
+    pub const fn count_positions(mut self, ceil: bool) -> Ruling<Self> {
+        let mut axis = 0;
+        while axis < self.rank {
+            let window = &mut self.spatial_mut()[axis];
             window.positions = window.fitting_positions(ceil);
             if window.positions == 0 {
                 let padded = window.image + window.pad_begin + window.pad_end;
-                let expected = format_args!(
-                    "a kernel within the padded input's {padded} on spatial axis {axis}"
-                );
-                let got = format_args!("one that spans {}", window.reach() + 1);
-                return Err(Error::new(ErrorKind::Shape, "kernel", expected, got));
+                let message = "expected a kernel within the padded input's {} on spatial axis {}, \
+                               got one that spans {}";
+                return Err(Flaw::shape("kernel", message, &[padded, axis, window.reach() + 1]));
             }
+            axis += 1;
         }
         Ok(self)
     }
@@ -108,7 +120,7 @@ impl Windows {
 
 /// The options that place a window, as the user gave them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Placement {
+pub(crate) struct Placement {
     pub stride: PerAxis,
     pub dilation: PerAxis,
     pub pad_begin: PerAxis,
@@ -124,21 +136,21 @@ impl Placement {
     };
 
     /// The windows over the spatial axes of `shape`, with their positions still to be counted.
-    pub fn over(
+    pub const fn over(
         &self,
         argument: &'static str,
         shape: &[usize],
         kernel: PerAxis,
-    ) -> Result<Windows> {
-        let rank = spatial_rank(argument, shape)?;
-        let kernel = kernel.resolve("kernel", rank, 1)?;
-        let stride = self.stride.resolve("stride", rank, 1)?;
-        let dilation = self.dilation.resolve("dilation", rank, 1)?;
-        let pad_begin = self.pad_begin.resolve("padding", rank, 0)?;
-        let pad_end = self.pad_end.resolve("padding", rank, 0)?;
-        let mut windows = Windows { rank, axes: [Window::pointwise(1); SPATIAL_AXES] };
-        for (i, window) in windows.spatial_mut().iter_mut().enumerate() {
-            *window = Window {
+    ) -> Ruling<Windows> {
+        let rank = attempt!(spatial_rank(argument, shape));
+        let kernel = attempt!(kernel.resolve("kernel", rank, 1));
+        let stride = attempt!(self.stride.resolve("stride", rank, 1));
+        let dilation = attempt!(self.dilation.resolve("dilation", rank, 1));
+        let pad_begin = attempt!(self.pad_begin.resolve("padding", rank, 0));
+        let pad_end = attempt!(self.pad_end.resolve("padding", rank, 0));
+        let (mut windows, mut i) = (Windows::pointwise(rank), 0);
+        while i < rank {
+            let window = Window {
                 kernel: kernel[i],
                 stride: stride[i],
                 dilation: dilation[i],
@@ -147,27 +159,23 @@ impl Placement {
                 ..Window::pointwise(shape[2 + i])
             };
             if window.reach() > MAX_LEN {
-                let expected = "a dilated kernel that is not too large to address";
-                return Err(Error::new(ErrorKind::TooLarge, "dilation", expected, window.dilation));
+                let message = "expected a dilated kernel that is not too large to address, got {}";
+                return Err(Flaw::too_large("dilation", message, &[window.dilation]));
             }
+            windows.spatial_mut()[i] = window;
+            i += 1;
         }
         Ok(windows)
     }
 }
 
 /// The number of spatial axes in the shape of a batch of images.
-pub(super) fn spatial_rank(argument: &'static str, shape: &[usize]) -> Result<usize> {
-    Layout::row_major(shape)?;
-    match shape {
-        [_, _, spatial @ ..]
-            if (1..=SPATIAL_AXES).contains(&spatial.len()) && !spatial.contains(&0) =>
-        {
-            Ok(spatial.len())
-        }
-        _ => Err(Error::shape(
-            argument,
-            "(batch, channels) and 1 to 3 spatial axes that are not empty",
-            shape,
-        )),
+pub(super) const fn spatial_rank(argument: &'static str, shape: &[usize]) -> Ruling<usize> {
+    attempt!(Layout::checked(shape));
+    if let [_, _, (1..)] | [_, _, (1..), (1..)] | [_, _, (1..), (1..), (1..)] = shape {
+        return Ok(shape.len() - 2);
     }
+    let message =
+        "expected (batch, channels) and 1 to 3 spatial axes that are not empty, got shape []";
+    Err(Flaw::shape(argument, message, shape))
 }

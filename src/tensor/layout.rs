@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::flaw::{Flaw, Ruling, attempt};
 
 pub(crate) const MAX_RANK: usize = 8;
 
@@ -24,7 +25,12 @@ pub struct Layout {
 impl Layout {
     /// The dense layout whose last axis varies fastest: PyTorch's default.
     pub fn row_major(shape: &[usize]) -> Result<Self> {
-        check_shape(shape)?;
+        Ok(Self::checked(shape)?)
+    }
+
+    /// [`Self::row_major`] for the rules that also run at compile time.
+    pub(crate) const fn checked(shape: &[usize]) -> Ruling<Self> {
+        attempt!(check_shape(shape));
         Ok(Self::dense(shape))
     }
 
@@ -69,8 +75,8 @@ impl Layout {
 
     /// The length of each axis.
     #[inline]
-    pub fn shape(&self) -> &[usize] {
-        &self.shape[..self.rank]
+    pub const fn shape(&self) -> &[usize] {
+        self.shape.split_at(self.rank).0
     }
 
     /// The stride of each axis, in elements.
@@ -81,20 +87,24 @@ impl Layout {
 
     /// The number of axes.
     #[inline]
-    pub fn rank(&self) -> usize {
+    pub const fn rank(&self) -> usize {
         self.rank
     }
 
     /// The number of elements.
     #[inline]
-    pub fn len(&self) -> usize {
-        self.shape().iter().product()
+    pub const fn len(&self) -> usize {
+        let (mut len, mut axis) = (1, 0);
+        while axis < self.rank {
+            (len, axis) = (len * self.shape[axis], axis + 1);
+        }
+        len
     }
 
     /// Whether there are no elements.
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.shape().contains(&0)
+    pub const fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 
     /// Whether the elements lie in row-major order with no gaps.
@@ -114,8 +124,17 @@ impl Layout {
 
     /// The row-major layout of a shape that is known to be valid.
     #[inline]
-    pub(crate) fn dense(shape: &[usize]) -> Self {
-        Self::dense_in_order(shape, 0..shape.len())
+    pub(crate) const fn dense(shape: &[usize]) -> Self {
+        let mut layout = Self { rank: shape.len(), shape: [0; MAX_RANK], strides: [0; MAX_RANK] };
+        let (mut axis, mut stride) = (shape.len(), 1);
+        while axis > 0 {
+            axis -= 1;
+            (layout.shape[axis], layout.strides[axis]) = (shape[axis], stride);
+            if shape[axis] > 0 {
+                stride *= shape[axis] as isize;
+            }
+        }
+        layout
     }
 
     /// The dense layout whose axes nest in `order`, outermost first.
@@ -204,14 +223,22 @@ impl fmt::Debug for Layout {
     }
 }
 
-fn check_shape(shape: &[usize]) -> Result<()> {
+const fn check_shape(shape: &[usize]) -> Ruling<()> {
     if shape.len() > MAX_RANK {
-        return Err(Error::shape("shape", format_args!("at most {MAX_RANK} axes"), shape));
+        let numbers = [MAX_RANK, shape.len()];
+        return Err(Flaw::shape("shape", "expected at most {} axes, got {}", &numbers));
     }
-    // An empty axis counts as one, because the strides of the others must still be computed.
-    if shape.iter().fold(1usize, |count, &len| count.saturating_mul(len.max(1))) > MAX_LEN {
-        let expected = "a number of elements that is not too large to address";
-        return Err(Error::new(ErrorKind::TooLarge, "shape", expected, format_args!("{shape:?}")));
+    let (mut count, mut axis) = (1usize, 0);
+    while axis < shape.len() {
+        // An empty axis counts as one, because the strides of the others must still be computed.
+        if shape[axis] > 0 {
+            count = count.saturating_mul(shape[axis]);
+        }
+        axis += 1;
+    }
+    if count > MAX_LEN {
+        let message = "expected a number of elements that is not too large to address, got []";
+        return Err(Flaw::too_large("shape", message, shape));
     }
     Ok(())
 }

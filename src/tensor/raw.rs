@@ -272,6 +272,12 @@ impl<'a> Raw<'a> {
         unsafe { Self::new(data.as_ptr().add(origin).cast_mut().cast(), T::DTYPE, layout) }
     }
 
+    /// A view of `data` with one axis.
+    #[inline]
+    pub fn flat<T: Element>(data: &'a [T]) -> Self {
+        Self::of(data, Layout::dense(&[data.len()]))
+    }
+
     /// The elements in memory order, if they are host elements that are [dense](Self::is_dense).
     pub fn dense_slice<T: Element>(&self) -> Option<&'a [T]> {
         // SAFETY: every element of the span belongs to the view.
@@ -296,6 +302,12 @@ impl<'a> RawMut<'a> {
         assert!(shape.iter().fold(1usize, |len, &axis| len.saturating_mul(axis)) <= data.len());
         // SAFETY: the elements are distinct, and lie in the slice.
         unsafe { Self::new(data.as_mut_ptr().cast(), T::DTYPE, Layout::dense(shape)) }
+    }
+
+    /// A view of `data` with one axis.
+    #[inline]
+    pub fn flat<T: Element>(data: &'a mut [T]) -> Self {
+        Self::dense(data, &[data.len()])
     }
 
     #[inline]

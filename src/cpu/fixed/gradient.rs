@@ -1,0 +1,96 @@
+//! The gradients of the weight and of the bias: products whose terms are pixels.
+
+use super::frame::{Frame, Order};
+use super::geometry::Geometry;
+use super::mirror::Mirror;
+use super::product::{Loop, Loops, Product, Tiling};
+use crate::cpu::kernel::{Family, Real, Table};
+use crate::element::DType;
+use crate::error::Result;
+use crate::op::{Side, Update};
+use crate::tensor::{Raw, RawMut};
+
+/// Rows are the taps of each image channel, and columns the channels of the positions.
+pub(super) struct WeightGradient {
+    image: Mirror,
+    positions: Mirror,
+    sums: Mirror,
+    product: Product,
+}
+
+impl WeightGradient {
+    pub fn new<A: Real>(table: &Table<A>, geometry: &Geometry, dtype: DType) -> Result<Self> {
+        let &Geometry { batch, groups, image_channels, position_channels: columns, .. } = geometry;
+        let image = geometry.padded_image(Order::RowMajor)?;
+        let positions = geometry.frame(Side::Positions, Order::ChannelsLast, [])?;
+        let channels = [groups * columns, image_channels];
+        let shape: Vec<_> = channels.into_iter().chain(geometry.kernel()).collect();
+        let sums = Frame::new(&shape, Order::TapsFirst)?;
+        let rows = image_channels * geometry.taps();
+        let mut loops = Loops {
+            repeats: vec![Loop(groups, [image_channels * image.step(1), columns, columns])],
+            rows: vec![Loop(image_channels, [image.step(1), 0, sums.step(1)])],
+            terms: vec![Loop(batch, [image.step(0), positions.step(0), 0])],
+            tiling: Tiling::cheapest(table, [rows, columns, geometry.pixels()]),
+            strip: None,
+        };
+        for (i, axis) in (2..).zip(geometry.axes(&image, &positions)) {
+            loops.rows.push(Loop(axis.kernel, [axis.tap_step, 0, sums.step(i)]));
+            loops.terms.push(Loop(axis.positions, [axis.window_step, axis.position_step, 0]));
+        }
+        Ok(Self {
+            image: Mirror::new::<A>(image, dtype, 0)?,
+            positions: Mirror::new::<A>(positions, dtype, table.padded(columns) - columns)?,
+            sums: Mirror::new::<A>(sums, dtype, 0)?,
+            product: Product::new(loops)?,
+        })
+    }
+
+    pub fn run<A: Real>(
+        &mut self,
+        family: &Family,
+        [image, positions]: [&Raw; 2],
+        dweight: RawMut,
+        update: Update,
+    ) {
+        let (a, b) = (self.image.read::<A>(family, image), self.positions.read(family, positions));
+        self.sums.update(family, dweight, update, |sums| {
+            self.product.run(A::table(family), a, b, sums, false);
+        });
+    }
+}
+
+/// A row of ones times `dy`.
+pub(super) struct BiasGradient {
+    dy: Mirror,
+    sums: Mirror,
+    product: Product,
+}
+
+impl BiasGradient {
+    pub fn new<A: Real>(table: &Table<A>, geometry: &Geometry, dtype: DType) -> Result<Self> {
+        let side = if geometry.transposed { Side::Image } else { Side::Positions };
+        let dy = geometry.frame(side, Order::ChannelsLast, [])?;
+        let channels = dy.tensor.shape()[1];
+        let pixels = dy.tensor.len() / channels;
+        let loops = Loops {
+            repeats: Vec::new(),
+            rows: Vec::new(),
+            terms: vec![Loop(pixels, [0, channels, 0])],
+            tiling: Tiling::cheapest(table, [1, channels, pixels]),
+            strip: None,
+        };
+        Ok(Self {
+            dy: Mirror::new::<A>(dy, dtype, table.padded(channels) - channels)?,
+            sums: Mirror::new::<A>(Frame::new(&[channels], Order::RowMajor)?, dtype, 0)?,
+            product: Product::new(loops)?,
+        })
+    }
+
+    pub fn run<A: Real>(&mut self, family: &Family, dy: &Raw, dbias: RawMut, update: Update) {
+        let dy = self.dy.read(family, dy);
+        self.sums.update(family, dbias, update, |sums| {
+            self.product.run(A::table(family), &[A::one()], dy, sums, false);
+        });
+    }
+}

@@ -1,0 +1,55 @@
+//! A tensor in the type and the layout that a kernel wants.
+
+use super::frame::Frame;
+use super::zeros;
+use crate::cpu::kernel::{Family, Real};
+use crate::element::DType;
+use crate::error::Result;
+use crate::op::Update;
+use crate::tensor::{HostBuffer, Raw, RawMut, reinterpret_mut};
+
+/// A buffer that stands in for an argument, unless the argument itself will do.
+pub(super) struct Mirror {
+    pub frame: Frame,
+    buffer: HostBuffer,
+    is_bypassed: bool,
+}
+
+impl Mirror {
+    /// Kernels may read `slack` elements past the frame.
+    pub fn new<A: Real>(frame: Frame, dtype: DType, slack: usize) -> Result<Self> {
+        let is_bypassed = dtype == A::DTYPE && slack == 0 && frame.is_plain();
+        Ok(Self { buffer: zeros::<A>(frame.outer.len() + slack)?, frame, is_bypassed })
+    }
+
+    /// The frame's array with `source` in it, and zeros in the margins.
+    pub fn read<'a, A: Real>(&'a mut self, family: &Family, source: &Raw<'a>) -> &'a [A] {
+        if self.is_bypassed {
+            return source.dense_slice().expect("an activation is dense");
+        }
+        let array = reinterpret_mut(self.buffer.bytes_mut());
+        family.copy(source.reshape(self.frame.tensor), self.frame.place(array));
+        array
+    }
+
+    /// Has `work` fill the frame's array, whose tensor ends up in `target`.
+    pub fn write<A: Real>(&mut self, family: &Family, target: RawMut, work: impl FnOnce(&mut [A])) {
+        if self.is_bypassed {
+            return work(target.into_dense_slice().expect("an activation is dense"));
+        }
+        self.update(family, target.reshape(self.frame.tensor), Update::STORE, work);
+    }
+
+    /// The same for a `target` that has the tensor's shape, and any strides.
+    pub fn update<A: Real>(
+        &mut self,
+        family: &Family,
+        target: RawMut,
+        update: Update,
+        work: impl FnOnce(&mut [A]),
+    ) {
+        let array = reinterpret_mut(self.buffer.bytes_mut());
+        work(array);
+        family.update(self.frame.place(array).as_raw(), target, update);
+    }
+}

@@ -1,0 +1,154 @@
+//! The descriptors' options as `const fn`s, which their `impl Into<PerAxis>` arguments cannot be.
+
+use super::declaration::{Declaration, Valid};
+use crate::cpu::{Geometry, NormOptions};
+use crate::flaw::{Flaw, Ruling, attempt};
+use crate::op::{self, PerAxis, Windows, check_weight_size};
+use crate::tensor::Layout;
+
+/// `Into<PerAxis>` at compile time.
+#[derive(Debug)]
+pub struct Axes<T>(pub T);
+
+impl Axes<usize> {
+    pub const fn get(self) -> PerAxis {
+        PerAxis::all(self.0)
+    }
+}
+
+impl<const N: usize> Axes<[usize; N]> {
+    pub const fn get(self) -> PerAxis {
+        PerAxis::each(&self.0)
+    }
+}
+
+#[derive(Debug)]
+pub struct Conv(op::Conv);
+
+impl Conv {
+    pub const DEFAULT: Self = Self(op::Conv::new());
+
+    pub const fn stride(mut self, stride: PerAxis) -> Self {
+        self.0.placement.stride = stride;
+        self
+    }
+
+    pub const fn dilation(mut self, dilation: PerAxis) -> Self {
+        self.0.placement.dilation = dilation;
+        self
+    }
+
+    pub const fn padding(self, padding: PerAxis) -> Self {
+        self.asymmetric_padding(padding, padding)
+    }
+
+    pub const fn asymmetric_padding(self, begin: PerAxis, end: PerAxis) -> Self {
+        Self(self.0.padded(begin, end))
+    }
+
+    pub const fn same_padding(self) -> Self {
+        Self(self.0.same_padding())
+    }
+
+    pub const fn groups(self, groups: usize) -> Self {
+        Self(self.0.groups(groups))
+    }
+
+    pub const fn transposed(self, transposed: bool) -> Self {
+        Self(self.0.transposed(transposed))
+    }
+
+    pub const fn output_padding(mut self, output_padding: PerAxis) -> Self {
+        self.0.output_padding = output_padding;
+        self
+    }
+
+    pub const fn declare(self, x: &[usize], weight: &[usize]) -> Declaration<Geometry> {
+        Declaration(self.resolve(x, weight))
+    }
+
+    const fn resolve(self, x: &[usize], weight: &[usize]) -> Ruling<Valid<Geometry>> {
+        let (x, weight) = (attempt!(occupied("x", x)), attempt!(occupied("weight", weight)));
+        let (windows, y) = attempt!(self.0.resolve(x.shape(), weight.shape()));
+        attempt!(check_weight_size(&weight));
+        let op = Geometry {
+            batch: x.shape()[0],
+            groups: self.0.groups,
+            image_channels: weight.shape()[1],
+            position_channels: weight.shape()[0] / self.0.groups,
+            windows,
+            transposed: self.0.transposed,
+        };
+        Ok(Valid { op, x, weight, y })
+    }
+}
+
+#[derive(Debug)]
+pub struct Linear(op::Linear);
+
+impl Linear {
+    pub const DEFAULT: Self = Self(op::Linear::new());
+
+    pub const fn declare(self, x: &[usize], weight: &[usize]) -> Declaration<Geometry> {
+        Declaration(self.resolve(x, weight))
+    }
+
+    const fn resolve(self, x: &[usize], weight: &[usize]) -> Ruling<Valid<Geometry>> {
+        let (x, weight) = (attempt!(occupied("x", x)), attempt!(occupied("weight", weight)));
+        let y = attempt!(self.0.resolve(x.shape(), weight.shape()));
+        attempt!(check_weight_size(&weight));
+        let op = Geometry {
+            batch: x.len() / weight.shape()[1],
+            groups: 1,
+            image_channels: weight.shape()[1],
+            position_channels: weight.shape()[0],
+            windows: Windows::pointwise(0),
+            transposed: false,
+        };
+        Ok(Valid { op, x, weight, y })
+    }
+}
+
+#[derive(Debug)]
+pub struct BatchNorm(NormOptions);
+
+impl BatchNorm {
+    pub const DEFAULT: Self = Self(NormOptions { norm: op::BatchNorm::new(), training: false });
+
+    pub const fn eps(self, eps: f64) -> Self {
+        Self(NormOptions { norm: self.0.norm.eps(eps), ..self.0 })
+    }
+
+    pub const fn momentum(self, momentum: f64) -> Self {
+        Self(NormOptions { norm: self.0.norm.momentum(momentum), ..self.0 })
+    }
+
+    pub const fn training(self, training: bool) -> Self {
+        Self(NormOptions { training, ..self.0 })
+    }
+
+    pub const fn declare(self, x: &[usize]) -> Declaration<NormOptions> {
+        Declaration(self.resolve(x))
+    }
+
+    const fn resolve(self, x: &[usize]) -> Ruling<Valid<NormOptions>> {
+        let x = attempt!(occupied("x", x));
+        let channels = attempt!(self.0.norm.check(x.shape()));
+        if self.0.training {
+            attempt!(op::BatchNorm::check_training(x.shape()));
+        }
+        Ok(Valid { op: self.0, x, weight: Layout::dense(&[channels]), y: x })
+    }
+}
+
+/// The layout of a declared tensor, which must have elements.
+const fn occupied(argument: &'static str, shape: &[usize]) -> Ruling<Layout> {
+    match Layout::checked(shape) {
+        Ok(layout) if !layout.is_empty() => Ok(layout),
+        Ok(_) => Err(Flaw::shape(argument, "expected no empty axis, got shape []", shape)),
+        Err(mut flaw) => {
+            flaw.argument = argument;
+            Err(flaw)
+        }
+    }
+}
