@@ -42,3 +42,15 @@ fn wrong_statistics_change_nothing() -> Result<()> {
     assert_eq!(norm.running_var().to_vec()?, [1.0; 2]);
     Ok(())
 }
+
+#[test]
+fn a_condition_covers_the_whole_declaration() -> Result<()> {
+    specialize! {
+        #[cfg(false)]
+        struct Norm = BatchNorm<f32>(x: [0]);
+        struct Norm = BatchNorm<f64>(x: [1, 2]);
+    }
+    let printed = format!("{:?}", Norm::new(None, None)?);
+    assert_eq!(printed, "Norm { dtype: F64, x: [1, 2], y: [1, 2], .. }");
+    Ok(())
+}

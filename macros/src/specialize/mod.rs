@@ -22,12 +22,16 @@ impl Declaration {
             Kind::BatchNorm => (quote!(Norm), quote!(NormOptions), methods::norm(self)),
         };
         let (value, check) = (self.value(), self.check());
+        let conditions = attributes.iter().filter(|attribute| attribute.path().is_ident("cfg"));
+        let conditions = quote!(#(#conditions)*);
         quote! {
             #(#attributes)*
             #visibility struct #name(::monokern::__specialize::#inner<#element>);
 
+            #conditions
             #check
 
+            #conditions
             impl #name {
                 const __DECLARATION: ::monokern::__specialize::Declaration<::monokern::__specialize::#op> = #value;
 
@@ -48,6 +52,7 @@ impl Declaration {
                 #methods
             }
 
+            #conditions
             impl ::core::fmt::Debug for #name {
                 fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
                     f.debug_struct(::core::stringify!(#name))
@@ -79,7 +84,6 @@ impl Declaration {
         let name = &self.name;
         let settings = || self.shapes.iter().chain(&self.options);
         let arguments = settings().map(|setting| setting.argument);
-        // The variable takes the span of each use, which decides what a name means.
         let arm = |pattern: TokenStream, span| {
             quote_spanned! {span=>
                 ::core::option::Option::Some((#pattern, message)) => ::core::panic!("{}", message.as_str()),
