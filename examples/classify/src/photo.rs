@@ -23,7 +23,8 @@ pub fn decode(file: &[u8]) -> Result<RgbImage> {
     let format = image::guess_format(file).ok().context("it is not a PNG or JPEG image")?;
     ensure!(format.reading_enabled(), "it is a {format:?} image: convert it to PNG or JPEG");
     ensure!(format != ImageFormat::Jpeg || is_whole_jpeg(file), "the JPEG image is truncated");
-    let (mut reader, mut limits) = (ImageReader::with_format(Cursor::new(file), format), Limits::default());
+    let (mut reader, mut limits) =
+        (ImageReader::with_format(Cursor::new(file), format), Limits::default());
     limits.max_alloc = Some(MOST_BYTES);
     reader.limits(limits.clone());
     let mut decoder = reader.into_decoder()?;
