@@ -18,6 +18,8 @@
 //! Sums are kept in [`Element::Acc`] and rounded once. On one machine, the bits of a result do not
 //! depend on the number of threads.
 
+#![warn(missing_debug_implementations)]
+
 // The derive macro's paths start with the crate's name.
 extern crate self as monokern;
 
@@ -29,6 +31,8 @@ mod cuda;
 mod device;
 mod element;
 mod error;
+#[cfg(feature = "ndarray-0_17")]
+mod interop;
 mod lower;
 pub mod nn;
 mod op;

@@ -7,6 +7,9 @@ use crate::Result;
 /// The height and width of an image.
 pub const SIDE: usize = 8;
 pub const CLASSES: usize = 10;
+pub const BATCH: usize = 64;
+/// The batches in an epoch. The images after them are held out.
+pub const BATCHES: usize = 24;
 const BRIGHTEST: f64 = 16.0;
 
 pub struct Digits<T: Element> {

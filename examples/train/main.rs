@@ -1,12 +1,13 @@
 //! Trains a small convolutional network to read handwritten digits.
 //!
-//! `training.rs` has the network and the loop, for any element type and any device.
+//! `network.rs` has the network and `training.rs` the loop, for any element type and any device.
 
 mod data;
 #[cfg(all(test, feature = "cuda"))]
 #[path = "../../tests/common/gpu.rs"]
 mod gpu;
 mod loss;
+mod network;
 mod sgd;
 mod training;
 
@@ -21,7 +22,8 @@ use clap::{Parser, ValueEnum};
 use monokern::Cuda;
 use monokern::{Backend, Cpu, bf16, f16};
 
-use training::{BATCH, STEPS, train};
+use data::BATCH;
+use training::{STEPS, train};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 

@@ -1,23 +1,19 @@
-//! The network and its training loop.
+//! The training loop.
 
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use monokern::nn::{
-    AvgPool2d, BatchNorm2d, Context, Conv2d, Flatten, Layer, Linear, Module, Relu, Sequential,
-};
+use monokern::nn::{BatchNorm2d, Context, Layer, Module};
 use monokern::{Backend, Element};
 
 use crate::Result;
-use crate::data::{CLASSES, Digits, SIDE};
+use crate::data::{BATCH, BATCHES, CLASSES, Digits};
 use crate::loss::cross_entropy;
+use crate::network::network;
 use crate::sgd::Sgd;
 
-pub const BATCH: usize = 64;
 /// Ten epochs.
 pub const STEPS: usize = 10 * BATCHES;
-/// The batches in an epoch. The images after them are held out.
-const BATCHES: usize = 24;
 
 pub struct Outcome {
     /// The loss of each step.
@@ -25,19 +21,6 @@ pub struct Outcome {
     pub training_time: Duration,
     pub right: usize,
     pub tested: usize,
-}
-
-fn network<T: Element, D: Backend>() -> Sequential<T, D> {
-    Sequential::new()
-        .then(Conv2d::new(1, 32, 3).padding(1))
-        .then(BatchNorm2d::new(32))
-        .then(Relu::new())
-        .then(Conv2d::new(32, 64, 3).padding(1))
-        .then(BatchNorm2d::new(64))
-        .then(Relu::new())
-        .then(AvgPool2d::new(2))
-        .then(Flatten::new())
-        .then(Linear::new(64 * (SIDE / 2) * (SIDE / 2), CLASSES))
 }
 
 /// Trains in `T` with a line of `progress` for each epoch, then tests on the held-out digits.
@@ -50,7 +33,7 @@ pub fn train<T: Element, D: Backend>(
     let images = images.to_device(device)?;
     let (seen, held_out) = images.view().split_at(0, BATCHES * BATCH)?;
     let (seen_labels, held_out_labels) = labels.split_at(BATCHES * BATCH);
-    let (mut network, mut cx) = (network::<T, D>(), Context::new(device));
+    let (mut network, mut cx) = (network::<T, D>(BatchNorm2d::new), Context::new(device));
     network.initialize(device, 0)?;
     let mut sgd = Sgd::new(0.02, 0.9);
 

@@ -221,14 +221,20 @@ arguments! {
         slots: Slots,
     }
 
-    /// The slots of a reduction, side by side for each output.
+    /// Partial sums: for each output some slots, each with the fields of a [`Sum`](crate::Sum).
     struct Partials {
         /// That of the first slot.
         address: u64,
+        /// From one output to the next, one slot, and one field.
+        strides: [u64; 3],
         /// How many outputs there are.
         outputs: u32,
         /// How many slots each has.
         slots: u32,
+        /// A flag: whether they are `f64` rather than of the type of sums.
+        are_wide: u64,
+        /// Optional: where to store each field of the merged sums, as `f64`.
+        merged: [PerChannel; 3],
     }
 
     /// How a gradient is stored.
@@ -279,8 +285,7 @@ arguments! {
         update: Update,
         /// The same sums, as means over the pixels.
         means: [PerChannel; 2],
-        /// One over the number of pixels.
-        share: f64,
+
     }
 
     /// For [`Kernel::Transpose`](crate::Kernel::Transpose).

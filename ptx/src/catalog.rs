@@ -128,7 +128,7 @@ pub enum Sum {
     Plain,
     /// `a × b` where `b` is not positive.
     Slope,
-    /// `a`, and `a × (b - centre)`.
+    /// The count, `a`, and `a × (b - centre)`.
     Correlation,
     /// The count, the mean of `a`, and the sum of its squared distances from that.
     Moments,
@@ -139,8 +139,7 @@ impl Sum {
     pub const fn fields(self) -> u32 {
         match self {
             Self::Plain | Self::Slope => 1,
-            Self::Correlation => 2,
-            Self::Moments => 3,
+            Self::Correlation | Self::Moments => 3,
         }
     }
 }

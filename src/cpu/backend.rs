@@ -95,6 +95,10 @@ impl Kernels for Cpu {
         dispatch!(dy.dtype(), channelwise::total(dy, axis, dbias, update))
     }
 
+    fn norm_moments(&self, x: Raw, partial: RawMut) -> Result<()> {
+        dispatch!(x.dtype(), norm::moments(x, partial))
+    }
+
     fn norm_forward(&self, arguments: NormForward, data: InOut) -> Result<()> {
         dispatch!(data.output.dtype(), norm::forward(arguments, data))
     }

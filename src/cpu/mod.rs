@@ -24,6 +24,7 @@ mod machine;
 mod max_pool;
 mod norm;
 mod parallel;
+mod partial;
 mod simd;
 mod sliding;
 

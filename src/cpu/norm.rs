@@ -1,8 +1,11 @@
 //! Batch norm: for each slab of channels, a pass for sums and a pass for the result.
 
+use std::ops::Range;
+
 use super::channelwise::{Arrangement, SLAB, load, per_channel, store};
 use super::kernel::{Formula, Real, Sum};
 use super::machine::Machine;
+use super::partial;
 use crate::op::{NormBackward, NormForward, RawStatistics, Spread, Update};
 use crate::plan::InOut;
 use crate::tensor::{Raw, RawMut, with_stack_buffer};
@@ -16,11 +19,37 @@ fn with_buffers<A: Real, const N: usize>(work: impl FnOnce([&mut [A]; N], [&mut 
     });
 }
 
+/// The slab's means and sums of squared distances from them. Returns the count of each.
+fn own_moments<A: Real>(
+    machine: &Machine,
+    arrangement: &Arrangement,
+    slab: &Range<usize>,
+    x: Raw,
+    spare: &mut [A],
+    [mean, squares]: [&mut [f64]; 2],
+) -> f64 {
+    let zeros = load(machine.family, None, slab, A::zero(), spare);
+    arrangement.reduce(slab, Sum::Moments, [x; 2], zeros, [mean, squares]);
+    // Rounding can leave a sum of squares just below zero.
+    squares[..slab.len()].iter_mut().filter(|sum| **sum < 0.0).for_each(|sum| *sum = 0.0);
+    arrangement.pixels() as f64
+}
+
+pub(super) fn moments<A: Real>(machine: &Machine, x: Raw, mut target: RawMut) {
+    let arrangement = Arrangement::new(machine, Some(1), &[x.layout()]);
+    with_buffers::<A, 1>(|[spare], [mean, squares]| {
+        for slab in arrangement.slabs() {
+            let count = own_moments(machine, &arrangement, &slab, x, spare, [mean, squares]);
+            partial::store(machine.family, count, [mean, squares], &slab, target.reborrow());
+        }
+    });
+}
+
 pub(super) fn forward<A: Real>(machine: &Machine, mut norm: NormForward, mut data: InOut) {
     let (family, eps, momentum) = (machine.family, norm.eps, norm.momentum);
     let arrangement =
         Arrangement::new(machine, Some(1), &[data.source().layout(), data.output.layout()]);
-    let count = arrangement.pixels() as f64;
+
     with_buffers::<A, 4>(|[centre, scale, shift, invstd], [mean, squares]| {
         for slab in arrangement.slabs() {
             let (invstd, len) = (&mut invstd[..slab.len()], slab.len());
@@ -29,18 +58,21 @@ pub(super) fn forward<A: Real>(machine: &Machine, mut norm: NormForward, mut dat
                     load(family, Some(*mean), &slab, A::zero(), centre);
                     invert_variance(load(family, Some(*var), &slab, A::zero(), invstd), eps);
                 }
-                RawStatistics::Batch { running, saved } => {
-                    let zeros = load(family, None, &slab, A::zero(), centre);
-                    arrangement.reduce(
-                        &slab,
-                        Sum::Moments,
-                        [data.source(); 2],
-                        zeros,
-                        [mean, squares],
-                    );
+                RawStatistics::Batch { parts, running, saved } => {
+                    let count = match parts {
+                        Some(parts) => {
+                            partial::merge_moments(family, *parts, &slab, [mean, squares])
+                        }
+                        None => own_moments(
+                            machine,
+                            &arrangement,
+                            &slab,
+                            data.source(),
+                            centre,
+                            [mean, squares],
+                        ),
+                    };
                     for c in 0..len {
-                        // Rounding can leave a sum of squares just below zero.
-                        squares[c] = if squares[c] < 0.0 { 0.0 } else { squares[c] };
                         centre[c] = A::narrow(mean[c]);
                         invstd[c] = A::narrow(if count > 0.0 {
                             (squares[c] / count + eps).sqrt().recip()
@@ -58,7 +90,7 @@ pub(super) fn forward<A: Real>(machine: &Machine, mut norm: NormForward, mut dat
                     }
                     let batch = [(&*mean, momentum), (&*squares, momentum / (count - 1.0))];
                     for (running, (values, share)) in
-                        running.iter_mut().zip(batch).filter(|_| count > 0.0)
+                        running.iter_mut().zip(batch).filter(|_| count > 1.0)
                     {
                         if let Some(running) = running {
                             let blend =
@@ -96,7 +128,11 @@ pub(super) fn backward<A: Real>(
         [dy, dx.as_ref().map(RawMut::as_raw)].map(|view| *view.unwrap_or(norm.x).layout());
     let arrangement =
         Arrangement::new(machine, Some(1), &[norm.x.layout(), &layouts[0], &layouts[1]]);
-    let share = (arrangement.pixels() as f64).recip();
+    let pixels = arrangement.pixels() as f64;
+    let needs_own_sums = (norm.training && norm.parts.is_none() && dx.is_some())
+        || norm.partial.is_some()
+        || norm.grads.weight.is_some()
+        || norm.grads.bias.is_some();
     with_buffers::<A, 4>(|[centre, scale, slope, shift], [dy_sum, correlation]| {
         for slab in arrangement.slabs() {
             load(family, Some(norm.mean), &slab, A::zero(), centre);
@@ -104,7 +140,10 @@ pub(super) fn backward<A: Real>(
             if let Spread::Variance { eps } = norm.spread {
                 invert_variance(invstd, eps);
             }
-            if norm.training || norm.grads.weight.is_some() || norm.grads.bias.is_some() {
+            let normalize = |sums: &mut [f64]| {
+                sums.iter_mut().zip(&*invstd).for_each(|(sum, invstd)| *sum *= invstd.widen())
+            };
+            if needs_own_sums {
                 let dy = dy.or(dx.as_ref().map(RawMut::as_raw)).expect("there is a dy");
                 arrangement.reduce(
                     &slab,
@@ -113,10 +152,10 @@ pub(super) fn backward<A: Real>(
                     centre,
                     [dy_sum, correlation],
                 );
-                correlation
-                    .iter_mut()
-                    .zip(&*invstd)
-                    .for_each(|(sum, invstd)| *sum *= invstd.widen());
+                if let Some(target) = &mut norm.partial {
+                    partial::store(family, pixels, [dy_sum, correlation], &slab, target.reborrow());
+                }
+                normalize(correlation);
                 store_gradient(
                     machine,
                     correlation,
@@ -127,10 +166,15 @@ pub(super) fn backward<A: Real>(
                 store_gradient(machine, dy_sum, &slab, &mut norm.grads.bias, norm.grads.update);
             }
             let Some(dx) = &mut dx else { continue };
+            let count = norm.parts.map_or(pixels, |parts| {
+                let count = partial::merge_sums(family, parts, &slab, [dy_sum, correlation]);
+                normalize(correlation);
+                count
+            });
             multiply(load(family, norm.weight, &slab, A::one(), scale), invstd);
             if norm.training {
                 for c in 0..slab.len() {
-                    let factor = -scale[c].widen() * share;
+                    let factor = -scale[c].widen() * count.recip();
                     slope[c] = A::narrow(factor * correlation[c] * slope[c].widen());
                     shift[c] = A::narrow(factor * dy_sum[c]);
                 }
@@ -158,7 +202,7 @@ pub(super) fn backward<A: Real>(
 fn store_gradient(
     machine: &Machine,
     values: &[f64],
-    slab: &std::ops::Range<usize>,
+    slab: &Range<usize>,
     target: &mut Option<RawMut>,
     update: Update,
 ) {

@@ -85,6 +85,10 @@ impl Kernels for Cuda {
         self.sum_into(Sum::Plain, &[dy], axis, dbias, update)
     }
 
+    fn norm_moments(&self, x: Raw, partial: RawMut) -> Result<()> {
+        norm::moments(self, x, partial)
+    }
+
     fn norm_forward(&self, arguments: NormForward, data: InOut) -> Result<()> {
         norm::forward(self, arguments, data)
     }

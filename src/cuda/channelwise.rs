@@ -54,6 +54,25 @@ pub(super) struct Sums {
     _memory: DeviceBuffer,
 }
 
+/// The slots of `sum` over tensors of `dtype`, side by side for each output.
+pub(super) fn dense_partials(
+    address: u64,
+    [outputs, slots]: [usize; 2],
+    sum: Sum,
+    dtype: DType,
+) -> Result<Partials> {
+    let (outputs, slots) = (count("channels", outputs)?, count("pixels", slots)?);
+    let field = dtype.accumulator().size() as u64;
+    let slot = u64::from(sum.fields()) * field;
+    Ok(Partials {
+        address,
+        strides: [u64::from(slots) * slot, slot, field],
+        outputs,
+        slots,
+        ..Partials::default()
+    })
+}
+
 impl Cuda {
     /// Computes a formula. `views` are the output and the inputs.
     pub(super) fn map(
@@ -117,7 +136,8 @@ impl Cuda {
         let (outputs, slots) = (channels.count(), team.pixel_blocks() * block_slots);
         team.channels = team.channels.dense_in(SLOTS, slots * slot * team.packet / block_slots);
 
-        let sums = self.partial_sums(outputs, slots, slot)?;
+        let memory = self.allocate(outputs.saturating_mul(slots * slot), Contents::Arbitrary)?;
+        let partials = dense_partials(memory.address, [outputs, slots], sum, dtype)?;
         let addresses = from_fn(|i| inputs.get(i).map_or(0, |&view| address(view)));
         let reduce = Reduce {
             team: team
@@ -125,19 +145,13 @@ impl Cuda {
             inputs: addresses,
             centre: per_channel(centre),
             slots: Slots {
-                address: sums.partials.address,
+                address: partials.address,
                 element_stride: (if team.packs_channels { slots * slot } else { slot }) as u64,
                 block_stride: (block_slots * slot) as u64,
             },
         };
         self.launch(Kernel::Reduce(sum, element, team.width), team.blocks(), &reduce)?;
-        Ok(sums)
-    }
-
-    fn partial_sums(&self, outputs: usize, slots: usize, slot: usize) -> Result<Sums> {
-        let memory = self.allocate(outputs.saturating_mul(slots * slot), Contents::Arbitrary)?;
-        let (outputs, slots) = (count("channels", outputs)?, count("pixels", slots)?);
-        Ok(Sums { partials: Partials { address: memory.address, outputs, slots }, _memory: memory })
+        Ok(Sums { partials, _memory: memory })
     }
 
     /// Launches a kernel that concludes partial sums, with a warp for each output.

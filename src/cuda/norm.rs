@@ -1,12 +1,12 @@
 //! Batch norm: partial sums, a small kernel that concludes them, and a pass for the result.
 
-use monokern_ptx::arguments::{NormSums, PerChannel, Statistics};
+use monokern_ptx::arguments::{NormSums, Partials, PerChannel, Statistics};
 use monokern_ptx::{Formula, Kernel, Sum};
 
 use super::Cuda;
-use super::channelwise::{Coefficients, channels_and_pixels};
+use super::channelwise::{Coefficients, Sums, channels_and_pixels};
 use super::memory::DeviceBuffer;
-use super::nest::{element, per_channel};
+use super::nest::{address, count, element, per_channel, stride};
 use crate::device::{Contents, Memory};
 use crate::error::Result;
 use crate::op::{NormBackward, NormForward, RawStatistics, Spread};
@@ -26,25 +26,58 @@ pub(super) fn forward(device: &Cuda, norm: NormForward, data: InOut) -> Result<(
             Coefficients::new(&values, &[eps]),
         )
     };
-    let (running, saved) = match &norm.statistics {
+    let (parts, running, saved) = match &norm.statistics {
         RawStatistics::Running { mean, var } => {
             return normalize([mean, var].map(|&values| per_channel(Some(values))), eps);
         }
-        RawStatistics::Batch { running, saved } => {
-            (outputs(running.each_ref()), outputs(saved.each_ref()))
+        RawStatistics::Batch { parts, running, saved } => {
+            (parts, outputs(running.each_ref()), outputs(saved.each_ref()))
         }
     };
-    let (_memory, own) = two_per_channel(device, x)?;
-    let sums =
-        device.reduce(Sum::Moments, &[x], channels_and_pixels(&[x], |axis| axis == 1), None)?;
+    let ((_memory, own), sums) =
+        (two_per_channel(device, x)?, parts.is_none().then(|| own_moments(device, x)).transpose()?);
+    let partials = match &sums {
+        Some(sums) => sums.partials,
+        None => gathered(parts.expect("there are no sums of its own"))?,
+    };
     let saved = [0, 1].map(|i| [own[i], saved[i]]);
-    let statistics = Statistics { partials: sums.partials, saved, running, eps, momentum };
+    conclude_statistics(device, x, &Statistics { partials, saved, running, eps, momentum })?;
+    normalize(own, INVERTED)
+}
+
+pub(super) fn moments(device: &Cuda, x: Raw, partial: RawMut) -> Result<()> {
+    let sums = own_moments(device, x)?;
+    let partials = Partials { merged: rows(Some(&partial)), ..sums.partials };
+    conclude_statistics(device, x, &Statistics { partials, ..Statistics::default() })
+}
+
+fn own_moments(device: &Cuda, x: Raw) -> Result<Sums> {
+    device.reduce(Sum::Moments, &[x], channels_and_pixels(&[x], |axis| axis == 1), None)
+}
+
+fn conclude_statistics(device: &Cuda, x: Raw, statistics: &Statistics) -> Result<()> {
     device.conclude(
         Kernel::Statistics(element(x.dtype().accumulator())),
-        sums.partials,
-        &statistics,
-    )?;
-    normalize(own, INVERTED)
+        statistics.partials,
+        statistics,
+    )
+}
+
+/// The caller's partial statistics, `(parts, fields, channels)`, with a slot for each part.
+fn gathered(parts: Raw) -> Result<Partials> {
+    Ok(Partials {
+        address: address(parts),
+        strides: [2, 0, 1].map(|axis| stride(parts, axis) as u64),
+        outputs: count("channels", parts.shape()[2])?,
+        slots: count("parts", parts.shape()[0])?,
+        are_wide: 1,
+        ..Partials::default()
+    })
+}
+
+/// The rows of one part's partial statistics.
+fn rows(partial: Option<&RawMut>) -> [PerChannel; 3] {
+    [0, 1, 2].map(|row| per_channel(partial.map(|partial| partial.as_raw().index(0, row))))
 }
 
 /// `dx` is the view to write, if any, which may be `dy`.
@@ -57,23 +90,23 @@ pub(super) fn backward(device: &Cuda, norm: NormBackward, dy: Raw, dx: Option<Ra
         Spread::InverseDeviation => INVERTED,
     };
     let (_memory, means) = two_per_channel(device, *x)?;
-    if (*training && dx.is_some()) || grads.weight.is_some() || grads.bias.is_some() {
+    let kernel = Kernel::NormSums(element(x.dtype().accumulator()));
+    let conclusion = NormSums { deviation, eps, means, ..NormSums::default() };
+    let parts = norm.parts.filter(|_| dx.is_some()).map(gathered).transpose()?;
+    let has_outputs = norm.partial.is_some() || grads.weight.is_some() || grads.bias.is_some();
+    if has_outputs || (*training && dx.is_some() && parts.is_none()) {
         let axes = channels_and_pixels(&[dy, *x], |axis| axis == 1);
         let sums = device.reduce(Sum::Correlation, &[dy, *x], axes, Some(norm.mean))?;
-        let conclusion = NormSums {
-            partials: sums.partials,
-            deviation,
-            eps,
-            gradients: outputs([&grads.bias, &grads.weight]),
-            update: grads.update.into(),
-            means,
-            share: (axes[1].count() as f64).recip(),
-        };
+        let partials = Partials { merged: rows(norm.partial.as_ref()), ..sums.partials };
+        let (gradients, update) = (outputs([&grads.bias, &grads.weight]), grads.update.into());
         device.conclude(
-            Kernel::NormSums(element(x.dtype().accumulator())),
-            sums.partials,
-            &conclusion,
+            kernel,
+            partials,
+            &NormSums { partials, gradients, update, ..conclusion },
         )?;
+    }
+    if let Some(partials) = parts {
+        device.conclude(kernel, partials, &NormSums { partials, ..conclusion })?;
     }
     let Some(dx) = dx else { return Ok(()) };
     if *training {

@@ -1,6 +1,7 @@
 //! The leaves of a module tree, each with its dotted name.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use super::mode::Mode;
 use super::module::Module;
@@ -11,9 +12,11 @@ use crate::element::Element;
 use crate::plan::Backend;
 
 /// The list to which [`Module::list`] adds a module's children.
+#[derive(Debug)]
 pub struct Parts<'a, T: Element, D: Backend = Cpu>(Leaves<Part<'a, T, D>>);
 
 /// The list to which [`Module::list_mut`] adds a module's children.
+#[derive(Debug)]
 pub struct PartsMut<'a, T: Element, D: Backend = Cpu>(Leaves<PartMut<'a, T, D>>);
 
 #[expect(clippy::large_enum_variant, reason = "nearly all are parameters")]
@@ -54,6 +57,12 @@ impl<P> Leaves<P> {
         let parent = self.enter(name);
         self.found.push((self.path.clone(), part));
         self.path.truncate(parent);
+    }
+}
+
+impl<P> fmt::Debug for Leaves<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.found.iter().map(|(name, _)| name)).finish()
     }
 }
 

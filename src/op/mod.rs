@@ -23,7 +23,7 @@ pub use gradients::ParamGrads;
 pub(crate) use gradients::{RawGrads, Update};
 pub use linear::Linear;
 pub use norm::{BatchNorm, SavedStatistics, Statistics};
-pub(crate) use norm::{NormBackward, NormForward, RawStatistics, Spread};
+pub(crate) use norm::{NormBackward, NormForward, PARTIAL_ROWS, RawStatistics, Spread};
 pub use per_axis::PerAxis;
 pub use pool::{AvgPool, MaxPool};
 pub(crate) use pool::{Divisor, Pooling};

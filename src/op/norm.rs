@@ -54,7 +54,7 @@ impl BatchNorm {
     }
 
     /// Checks the options and `x`, and returns the number of channels.
-    fn check(&self, x: &[usize]) -> Result<usize> {
+    pub(crate) fn check(&self, x: &[usize]) -> Result<usize> {
         if !(self.eps >= 0.0 && self.eps.is_finite()) {
             return Err(Error::option("eps", "a finite number that is not negative", self.eps));
         }
@@ -81,8 +81,9 @@ impl BatchNorm {
                 check_per_channel("running_mean", Some(*mean), channels)?;
                 check_per_channel("running_var", Some(*var), channels)?;
             }
-            RawStatistics::Batch { running, saved } => {
-                if x[0] == 1 && x[2..].iter().all(|&len| len == 1) {
+            RawStatistics::Batch { parts, running, saved } => {
+                check_parts(*parts, channels)?;
+                if parts.is_none() && x[0] == 1 && x[2..].iter().all(|&len| len == 1) {
                     return Err(Error::shape(
                         "x",
                         "more than one value for each channel when training",
@@ -104,6 +105,7 @@ impl BatchNorm {
         dy: &[usize],
         weight: Option<Raw<'a>>,
         (origin, [mean, deviation]): (Origin, [Raw<'a>; 2]),
+        parts: Option<Raw<'a>>,
         grads: RawGrads<'a>,
     ) -> Result<NormBackward<'a>> {
         let channels = self.check(x.shape())?;
@@ -114,6 +116,7 @@ impl BatchNorm {
         };
         check_per_channel("weight", weight, channels)?;
         check_per_channel("mean", Some(mean), channels)?;
+        check_parts(parts, channels)?;
         check_per_channel(origin.deviation_name(), Some(deviation), channels)?;
         check_per_channel("dweight", grads.weight.as_ref().map(RawMut::as_raw), channels)?;
         check_per_channel("dbias", grads.bias.as_ref().map(RawMut::as_raw), channels)?;
@@ -124,8 +127,22 @@ impl BatchNorm {
             deviation,
             spread,
             training: origin == Origin::Batch,
+            parts,
             grads,
+            partial: None,
         })
+    }
+}
+
+/// The rows of one part's partial statistics: a count and two more numbers for each channel.
+pub(crate) const PARTIAL_ROWS: usize = 3;
+
+fn check_parts(parts: Option<Raw>, channels: usize) -> Result<()> {
+    match parts.as_ref().map(Raw::shape) {
+        Some(shape) if shape.len() != 3 || shape[1..] != [PARTIAL_ROWS, channels] => Err(
+            Error::shape("parts", format_args!("shape [parts, {PARTIAL_ROWS}, {channels}]"), shape),
+        ),
+        _ => Ok(()),
     }
 }
 
@@ -136,6 +153,7 @@ impl BatchNorm {
 #[must_use]
 pub struct Statistics<'a, A: Element, D: Device = Cpu> {
     pub(crate) given: Option<[&'a TensorRef<A, D>; 2]>,
+    pub(crate) parts: Option<&'a TensorRef<f64, D>>,
     pub(crate) running: [Option<&'a mut TensorRef<A, D>>; 2],
     pub(crate) saved: [Option<&'a mut TensorRef<A, D>>; 2],
 }
@@ -145,7 +163,16 @@ impl<'a, A: Element, D: Device> Statistics<'a, A, D> {
     ///
     /// An empty batch leaves the running statistics alone, and saves zeros.
     pub const fn batch() -> Self {
-        Self { given: None, running: [None, None], saved: [None, None] }
+        Self { given: None, parts: None, running: [None, None], saved: [None, None] }
+    }
+
+    /// Training on a batch of which `x` is one part: the mean and variance of them all. `parts` is
+    /// `(P, 3, C)`, the [`partial_statistics`](BatchNorm::partial_statistics) of each.
+    ///
+    /// They are merged in order, so every holder of the same `parts` gets the same statistics. With
+    /// fewer than two values for each channel in all, the running statistics are left alone.
+    pub const fn merged(parts: &'a TensorRef<f64, D>) -> Self {
+        Self { parts: Some(parts), ..Self::batch() }
     }
 
     /// Evaluation: the running mean and variance, which are only read.
@@ -185,6 +212,7 @@ pub struct SavedStatistics<'a, A: Element, D: Device = Cpu> {
     pub(crate) origin: Origin,
     pub(crate) mean: &'a TensorRef<A, D>,
     pub(crate) deviation: &'a TensorRef<A, D>,
+    pub(crate) parts: Option<&'a TensorRef<f64, D>>,
 }
 
 /// Which constructor made a [`SavedStatistics`].
@@ -204,17 +232,27 @@ impl Origin {
 impl<'a, A: Element, D: Device> SavedStatistics<'a, A, D> {
     /// After training: what [`Statistics::save_mean`] and [`Statistics::save_invstd`] stored.
     pub const fn batch(mean: &'a TensorRef<A, D>, invstd: &'a TensorRef<A, D>) -> Self {
-        Self { origin: Origin::Batch, mean, deviation: invstd }
+        Self { origin: Origin::Batch, mean, deviation: invstd, parts: None }
+    }
+
+    /// The same after [`Statistics::merged`]. `parts` is `(P, 3, C)`, the
+    /// [`partial_gradient`](BatchNorm::partial_gradient) of each part of the batch.
+    pub const fn merged(
+        mean: &'a TensorRef<A, D>,
+        invstd: &'a TensorRef<A, D>,
+        parts: &'a TensorRef<f64, D>,
+    ) -> Self {
+        Self { parts: Some(parts), ..Self::batch(mean, invstd) }
     }
 
     /// After evaluation: what [`Statistics::running`] was given.
     pub const fn running(mean: &'a TensorRef<A, D>, var: &'a TensorRef<A, D>) -> Self {
-        Self { origin: Origin::Running, mean, deviation: var }
+        Self { origin: Origin::Running, ..Self::batch(mean, var) }
     }
 
     /// After evaluation, for a caller that holds `1 / sqrt(var + eps)` rather than the variance.
     pub const fn fixed(mean: &'a TensorRef<A, D>, invstd: &'a TensorRef<A, D>) -> Self {
-        Self { origin: Origin::Fixed, mean, deviation: invstd }
+        Self { origin: Origin::Fixed, ..Self::batch(mean, invstd) }
     }
 }
 
@@ -222,6 +260,8 @@ impl<'a, A: Element, D: Device> SavedStatistics<'a, A, D> {
 pub(crate) enum RawStatistics<'a> {
     /// `running` is the mean and variance to update; `saved` the mean and inverse deviation to fill.
     Batch {
+        /// The partial statistics to merge, in place of the batch's own.
+        parts: Option<Raw<'a>>,
         running: [Option<RawMut<'a>>; 2],
         saved: [Option<RawMut<'a>>; 2],
     },
@@ -256,5 +296,9 @@ pub(crate) struct NormBackward<'a> {
     pub spread: Spread,
     /// Whether the statistics came from `x`, so that the gradient flows through them.
     pub training: bool,
+    /// The partial sums of the whole batch, for `dx` to use in place of those of `x` alone.
+    pub parts: Option<Raw<'a>>,
     pub grads: RawGrads<'a>,
+    /// Where to leave the sums of `x` alone.
+    pub partial: Option<RawMut<'a>>,
 }

@@ -86,6 +86,8 @@ pub(crate) trait Kernels: Device {
     /// Sums `dy` over every axis but `axis`.
     fn bias_gradient(&self, dy: Raw, axis: usize, dbias: RawMut, update: Update) -> Result<()>;
 
+    /// Fills `partial` with the partial statistics of `x`.
+    fn norm_moments(&self, x: Raw, partial: RawMut) -> Result<()>;
     fn norm_forward(&self, norm: NormForward, data: InOut) -> Result<()>;
     /// `data` is `dy` and `dx`.
     fn norm_backward(&self, norm: NormBackward, data: InOut) -> Result<()>;

@@ -5,6 +5,7 @@ mod add;
 mod backend;
 mod call;
 mod copy;
+mod display;
 mod layer;
 mod norm;
 mod packed;

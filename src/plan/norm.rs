@@ -4,8 +4,10 @@ use super::backend::{Backend, InOut};
 use super::call::Call;
 use crate::element::Element;
 use crate::error::{Error, Result};
-use crate::op::{BatchNorm, NormBackward, ParamGrads, RawStatistics, SavedStatistics, Statistics};
-use crate::tensor::{Tensor, TensorRef};
+use crate::op::{
+    BatchNorm, NormBackward, PARTIAL_ROWS, ParamGrads, RawStatistics, SavedStatistics, Statistics,
+};
+use crate::tensor::{Layout, Tensor, TensorRef};
 
 /// The passes need no plan. On the CPU, those that write into a tensor allocate nothing.
 impl BatchNorm {
@@ -129,7 +131,66 @@ impl BatchNorm {
         let (x, weight) = (call.read("x", x)?, call.read_optional("weight", weight)?);
         let mean = call.read("mean", saved.mean)?;
         let deviation = call.read(saved.origin.deviation_name(), saved.deviation)?;
-        self.resolve_backward(x, dy, weight, (saved.origin, [mean, deviation]), call.grads(grads)?)
+        let (statistics, parts) =
+            ((saved.origin, [mean, deviation]), call.read_optional("parts", saved.parts)?);
+        self.resolve_backward(x, dy, weight, statistics, parts, call.grads(grads)?)
+    }
+}
+
+/// Synchronized batch norm, for a batch whose parts are on several devices or machines.
+///
+/// Each part computes a partial result, `(3, C)`. Gather those of all parts, in any one order, into
+/// a tensor of shape `(P, 3, C)`, and hand that to the pass. A part may be empty.
+///
+/// ```
+/// use monokern::{BatchNorm, Statistics, Tensor};
+///
+/// let shards = [Tensor::full(&[1, 1], 1.0f32)?, Tensor::full(&[3, 1], 5.0)?];
+/// let (norm, mut gathered) = (BatchNorm::new().eps(1.0), Vec::new());
+/// for shard in &shards {
+///     gathered.extend(norm.partial_statistics(shard)?.to_vec()?);
+/// }
+/// let parts = Tensor::from_vec(gathered, &[2, 3, 1])?;
+/// let y = norm.forward(&shards[0], None, None, Statistics::merged(&parts))?;
+/// assert_eq!(y.to_vec()?, [-1.5]); // the mean is 4, and the variance 3
+/// # Ok::<(), monokern::Error>(())
+/// ```
+impl BatchNorm {
+    /// For [`Statistics::merged`]: each channel's count of values, their mean, and the sum of their
+    /// squared distances from it.
+    pub fn partial_statistics<T: Element, D: Backend>(
+        &self,
+        x: &TensorRef<T, D>,
+    ) -> Result<Tensor<f64, D>> {
+        let mut partial = self.blank_partial(x)?;
+        let mut call = Call::on(x.device());
+        let (x, target) = (call.read("x", x)?, call.write("partial", &mut partial)?);
+        call.device().norm_moments(x, target)?;
+        drop(call);
+        Ok(partial)
+    }
+
+    /// For [`SavedStatistics::merged`]: each channel's count of values, the sum of `dy`, and the sum
+    /// of `dy × (x - mean)`. It also computes this part's share of the gradients that `grads` asks for.
+    pub fn partial_gradient<T: Element, D: Backend>(
+        &self,
+        x: &TensorRef<T, D>,
+        dy: &TensorRef<T, D>,
+        saved: SavedStatistics<T::Acc, D>,
+        grads: ParamGrads<T::Acc, D>,
+    ) -> Result<Tensor<f64, D>> {
+        let mut partial = self.blank_partial(x)?;
+        let mut call = Call::on(x.device());
+        let mut norm = self.admit_backward(&mut call, x, dy.shape(), None, saved, grads)?;
+        norm.partial = Some(call.write("partial", &mut partial)?);
+        let dy = call.read("dy", dy)?;
+        call.device().norm_backward_params(norm, dy)?;
+        drop(call);
+        Ok(partial)
+    }
+
+    fn blank_partial<T: Element, D: Backend>(&self, x: &TensorRef<T, D>) -> Result<Tensor<f64, D>> {
+        Tensor::for_result(x.device(), Layout::row_major(&[PARTIAL_ROWS, self.check(x.shape())?])?)
     }
 }
 
@@ -138,13 +199,21 @@ fn admit_statistics<'a, A: Element, D: Backend>(
     statistics: Statistics<'a, A, D>,
 ) -> Result<RawStatistics<'a>> {
     match statistics {
-        Statistics { given: None, running: [mean, var], saved: [save_mean, save_invstd] } => {
+        Statistics {
+            given: None,
+            parts,
+            running: [mean, var],
+            saved: [save_mean, save_invstd],
+        } => {
+            let parts = call.read_optional("parts", parts)?;
             let mut write = |name, tensor| call.write_optional(name, tensor);
             let running = [write("running_mean", mean)?, write("running_var", var)?];
             let saved = [write("save_mean", save_mean)?, write("save_invstd", save_invstd)?];
-            Ok(RawStatistics::Batch { running, saved })
+            Ok(RawStatistics::Batch { parts, running, saved })
         }
-        Statistics { given: Some([mean, var]), running: [None, None], saved: [None, None] } => {
+        Statistics {
+            given: Some([mean, var]), running: [None, None], saved: [None, None], ..
+        } => {
             let (mean, var) = (call.read("running_mean", mean)?, call.read("running_var", var)?);
             Ok(RawStatistics::Running { mean, var })
         }

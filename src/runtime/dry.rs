@@ -71,6 +71,7 @@ impl Kernels for Dry {
         backward_input(&(), Raw, Raw, RawMut, &mut ());
         backward_params(&(), Raw, Raw, RawGrads, &mut ());
         bias_gradient(Raw, usize, RawMut, Update);
+        norm_moments(Raw, RawMut);
         norm_forward(NormForward, InOut);
         norm_backward(NormBackward, InOut);
         norm_backward_params(NormBackward, Raw);

@@ -16,6 +16,7 @@ mod refusals;
 mod state;
 mod streaming;
 mod support;
+mod synchronized;
 mod training;
 mod zoo;
 

@@ -2,12 +2,13 @@
 
 use std::array::from_fn;
 
-use monokern_ptx::arguments::{self, Depthwise, DepthwiseGradient, Finish, Partials, Slots};
-use monokern_ptx::{Kernel, STRIP_PIXELS, STRIP_TAPS, TEAM_THREADS};
+use monokern_ptx::arguments::{self, Depthwise, DepthwiseGradient, Finish, Slots};
+use monokern_ptx::{Kernel, STRIP_PIXELS, STRIP_TAPS, Sum, TEAM_THREADS};
 
 use super::cost::{CACHE_RATE, ISSUE_RATE, LATENCY};
 use super::problem::{Problem, RESIDUAL, SOURCE, Spatial, TARGET, WEIGHTS};
 use crate::cuda::Cuda;
+use crate::cuda::channelwise::dense_partials;
 use crate::cuda::gpu::Properties;
 use crate::cuda::nest::{MAX_COUNT, Nest, Run, count};
 use crate::cuda::team::{Team, starts_packet};
@@ -211,11 +212,8 @@ impl<'a> Strips<'a> {
             slots,
         };
         device.launch(self.kernel(), self.blocks(), &gradient)?;
-        let partials = Partials {
-            address: partials,
-            outputs: count("weights", outputs.count())?,
-            slots: self.team.pixel_blocks() as u32,
-        };
+        let counts = [outputs.count(), self.team.pixel_blocks()];
+        let partials = dense_partials(partials, counts, Sum::Plain, dtype)?;
         device.total(partials, dtype, self.problem.addresses[WEIGHTS], &outputs, update)
     }
 }

@@ -1,6 +1,8 @@
 //! Batch-norm layers.
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::{fmt, mem};
 
 use super::fusion::Role;
 use super::running::SharedRunning;
@@ -42,6 +44,8 @@ pub(in crate::nn) struct Norm<T: Element, D: Backend> {
     eps: f64,
     #[module(skip)]
     momentum: Option<f64>,
+    #[module(skip)]
+    gather: Option<Gather<D>>,
     weight: Option<Parameter<T, D>>,
     bias: Option<Parameter<T, D>>,
     #[module(flatten)]
@@ -49,6 +53,17 @@ pub(in crate::nn) struct Norm<T: Element, D: Backend> {
     #[module(flatten)]
     mode: Mode,
     key: Key,
+}
+
+/// Turns this process's partial statistics into those of all.
+#[derive(Clone)]
+#[expect(clippy::type_complexity, reason = "it is the signature of `synchronized`")]
+struct Gather<D: Backend>(Arc<dyn Fn(&TensorRef<f64, D>) -> Result<Tensor<f64, D>> + Send + Sync>);
+
+impl<D: Backend> fmt::Debug for Gather<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a function")
+    }
 }
 
 /// Changes whenever what a [`Norm`] does in evaluation may have.
@@ -62,6 +77,7 @@ impl<const RANK: usize, T: Element, D: Backend> BatchNorm<RANK, T, D> {
             channels,
             eps: 1e-5,
             momentum: Some(0.1),
+            gather: None,
             weight: None,
             bias: None,
             running: None,
@@ -80,6 +96,19 @@ impl<const RANK: usize, T: Element, D: Backend> BatchNorm<RANK, T, D> {
     /// plain average over all batches.
     pub fn momentum(self, momentum: impl Into<Option<f64>>) -> Self {
         Self(Norm { momentum: momentum.into(), ..self.0 })
+    }
+
+    /// Makes it `torch.nn.SyncBatchNorm`: the batch's statistics are those of all its parts, of which
+    /// this process has one.
+    ///
+    /// In each pass that uses them, `gather` is given a tensor of shape `(3, C)`. It must return
+    /// that of every part, in one order for all, as `(P, 3, C)`: an all-gather. The parameters'
+    /// gradients are this part's share, to be summed over the parts as any others are.
+    pub fn synchronized(
+        self,
+        gather: impl Fn(&TensorRef<f64, D>) -> Result<Tensor<f64, D>> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Norm { gather: Some(Gather(Arc::new(gather))), ..self.0 })
     }
 
     /// Sets whether there are a weight and a bias. They lose any values that they have.
@@ -165,8 +194,11 @@ impl<T: Element, D: Backend> Norm<T, D> {
         let (weight, bias) = (value(&self.weight)?, value(&self.bias)?);
         let blank = || Activation::blank(&cx.wide_buffers, Layout::dense(&[self.channels]));
         let (mut mean, mut invstd) = (blank()?, blank()?);
-        let statistics =
-            Statistics::batch().save_mean(mean.make_mut()?).save_invstd(invstd.make_mut()?);
+        let gather =
+            |Gather(gather): &Gather<D>| gather(&*self.descriptor().partial_statistics(x)?);
+        let parts = self.gather.as_ref().map(gather).transpose()?;
+        let statistics = parts.as_deref().map_or(Statistics::batch(), Statistics::merged);
+        let statistics = statistics.save_mean(mean.make_mut()?).save_invstd(invstd.make_mut()?);
         if let Some(running) = &self.running {
             let running = &mut *running.write();
             let batches = running.batches.saturating_add(1);
@@ -188,7 +220,8 @@ impl<T: Element, D: Backend> Norm<T, D> {
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
         let Record { tensor: x, moments, .. } = cx.recall(&self.key, dy, self.weight_version())?;
-        let saved = match moments.as_ref().expect("the forward pass saved them") {
+        let moments = moments.as_ref().expect("the forward pass saved them");
+        let mut saved = match moments {
             Moments::Batch { mean, invstd } => SavedStatistics::batch(mean, invstd),
             Moments::Running { mean, var } => SavedStatistics::running(mean, var),
         };
@@ -196,8 +229,18 @@ impl<T: Element, D: Backend> Norm<T, D> {
             parameter.as_ref().map_or(Ok(None), |p| p.blank_gradient(&cx.wide_buffers))
         };
         let (mut dweight, mut dbias) = (room(&self.weight)?, room(&self.bias)?);
-        let (grads, mut dx) =
+        let (mut grads, mut dx) =
             (destinations(&mut dweight, &mut dbias)?, cx.blank_like(&x, x.shape())?);
+        let parts;
+        if let (Some(Gather(gather)), Moments::Batch { mean, invstd }) = (&self.gather, moments) {
+            parts = gather(&*self.descriptor().partial_gradient(
+                &x,
+                dy,
+                saved,
+                mem::take(&mut grads),
+            )?)?;
+            saved = SavedStatistics::merged(mean, invstd, &parts);
+        }
         self.descriptor().backward_into(
             &x,
             dy,

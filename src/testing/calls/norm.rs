@@ -8,7 +8,7 @@ use crate::testing::harness::{Case, Judge};
 use crate::testing::reference::norm::{self, Moments};
 use crate::testing::setup::Source;
 use crate::testing::tolerance::{Expected, Sums, Tolerance};
-use crate::{Backend, Element, ParamGrads, SavedStatistics, Statistics};
+use crate::{Backend, Element, ParamGrads, SavedStatistics, Statistics, Tensor};
 
 impl Case for NormCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
@@ -26,6 +26,7 @@ impl Case for NormCase {
         operands.forward(source, judge);
         if self.training {
             operands.recording(source, judge);
+            operands.in_parts(source, judge);
         }
         operands.backward(source, judge);
     }
@@ -130,6 +131,103 @@ impl<T: Element, D: Backend> Operands<'_, T, D> {
             y.after(|y| norm.forward_into(&x, None, None, statistics, y))?;
             Ok(records.each_ref().map(Guarded::read))
         });
+    }
+
+    /// Both passes on three parts of the batch, of which some may be empty.
+    fn in_parts(&self, source: &mut Source<D>, judge: &mut Judge) {
+        let (norm, x, channels) = (self.case.descriptor(), self.x.view(), self.case.shape[1]);
+        let [weight, bias] = [&self.weight, &self.bias].map(|t| t.as_ref().map(Guarded::view));
+        let (weight, bias, batch) = (weight.as_deref(), bias.as_deref(), x.shape()[0]);
+        let mut cuts = [0, source.random.below(batch + 1), source.random.below(batch + 1), batch];
+        cuts.sort_unstable();
+        let shards = || (0..3).map(|part| (part, cuts[part]..cuts[part + 1]));
+        let (dy, gathered) =
+            (source.input::<T>(x.shape()), source.output::<f64>(&[3, 3, channels]));
+        let [y, dx] = [(); 2].map(|()| source.output::<T>(x.shape()));
+        let [mean, invstd] = [(); 2].map(|()| source.output(&[channels]));
+        let zeros = source.holding(&Array::zeros(&[channels]));
+
+        let ([running_mean, running_var, ..], (want_dx, [dweight, dbias])) =
+            (self.records(), self.gradients(&dy.read()));
+        let [dweight, dbias] = [("dweight", dweight), ("dbias", dbias)]
+            .map(|(name, sums)| sums.expect::<T::Acc>(name, Tolerance::Direct));
+        judge.call(
+            "in parts",
+            [self.y(), want_dx, running_mean, running_var, dweight, dbias],
+            || {
+                let (mut gathered, [mut y, mut dx]) =
+                    (gathered.clone(), [&y, &dx].map(Guarded::clone));
+                let [
+                    mut running_mean,
+                    mut running_var,
+                    mut mean,
+                    mut invstd,
+                    mut dweight,
+                    mut dbias,
+                ] = [&self.running_mean, &self.running_var, &mean, &invstd, &zeros, &zeros]
+                    .map(Guarded::clone);
+                let place =
+                    |gathered: &mut Guarded<f64, D>, part: usize, partial: Tensor<f64, D>| {
+                        gathered
+                            .view_mut()
+                            .slice(0, part..part + 1)?
+                            .copy_from(&partial.view().reshape(&[1, 3, channels])?)
+                    };
+                for (part, rows) in shards() {
+                    place(
+                        &mut gathered,
+                        part,
+                        norm.partial_statistics(&*x.view().slice(0, rows)?)?,
+                    )?;
+                }
+                for (part, rows) in shards() {
+                    let (parts, mut mean, mut invstd) =
+                        (gathered.view(), mean.view_mut(), invstd.view_mut());
+                    let (mut running_mean, mut running_var) =
+                        (running_mean.view_mut(), running_var.view_mut());
+                    let mut statistics =
+                        Statistics::merged(&parts).save_mean(&mut mean).save_invstd(&mut invstd);
+                    if part == 0 {
+                        statistics =
+                            statistics.update_mean(&mut running_mean).update_var(&mut running_var);
+                    }
+                    let (x, mut y) =
+                        (x.view().slice(0, rows.clone())?, y.view_mut().slice(0, rows)?);
+                    norm.forward_into(&x, weight, bias, statistics, &mut y)?;
+                }
+                let (mean, invstd) = (mean.view(), invstd.view());
+                for (part, rows) in shards() {
+                    let (mut dweight, mut dbias) = (dweight.view_mut(), dbias.view_mut());
+                    let (x, dy) = (x.view().slice(0, rows.clone())?, dy.view().slice(0, rows)?);
+                    let grads = Update::ADD.grads().weight(&mut dweight).bias(&mut dbias);
+                    place(
+                        &mut gathered,
+                        part,
+                        norm.partial_gradient(
+                            &x,
+                            &dy,
+                            SavedStatistics::batch(&mean, &invstd),
+                            grads,
+                        )?,
+                    )?;
+                }
+                for (_, rows) in shards() {
+                    let (x, dy) =
+                        (x.view().slice(0, rows.clone())?, dy.view().slice(0, rows.clone())?);
+                    let (parts, mut dx) = (gathered.view(), dx.view_mut().slice(0, rows)?);
+                    let saved = SavedStatistics::merged(&mean, &invstd, &parts);
+                    norm.backward_into(&x, &dy, weight, saved, ParamGrads::new(), &mut dx)?;
+                }
+                Ok([
+                    y.read(),
+                    dx.read(),
+                    running_mean.read(),
+                    running_var.read(),
+                    dweight.read(),
+                    dbias.read(),
+                ])
+            },
+        );
     }
 
     /// The gradients of `x`, the weight and the bias.

@@ -6,7 +6,7 @@ use super::{TEAM_THREADS, merge_lanes};
 use crate::Sum;
 use crate::arguments::{NormSums, Partials, PerChannel, Statistics, Total, Update};
 use crate::builder::{
-    Element, Global, Param, Reg, WARP, block_index, exit_if, for_range, thread_index, when,
+    Element, Global, Param, Reg, WARP, block_index, either, exit_if, for_range, thread_index, when,
 };
 
 /// The warp's output and its sums. Only the thread that holds them goes on.
@@ -16,14 +16,25 @@ fn merged<A: Element>(partials: Param<Partials>, sum: Sum) -> (Reg<u32>, Vec<Reg
     exit_if(output.ge(partials.outputs().get()));
     let sums = Vec::from_iter((0..sum.fields()).map(|_| Reg::zero()));
     for_range(lane, slots, WARP, |slot| {
-        let slot = output.to_u64().mul_add(slots.to_u64(), slot.to_u64());
-        let slot = Global::<A>::read_only(
-            slot.mul_add(u64::from(sum.fields() * A::SIZE), partials.address().get()),
-        );
-        merge(sum, &sums, &Vec::from_iter((0..sum.fields()).map(|i| A::to_f64(slot.at(i).load()))));
+        let [output_stride, slot_stride, field_stride] =
+            [0, 1, 2].map(|i| partials.strides().at(i).get());
+        let first = slot
+            .to_u64()
+            .mul_add(slot_stride, output.to_u64().mul_add(output_stride, partials.address().get()));
+        let fields = Vec::from_iter(sums.iter().map(|_| Reg::undefined()));
+        either(partials.are_wide().is_set(), |are_wide| {
+            for (i, field) in (0u64..).zip(&fields) {
+                let pointer = Global::<A>::read_only(field_stride.mul_add(i, first));
+                field.set(if are_wide { pointer.cast().load() } else { A::to_f64(pointer.load()) });
+            }
+        });
+        merge(sum, &sums, &fields);
     });
     merge_lanes(&sums, Reg::new(1), slots.min(WARP), |own, other| merge(sum, own, other));
     exit_if(lane.ne(0));
+    for (field, &value) in sums.iter().enumerate() {
+        save::<f64>(partials.merged().at(field), output, value);
+    }
     (output, sums)
 }
 
@@ -52,7 +63,7 @@ pub fn statistics<A: Element>(p: Param<Statistics>) {
     }
     for (statistic, value) in [mean, squares / (count - 1.0)].into_iter().enumerate() {
         let (running, momentum) = (p.running().at(statistic), p.momentum().get());
-        when(has_pixels & running.is_present(), || {
+        when(count.gt(1.0) & running.is_present(), || {
             let running = running.of::<A>(channel);
             let kept = A::to_f64(running.load()) * (Reg::new(1.0) - momentum);
             running.store(A::from_f64(value.mul_add(momentum, kept)));
@@ -63,9 +74,9 @@ pub fn statistics<A: Element>(p: Param<Statistics>) {
 pub fn norm_sums<A: Element>(p: Param<NormSums>) {
     let (channel, sums) = merged::<A>(p.partials(), Sum::Correlation);
     let invstd = inverse_deviation(A::to_f64(p.deviation().of(channel).load()), p.eps());
-    for (i, sum) in [sums[0], sums[1] * invstd].into_iter().enumerate() {
+    for (i, sum) in [sums[1], sums[2] * invstd].into_iter().enumerate() {
         let gradient = p.gradients().at(i);
         when(gradient.is_present(), || update::<A>(p.update(), gradient.of(channel), sum));
-        save::<A>(p.means().at(i), channel, sum * p.share().get());
+        save::<A>(p.means().at(i), channel, sum / sums[0]);
     }
 }

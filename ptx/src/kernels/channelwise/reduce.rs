@@ -27,21 +27,19 @@ pub fn reduce<T: Element>(p: Param<Reduce>, sum: Sum, width: u32) {
         let loaded = member.load(visits.len() * inputs, || pointers.clone().collect());
         for ((_, is_present), packets) in visits.iter().zip(loaded.chunks(inputs)) {
             when(*is_present, || {
-                let share = (sum == Sum::Moments).then(|| {
-                    count.increase(T::Acc::from(1.0));
-                    count.recip()
-                });
+                count.increase(T::Acc::from(1.0));
+                let share = (sum == Sum::Moments).then(|| count.recip());
                 for (i, sums) in sums.chunks(fields).enumerate() {
                     let (a, b) = (packets[0][i], packets[inputs - 1][i]);
                     if let Some(share) = share {
                         // Welford's update.
                         let distance = a - sums[1];
-                        sums[0].set(count);
+
                         sums[1].add_product(distance, share);
                         sums[2].add_product(distance, a - sums[1]);
                     } else if let Some(centres) = &centres {
-                        sums[0].increase(a);
-                        sums[1].add_product(a, b - centres[i]);
+                        sums[1].increase(a);
+                        sums[2].add_product(a, b - centres[i]);
                     } else if sum == Sum::Slope {
                         sums[0].increase(b.gt(zero).select(zero, a * b));
                     } else {
@@ -52,6 +50,9 @@ pub fn reduce<T: Element>(p: Param<Reduce>, sum: Sum, width: u32) {
         }
     });
 
+    if fields > 1 {
+        sums.iter().step_by(fields).for_each(|first| first.set(count));
+    }
     member.gather(&sums, |own, other| {
         own.chunks(fields)
             .zip(other.chunks(fields))

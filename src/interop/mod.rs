@@ -1,0 +1,3 @@
+//! Other crates' arrays.
+
+mod ndarray;
