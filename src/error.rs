@@ -107,8 +107,9 @@ impl Error {
         Self::with_message(ErrorKind::Other, argument, message.to_string())
     }
 
-    /// Notes that the error arose in the child called `name`.
-    pub(crate) fn within(mut self, name: &str) -> Self {
+    /// Notes that the error arose in the child called `name`, as containers do for their layers.
+    #[must_use]
+    pub fn within(mut self, name: &str) -> Self {
         let dot = if name.is_empty() || self.place.is_empty() { "" } else { "." };
         self.place = format!("{name}{dot}{}", self.place);
         self

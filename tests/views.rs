@@ -170,3 +170,28 @@ fn a_part_of_an_empty_view_is_an_empty_slice() -> Result<()> {
     assert_eq!(empty.slice(1, 1..2)?.as_slice(), Some(&[][..]));
     Ok(())
 }
+
+#[test]
+fn a_slice_takes_any_kind_of_range() -> Result<()> {
+    let x = counting(&[4])?;
+    assert_eq!(x.view().slice(0, 1..)?.to_vec()?, [1.0, 2.0, 3.0]);
+    assert_eq!(x.view().slice(0, ..=1)?.to_vec()?, [0.0, 1.0]);
+    assert_eq!(x.view().slice(0, ..)?, x.view());
+    assert_refused(x.view().slice(0, 5..), InvalidOption, "range");
+    assert_refused(x.view().slice(0, ..=usize::MAX), InvalidOption, "range");
+    Ok(())
+}
+
+#[test]
+fn iterators_go_in_row_major_order_whatever_the_strides() -> Result<()> {
+    let mut x = counting(&[2, 1, 3, 4])?;
+    let mut view = x.view_mut().permute(&[3, 1, 0, 2])?.step_by(0, -2)?.slice(3, 1..)?;
+    assert!(view.iter().eq([7.0, 11.0, 19.0, 23.0, 5.0, 9.0, 17.0, 21.0]));
+    view.iter_mut().enumerate().for_each(|(i, value)| *value = -(i as f32));
+    *view.get_mut(&[0, 0, 0, 0]).unwrap() = -8.0;
+    assert_eq!(view.get_mut(&[2, 0, 0, 0]), None);
+    assert_eq!(x.to_vec()?[4..12], [4.0, -4.0, 6.0, -8.0, 8.0, -5.0, 10.0, -1.0]);
+    assert!(Tensor::full(&[], 2.0f32)?.iter().eq([2.0]));
+    assert_eq!(counting(&[3, 0])?.iter_mut().count(), 0);
+    Ok(())
+}

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use super::buffers::Buffers;
 use crate::device::Cpu;
 use crate::element::Element;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::op::Add;
 use crate::plan::Backend;
 use crate::tensor::{Layout, Tensor, TensorRef};
@@ -77,6 +77,10 @@ impl<T: Element, D: Backend> ops::Add<&Self> for Activation<T, D> {
     type Output = Result<Self>;
 
     fn add(mut self, other: &Self) -> Result<Self> {
+        if other.shape() != self.shape() {
+            let expected = format_args!("shape {:?}, as on the left of `+`", self.shape());
+            return Err(Error::shape("other", expected, other.shape()));
+        }
         Add::new().forward_in_place(self.make_mut()?, other)?;
         Ok(self)
     }
@@ -95,5 +99,17 @@ impl<T: Element, D: Backend> Drop for Activation<T, D> {
 impl<T: Element, D: Backend> fmt::Debug for Activation<T, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.tensor.fmt(f)
+    }
+}
+
+impl<T: Element, D: Backend> fmt::Display for Activation<T, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.tensor.fmt(f)
+    }
+}
+
+impl<T: Element> PartialEq for Activation<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.tensor == other.tensor
     }
 }

@@ -12,6 +12,7 @@ use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::{Backend, Scratch};
+use crate::tensor::rearrange::axis_len;
 use crate::tensor::{Layout, MAX_RANK, Tensor, TensorRef, check_distinct};
 
 /// What running a model needs besides the model: buffers, scratch, and what forward passes have
@@ -71,6 +72,36 @@ impl<T: Element, D: Backend> Context<T, D> {
         let mut zeros = self.blank(layout)?;
         self.clear(zeros.make_mut()?)?;
         Ok(zeros)
+    }
+
+    /// The tensors end to end along `axis`, as `torch.cat` gives them, laid out after the first.
+    ///
+    /// For the backward pass, give slices of `dy` to [`input`](Self::input).
+    pub fn concat(&self, tensors: &[&TensorRef<T, D>], axis: usize) -> Result<Activation<T, D>> {
+        let [first, ..] = tensors else {
+            return Err(Error::option("tensors", "at least one", "none"));
+        };
+        axis_len(first.layout(), axis)?;
+        let (mut shape, mut total) = ([0; MAX_RANK], 0usize);
+        let shape = &mut shape[..first.shape().len()];
+        shape.copy_from_slice(first.shape());
+        for tensor in tensors {
+            shape[axis] = tensor.shape().get(axis).copied().unwrap_or(0);
+            if tensor.shape() != shape {
+                let expected = format_args!("shape {:?} but for axis {axis}", first.shape());
+                return Err(Error::shape("tensors", expected, tensor.shape()));
+            }
+            total = total.saturating_add(shape[axis]);
+        }
+        shape[axis] = total;
+        let mut whole = self.blank_like(first, shape)?;
+        let mut rest = whole.make_mut()?.view_mut();
+        for tensor in tensors {
+            let mut part;
+            (part, rest) = rest.split_at(axis, tensor.shape()[axis])?;
+            part.copy_from(tensor)?;
+        }
+        Ok(whole)
     }
 
     /// Runs a training step. Within it, forward passes save what their backward passes need.
@@ -200,7 +231,9 @@ impl<T: Element, D: Backend> Context<T, D> {
         }
     }
 
-    pub(super) fn is_streaming(&self) -> bool {
+    /// Whether this is the context of a [`Stream`](super::Stream). A layer of your own that looks
+    /// along time should then return an error.
+    pub fn is_streaming(&self) -> bool {
         self.histories.is_some()
     }
 

@@ -60,6 +60,8 @@ impl<T: Element, D: Backend> Stream<T, D> {
     }
 
     /// Ends the signal, returns the outputs that were waiting for its end, and resets the stream.
+    ///
+    /// It needs a `push` before it, for the shape. That chunk may be empty.
     pub fn finish(&mut self, model: &(impl Layer<T, D> + ?Sized)) -> Result<Activation<T, D>> {
         let Some(chunk) = self.chunk else {
             return Err(Error::new(ErrorKind::Mode, "stream", "a signal to finish", "no chunk"));

@@ -93,14 +93,7 @@ impl<T: Element, D: Backend> fmt::Display for TensorRef<T, D> {
 /// Tensors on the host are equal if their shapes and elements are, whatever their strides.
 impl<T: Element> PartialEq for TensorRef<T> {
     fn eq(&self, other: &Self) -> bool {
-        let (shape, mut index) = (self.shape(), vec![0; self.shape().len()]);
-        let is_equal = |mut flat: usize| {
-            for (digit, len) in index.iter_mut().zip(shape).rev() {
-                (*digit, flat) = (flat % len, flat / len);
-            }
-            self.get(&index) == other.get(&index)
-        };
-        shape == other.shape() && (0..self.layout().len()).all(is_equal)
+        self.shape() == other.shape() && self.iter().eq(other.iter())
     }
 }
 

@@ -2,7 +2,7 @@
 #![expect(unsafe_code, reason = "raw views")]
 
 use std::fmt;
-use std::ops::Range;
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use super::backend::DynDevice;
@@ -70,7 +70,7 @@ impl DynTensor {
     }
 
     /// Keeps the indices in `range` along `axis`.
-    pub fn slice(&self, axis: usize, range: Range<usize>) -> Result<Self> {
+    pub fn slice(&self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
         rearrange::slice(self.elements, axis, range).map(|elements| self.view(elements))
     }
 

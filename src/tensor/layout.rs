@@ -133,8 +133,9 @@ impl Layout {
         layout
     }
 
-    /// A dense layout for a result of `shape`: channels-last if this one is, else row-major.
-    pub(crate) fn result_like(&self, shape: &[usize]) -> Result<Self> {
+    /// The dense layout that an operation gives a result of `shape`: channels-last if this one is,
+    /// else row-major.
+    pub fn result_like(&self, shape: &[usize]) -> Result<Self> {
         if self.is_channels_last() { Self::channels_last(shape) } else { Self::row_major(shape) }
     }
 
@@ -185,6 +186,22 @@ impl Layout {
         self.axes().fold((0, 1), |(origin, span), (len, stride)| {
             let reach = (len - 1) * stride.unsigned_abs();
             (if stride < 0 { origin + reach } else { origin }, span + reach)
+        })
+    }
+
+    /// The offset of each element, in row-major order.
+    pub(super) fn offsets(&self) -> impl ExactSizeIterator<Item = isize> + use<> {
+        let (layout, mut index, mut next) = (*self, [0; MAX_RANK], 0);
+        (0..self.len()).map(move |_| {
+            let offset = next;
+            for (i, (len, stride)) in index[..layout.rank].iter_mut().zip(layout.axes()).rev() {
+                if *i + 1 < len {
+                    (*i, next) = (*i + 1, next + stride);
+                    break;
+                }
+                (*i, next) = (0, next - *i as isize * stride);
+            }
+            offset
         })
     }
 

@@ -1,6 +1,6 @@
 //! Slicing and reordering with checked arguments, for every kind of view.
 
-use std::ops::Range;
+use std::ops::{Bound, RangeBounds};
 
 use super::layout::Layout;
 use super::raw::Strided;
@@ -13,8 +13,24 @@ pub(crate) fn axis_len(layout: &Layout, axis: usize) -> Result<usize> {
     layout.shape().get(axis).copied().ok_or_else(refusal)
 }
 
-pub(crate) fn slice<B>(raw: Strided<B>, axis: usize, range: Range<usize>) -> Result<Strided<B>> {
+pub(crate) fn slice<B>(
+    raw: Strided<B>,
+    axis: usize,
+    range: impl RangeBounds<usize>,
+) -> Result<Strided<B>> {
     let len = axis_len(raw.layout(), axis)?;
+    // No axis is as long as `usize::MAX`, so a bound that saturates is refused.
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start,
+        Bound::Excluded(before) => before.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(last) => last.saturating_add(1),
+        Bound::Excluded(&end) => end,
+        Bound::Unbounded => len,
+    };
+    let range = start..end;
     if range.start > range.end || range.end > len {
         return Err(Error::option(
             "range",

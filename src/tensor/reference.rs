@@ -120,6 +120,36 @@ impl<T: Element> TensorRef<T> {
         Some(unsafe { self.as_ptr().offset(offset).read() })
     }
 
+    /// The same, for writing.
+    pub fn get_mut(&mut self, index: &[usize]) -> Option<&mut T> {
+        let offset = self.layout().offset(index)?;
+        // SAFETY: the offset is that of an element, and the borrow is exclusive.
+        Some(unsafe { &mut *self.as_mut_ptr().offset(offset) })
+    }
+
+    /// The elements in row-major order whatever the layout, so tensors of one shape can be zipped.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = T> {
+        // SAFETY: each offset is that of an element.
+        self.layout().offsets().map(|offset| unsafe { self.as_ptr().offset(offset).read() })
+    }
+
+    /// The same, for writing.
+    ///
+    /// ```
+    /// use monokern::Tensor;
+    ///
+    /// let gate = Tensor::from_fn(&[1, 2, 2], |i| i as f32)?;
+    /// let mut x = Tensor::full(&[1, 2, 2], 10.0)?.to_channels_last()?;
+    /// x.iter_mut().zip(gate.iter()).for_each(|(x, gate)| *x *= gate);
+    /// assert_eq!(x.to_vec()?, [0.0, 10.0, 20.0, 30.0]);
+    /// # Ok::<(), monokern::Error>(())
+    /// ```
+    pub fn iter_mut(&mut self) -> impl ExactSizeIterator<Item = &mut T> {
+        let first = self.as_mut_ptr();
+        // SAFETY: the borrow is exclusive, and a mutable tensor has no element twice.
+        self.layout().offsets().map(move |offset| unsafe { &mut *first.offset(offset) })
+    }
+
     /// The elements, if the layout is row-major.
     pub fn as_slice(&self) -> Option<&[T]> {
         let layout = self.layout();

@@ -2,7 +2,7 @@
 #![expect(unsafe_code, reason = "raw views")]
 
 use std::marker::PhantomData;
-use std::ops::Range;
+use std::ops::RangeBounds;
 
 use super::layout::Layout;
 use super::overlap;
@@ -139,7 +139,7 @@ macro_rules! rearrangements {
             }
 
             /// Keeps the indices in `range` along `axis`.
-            pub fn slice(self, axis: usize, range: Range<usize>) -> Result<Self> {
+            pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
                 self.rearrange(|raw| slice(raw, axis, range))
             }
 

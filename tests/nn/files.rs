@@ -41,7 +41,7 @@ fn unaligned_data_loads_and_other_types_are_named() -> Result<()> {
     let swapped = state.renamed(|name| (name == "mask").then(|| "weight".to_owned()))?;
     assert_mentions(
         PRelu::<f32>::new(1).load_state(&Cpu, &swapped),
-        &["weight (bool of shape [1]"],
+        &["weight (found bool of shape [1]"],
     );
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod allocation;
 #[path = "../common/mod.rs"]
 mod common;
+mod concat;
 mod derive;
 #[cfg(feature = "safetensors")]
 mod files;

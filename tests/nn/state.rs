@@ -65,8 +65,8 @@ fn every_fault_is_listed_and_the_module_is_unchanged() -> Result<()> {
     assert_eq!(
         error.to_string(),
         "state: does not fit the module\n  missing: up.bias, fc.weight\n  unexpected: head.weight\n  \
-         misshapen: bn.num_batches_tracked (f32 of shape [2], not one i64), \
-         up.weight (f16 of shape [3, 6, 2, 2], not floats of shape [6, 3, 2, 2])"
+         misshapen: bn.num_batches_tracked (found f32 of shape [2], not one i64), \
+         up.weight (found f16 of shape [3, 6, 2, 2], not floats of shape [6, 3, 2, 2])"
     );
     assert_eq!(output(&net)?, before);
     Ok(())
@@ -89,8 +89,7 @@ fn part_of_a_state_can_be_merged_into_another() -> Result<()> {
 #[test]
 fn two_tensors_cannot_have_one_name() -> Result<()> {
     let mut net = Sequential::<f32>::new().named("1", PRelu::new(1)).then(PRelu::new(1));
-    net.initialize(&Cpu, 0)?;
-    assert_mentions(net.state(), &["two called 1.weight"]);
+    assert_mentions(net.initialize(&Cpu, 0), &["two called 1.weight"]);
     let mut state = State::new();
     state.insert("1.weight", &*Tensor::full(&[1], 0.5f32)?)?;
     assert_refused(net.load_state(&Cpu, &state), ErrorKind::State, "state");

@@ -20,6 +20,7 @@ pub(in crate::nn) fn replace<T: Element, D: Backend>(
     mut value: impl FnMut(&str, &Parameter<T, D>) -> Result<Tensor<T::Acc, D>>,
     count: impl Fn(&str) -> i64,
 ) -> Result<()> {
+    distinct_names(&parts)?;
     let (mut values, mut counts) = (Vec::new(), Vec::new());
     for (name, part) in parts {
         match part {
@@ -36,6 +37,19 @@ pub(in crate::nn) fn replace<T: Element, D: Backend>(
     Ok(())
 }
 
+/// The names of the parts that a state holds.
+fn distinct_names<'a, T: Element, D: Backend>(
+    parts: &'a [Named<T, D>],
+) -> Result<BTreeSet<&'a str>> {
+    let mut names = BTreeSet::new();
+    for (name, part) in parts {
+        if !matches!(part, PartMut::Mode(_)) && !names.insert(name.as_str()) {
+            return Err(repeated(name));
+        }
+    }
+    Ok(names)
+}
+
 impl State {
     pub(in crate::nn) fn load_into<T: Element, D: Backend>(
         &self,
@@ -43,10 +57,7 @@ impl State {
         device: &D,
     ) -> Result<()> {
         parts.retain(|(_, part)| !matches!(part, PartMut::Mode(_)));
-        let mut names = BTreeSet::new();
-        if let Some((name, _)) = parts.iter().find(|(name, _)| !names.insert(name.as_str())) {
-            return Err(repeated(name));
-        }
+        let names = distinct_names(&parts)?;
         let prefix = self.prefix_for(&names);
         let state = self.renamed(|name| Some(name[prefix.len()..].to_owned()))?;
         state.check_fit(&parts, &names)?;
@@ -85,12 +96,13 @@ impl State {
                 (PartMut::Parameter(parameter), Some(entry)) => {
                     let shape = parameter.layout().map_err(|error| error.within(name))?.shape();
                     if !matches!(entry.kind, Kind::Float(_)) || entry.shape != shape {
-                        misshapen
-                            .push(format!("{name} ({entry:?}, not floats of shape {shape:?})"));
+                        misshapen.push(format!(
+                            "{name} (found {entry:?}, not floats of shape {shape:?})"
+                        ));
                     }
                 }
                 (PartMut::Count(_), Some(entry)) if entry.count().is_none() => {
-                    misshapen.push(format!("{name} ({entry:?}, not one i64)"));
+                    misshapen.push(format!("{name} (found {entry:?}, not one i64)"));
                 }
                 _ => {}
             }
