@@ -19,6 +19,8 @@
 //! Sums are kept in [`Element::Acc`] and rounded once. On one machine, the bits of a result do not
 //! depend on the number of threads.
 
+#![warn(missing_debug_implementations)]
+
 // The derive macro's paths start with the crate's name.
 extern crate self as monokern;
 
@@ -34,6 +36,8 @@ mod device;
 mod element;
 mod error;
 mod flaw;
+#[cfg(feature = "ndarray-0_17")]
+mod interop;
 mod lower;
 pub mod nn;
 mod op;

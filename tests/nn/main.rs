@@ -3,6 +3,7 @@
 mod allocation;
 #[path = "../common/mod.rs"]
 mod common;
+mod concat;
 mod derive;
 #[cfg(feature = "safetensors")]
 mod files;
@@ -16,6 +17,7 @@ mod refusals;
 mod state;
 mod streaming;
 mod support;
+mod synchronized;
 mod training;
 mod zoo;
 
