@@ -109,18 +109,18 @@ impl Flaw {
             };
         }
     }
-}
 
-impl From<Flaw> for Error {
+    /// The run-time error. With a `From` impl instead, users' closures that use `?` would have to
+    /// name their error type.
     #[cold]
-    fn from(flaw: Flaw) -> Self {
+    pub fn error(self) -> Error {
         let mut text = Text::new();
-        flaw.spell(&mut text);
-        let message = match flaw.values {
+        self.spell(&mut text);
+        let message = match self.values {
             Values::Numbers { .. } => text.as_str().to_owned(),
             Values::Real(got) => format!("{}, got {got}", text.as_str()),
         };
-        Self::with_message(flaw.kind, flaw.argument, message)
+        Error::with_message(self.kind, self.argument, message)
     }
 }
 

@@ -136,7 +136,7 @@ impl Conv {
 
     /// The shape of `y`, for an `x` and a `weight` of the given shapes.
     pub fn output_shape(&self, x: &[usize], weight: &[usize]) -> Result<Vec<usize>> {
-        Ok(self.resolve(x, weight)?.1.shape().to_vec())
+        Ok(self.resolve(x, weight).map_err(Flaw::error)?.1.shape().to_vec())
     }
 
     /// The windows and the row-major output. A transposed convolution's windows slide over `y`.
@@ -155,7 +155,7 @@ impl Conv {
 
     /// Checks what can be checked of `x` and `dy` when the weight's shape is not known.
     pub(super) fn check_without_weight(&self, x: &[usize], dy: &[usize]) -> Result<()> {
-        self.placement.over("x", x, 1.into())?;
+        self.placement.over("x", x, 1.into()).map_err(Flaw::error)?;
         if dy.len() != x.len() || dy[0] != x[0] {
             return Err(Error::shape(
                 "dy",
@@ -163,8 +163,8 @@ impl Conv {
                 dy,
             ));
         }
-        self.check_groups(x[1])?;
-        Ok(self.check_groups(dy[1])?)
+        self.check_groups(x[1]).map_err(Flaw::error)?;
+        self.check_groups(dy[1]).map_err(Flaw::error)
     }
 
     const fn check_groups(&self, channels: usize) -> Ruling<()> {
@@ -195,10 +195,14 @@ impl Conv {
         kernel: PerAxis,
         rank: usize,
     ) -> Result<Vec<usize>> {
-        self.check_groups(inputs)?;
-        self.check_groups(outputs)?;
+        self.check_groups(inputs).map_err(Flaw::error)?;
+        self.check_groups(outputs).map_err(Flaw::error)?;
         let (outer, inner) = if self.transposed { (inputs, outputs) } else { (outputs, inputs) };
-        Ok([&[outer, inner / self.groups], &kernel.resolve("kernel", rank, 1)?[..rank]].concat())
+        Ok([
+            &[outer, inner / self.groups],
+            &kernel.resolve("kernel", rank, 1).map_err(Flaw::error)?[..rank],
+        ]
+        .concat())
     }
 
     /// The windows on `rank` axes, with their padding but no image yet, and the output padding.

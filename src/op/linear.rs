@@ -36,7 +36,7 @@ impl Linear {
 
     /// The shape of `y`, for an `x` and a `weight` of the given shapes.
     pub fn output_shape(&self, x: &[usize], weight: &[usize]) -> Result<Vec<usize>> {
-        Ok(self.resolve(x, weight)?.shape().to_vec())
+        Ok(self.resolve(x, weight).map_err(Flaw::error)?.shape().to_vec())
     }
 
     /// The row-major output.

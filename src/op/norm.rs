@@ -4,7 +4,7 @@ use super::gradients::RawGrads;
 use super::{check_per_channel, check_shape};
 use crate::device::{Cpu, Device};
 use crate::element::Element;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::flaw::{Flaw, Ruling};
 use crate::tensor::{Raw, RawMut, TensorRef};
 
@@ -89,7 +89,7 @@ impl BatchNorm {
         [weight, bias]: [Option<Raw<'a>>; 2],
         statistics: RawStatistics<'a>,
     ) -> Result<NormForward<'a>> {
-        let channels = self.check(x)?;
+        let channels = self.check(x).map_err(Flaw::error)?;
         check_per_channel("weight", weight, channels)?;
         check_per_channel("bias", bias, channels)?;
         match &statistics {
@@ -100,7 +100,7 @@ impl BatchNorm {
             RawStatistics::Batch { parts, running, saved } => {
                 check_parts(*parts, channels)?;
                 if parts.is_none() {
-                    Self::check_training(x)?;
+                    Self::check_training(x).map_err(Flaw::error)?;
                 }
                 let names = ["running_mean", "running_var", "save_mean", "save_invstd"];
                 for (name, tensor) in names.into_iter().zip(running.iter().chain(saved)) {
@@ -120,7 +120,7 @@ impl BatchNorm {
         parts: Option<Raw<'a>>,
         grads: RawGrads<'a>,
     ) -> Result<NormBackward<'a>> {
-        let channels = self.check(x.shape())?;
+        let channels = self.check(x.shape()).map_err(Flaw::error)?;
         check_shape("dy", dy, x.shape())?;
         let spread = match origin {
             Origin::Running => Spread::Variance { eps: self.eps },

@@ -37,9 +37,9 @@ impl Layer {
     fn resolve(&self, x: &[usize], weight: &[usize]) -> Result<(Option<Windows>, Layout)> {
         match self {
             Self::Conv(conv) => {
-                Ok(conv.resolve(x, weight).map(|(windows, y)| (Some(windows), y))?)
+                conv.resolve(x, weight).map(|(windows, y)| (Some(windows), y)).map_err(Flaw::error)
             }
-            Self::Linear(linear) => Ok((None, linear.resolve(x, weight)?)),
+            Self::Linear(linear) => Ok((None, linear.resolve(x, weight).map_err(Flaw::error)?)),
         }
     }
 
@@ -94,7 +94,7 @@ impl Product {
         y_name: &'static str,
     ) -> Result<Self> {
         let (windows, expected) = layer.resolve(x.shape(), weight.shape())?;
-        check_weight_size(weight)?;
+        check_weight_size(weight).map_err(Flaw::error)?;
         check_shape(y_name, y.shape(), expected.shape())?;
         Ok(Self { layer, windows, dtype, x: *x, weight: *weight, y: *y })
     }

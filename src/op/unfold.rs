@@ -3,6 +3,7 @@
 use super::per_axis::PerAxis;
 use super::window::{Placement, Window, Windows};
 use crate::error::Result;
+use crate::flaw::Flaw;
 use crate::tensor::Layout;
 
 /// Sliding windows laid out as columns: `torch.nn.functional.unfold` and `fold`, in one, two or
@@ -68,7 +69,12 @@ impl Unfold {
 
     /// The windows and their row-major columns.
     pub(crate) fn resolve(&self, image: &[usize]) -> Result<(Windows, Layout)> {
-        let windows = self.placement.over("image", image, self.kernel)?.count_positions(false)?;
+        let windows = self
+            .placement
+            .over("image", image, self.kernel)
+            .map_err(Flaw::error)?
+            .count_positions(false)
+            .map_err(Flaw::error)?;
         let product = |start: usize, len: fn(&Window) -> usize| {
             windows.axes.iter().map(len).fold(start, usize::saturating_mul)
         };

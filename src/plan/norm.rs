@@ -4,6 +4,7 @@ use super::backend::{Backend, InOut};
 use super::call::Call;
 use crate::element::Element;
 use crate::error::{Error, Result};
+use crate::flaw::Flaw;
 use crate::op::{
     BatchNorm, NormBackward, PARTIAL_ROWS, ParamGrads, RawStatistics, SavedStatistics, Statistics,
 };
@@ -190,7 +191,8 @@ impl BatchNorm {
     }
 
     fn blank_partial<T: Element, D: Backend>(&self, x: &TensorRef<T, D>) -> Result<Tensor<f64, D>> {
-        Tensor::for_result(x.device(), Layout::row_major(&[PARTIAL_ROWS, self.check(x.shape())?])?)
+        let channels = self.check(x.shape()).map_err(Flaw::error)?;
+        Tensor::for_result(x.device(), Layout::row_major(&[PARTIAL_ROWS, channels])?)
     }
 }
 

@@ -7,10 +7,12 @@ use super::declaration::{Declaration, Valid};
 use crate::cpu::{FixedLayer, Geometry};
 use crate::element::Element;
 use crate::error::Result;
+use crate::flaw::Flaw;
 use crate::op::{ParamGrads, check_per_channel, check_shape};
 use crate::tensor::{Layout, Raw, RawMut, TensorRef};
 
 /// Each activation must be as long as the declaration says.
+#[expect(missing_debug_implementations, reason = "the declared type prints itself")]
 pub struct Layer<T> {
     /// Boxed, because its layouts take kilobytes.
     fixed: Box<FixedLayer>,
@@ -25,7 +27,7 @@ impl<T: Element> Layer<T> {
         weight: &TensorRef<T>,
         bias: Option<&TensorRef<T>>,
     ) -> Result<Self> {
-        let Valid { op, weight: layout, .. } = declaration.0?;
+        let Valid { op, weight: layout, .. } = declaration.0.map_err(Flaw::error)?;
         let mut layer = Self {
             fixed: Box::new(FixedLayer::new(&op, T::DTYPE)?),
             weight: layout,

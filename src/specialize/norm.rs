@@ -7,10 +7,12 @@ use super::declaration::{Declaration, Valid};
 use crate::cpu::{FixedNorm, NormOptions};
 use crate::element::Element;
 use crate::error::Result;
+use crate::flaw::Flaw;
 use crate::op::{ParamGrads, check_per_channel};
 use crate::tensor::{Raw, RawMut, TensorRef, View};
 
 /// Each activation must be as long as the declaration says.
+#[expect(missing_debug_implementations, reason = "the declared type prints itself")]
 pub struct Norm<T> {
     /// Boxed, because its layouts take a kilobyte.
     fixed: Box<FixedNorm>,
@@ -24,7 +26,7 @@ impl<T: Element> Norm<T> {
         weight: Option<&TensorRef<T::Acc>>,
         bias: Option<&TensorRef<T::Acc>>,
     ) -> Result<Self> {
-        let Valid { op, x, .. } = declaration.0?;
+        let Valid { op, x, .. } = declaration.0.map_err(Flaw::error)?;
         let fixed = Box::new(FixedNorm::new(op, x.shape(), T::DTYPE)?);
         let mut norm = Self { fixed, channels: x.shape()[1], element: PhantomData };
         norm.set_weights(weight, bias)?;

@@ -25,7 +25,7 @@ pub struct Layout {
 impl Layout {
     /// The dense layout whose last axis varies fastest: PyTorch's default.
     pub fn row_major(shape: &[usize]) -> Result<Self> {
-        Ok(Self::checked(shape)?)
+        Self::checked(shape).map_err(Flaw::error)
     }
 
     /// [`Self::row_major`] for the rules that also run at compile time.
@@ -38,7 +38,7 @@ impl Layout {
     ///
     /// The shape stays in PyTorch's order, `(N, C, spatial...)`. Convolution is fastest in it.
     pub fn channels_last(shape: &[usize]) -> Result<Self> {
-        check_shape(shape)?;
+        check_shape(shape).map_err(Flaw::error)?;
         let rank = shape.len();
         Ok(Self::dense_in_order(
             shape,
@@ -52,7 +52,7 @@ impl Layout {
 
     /// The layout with the given strides, in elements.
     pub fn strided(shape: &[usize], strides: &[isize]) -> Result<Self> {
-        check_shape(shape)?;
+        check_shape(shape).map_err(Flaw::error)?;
         if strides.len() != shape.len() {
             let expected = format_args!("a stride for each axis of shape {shape:?}");
             return Err(Error::new(

@@ -2,6 +2,7 @@
 
 use super::frame::{Frame, Order};
 use crate::error::Result;
+use crate::flaw::Flaw;
 use crate::op::{Side, Windows};
 
 /// Windows that relate an image to a tensor with a pixel for each of their positions. The weight
@@ -57,7 +58,8 @@ impl Geometry {
             Side::Image => self.image_channels,
             Side::Positions => self.position_channels,
         };
-        let layout = self.windows.layout(self.batch, self.groups * channels, side)?;
+        let layout =
+            self.windows.layout(self.batch, self.groups * channels, side).map_err(Flaw::error)?;
         Frame::with_margins(layout.shape(), order, margins)
     }
 

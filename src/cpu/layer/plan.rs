@@ -84,7 +84,7 @@ impl Plan {
             return Self::correlations(machine, lowering, product, &formats, false);
         }
         let lowering = Lowering::new(product, pass);
-        let plan = lowering.gradient(product).map(|problem| -> Result<_> {
+        let plan = lowering.gradient(product).map(|problem| {
             let fast = gradient::Plan::new(&model, &problem, lowering.may_transform)?;
             let exact = (fast.path() == Path::Winograd)
                 .then(|| gradient::Plan::new(&model, &problem, false));

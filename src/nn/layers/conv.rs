@@ -7,6 +7,7 @@ use super::{check_channels, check_rank, chunked};
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
+use crate::flaw::Flaw;
 use crate::nn::{Activation, Context, Layer, Module};
 use crate::op::{Algorithm, Conv, Layer as Operation, PerAxis};
 use crate::plan::Backend;
@@ -134,7 +135,7 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend>
         if self.padding_mode == PaddingMode::Zeros {
             return Ok(None);
         }
-        let (windows, _) = self.conv.placed(self.size.kernel, RANK)?;
+        let (windows, _) = self.conv.placed(self.size.kernel, RANK).map_err(Flaw::error)?;
         Ok(Some(Padding::around(&windows, self.padding_mode)))
     }
 }
@@ -203,7 +204,8 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Fusing<T
         check_rank(x.shape(), RANK)?;
         check_channels(x.shape(), self.size.inputs)?;
         if RANK == 1 && cx.is_streaming() {
-            let (windows, [extra, ..]) = self.conv.placed(self.size.kernel, RANK)?;
+            let (windows, [extra, ..]) =
+                self.conv.placed(self.size.kernel, RANK).map_err(Flaw::error)?;
             let layer = chunked::Chunked {
                 conv: self.conv,
                 window: windows.spatial()[0],
