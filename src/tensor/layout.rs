@@ -104,7 +104,11 @@ impl Layout {
     /// Whether there are no elements.
     #[inline]
     pub const fn is_empty(&self) -> bool {
-        self.len() == 0
+        let mut axis = 0;
+        while axis < self.rank && self.shape[axis] > 0 {
+            axis += 1;
+        }
+        axis < self.rank
     }
 
     /// Whether the elements lie in row-major order with no gaps.

@@ -72,7 +72,8 @@ fn run(options: &Options, world: &SimpleCommunicator) -> Result<()> {
     write("")?;
 
     let Digits { images, labels } = Digits::<f64>::load()?;
-    let mut network = network::network(|channels| BatchNorm2d::new(channels).synchronized(gather));
+    let mut network =
+        network::network::<f64, Cpu>(|channels| BatchNorm2d::new(channels).synchronized(gather));
     // The seed gives every process the same weights, and the same gradients keep them so.
     network.initialize(&Cpu, 0)?;
     let (mut sgd, mut cx, mut losses) =
