@@ -45,8 +45,10 @@ mod plan;
 pub mod runtime;
 mod sync;
 mod tensor;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 #[cfg(test)]
-mod testing;
+mod tests;
 #[cfg(all(feature = "thnn", target_os = "linux"))]
 mod thnn;
 

@@ -72,14 +72,7 @@ pub(super) mod trial {
 
         /// Runs `test` with this configuration for calls from this thread.
         pub fn run<R>(&self, test: impl FnOnce() -> R) -> R {
-            struct Restore(Option<Trial>);
-            impl Drop for Restore {
-                fn drop(&mut self) {
-                    CURRENT.set(self.0);
-                }
-            }
-            let _restore = Restore(CURRENT.replace(Some(*self)));
-            test()
+            crate::sync::with_local(&CURRENT, Some(*self), test)
         }
     }
 

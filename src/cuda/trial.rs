@@ -29,14 +29,7 @@ pub(crate) struct Trial {
 impl Trial {
     /// Runs `test` with this configuration for calls from this thread.
     pub fn run<R>(&self, test: impl FnOnce() -> R) -> R {
-        struct Restore(Option<Trial>);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                CURRENT.set(self.0);
-            }
-        }
-        let _restore = Restore(CURRENT.replace(Some(*self)));
-        test()
+        crate::sync::with_local(&CURRENT, Some(*self), test)
     }
 }
 

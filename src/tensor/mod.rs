@@ -1,5 +1,7 @@
 //! Layouts, borrowed views and owned tensors.
 
+#[cfg(test)]
+pub(crate) mod fence;
 mod layout;
 mod overlap;
 mod owned;

@@ -19,6 +19,9 @@ pub(crate) struct HostBuffer {
     layout: Layout,
     start: *mut u8,
     len: usize,
+    /// Takes the place of `allocation` under a fence.
+    #[cfg(test)]
+    _pages: Option<region::Allocation>,
 }
 
 // SAFETY: the buffer owns its bytes alone, as a `Vec<u8>` does.
@@ -30,7 +33,17 @@ impl HostBuffer {
     pub fn new(len: usize, contents: Contents) -> Result<Self> {
         if len == 0 {
             let start = ptr::without_provenance_mut(ALIGNMENT);
-            return Ok(Self { allocation: start, layout: Layout::new::<()>(), start, len });
+            return Ok(Self::owning(start, Layout::new::<()>(), start, len));
+        }
+        #[cfg(test)]
+        if let Some((pages, start)) = super::fence::allocate(len.next_multiple_of(ALIGNMENT)) {
+            return Ok(Self {
+                allocation: start,
+                layout: Layout::new::<()>(),
+                start,
+                len,
+                _pages: Some(pages),
+            });
         }
         // Aligning by hand keeps the allocator on its fast paths, `calloc` among them.
         let layout = Layout::array::<u8>(len.saturating_add(ALIGNMENT))
@@ -50,7 +63,18 @@ impl HostBuffer {
             unsafe { initialize_arbitrarily(allocation, layout.size()) };
         }
         let start = allocation.map_addr(|address| address.next_multiple_of(ALIGNMENT));
-        Ok(Self { allocation, layout, start, len })
+        Ok(Self::owning(allocation, layout, start, len))
+    }
+
+    fn owning(allocation: *mut u8, layout: Layout, start: *mut u8, len: usize) -> Self {
+        Self {
+            allocation,
+            layout,
+            start,
+            len,
+            #[cfg(test)]
+            _pages: None,
+        }
     }
 
     pub fn from_vec<T: Element>(data: Vec<T>) -> Self {
@@ -58,7 +82,7 @@ impl HostBuffer {
         let layout =
             Layout::array::<T>(data.capacity()).expect("a Vec's allocation has this layout");
         let start = data.as_mut_ptr().cast();
-        Self { allocation: start, layout, start, len: size_of_val(data.as_slice()) }
+        Self::owning(start, layout, start, size_of_val(data.as_slice()))
     }
 
     pub fn bytes(&self) -> &[u8] {

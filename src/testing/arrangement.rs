@@ -2,11 +2,15 @@
 
 use super::random::Random;
 use crate::Layout;
+use crate::device::Access;
 
 /// A family of layouts. Each tensor draws its own member.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Arrangement {
+    /// Dense, with the last axis innermost.
     RowMajor,
+    /// Dense, with axis 1 innermost.
     ChannelsLast,
     /// Dense, with the axes nested in any order.
     Permuted,
@@ -20,14 +24,8 @@ pub enum Arrangement {
     Mixed,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    Write,
-}
-
 impl Arrangement {
-    pub const PURE: [Self; 6] = [
+    pub(crate) const PURE: [Self; 6] = [
         Self::RowMajor,
         Self::ChannelsLast,
         Self::Permuted,
@@ -36,7 +34,7 @@ impl Arrangement {
         Self::Broadcast,
     ];
 
-    pub fn layout(self, shape: &[usize], access: Access, random: &mut Random) -> Layout {
+    pub(crate) fn layout(self, shape: &[usize], access: Access, random: &mut Random) -> Layout {
         let family = if self == Self::Mixed { random.pick(&Self::PURE) } else { self };
         let rank = shape.len();
         // How many elements apart each axis's indices are, and how many lie unused after the last.

@@ -1,5 +1,7 @@
 //! The reference's tensor.
 
+use crate::{Element, TensorRef};
+
 /// `f64` values in row-major order.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Array {
@@ -8,6 +10,10 @@ pub struct Array {
 }
 
 impl Array {
+    pub fn of<T: Element>(tensor: &TensorRef<T>) -> Self {
+        Self::new(tensor.shape(), tensor.iter().map(T::widen))
+    }
+
     pub fn new(shape: &[usize], values: impl IntoIterator<Item = f64>) -> Self {
         let values = Vec::from_iter(values);
         assert_eq!(values.len(), volume(shape), "the values must fill shape {shape:?}");
@@ -29,6 +35,10 @@ impl Array {
     pub fn zip(&self, other: &Self, f: impl Fn(f64, f64) -> f64) -> Self {
         assert_eq!(self.shape, other.shape);
         Self::from_fn(&self.shape, |i| f(self.values[i], other.values[i]))
+    }
+
+    pub fn times(&self, other: &Self) -> Self {
+        self.zip(other, |a, b| a * b)
     }
 
     /// The absolute values. What is not finite counts as zero, so that it widens no error bound.

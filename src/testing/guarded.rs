@@ -2,10 +2,10 @@
 #![expect(unsafe_code, reason = "views of a device's memory")]
 
 use super::array::Array;
-use crate::{Backend, Element, Layout, Result, Tensor, TensorRef, View, ViewMut};
+use crate::{Backend, Element, Layout, Tensor, TensorRef, View, ViewMut};
 
-/// The elements on each side of a tensor: a whole number of cache lines in every type.
-const GUARD: usize = 64;
+/// So many elements are a whole number of cache lines in every type.
+pub const LINE: usize = 64;
 
 /// A tensor whose gaps and surroundings are NaN, so that a stray read spoils a result and a stray
 /// write is seen.
@@ -25,10 +25,26 @@ impl<T: Element, D: Backend> Guarded<T, D> {
             let row = |start: isize| (0..len as isize).map(move |index| start + index * stride);
             outer.into_iter().flat_map(row).collect()
         });
-        let (lowest, least) = (GUARD + shift, offsets.iter().copied().min().unwrap_or(0));
+        let least = offsets.iter().copied().min().unwrap_or(0);
+        let span = offsets.iter().map(|offset| offset.abs_diff(least) + 1).max().unwrap_or(0);
+        let [lowest, after] = [LINE + shift, LINE];
+        #[cfg(test)]
+        let [lowest, after] = crate::tensor::fence::margins(span, LINE).unwrap_or([lowest, after]);
         let places = Vec::from_iter(offsets.iter().map(|offset| lowest + offset.abs_diff(least)));
-        let end = places.iter().max().map_or(lowest, |highest| highest + 1);
-        Self { memory: upload(device, &vec![T::nan(); end + GUARD]), layout, lowest, places }
+        Self {
+            memory: upload(device, &vec![T::nan(); lowest + span + after]),
+            layout,
+            lowest,
+            places,
+        }
+    }
+
+    /// A copy with the same strides, which is misaligned if `tensor` is.
+    pub fn copy_of(device: &D, tensor: &TensorRef<T>) -> Self {
+        let shift = tensor.as_ptr().addr() / size_of::<T>() % LINE;
+        let (mut copy, array) = (Self::new(device, *tensor.layout(), shift), Array::of(tensor));
+        copy.fill(|flat| array.values[flat]);
+        copy
     }
 
     pub fn layout(&self) -> &Layout {
@@ -79,13 +95,6 @@ impl<T: Element, D: Backend> Guarded<T, D> {
         Array::new(self.layout.shape(), self.places.iter().map(|&place| memory[place].widen()))
     }
 
-    /// The elements of a copy that `write` has worked on.
-    pub fn after(&self, write: impl FnOnce(&mut TensorRef<T, D>) -> Result<()>) -> Result<Array> {
-        let mut copy = self.clone();
-        write(&mut copy.view_mut())?;
-        Ok(copy.read())
-    }
-
     fn memory(&self) -> Vec<T> {
         self.memory.to_vec().unwrap()
     }
@@ -106,6 +115,6 @@ impl<T: Element, D: Backend> Clone for Guarded<T, D> {
 #[should_panic(expected = "wrote outside")]
 fn a_write_to_a_gap_is_seen() {
     let mut tensor = Guarded::<f32, _>::new(&crate::Cpu, Layout::strided(&[3], &[2]).unwrap(), 0);
-    tensor.memory.as_mut_slice().unwrap()[GUARD + 1] = 0.0;
+    tensor.memory.as_mut_slice().unwrap()[LINE + 1] = 0.0;
     tensor.read();
 }

@@ -1,23 +1,36 @@
-//! A plain `f64` reference for every operation, and the means to hold the kernels to it.
+//! The harness that tests this crate's kernels, for kernels of your own.
 //!
-//! A [`Case`] gives an operation's shapes and options, and a [`Setup`] its element type, layouts
-//! and values. Together they make a series of calls, each with the results that the reference
-//! expects. [`check`] runs those under several configurations of the backend.
+#![doc = include_str!("../../docs/testing.md")]
 
-mod arrangement;
-mod array;
-mod calls;
-mod case;
-mod guarded;
-mod harness;
-mod properties;
-mod random;
-mod reference;
-mod setup;
-mod strategies;
-mod tolerance;
+pub(crate) mod arrangement;
+pub(crate) mod array;
+pub(crate) mod case;
+pub(crate) mod failure;
+mod fault;
+mod gradient;
+pub(crate) mod guarded;
+mod inputs;
+mod kernel;
+mod operands;
+mod problem;
+pub(crate) mod random;
+pub(crate) mod reference;
+mod runner;
+pub(crate) mod setup;
+pub mod strategies;
+pub(crate) mod tolerance;
 
-pub(crate) use arrangement::Arrangement;
-pub(crate) use case::{Axis, ConvCase, LayerCase, LinearCase};
-pub(crate) use harness::{Case, check};
-pub(crate) use setup::{DTYPES, Setup, Values};
+pub use arrangement::Arrangement;
+pub use case::{
+    AvgPoolCase, Axis, Case, ConvCase, LinearCase, MaxPoolCase, NormCase, PReluCase, ReluCase,
+    UnfoldCase,
+};
+pub use failure::Failure;
+pub use fault::Fault;
+pub use inputs::{Inputs, Pass};
+pub use kernel::{Call, Kernel, Refusal};
+pub use problem::{Problem, Special};
+pub use reference::reference;
+pub use runner::for_all;
+pub use setup::{Setup, Values};
+pub use tolerance::{Expected, error_bound};

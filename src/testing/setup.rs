@@ -1,33 +1,58 @@
 //! The element type, layouts and values that a case is run with.
 
-use super::arrangement::{Access, Arrangement};
+use super::arrangement::Arrangement;
 use super::array::Array;
-use super::guarded::Guarded;
+use super::guarded::{Guarded, LINE};
 use super::random::Random;
+use crate::device::Access;
 use crate::{Backend, DType, Element};
 
 pub const DTYPES: [DType; 4] = [DType::F32, DType::F64, DType::F16, DType::Bf16];
 
+/// Evaluates `$body` with `$type` standing for the element type of a [`DType`].
+macro_rules! with_element {
+    ($dtype:expr, |$type:ident| $body:expr) => {
+        with_element!($dtype, $type, $body, F16: $crate::f16, Bf16: $crate::bf16, F32: f32, F64: f64)
+    };
+    ($dtype:expr, $type:ident, $body:expr, $($variant:ident: $element:ty),*) => {
+        match $dtype {
+            $($crate::DType::$variant => {
+                type $type = $element;
+                $body
+            })*
+        }
+    };
+}
+pub(crate) use with_element;
+
 /// What a case's tensors hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Values {
-    /// From -3 to 3, on which plain sums of products are exact.
+    /// From -3 to 3, on which plain sums of products must be exact.
     Integers,
     /// From -1 to 1.
     Reals,
 }
 
-#[derive(Clone, Copy, Debug)]
+/// The element type, layouts and values of a case's tensors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Setup {
+    /// The type of every tensor.
     pub dtype: DType,
+    /// The family of their layouts.
     pub arrangement: Arrangement,
+    /// The kind of their values.
     pub values: Values,
+    /// Chooses the layouts and the values.
     pub seed: u64,
     /// Moves the tensors off their cache lines: the `n`th by `n × shift` elements.
     pub shift: usize,
 }
 
 impl Setup {
+    /// With each tensor's lowest element at the start of a cache line.
     pub fn new(dtype: DType, arrangement: Arrangement, values: Values, seed: u64) -> Self {
         Self { dtype, arrangement, values, seed, shift: 0 }
     }
@@ -53,11 +78,6 @@ impl<D: Backend> Source<D> {
         })
     }
 
-    /// Random values, for reading only.
-    pub fn input<T: Element>(&mut self, shape: &[usize]) -> Guarded<T, D> {
-        self.mapped_input(shape, |value| value)
-    }
-
     /// A function of random values, for reading only.
     pub fn mapped_input<T: Element>(
         &mut self,
@@ -74,19 +94,6 @@ impl<D: Backend> Source<D> {
         self.place(shape, Access::Write)
     }
 
-    /// Random values, to be updated.
-    pub fn accumulator<T: Element>(&mut self, shape: &[usize]) -> Guarded<T, D> {
-        let array = self.array(shape);
-        self.holding(&array)
-    }
-
-    /// The given values, to be read or updated.
-    pub fn holding<T: Element>(&mut self, array: &Array) -> Guarded<T, D> {
-        let mut tensor = self.output(&array.shape);
-        tensor.fill(|flat| array.values[flat]);
-        tensor
-    }
-
     /// Overwrites one element, if there is any.
     pub fn plant<T: Element>(&mut self, tensor: &mut Guarded<T, D>, value: f64) {
         if !tensor.layout().is_empty() {
@@ -97,6 +104,6 @@ impl<D: Backend> Source<D> {
     fn place<T: Element>(&mut self, shape: &[usize], access: Access) -> Guarded<T, D> {
         self.made += 1;
         let layout = self.setup.arrangement.layout(shape, access, &mut self.random);
-        Guarded::new(&self.device, layout, self.made * self.setup.shift)
+        Guarded::new(&self.device, layout, self.made * (self.setup.shift % LINE))
     }
 }

@@ -1,19 +1,41 @@
-//! Proptest strategies for valid cases. They are small, and shrink towards the simplest.
+//! Proptest strategies for cases and problems. They are small, and shrink towards the simplest.
+//!
+//! Which values they draw, and how often, may change between releases.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::sample::select;
+use proptest::sample::{Index, select};
 
 use super::array::volume;
-use super::case::{AddCase, MaxPoolCase, NormCase, PReluCase, PoolCase, UnfoldCase};
 use super::reference::norm;
-use super::{Arrangement, Axis, ConvCase, DTYPES, LayerCase, LinearCase, Setup, Values};
+use super::setup::DTYPES;
+use super::{
+    Arrangement, AvgPoolCase, Axis, Case, ConvCase, Fault, LinearCase, MaxPoolCase, NormCase,
+    PReluCase, Problem, ReluCase, Setup, Special, UnfoldCase, Values,
+};
 use crate::Algorithm;
 
-// Each case runs under dozens of trials, so these bound the time that the tests take.
+// These bound the time that the reference takes.
 const MAX_ELEMENTS: usize = 6_000;
 const MAX_PRODUCTS: usize = 400_000;
 
+/// Each of `cases` with a [`setup`]. One in four has a special value.
+pub fn valid<C: Case>(cases: impl Strategy<Value = C>) -> impl Strategy<Value = Problem<C>> {
+    (cases, setup(), prop::option::weighted(0.25, select(&Special::ALL[..])))
+        .prop_map(|(case, setup, special)| Problem { special, ..Problem::new(case, setup) })
+}
+
+/// Each of `cases` with a [`setup`], and one of the faults that it can have.
+pub fn invalid<C: Case>(cases: impl Strategy<Value = C>) -> impl Strategy<Value = Problem<C>> {
+    (cases, setup(), any::<Index>()).prop_map(|(case, setup, choice)| {
+        // A case that is itself invalid fails its check with any fault.
+        let applies = |fault: &Fault| case.validate().is_err() || fault.spoil(&case).is_some();
+        let faults = Vec::from_iter(Fault::ALL.into_iter().filter(applies));
+        Problem { fault: Some(*choice.get(&faults)), ..Problem::new(case, setup) }
+    })
+}
+
+/// Any element type, family of layouts, kind of values and alignment.
 pub fn setup() -> impl Strategy<Value = Setup> {
     let arrangement = prop_oneof![
         1 => Just(Arrangement::RowMajor),
@@ -51,7 +73,7 @@ fn is_small(shape: &[usize]) -> bool {
 }
 
 /// Any shape with `ranks` axes, one of which is often long enough to fill vectors.
-pub fn shape(ranks: std::ops::RangeInclusive<usize>) -> impl Strategy<Value = Vec<usize>> {
+pub(crate) fn shape(ranks: std::ops::RangeInclusive<usize>) -> impl Strategy<Value = Vec<usize>> {
     let len = prop_oneof![3 => 1..=4usize, 2 => channels()];
     ranks
         .prop_flat_map(move |rank| vec(len.clone(), rank).prop_filter("too large", |s| is_small(s)))
@@ -81,11 +103,6 @@ fn fitted(axis: Axis) -> Axis {
     Axis { len: axis.len.max(axis.extent().saturating_sub(axis.total_padding())), ..axis }
 }
 
-fn same_padded(axis: Axis) -> Axis {
-    let zeros = axis.extent() - 1;
-    Axis { stride: 1, padding: [zeros / 2, zeros - zeros / 2], ..axis }
-}
-
 fn transposed(axis: Axis, extra: usize) -> Axis {
     let axis = Axis { output_padding: extra % axis.stride.max(axis.dilation), ..axis };
     if axis.total_padding() < axis.uncropped() { axis } else { axis.padded(0) }
@@ -112,7 +129,7 @@ fn geometry() -> impl Strategy<Value = (Vec<Axis>, bool, bool)> {
     let pointwise = |axis: Axis| Axis::new(axis.len, 1);
     prop_oneof![
         4 => axes().prop_map(|axes| (all(axes, fitted), false, false)),
-        1 => axes().prop_map(|axes| (all(axes, same_padded), true, false)),
+        1 => axes().prop_map(|axes| (all(axes, Axis::same_padded), true, false)),
         3 => (axes(), 0..6usize)
             .prop_map(|(axes, extra)| (all(axes, |axis| transposed(axis, extra)), false, true)),
         1 => (axes(), any::<bool>())
@@ -130,7 +147,7 @@ fn three_by_three() -> impl Strategy<Value = (Vec<Axis>, bool, bool)> {
 fn conv_with(
     geometry: impl Strategy<Value = (Vec<Axis>, bool, bool)>,
     algorithm: impl Strategy<Value = Algorithm>,
-) -> impl Strategy<Value = LayerCase> {
+) -> impl Strategy<Value = ConvCase> {
     (batch(), grouping(), geometry, any::<bool>(), algorithm)
         .prop_map(|(batch, (groups, inputs, outputs), geometry, bias, algorithm)| {
             let (axes, same_padding, transposed) = geometry;
@@ -155,19 +172,20 @@ fn conv_with(
                 && is_small(&shapes.y)
                 && volume(&shapes.weight) <= 2 * MAX_ELEMENTS
         })
-        .prop_map(LayerCase::Conv)
 }
 
-pub fn conv() -> impl Strategy<Value = LayerCase> {
+/// Convolutions in one to three dimensions, with every option. Some tensors are empty.
+pub fn conv() -> impl Strategy<Value = ConvCase> {
     conv_with(geometry(), select(&[Algorithm::Direct, Algorithm::Auto][..]))
 }
 
-/// Convolutions that a backend may well compute by a transform.
-pub fn transformable_conv() -> impl Strategy<Value = LayerCase> {
+/// Two-dimensional 3×3 convolutions of stride 1, which may be computed by a transform.
+pub fn conv_3x3() -> impl Strategy<Value = ConvCase> {
     conv_with(three_by_three(), Just(Algorithm::Auto))
 }
 
-pub fn linear() -> impl Strategy<Value = LayerCase> {
+/// Linear layers with up to seven leading axes.
+pub fn linear() -> impl Strategy<Value = LinearCase> {
     let leading = prop_oneof![shape(0..=2), vec(1..=2usize, 3..=7)];
     let features = || prop_oneof![4 => channels(), 1 => 100..300usize];
     (leading, features(), features(), any::<bool>())
@@ -176,24 +194,25 @@ pub fn linear() -> impl Strategy<Value = LayerCase> {
             let shapes = linear.shapes();
             [shapes.x, shapes.weight, shapes.y].iter().all(|shape| is_small(shape))
         })
-        .prop_map(LayerCase::Linear)
 }
 
-pub fn layer() -> impl Strategy<Value = LayerCase> {
-    prop_oneof![3 => conv(), 1 => transformable_conv(), 1 => linear()]
-}
-
-pub fn norm() -> impl Strategy<Value = NormCase> {
-    let (eps, momentum) = (select(&[1e-5, 0.125][..]), select(&[0.1, 0.0, 0.75, 1.0][..]));
+/// Batch norms of two to five axes, some with a mean far from zero.
+pub fn batch_norm() -> impl Strategy<Value = NormCase> {
     let data = select(&[(0.0, 1.0), (0.0, 1.0), (5.0, 0.25), (-100.0, 30.0)][..]);
-    (shape(2..=5), any::<[bool; 3]>(), eps, momentum, data).prop_map(
-        |(shape, [training, weight, bias], eps, momentum, (centre, spread))| {
+    (shape(2..=5), any::<[bool; 3]>(), select(&[1e-5, 0.125][..]), data).prop_map(
+        |(shape, [training, weight, bias], eps, (center, spread))| {
             let training = training && norm::count(&shape) != 1;
-            NormCase { shape, training, weight, bias, eps, momentum, centre, spread }
+            NormCase { shape, training, weight, bias, eps, center, spread }
         },
     )
 }
 
+/// ReLUs of up to eight axes.
+pub fn relu() -> impl Strategy<Value = ReluCase> {
+    shape(0..=8).prop_map(|shape| ReluCase { shape })
+}
+
+/// PReLUs with one slope, or one for each channel.
 pub fn prelu() -> impl Strategy<Value = PReluCase> {
     (shape(0..=5), 0..4).prop_map(|(shape, kind)| {
         let slopes = match (kind, shape.get(1)) {
@@ -205,7 +224,8 @@ pub fn prelu() -> impl Strategy<Value = PReluCase> {
     })
 }
 
-pub fn pool() -> impl Strategy<Value = PoolCase> {
+/// Average poolings in one to three dimensions: overlapping, tiled and global.
+pub fn avg_pool() -> impl Strategy<Value = AvgPoolCase> {
     let local = |axis: Axis| {
         let padding = axis.padding[0].min(axis.kernel / 2);
         fitted(Axis::new(axis.len, axis.kernel).strided(axis.stride).padded(padding))
@@ -217,14 +237,15 @@ pub fn pool() -> impl Strategy<Value = PoolCase> {
     (batch(), channels(), axes(), window, any::<[bool; 2]>(), divisor)
         .prop_map(|(batch, channels, axes, window, [ceil_mode, count_include_pad], divisor)| {
             let axes = axes.into_iter().map(window).collect();
-            PoolCase { batch, channels, axes, ceil_mode, count_include_pad, divisor }
+            AvgPoolCase { batch, channels, axes, ceil_mode, count_include_pad, divisor }
         })
         .prop_filter("too large", |pool| is_small(&pool.x_shape()))
 }
 
+/// The same for max pooling, and with dilation.
 pub fn max_pool() -> impl Strategy<Value = MaxPoolCase> {
-    (pool(), [1..=3usize, 1..=2, 1..=2], any::<bool>())
-        .prop_map(|(PoolCase { batch, channels, axes, ceil_mode, .. }, dilations, dilates)| {
+    (avg_pool(), [1..=3usize, 1..=2, 1..=2], any::<bool>())
+        .prop_map(|(AvgPoolCase { batch, channels, axes, ceil_mode, .. }, dilations, dilates)| {
             let dilated = axes.into_iter().zip(dilations).map(|(axis, dilation)| {
                 if dilates { fitted(Axis { dilation, ..axis }) } else { axis }
             });
@@ -233,11 +254,7 @@ pub fn max_pool() -> impl Strategy<Value = MaxPoolCase> {
         .prop_filter("too large", |pool| is_small(&pool.x_shape()))
 }
 
-pub fn add() -> impl Strategy<Value = AddCase> {
-    let scale = || select(&[1.0, 1.0, 0.0, 0.9, -0.02][..]);
-    (shape(0..=8), [scale(), scale()]).prop_map(|(shape, scales)| AddCase { shape, scales })
-}
-
+/// Unfoldings in one to three dimensions.
 pub fn unfold() -> impl Strategy<Value = UnfoldCase> {
     (batch(), channels(), axes())
         .prop_map(|(batch, channels, axes)| UnfoldCase {
@@ -246,6 +263,6 @@ pub fn unfold() -> impl Strategy<Value = UnfoldCase> {
             axes: axes.into_iter().map(fitted).collect(),
         })
         .prop_filter("too large", |unfold| {
-            is_small(&unfold.image_shape()) && is_small(&unfold.columns_shape())
+            is_small(&unfold.x_shape()) && is_small(&unfold.y_shape())
         })
 }

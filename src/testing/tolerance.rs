@@ -1,111 +1,170 @@
 //! How far a result may be from the reference.
 
 use super::array::{Array, unravel};
-use crate::Element;
+use super::failure::Failure;
+use crate::{DType, Element, Result, Tensor, TensorRef};
+
+/// The error that a transform method may add, in epsilons of the tensor's largest magnitude.
+const TRANSFORM_EPSILONS: f64 = 128.0;
+
+/// The error allowed in a sum of `terms` products of type `dtype` before it is rounded to that type,
+/// as a fraction of the sum of their magnitudes: `min(n, 4√n)` epsilons of the accumulator.
+///
+/// A rounding errs by half an epsilon at most, so up to 64 terms no order of summation can exceed
+/// this. Beyond, it assumes that the errors partly cancel, as they do on random values.
+pub fn error_bound(dtype: DType, terms: usize) -> f64 {
+    let terms = terms as f64;
+    terms.min(4.0 * terms.sqrt()) * precision(dtype).0
+}
+
+/// The accumulator's epsilon, and its least normal number.
+fn precision(dtype: DType) -> (f64, f64) {
+    match dtype.accumulator() {
+        DType::F64 => (f64::EPSILON, f64::MIN_POSITIVE),
+        _ => (f32::EPSILON.into(), f32::MIN_POSITIVE.into()),
+    }
+}
 
 /// The error allowed before a result is rounded to its type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tolerance {
+pub(crate) enum Tolerance {
     Exact,
-    /// 16 of the accumulator's epsilons, times the element's own magnitude.
+    /// The [`error_bound`] of the element's own magnitude.
     Direct,
-    /// 128 of them, times the tensor's largest magnitude: a transform mixes a tile's elements.
+    /// Relative to the tensor's largest magnitude, because a transform mixes a tile's elements.
     Transform,
+    /// As `Direct` on no more than 16 terms, however many there are. Our own kernels are held to it.
+    #[cfg(test)]
+    Tight,
 }
 
 /// The reference's values, each with the magnitude that rounding errors are relative to: for a
 /// sum, that of its terms' magnitudes.
 #[derive(Clone)]
-pub struct Sums {
+pub(crate) struct Sums {
     pub values: Array,
     pub magnitudes: Array,
+    /// The most roundings that a term may pass through.
+    pub terms: usize,
 }
 
 impl Sums {
     /// Values that are each a single term.
     pub fn of(values: Array) -> Self {
-        Self { magnitudes: values.magnitudes(), values }
+        Self { magnitudes: values.magnitudes(), values, terms: 1 }
     }
 
-    /// The result of a function that only multiplies and adds its inputs.
-    pub fn through<const N: usize>(inputs: [&Array; N], f: impl Fn([&Array; N]) -> Array) -> Self {
-        Self { values: f(inputs), magnitudes: f(inputs.map(Array::magnitudes).each_ref()) }
+    /// Values that are copied, not computed.
+    pub fn copied(values: Array) -> Self {
+        Self { terms: 0, ..Self::of(values) }
     }
 
-    pub fn plus(&self, terms: &Array) -> Self {
+    /// The result of a function that only multiplies its inputs, and adds up to `terms` products.
+    pub fn through<const N: usize>(
+        terms: usize,
+        inputs: [&Array; N],
+        f: impl Fn([&Array; N]) -> Array,
+    ) -> Self {
+        Self { values: f(inputs), magnitudes: f(inputs.map(Array::magnitudes).each_ref()), terms }
+    }
+
+    /// The sum of the values at each index of `axis`.
+    pub fn along(terms: &Array, axis: usize) -> Self {
+        let count = terms.values.len() / terms.shape[axis].max(1);
+        Self::through(count, [terms], |[terms]| terms.sums_along(axis))
+    }
+
+    pub fn plus(&self, addends: &Array) -> Self {
         Self {
-            values: self.values.zip(terms, |a, b| a + b),
-            magnitudes: self.magnitudes.zip(&terms.magnitudes(), |a, b| a + b),
-        }
-    }
-
-    pub fn times(&self, scale: f64) -> Self {
-        Self {
-            values: self.values.map(|value| value * scale),
-            magnitudes: self.magnitudes.map(|magnitude| magnitude * scale.abs()),
+            values: self.values.zip(addends, |a, b| a + b),
+            magnitudes: self.magnitudes.zip(&addends.magnitudes(), |a, b| a + b),
+            terms: self.terms + 1,
         }
     }
 
     /// What a tensor of `T` called `name` must hold.
     pub fn expect<T: Element>(&self, name: &'static str, tolerance: Tolerance) -> Expected {
-        let epsilon = <T::Acc as num_traits::Float>::epsilon().widen();
-        let largest = self.magnitudes.largest();
+        let ((epsilon, least_normal), largest) = (precision(T::DTYPE), self.magnitudes.largest());
         let errors = self.magnitudes.map(|magnitude| match tolerance {
             Tolerance::Exact => 0.0,
-            Tolerance::Direct => 16.0 * epsilon * magnitude,
-            Tolerance::Transform => 128.0 * epsilon * largest,
+            _ if self.terms == 0 && tolerance != Tolerance::Transform => 0.0,
+            // What is subnormal in the accumulator may be flushed to zero.
+            Tolerance::Direct => error_bound(T::DTYPE, self.terms) * magnitude + least_normal,
+            Tolerance::Transform => TRANSFORM_EPSILONS * epsilon * largest + least_normal,
+            #[cfg(test)]
+            Tolerance::Tight => error_bound(T::DTYPE, self.terms.min(16)) * magnitude,
         });
         // Rounding is monotonic, so rounding the interval's ends allows one rounding and no more.
         let end = |sign: f64| {
             self.values.zip(&errors, |value, error| T::narrow(value + sign * error).widen())
         };
-        Expected { name, least: end(-1.0), most: end(1.0) }
+        Expected { name, values: self.values.clone(), least: end(-1.0), most: end(1.0) }
     }
 }
 
-/// The interval in which each element of a result must lie. Its ends are NaN where that is due.
-#[derive(Clone)]
+/// The reference's result, and the interval in which each element of a kernel's must lie.
+#[derive(Clone, Debug)]
 pub struct Expected {
-    name: &'static str,
+    pub(crate) name: &'static str,
+    values: Array,
+    /// Both ends are NaN where that is due.
     least: Array,
     most: Array,
 }
 
 impl Expected {
-    /// The values, rounded once.
-    pub fn exactly<T: Element>(name: &'static str, values: Array) -> Self {
-        Sums::of(values).expect::<T>(name, Tolerance::Exact)
+    /// The reference's result, which is not rounded to the inputs' type.
+    pub fn values(&self) -> Result<Tensor<f64>> {
+        Tensor::from_fn(&self.values.shape, |flat| self.values.values[flat])
     }
 
-    pub fn name(&self) -> &'static str {
-        self.name
+    /// Checks that each element of `result` lies in its interval.
+    pub fn check<T: Element>(&self, result: &TensorRef<T>) -> Result<(), Failure> {
+        self.admit(&Array::of(result)).map_err(Failure::new)
     }
 
-    pub fn assert_met_by(&self, got: &Array) {
-        assert_eq!(got.shape, self.least.shape, "the shape of {}", self.name);
-        let mut misses = (0..got.values.len()).filter(|&i| !self.admits(i, got.values[i]));
-        if let Some(first) = misses.next() {
-            panic!(
-                "{}{:?} is {:?}, not within {:?} ({} of shape {:?} are wrong)",
-                self.name,
-                unravel(&got.shape, first),
-                got.values[first],
-                self.least.values[first]..=self.most.values[first],
-                1 + misses.count(),
-                got.shape,
-            );
+    pub(crate) fn admit(&self, got: &Array) -> Result<(), String> {
+        if got.shape != self.values.shape {
+            return Err(format!(
+                "{} has shape {:?}, not {:?}",
+                self.name, got.shape, self.values.shape
+            ));
         }
+        let describe = |flat: usize| match (self.least.values[flat], self.most.values[flat]) {
+            (least, most) if least < most => {
+                format!("{:?}, not within {:?}", got.values[flat], least..=most)
+            }
+            (exact, _) => format!("{:?}, not {exact:?}", got.values[flat]),
+        };
+        self.require(|flat| self.admits(flat, got.values[flat]), describe)
     }
 
-    /// Two backends' results may differ by the interval's width, and so not at all if it has none.
-    #[cfg(feature = "cuda")]
-    pub fn assert_agreed_by(&self, [cpu, gpu]: [&Array; 2]) {
-        for (i, (a, b)) in cpu.values.iter().zip(&gpu.values).enumerate() {
-            let width = self.most.values[i] - self.least.values[i];
-            let agree = a == b || (a - b).abs() <= width || (a.is_nan() && b.is_nan());
-            let (name, index) = (self.name, || unravel(&cpu.shape, i));
-            assert!(agree, "{name}{:?} is {a:?} on the CPU and {b:?} on the GPU", index());
-        }
+    /// Two kernels' results may differ by the interval's width, and so not at all if it has none.
+    pub(crate) fn admit_pair(&self, pair: [&Array; 2]) -> Result<(), String> {
+        let both = |flat: usize| pair.map(|result| result.values[flat]);
+        let agree = |flat: usize| {
+            let ([a, b], width) = (both(flat), self.most.values[flat] - self.least.values[flat]);
+            a == b || (a - b).abs() <= width || (a.is_nan() && b.is_nan())
+        };
+        self.require(agree, |flat| {
+            format!("{:?}, and the other's {:?}", both(flat)[0], both(flat)[1])
+        })
+    }
+
+    fn require(
+        &self,
+        is_right: impl Fn(usize) -> bool,
+        describe: impl Fn(usize) -> String,
+    ) -> Result<(), String> {
+        let (name, Array { shape, values }) = (self.name, &self.values);
+        let mut misses = (0..values.len()).filter(|&flat| !is_right(flat));
+        misses.next().map_or(Ok(()), |first| {
+            let (index, count) = (unravel(shape, first), 1 + misses.count());
+            Err(format!(
+                "{name}{index:?} is {} ({count} wrong in shape {shape:?})",
+                describe(first)
+            ))
+        })
     }
 
     fn admits(&self, flat: usize, value: f64) -> bool {
@@ -116,14 +175,22 @@ impl Expected {
 
 #[test]
 fn a_tolerance_admits_one_rounding_and_the_accumulators_error() {
-    let sums = Sums::of(Array::new(&[4], [257.5, 1.0, f64::NAN, f64::INFINITY]));
-    let narrow = sums.expect::<crate::bf16>("y", Tolerance::Direct);
+    let sums =
+        |terms| Sums { terms, ..Sums::of(Array::new(&[4], [257.5, 1.0, f64::NAN, f64::INFINITY])) };
+    let narrow = sums(16).expect::<crate::bf16>("y", Tolerance::Direct);
     assert!(narrow.admits(0, 258.0) && !narrow.admits(0, 256.0) && !narrow.admits(0, f64::NAN));
     assert!(narrow.admits(2, f64::NAN) && !narrow.admits(2, 0.0));
     assert!(narrow.admits(3, f64::INFINITY) && !narrow.admits(3, f64::NAN));
 
-    let admits = |tolerance, error: f64| sums.expect::<f32>("y", tolerance).admits(1, 1.0 + error);
-    assert!(admits(Tolerance::Exact, 0.0) && !admits(Tolerance::Exact, 2e-7));
-    assert!(admits(Tolerance::Direct, 1e-6) && !admits(Tolerance::Direct, 1e-5));
-    assert!(admits(Tolerance::Transform, 1e-3) && !admits(Tolerance::Transform, 1e-2));
+    for (tolerance, terms, admitted, refused) in [
+        (Tolerance::Exact, 16, 0.0, 2e-7),
+        (Tolerance::Direct, 0, 0.0, 2e-7),
+        (Tolerance::Direct, 2, 2e-7, 4e-7),
+        (Tolerance::Direct, 10_000, 4e-5, 6e-5),
+        (Tolerance::Tight, 10_000, 1e-6, 1e-5),
+        (Tolerance::Transform, 16, 1e-3, 1e-2),
+    ] {
+        let expected = sums(terms).expect::<f32>("y", tolerance);
+        assert!(expected.admits(1, 1.0 + admitted) && !expected.admits(1, 1.0 + refused));
+    }
 }

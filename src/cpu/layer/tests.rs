@@ -3,9 +3,10 @@
 use super::Path;
 use crate::cpu::Trial;
 use crate::cpu::kernel::VARIANTS;
-use crate::testing::{
-    Arrangement, Axis, ConvCase, DTYPES, LayerCase, LinearCase, Setup, Values, check,
-};
+use crate::testing::case::LayerCase;
+use crate::testing::setup::DTYPES;
+use crate::testing::{Arrangement, Axis, ConvCase, LinearCase, Setup, Values};
+use crate::tests::judge::check;
 use crate::{Algorithm, Conv, Cpu, DType, Layout, Linear, Tensor};
 
 fn preferring(path: Path) -> Vec<Trial> {

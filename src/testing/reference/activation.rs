@@ -1,6 +1,7 @@
 //! ReLU and PReLU. The slopes are one value, or one for each index of `axis`.
 
 use crate::testing::array::{Array, sum};
+use crate::testing::tolerance::Sums;
 
 pub fn relu(x: &Array) -> Array {
     x.map(|x| if x < 0.0 { 0.0 } else { x })
@@ -18,16 +19,13 @@ pub fn prelu_gradient(x: &Array, dy: &Array, slopes: &Array) -> Array {
     dy.zip(&derivative(x, slopes, 1), |dy, derivative| dy * derivative)
 }
 
-/// What the slopes multiply.
-pub fn negative_part(x: &Array) -> Array {
-    x.map(|x| if x > 0.0 { 0.0 } else { x })
-}
-
-pub fn slope_gradient(negative_part: &Array, dy: &Array, slopes: &[usize]) -> Array {
-    let terms = negative_part.zip(dy, |x, dy| x * dy);
+pub fn slope_gradient(x: &Array, dy: &Array, slopes: &[usize]) -> Sums {
+    let terms = x.zip(dy, |x, dy| if x > 0.0 { 0.0 } else { x * dy });
     match slopes {
-        [] | [1] => Array::new(slopes, [sum(terms.values)]),
-        _ => terms.sums_along(1),
+        [] | [1] => Sums::through(terms.values.len(), [&terms], |[terms]| {
+            Array::new(slopes, [sum(terms.values.iter().copied())])
+        }),
+        _ => Sums::along(&terms, 1),
     }
 }
 

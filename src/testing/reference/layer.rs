@@ -4,38 +4,43 @@
 use super::window::{batch_shape, touches};
 use crate::testing::array::{Array, volume};
 use crate::testing::case::{Axis, ConvCase, LayerCase, LinearCase};
+use crate::testing::tolerance::Sums;
 
 /// The shapes of a layer's tensors.
-pub struct Shapes {
+pub struct LayerShapes {
     pub x: Vec<usize>,
     pub weight: Vec<usize>,
     pub y: Vec<usize>,
     pub channel_axis: usize,
 }
 
-impl Shapes {
-    pub fn bias(&self) -> [usize; 1] {
+impl LayerShapes {
+    pub(crate) fn bias(&self) -> [usize; 1] {
         [self.y[self.channel_axis]]
     }
 }
 
 impl ConvCase {
-    pub fn shapes(&self) -> Shapes {
-        let Self { batch, inputs, outputs, groups, ref axes, transposed, .. } = *self;
-        let (rows, columns) = if transposed { (inputs, outputs) } else { (outputs, inputs) };
+    pub(crate) fn x_shape(&self) -> Vec<usize> {
+        batch_shape(self.batch, self.inputs, &self.axes, |axis| axis.len)
+    }
+
+    pub(crate) fn weight_shape(&self) -> Vec<usize> {
+        let Self { inputs, outputs, .. } = *self;
+        let (rows, columns) = if self.transposed { (inputs, outputs) } else { (outputs, inputs) };
+        batch_shape(rows, columns / self.groups, &self.axes, |axis| axis.kernel)
+    }
+
+    pub(crate) fn shapes(&self) -> LayerShapes {
         let output_len = |axis: &Axis| {
-            if transposed { axis.uncropped() - axis.total_padding() } else { axis.positions() }
+            if self.transposed { axis.uncropped() - axis.total_padding() } else { axis.positions() }
         };
-        Shapes {
-            x: batch_shape(batch, inputs, axes, |axis| axis.len),
-            weight: batch_shape(rows, columns / groups, axes, |axis| axis.kernel),
-            y: batch_shape(batch, outputs, axes, output_len),
-            channel_axis: 1,
-        }
+        let y = batch_shape(self.batch, self.outputs, &self.axes, output_len);
+        LayerShapes { x: self.x_shape(), weight: self.weight_shape(), y, channel_axis: 1 }
     }
 
     fn for_each_term(&self, mut term: impl FnMut(usize, usize, usize)) {
-        let Shapes { x, weight, y, .. } = self.shapes();
+        let LayerShapes { x, weight, y, .. } = self.shapes();
         // A transposed convolution has the terms of a plain one from `y` to `x`.
         let (image, result) = if self.transposed { (y, x) } else { (x, y) };
         let touches = touches(&self.axes, &image[2..], &result[2..]);
@@ -58,8 +63,8 @@ impl ConvCase {
 }
 
 impl LinearCase {
-    pub fn shapes(&self) -> Shapes {
-        Shapes {
+    pub(crate) fn shapes(&self) -> LayerShapes {
+        LayerShapes {
             x: [&self.leading[..], &[self.inputs]].concat(),
             weight: vec![self.outputs, self.inputs],
             y: [&self.leading[..], &[self.outputs]].concat(),
@@ -80,7 +85,7 @@ impl LinearCase {
 }
 
 impl LayerCase {
-    pub fn shapes(&self) -> Shapes {
+    pub(crate) fn shapes(&self) -> LayerShapes {
         match self {
             Self::Conv(conv) => conv.shapes(),
             Self::Linear(linear) => linear.shapes(),
@@ -94,26 +99,44 @@ impl LayerCase {
         }
     }
 
-    /// The output, without the bias.
-    pub fn forward(&self, x: &Array, weight: &Array) -> Array {
-        let mut y = Array::zeros(&self.shapes().y);
-        self.for_each_term(|i, j, k| y.values[k] += x.values[i] * weight.values[j]);
-        y
+    /// The sums of one tensor's elements. `term` orders the indices of `x`, the weight and `y` as
+    /// that tensor's, then those of the two `factors`.
+    fn sums(
+        &self,
+        shape: &[usize],
+        factors: [&Array; 2],
+        term: impl Fn(usize, usize, usize) -> [usize; 3],
+    ) -> Sums {
+        let [(a, a_size), (b, b_size)] = factors.map(|factor| (factor, factor.magnitudes()));
+        let (mut values, mut magnitudes) = (Array::zeros(shape), Array::zeros(shape));
+        let mut counts = vec![0; volume(shape)];
+        self.for_each_term(|i, j, k| {
+            let [sum, i, j] = term(i, j, k);
+            values.values[sum] += a.values[i] * b.values[j];
+            magnitudes.values[sum] += a_size.values[i] * b_size.values[j];
+            counts[sum] += 1;
+        });
+        Sums { values, magnitudes, terms: counts.into_iter().max().unwrap_or(0) }
     }
 
-    pub fn input_gradient(&self, dy: &Array, weight: &Array) -> Array {
-        let mut dx = Array::zeros(&self.shapes().x);
-        self.for_each_term(|i, j, k| dx.values[i] += dy.values[k] * weight.values[j]);
-        dx
+    pub(crate) fn forward(&self, x: &Array, weight: &Array, bias: Option<&Array>) -> Sums {
+        let LayerShapes { y, channel_axis, .. } = self.shapes();
+        let sums = self.sums(&y, [x, weight], |i, j, k| [k, i, j]);
+        match bias {
+            Some(bias) => sums.plus(&bias.spread(&y, channel_axis)),
+            None => sums,
+        }
     }
 
-    pub fn weight_gradient(&self, x: &Array, dy: &Array) -> Array {
-        let mut dweight = Array::zeros(&self.shapes().weight);
-        self.for_each_term(|i, j, k| dweight.values[j] += x.values[i] * dy.values[k]);
-        dweight
+    pub(crate) fn input_gradient(&self, dy: &Array, weight: &Array) -> Sums {
+        self.sums(&self.shapes().x, [dy, weight], |i, j, k| [i, k, j])
     }
 
-    pub fn bias_gradient(&self, dy: &Array) -> Array {
-        dy.sums_along(self.shapes().channel_axis)
+    pub(crate) fn weight_gradient(&self, x: &Array, dy: &Array) -> Sums {
+        self.sums(&self.shapes().weight, [x, dy], |i, j, k| [j, i, k])
+    }
+
+    pub(crate) fn bias_gradient(&self, dy: &Array) -> Sums {
+        Sums::along(dy, self.shapes().channel_axis)
     }
 }

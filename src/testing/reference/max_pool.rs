@@ -1,31 +1,35 @@
 //! Max pooling.
 
-use super::window::{batch_shape, touches};
+use super::window::{batch_shape, taps, touches};
 use crate::testing::array::{Array, volume};
 use crate::testing::case::MaxPoolCase;
+use crate::testing::tolerance::Sums;
 
 impl MaxPoolCase {
-    pub fn x_shape(&self) -> Vec<usize> {
+    pub(crate) fn x_shape(&self) -> Vec<usize> {
         batch_shape(self.batch, self.channels, &self.axes, |axis| axis.len)
     }
 
-    pub fn y_shape(&self) -> Vec<usize> {
+    pub(crate) fn y_shape(&self) -> Vec<usize> {
         batch_shape(self.batch, self.channels, &self.axes, |axis| axis.pooled(self.ceil_mode))
     }
 
-    pub fn forward(&self, x: &Array) -> Array {
+    pub(crate) fn forward(&self, x: &Array) -> Sums {
         let value = |winner: Option<usize>| winner.map_or(f64::NEG_INFINITY, |i| x.values[i]);
-        Array::new(&self.y_shape(), self.winners(x).into_iter().map(value))
+        Sums::copied(Array::new(&self.y_shape(), self.winners(x).into_iter().map(value)))
     }
 
-    pub fn backward(&self, x: &Array, dy: &Array) -> Array {
-        let mut dx = Array::zeros(&x.shape);
-        for (winner, share) in self.winners(x).into_iter().zip(&dy.values) {
-            if let Some(i) = winner {
-                dx.values[i] += share;
+    pub(crate) fn backward(&self, x: &Array, dy: &Array) -> Sums {
+        let winners = self.winners(x);
+        Sums::through(taps(&self.axes), [dy], |[dy]| {
+            let mut dx = Array::zeros(&x.shape);
+            for (winner, share) in winners.iter().zip(&dy.values) {
+                if let Some(i) = *winner {
+                    dx.values[i] += share;
+                }
             }
-        }
-        dx
+            dx
+        })
     }
 
     /// The element of `x` that each window picks, unless all its taps are padding.

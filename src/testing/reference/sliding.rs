@@ -1,28 +1,36 @@
 //! Average pooling and unfolding.
 
-use super::window::{batch_shape, touches};
+use super::window::{batch_shape, taps, touches};
 use crate::testing::array::{Array, unravel, volume};
-use crate::testing::case::{Axis, PoolCase, UnfoldCase, each};
+use crate::testing::case::{AvgPoolCase, Axis, UnfoldCase, each};
+use crate::testing::tolerance::Sums;
 
-impl PoolCase {
-    pub fn x_shape(&self) -> Vec<usize> {
+/// The roundings of a division that is done as a product with the reciprocal.
+const DIVISION: usize = 2;
+
+impl AvgPoolCase {
+    pub(crate) fn x_shape(&self) -> Vec<usize> {
         batch_shape(self.batch, self.channels, &self.axes, |axis| axis.len)
     }
 
-    pub fn y_shape(&self) -> Vec<usize> {
+    pub(crate) fn y_shape(&self) -> Vec<usize> {
         batch_shape(self.batch, self.channels, &self.axes, |axis| axis.pooled(self.ceil_mode))
     }
 
-    pub fn forward(&self, x: &Array) -> Array {
-        let mut y = Array::zeros(&self.y_shape());
-        self.for_each_term(|i, k| y.values[k] += x.values[i]);
-        self.divided(&y)
+    pub(crate) fn forward(&self, x: &Array) -> Sums {
+        Sums::through(taps(&self.axes) + DIVISION, [x], |[x]| {
+            let mut y = Array::zeros(&self.y_shape());
+            self.for_each_term(|i, k| y.values[k] += x.values[i]);
+            self.divided(&y)
+        })
     }
 
-    pub fn backward(&self, dy: &Array) -> Array {
-        let (shares, mut dx) = (self.divided(dy), Array::zeros(&self.x_shape()));
-        self.for_each_term(|i, k| dx.values[i] += shares.values[k]);
-        dx
+    pub(crate) fn backward(&self, dy: &Array) -> Sums {
+        Sums::through(taps(&self.axes) + DIVISION, [dy], |[dy]| {
+            let (shares, mut dx) = (self.divided(dy), Array::zeros(&self.x_shape()));
+            self.for_each_term(|i, k| dx.values[i] += shares.values[k]);
+            dx
+        })
     }
 
     /// Visits each element of `x` with each element of `y` whose window holds it.
@@ -55,35 +63,34 @@ impl PoolCase {
 }
 
 impl UnfoldCase {
-    pub fn image_shape(&self) -> Vec<usize> {
+    pub(crate) fn x_shape(&self) -> Vec<usize> {
         batch_shape(self.batch, self.channels, &self.axes, |axis| axis.len)
     }
 
-    pub fn columns_shape(&self) -> [usize; 3] {
-        [self.batch, self.channels * self.taps(), volume(&each(&self.axes, Axis::positions))]
+    pub(crate) fn y_shape(&self) -> Vec<usize> {
+        let positions = volume(&each(&self.axes, Axis::positions));
+        vec![self.batch, self.channels * taps(&self.axes), positions]
     }
 
-    pub fn im2col(&self, image: &Array) -> Array {
-        let mut columns = Array::zeros(&self.columns_shape());
+    pub(crate) fn im2col(&self, image: &Array) -> Sums {
+        let mut columns = Array::zeros(&self.y_shape());
         self.for_each_entry(|pixel, entry| columns.values[entry] = image.values[pixel]);
-        columns
+        Sums::copied(columns)
     }
 
-    pub fn col2im(&self, columns: &Array) -> Array {
-        let mut image = Array::zeros(&self.image_shape());
-        self.for_each_entry(|pixel, entry| image.values[pixel] += columns.values[entry]);
-        image
-    }
-
-    fn taps(&self) -> usize {
-        volume(&each(&self.axes, |axis| axis.kernel))
+    pub(crate) fn col2im(&self, columns: &Array) -> Sums {
+        Sums::through(taps(&self.axes), [columns], |[columns]| {
+            let mut image = Array::zeros(&self.x_shape());
+            self.for_each_entry(|pixel, entry| image.values[pixel] += columns.values[entry]);
+            image
+        })
     }
 
     /// Visits each element of the image with each of its entries in the columns.
     fn for_each_entry(&self, mut visit: impl FnMut(usize, usize)) {
-        let (image, positions) = (self.image_shape(), each(&self.axes, Axis::positions));
+        let (image, positions) = (self.x_shape(), each(&self.axes, Axis::positions));
         let touches = touches(&self.axes, &image[2..], &positions);
-        let (pixels, taps, positions) = (volume(&image[2..]), self.taps(), volume(&positions));
+        let (pixels, taps, positions) = (volume(&image[2..]), taps(&self.axes), volume(&positions));
         for plane in 0..self.batch * self.channels {
             for touch in &touches {
                 let row = plane * taps + touch.tap;

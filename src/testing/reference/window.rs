@@ -12,28 +12,34 @@ pub struct Touch {
 
 impl Axis {
     /// The pixels from a window's first tap to its last.
-    pub fn extent(&self) -> usize {
+    pub(crate) fn extent(&self) -> usize {
         self.dilation * (self.kernel - 1) + 1
     }
 
-    pub fn total_padding(&self) -> usize {
+    pub(crate) fn total_padding(&self) -> usize {
         self.padding[0] + self.padding[1]
     }
 
+    /// With the stride and the padding that keep the length.
+    pub(crate) fn same_padded(self) -> Self {
+        let zeros = self.extent() - 1;
+        self.strided(1).padded_unevenly(zeros / 2, zeros - zeros / 2)
+    }
+
     /// How many windows fit the padded axis.
-    pub fn positions(&self) -> usize {
+    pub(crate) fn positions(&self) -> usize {
         (self.len + self.total_padding() - self.extent()) / self.stride + 1
     }
 
     /// How many windows a pooling has.
-    pub fn pooled(&self, ceil_mode: bool) -> usize {
+    pub(crate) fn pooled(&self, ceil_mode: bool) -> usize {
         let uncovered = (self.len + self.total_padding() - self.extent()) % self.stride;
         let next_starts_inside = self.positions() * self.stride < self.padding[0] + self.len;
         self.positions() + usize::from(ceil_mode && uncovered > 0 && next_starts_inside)
     }
 
     /// The length of a transposed convolution's output before padding crops it.
-    pub fn uncropped(&self) -> usize {
+    pub(crate) fn uncropped(&self) -> usize {
         (self.len - 1) * self.stride + self.extent() + self.output_padding
     }
 }
@@ -46,6 +52,11 @@ pub fn batch_shape(
     len: impl Fn(&Axis) -> usize,
 ) -> Vec<usize> {
     [vec![batch, channels], each(axes, len)].concat()
+}
+
+/// The taps of one window, which is also the most windows that hold one pixel.
+pub fn taps(axes: &[Axis]) -> usize {
+    axes.iter().map(|axis| axis.kernel).product()
 }
 
 /// Every touch of windows at `positions` that falls inside `image`.

@@ -3,21 +3,22 @@
 
 use super::gradients::Update;
 use super::layer::Operands;
-use crate::testing::arrangement::{Access, Arrangement};
+use crate::device::Access;
+use crate::testing::Arrangement;
 use crate::testing::array::Array;
 use crate::testing::case::{LayerCase, with_descriptor};
 use crate::testing::guarded::Guarded;
-use crate::testing::harness::{Case, Judge};
 use crate::testing::reference::activation;
 use crate::testing::setup::Source;
 use crate::testing::tolerance::Sums;
+use crate::tests::judge::{Calls, Judge};
 use crate::{Backend, Element, Epilogue, Scratch};
 
 /// A layer followed by each activation, with a residual or without.
 #[derive(Clone, Debug)]
 pub struct Fused(pub LayerCase);
 
-impl Case for Fused {
+impl Calls for Fused {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         Operands::<T, D>::new(&self.0, source).epilogues(source, judge);
     }
@@ -75,7 +76,7 @@ impl<T: Element, D: Backend> Operands<'_, T, D> {
 #[derive(Clone, Debug)]
 pub struct Planned(pub LayerCase);
 
-impl Case for Planned {
+impl Calls for Planned {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let (layer, shapes) = (Operands::<T, D>::new(&self.0, source), self.0.shapes());
         let [y, dx, dweight, dbias] = [&shapes.y[..], &shapes.x, &shapes.weight, &shapes.bias()]
@@ -129,7 +130,7 @@ impl Case for Planned {
 #[derive(Clone, Debug)]
 pub struct Repurposed(pub LayerCase);
 
-impl Case for Repurposed {
+impl Calls for Repurposed {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let layer = Operands::<T, D>::new(&self.0, source);
         let (y, expected) = (source.output(&self.0.shapes().y), layer.expect("y", &layer.y()));
@@ -153,7 +154,7 @@ impl Case for Repurposed {
 #[derive(Clone, Debug)]
 pub struct Poisoned(pub LayerCase, pub f64);
 
-impl Case for Poisoned {
+impl Calls for Poisoned {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let mut bad_x = Operands::<T, D>::new(&self.0, source);
         let mut bad_dy = bad_x.clone();

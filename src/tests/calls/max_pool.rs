@@ -1,12 +1,12 @@
 //! The passes of max pooling.
 
 use crate::testing::case::MaxPoolCase;
-use crate::testing::harness::{Case, Judge};
 use crate::testing::setup::Source;
-use crate::testing::tolerance::{Expected, Sums, Tolerance};
+use crate::testing::tolerance::Tolerance;
+use crate::tests::judge::{Calls, Judge};
 use crate::{Backend, Element};
 
-impl Case for MaxPoolCase {
+impl Calls for MaxPoolCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let (pool, shapes) = (self.descriptor(), [self.x_shape(), self.y_shape()]);
         // Some cases have whole windows of negative infinity, or several NaNs in one.
@@ -17,11 +17,11 @@ impl Case for MaxPoolCase {
         let dy = source.input::<T>(&shapes[1]);
         let [dx, y] = shapes.each_ref().map(|shape| source.output::<T>(shape));
 
-        judge.call("forward", [Expected::exactly::<T>("y", self.forward(&x.read()))], || {
+        judge.call("forward", [self.forward(&x.read()).expect::<T>("y", Tolerance::Exact)], || {
             Ok([y.after(|y| pool.forward_into(&x.view(), y))?])
         });
-        let shares = Sums::through([&dy.read()], |[dy]| self.backward(&x.read(), dy));
-        judge.call("backward", [shares.expect::<T>("dx", Tolerance::Direct)], || {
+        let shares = self.backward(&x.read(), &dy.read());
+        judge.call("backward", [shares.expect::<T>("dx", Tolerance::Tight)], || {
             Ok([dx.after(|dx| pool.backward_into(&x.view(), &dy.view(), dx))?])
         });
     }

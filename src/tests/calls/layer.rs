@@ -3,12 +3,12 @@
 use super::gradients::Update;
 use crate::testing::case::{LayerCase, with_descriptor};
 use crate::testing::guarded::Guarded;
-use crate::testing::harness::{Case, Judge};
 use crate::testing::setup::{Source, Values};
 use crate::testing::tolerance::{Expected, Sums, Tolerance};
+use crate::tests::judge::{Calls, Judge};
 use crate::{Algorithm, Backend, Element, Layout, PackedLayer, ParamGrads, Result};
 
-impl Case for LayerCase {
+impl Calls for LayerCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let layer = Operands::<T, D>::new(self, source);
         layer.forward(source, judge);
@@ -36,7 +36,7 @@ impl<'a, T: Element, D: Backend> Operands<'a, T, D> {
         };
         let tolerance = match (algorithm, source.setup.values) {
             (Algorithm::Auto, _) => Tolerance::Transform,
-            (Algorithm::Direct, Values::Reals) => Tolerance::Direct,
+            (Algorithm::Direct, Values::Reals) => Tolerance::Tight,
             (Algorithm::Direct, Values::Integers) => Tolerance::Exact,
         };
         let shapes = case.shapes();
@@ -55,26 +55,20 @@ impl<'a, T: Element, D: Backend> Operands<'a, T, D> {
     }
 
     pub fn y(&self) -> Sums {
-        let inputs = [&self.x.read(), &self.weight.read()];
-        let sums = Sums::through(inputs, |[x, weight]| self.case.forward(x, weight));
-        let shapes = self.case.shapes();
-        match &self.bias {
-            Some(bias) => sums.plus(&bias.read().spread(&shapes.y, shapes.channel_axis)),
-            None => sums,
-        }
+        let bias = self.bias.as_ref().map(Guarded::read);
+        self.case.forward(&self.x.read(), &self.weight.read(), bias.as_ref())
     }
 
     pub fn dx(&self) -> Sums {
-        let inputs = [&self.dy.read(), &self.weight.read()];
-        Sums::through(inputs, |[dy, weight]| self.case.input_gradient(dy, weight))
+        self.case.input_gradient(&self.dy.read(), &self.weight.read())
     }
 
     pub fn dweight(&self) -> Sums {
-        Sums::through([&self.x.read(), &self.dy.read()], |[x, dy]| self.case.weight_gradient(x, dy))
+        self.case.weight_gradient(&self.x.read(), &self.dy.read())
     }
 
     pub fn dbias(&self) -> Sums {
-        Sums::through([&self.dy.read()], |[dy]| self.case.bias_gradient(dy))
+        self.case.bias_gradient(&self.dy.read())
     }
 
     /// Packs copies of the parameters and then spoils them: the layer must have kept its own.

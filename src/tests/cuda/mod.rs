@@ -2,7 +2,7 @@
 
 mod coverage;
 mod efficiency;
-#[path = "../../../../tests/common/gpu.rs"]
+#[path = "../../../tests/common/gpu.rs"]
 mod gpu;
 
 use monokern_ptx::Engine;
@@ -13,15 +13,18 @@ use proptest::sample::select;
 use super::determinism::assert_same_bits;
 use super::for_all;
 use crate::cuda::trial::Trial;
-use crate::testing::calls::{Fused, Planned, Poisoned, Repurposed};
-use crate::testing::case::{CopyCase, MaxPoolCase, NormCase, PoolCase, ReluCase};
-use crate::testing::harness::{self, for_each_call, in_context};
-use crate::testing::{
-    Arrangement, Axis, Case, ConvCase, DTYPES, LayerCase, LinearCase, Setup, Values, strategies,
-};
+use crate::testing::case::LayerCase;
+use crate::testing::setup::DTYPES;
+use crate::testing::{Arrangement, Axis, ConvCase, LinearCase, Setup, Values, strategies};
+use crate::testing::{AvgPoolCase, MaxPoolCase, NormCase};
+use crate::tests::calls::{Fused, Planned, Poisoned, Repurposed};
+use crate::tests::cases;
+use crate::tests::cases::CopyCase;
+use crate::tests::judge::Calls;
+use crate::tests::judge::{self, for_each_call, in_context};
 use crate::{Algorithm, Cpu, Cuda, DType};
 
-impl harness::Trial for Trial {
+impl judge::Trial for Trial {
     fn run<R>(&self, test: impl FnOnce() -> R) -> R {
         Trial::run(self, test)
     }
@@ -49,7 +52,7 @@ fn bench() -> impl Strategy<Value = Bench> {
 
 /// Panics unless each call of `case` gives results within the reference's bounds on both backends,
 /// and the same ones where those bounds allow no error.
-fn assert_agreement(case: &impl Case, mut setup: Setup, Bench(device, trial): &Bench) {
+fn assert_agreement(case: &impl Calls, mut setup: Setup, Bench(device, trial): &Bench) {
     if setup.dtype == DType::F32 && trial.engine == Some(Engine::Tensor) {
         // TF32 holds these exactly. Its error on other values has a test of its own.
         setup.values = Values::Integers;
@@ -61,20 +64,20 @@ fn assert_agreement(case: &impl Case, mut setup: Setup, Bench(device, trial): &B
         for_each_call(device, case, setup, &mut |call| {
             let results = on_cpu.next().unwrap().into_iter().zip(call.checked_results(*trial));
             for (expected, (cpu, gpu)) in call.expected.iter().zip(results) {
-                expected.assert_agreed_by([&cpu, &gpu]);
+                expected.admit_pair([&cpu, &gpu]).expect("the CPU and the GPU must agree");
             }
         });
     });
 }
 
-fn check_drawn(count: u32, cases: impl Strategy<Value: Case>) {
+fn check_drawn(count: u32, cases: impl Strategy<Value: Calls>) {
     for_all(count, (cases, strategies::setup(), bench()), |(case, setup, bench)| {
         assert_agreement(&case, setup, &bench);
     });
 }
 
 /// Checks each type in both usual layouts, as the backend chooses to run them.
-fn check_large(values: Values, cases: &[impl Case]) {
+fn check_large(values: Values, cases: &[impl Calls]) {
     for (case, dtype) in cases.iter().flat_map(|case| DTYPES.map(|dtype| (case, dtype))) {
         for arrangement in [Arrangement::RowMajor, Arrangement::ChannelsLast] {
             let setup = Setup::new(dtype, arrangement, values, 0);
@@ -89,10 +92,15 @@ fn direct(case: ConvCase) -> LayerCase {
 }
 
 fn layer() -> impl Strategy<Value = LayerCase> {
-    strategies::layer().prop_map(|layer| match layer {
+    cases::layer().prop_map(|layer| match layer {
         LayerCase::Conv(conv) => direct(conv),
         linear => linear,
     })
+}
+
+#[test]
+fn the_public_checks_pass() {
+    super::harness::check_backend(&gpu::gpu(), 24);
 }
 
 #[test]
@@ -135,17 +143,17 @@ fn layers_of_many_tiles_and_steps() {
 
 #[test]
 fn batch_norm() {
-    check_drawn(128, strategies::norm());
+    check_drawn(128, strategies::batch_norm());
 }
 
 #[test]
 fn batch_norm_of_hard_statistics() {
-    let training = NormCase::training;
+    let training = NormCase::new;
     let cases = [
-        NormCase { centre: 1000.0, ..training(&[4, 5, 24, 24]) },
-        NormCase { centre: 1000.0, ..training(&[3000, 4]) },
+        NormCase { center: 1000.0, ..training(&[4, 5, 24, 24]) },
+        NormCase { center: 1000.0, ..training(&[3000, 4]) },
         NormCase { spread: 900.0, ..training(&[4, 5, 24, 24]) },
-        NormCase { centre: 3.0, ..training(&[1, 2, 301, 299]) },
+        NormCase { center: 3.0, ..training(&[1, 2, 301, 299]) },
         training(&[3, 1100]),
         training(&[0, 3, 6]),
         training(&[2, 3, 0]),
@@ -155,14 +163,14 @@ fn batch_norm_of_hard_statistics() {
 
 #[test]
 fn elementwise_operations() {
-    check_drawn(64, strategies::shape(0..=8).prop_map(|shape| ReluCase { shape }));
+    check_drawn(64, strategies::relu());
     check_drawn(96, strategies::prelu());
-    check_drawn(64, strategies::add());
+    check_drawn(64, cases::add());
 }
 
 #[test]
 fn sliding_windows() {
-    check_drawn(128, strategies::pool());
+    check_drawn(128, strategies::avg_pool());
     check_drawn(128, strategies::max_pool());
     check_drawn(96, strategies::unfold());
 }
@@ -172,7 +180,7 @@ fn global_pooling() {
     let whole = |len| [Axis::new(len, len); 2];
     check_large(
         Values::Reals,
-        &[PoolCase::new(1, 3, &whole(130)), PoolCase::new(3, 40, &whole(7))],
+        &[AvgPoolCase::new(1, 3, &whole(130)), AvgPoolCase::new(3, 40, &whole(7))],
     );
     check_large(Values::Reals, &[MaxPoolCase::new(1, 3, &whole(60))]);
 }
@@ -182,7 +190,7 @@ fn copies() {
     check_drawn(128, strategies::shape(0..=8).prop_map(|shape| CopyCase { shape }));
 }
 
-fn check_alignments(count: u32, cases: impl Strategy<Value: Case>) {
+fn check_alignments(count: u32, cases: impl Strategy<Value: Calls>) {
     for_all(count, (cases, strategies::setup(), bench()), |(case, setup, Bench(device, trial))| {
         // Sums of integers would be the same in any order, and TF32 would miss the bounds.
         let trial = Trial { engine: trial.engine.filter(|&it| it != Engine::Tensor), ..trial };
@@ -203,6 +211,6 @@ fn check_alignments(count: u32, cases: impl Strategy<Value: Case>) {
 #[test]
 fn results_do_not_depend_on_alignment() {
     check_alignments(48, prop_oneof![layer(), coverage::layer_of_whole_vectors()]);
-    check_alignments(32, strategies::norm());
+    check_alignments(32, strategies::batch_norm());
     check_alignments(16, strategies::prelu());
 }

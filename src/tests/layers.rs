@@ -5,44 +5,46 @@ use proptest::sample::select;
 
 use super::{check_drawn, check_large};
 use crate::Algorithm;
-use crate::testing::calls::{Fused, Planned, Poisoned, Repurposed};
-use crate::testing::{Axis, ConvCase, LayerCase, LinearCase, Values, strategies};
+use crate::testing::case::LayerCase;
+use crate::testing::{Axis, ConvCase, LinearCase, Values};
+use crate::tests::calls::{Fused, Planned, Poisoned, Repurposed};
+use crate::tests::cases;
 
 const NON_FINITE: &[f64] = &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
 
 #[test]
 fn convolution() {
-    check_drawn(256, strategies::conv());
+    check_drawn(256, cases::conv());
 }
 
 #[test]
 fn convolution_by_transform() {
-    check_drawn(48, strategies::transformable_conv());
+    check_drawn(48, cases::conv_3x3());
 }
 
 #[test]
 fn linear() {
-    check_drawn(96, strategies::linear());
+    check_drawn(96, cases::linear());
 }
 
 #[test]
 fn epilogues() {
-    check_drawn(96, strategies::layer().prop_map(Fused));
+    check_drawn(96, cases::layer().prop_map(Fused));
 }
 
 #[test]
 fn plans_can_be_rerun_and_share_scratch() {
-    check_drawn(32, strategies::layer().prop_map(Planned));
+    check_drawn(32, cases::layer().prop_map(Planned));
 }
 
 #[test]
 fn packed_layers_accept_inputs_unlike_their_example() {
-    check_drawn(128, strategies::layer().prop_map(Repurposed));
+    check_drawn(128, cases::layer().prop_map(Repurposed));
 }
 
 #[test]
 fn a_non_finite_activation_reaches_only_its_windows() {
-    let layers = prop_oneof![strategies::transformable_conv(), strategies::layer()];
+    let layers = prop_oneof![cases::conv_3x3(), cases::layer()];
     check_drawn(64, (layers, select(NON_FINITE)).prop_map(|(layer, bad)| Poisoned(layer, bad)));
 }
 

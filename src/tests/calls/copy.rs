@@ -1,10 +1,10 @@
 //! Copies between layouts and element types.
 
-use crate::testing::case::CopyCase;
 use crate::testing::guarded::Guarded;
-use crate::testing::harness::{Case, Judge};
 use crate::testing::setup::Source;
 use crate::testing::tolerance::Expected;
+use crate::tests::cases::CopyCase;
+use crate::tests::judge::{Calls, Judge};
 use crate::{Backend, Element, bf16, f16};
 
 /// Values at which conversions go wrong.
@@ -24,7 +24,7 @@ const AWKWARD: [f64; 10] = [
     1.0 + 1.0 / 256.0 + 1e-12,
 ];
 
-impl Case for CopyCase {
+impl Calls for CopyCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let mut original = source.input::<T>(&self.shape);
         for value in AWKWARD {

@@ -8,8 +8,12 @@ use proptest::test_runner::TestRunner;
 
 use super::{assert_agreement, bench, direct, gpu};
 use crate::cuda::trial::launched;
-use crate::testing::case::{CopyCase, ReluCase};
-use crate::testing::{Axis, Case, ConvCase, LayerCase, Setup, strategies};
+use crate::testing::ReluCase;
+use crate::testing::case::LayerCase;
+use crate::testing::{Axis, ConvCase, Setup, strategies};
+use crate::tests::cases;
+use crate::tests::cases::CopyCase;
+use crate::tests::judge::Calls;
 
 /// Far more cases than it takes.
 const PATIENCE: usize = 4000;
@@ -31,7 +35,7 @@ pub fn layer_of_whole_vectors() -> impl Strategy<Value = LayerCase> {
 }
 
 /// Checks cases until they have launched each of the kernels that the first GPU can run.
-fn reach(is_wanted: impl Fn(Kernel) -> bool, cases: impl Strategy<Value: Case>) {
+fn reach(is_wanted: impl Fn(Kernel) -> bool, cases: impl Strategy<Value: Calls>) {
     let (major, minor) = gpu::gpu().compute_capability();
     let mut missing = Kernel::all();
     missing.retain(|&kernel| is_wanted(kernel) && kernel.target() as u32 <= 10 * major + minor);
@@ -89,7 +93,7 @@ impl Reacher {
         }
     }
 
-    fn reach(self, cases: impl Strategy<Value: Case>) {
+    fn reach(self, cases: impl Strategy<Value: Calls>) {
         reach(|kernel| Self::of(kernel) == self, cases);
     }
 }
@@ -101,12 +105,12 @@ fn layers_reach_all_their_kernels() {
 
 #[test]
 fn other_operations_reach_all_their_kernels() {
-    Reacher::Norm.reach(strategies::norm());
+    Reacher::Norm.reach(strategies::batch_norm());
     Reacher::Relu.reach(strategies::shape(1..=4).prop_map(|shape| ReluCase { shape }));
     Reacher::PRelu.reach(strategies::prelu());
-    Reacher::Add.reach(strategies::add());
+    Reacher::Add.reach(cases::add());
     Reacher::Copy.reach(strategies::shape(2..=3).prop_map(|shape| CopyCase { shape }));
-    Reacher::Average.reach(strategies::pool());
+    Reacher::Average.reach(strategies::avg_pool());
     Reacher::Maximum.reach(strategies::max_pool());
     Reacher::Unfold.reach(strategies::unfold());
 }

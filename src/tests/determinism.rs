@@ -8,11 +8,13 @@ use super::{for_all, sampled_setups};
 use crate::Cpu;
 use crate::cpu::Trial;
 use crate::testing::array::{Array, unravel};
-use crate::testing::case::{
-    AddCase, CopyCase, MaxPoolCase, NormCase, PReluCase, PoolCase, ReluCase, UnfoldCase,
-};
-use crate::testing::harness::{Call, for_each_call, in_context};
-use crate::testing::{Axis, Case, ConvCase, LayerCase, LinearCase, Setup, Values, strategies};
+use crate::testing::case::LayerCase;
+use crate::testing::{AvgPoolCase, MaxPoolCase, NormCase, PReluCase, ReluCase, UnfoldCase};
+use crate::testing::{Axis, ConvCase, LinearCase, Setup, Values, strategies};
+use crate::tests::cases;
+use crate::tests::cases::{AddCase, CopyCase};
+use crate::tests::judge::Calls;
+use crate::tests::judge::{Call, for_each_call, in_context};
 
 const CACHE_LINE: usize = 64;
 
@@ -20,13 +22,13 @@ pub(super) fn assert_same_bits(call: &Call, first: &[Array], again: &[Array]) {
     for ((expected, first), again) in call.expected.iter().zip(first).zip(again) {
         for (i, (a, b)) in first.values.iter().zip(&again.values).enumerate() {
             let same = a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
-            assert!(same, "{}{:?} was {a:?}, now {b:?}", expected.name(), unravel(&first.shape, i));
+            assert!(same, "{}{:?} was {a:?}, now {b:?}", expected.name, unravel(&first.shape, i));
         }
     }
 }
 
 /// The cases must be large enough to be shared among threads.
-fn check_thread_counts(cases: &[impl Case]) {
+fn check_thread_counts(cases: &[impl Calls]) {
     let [alone, pools @ ..] =
         [1, 2, 3, 7].map(|threads| ThreadPoolBuilder::new().num_threads(threads).build().unwrap());
     for (seed, case) in (0..).zip(cases) {
@@ -47,7 +49,7 @@ fn check_thread_counts(cases: &[impl Case]) {
     }
 }
 
-fn check_alignments(count: u32, cases: impl Strategy<Value: Case>) {
+fn check_alignments(count: u32, cases: impl Strategy<Value: Calls>) {
     for_all(count, (cases, strategies::setup(), select(Trial::all())), |(case, setup, trial)| {
         // Sums of integers would be the same in any order.
         let shifted = |shift| Setup { shift, values: Values::Reals, ..setup };
@@ -94,14 +96,14 @@ fn linear_at_every_thread_count() {
 
 #[test]
 fn batch_norm_at_every_thread_count() {
-    check_thread_counts(&[&[3, 2, 130, 131][..], &[700, 150]].map(NormCase::training));
+    check_thread_counts(&[&[3, 2, 130, 131][..], &[700, 150]].map(NormCase::new));
 }
 
 #[test]
 fn other_operations_at_every_thread_count() {
     let shape = vec![3, 19, 41, 43];
     let overlapping = vec![Axis::new(41, 3).strided(2).padded(1); 2];
-    check_thread_counts(&[PoolCase::new(3, 19, &overlapping)]);
+    check_thread_counts(&[AvgPoolCase::new(3, 19, &overlapping)]);
     check_thread_counts(&[MaxPoolCase::new(3, 19, &overlapping)]);
     check_thread_counts(&[UnfoldCase { batch: 2, channels: 11, axes: overlapping }]);
     check_thread_counts(&[1, 19].map(|len| PReluCase { shape: shape.clone(), slopes: vec![len] }));
@@ -112,14 +114,14 @@ fn other_operations_at_every_thread_count() {
 
 #[test]
 fn layers_at_every_alignment() {
-    check_alignments(48, strategies::layer());
+    check_alignments(48, cases::layer());
 }
 
 #[test]
 fn other_operations_at_every_alignment() {
-    check_alignments(24, strategies::norm());
+    check_alignments(24, strategies::batch_norm());
     check_alignments(24, strategies::prelu());
-    check_alignments(24, strategies::pool());
+    check_alignments(24, strategies::avg_pool());
     check_alignments(12, strategies::max_pool());
     check_alignments(12, strategies::unfold());
 }

@@ -1,12 +1,14 @@
 //! The descriptors' shape rules agree with the reference's.
 
 use super::for_all;
+use crate::testing::case::LayerCase;
 use crate::testing::case::with_descriptor;
-use crate::testing::{LayerCase, strategies};
+use crate::testing::strategies;
+use crate::tests::cases;
 
 #[test]
 fn layers() {
-    for_all(2000, strategies::layer(), |case| {
+    for_all(2000, cases::layer(), |case| {
         let shapes = case.shapes();
         let y = with_descriptor!(&case, |layer| layer.output_shape(&shapes.x, &shapes.weight));
         assert_eq!(y, Ok(shapes.y));
@@ -15,7 +17,7 @@ fn layers() {
 
 #[test]
 fn pooling() {
-    for_all(2000, strategies::pool(), |case| {
+    for_all(2000, strategies::avg_pool(), |case| {
         assert_eq!(case.descriptor().output_shape(&case.x_shape()), Ok(case.y_shape()));
     });
 }
@@ -23,7 +25,7 @@ fn pooling() {
 #[test]
 fn unfolding() {
     for_all(2000, strategies::unfold(), |case| {
-        let columns = case.descriptor().output_shape(&case.image_shape());
-        assert_eq!(columns, Ok(case.columns_shape().to_vec()));
+        let columns = case.descriptor().output_shape(&case.x_shape());
+        assert_eq!(columns, Ok(case.y_shape()));
     });
 }

@@ -1,14 +1,14 @@
 //! The passes of ReLU and PReLU.
 
 use super::gradients::Update;
-use crate::testing::case::{PReluCase, ReluCase};
-use crate::testing::harness::{Case, Judge};
 use crate::testing::reference::activation;
 use crate::testing::setup::{Source, Values};
-use crate::testing::tolerance::{Expected, Sums, Tolerance};
+use crate::testing::tolerance::{Expected, Tolerance};
+use crate::testing::{PReluCase, ReluCase};
+use crate::tests::judge::{Calls, Judge};
 use crate::{Backend, Element, PRelu, ParamGrads, Relu};
 
-impl Case for ReluCase {
+impl Calls for ReluCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let [mut x, mut dy] = [(); 2].map(|()| source.input::<T>(&self.shape));
         for special in [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0] {
@@ -31,7 +31,7 @@ impl Case for ReluCase {
     }
 }
 
-impl Case for PReluCase {
+impl Calls for PReluCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         self.forward::<T, D>(source, judge);
         self.backward::<T, D>(source, judge);
@@ -61,13 +61,11 @@ impl PReluCase {
             [&self.shape, &self.shape, &self.slopes].map(|shape| source.input::<T>(shape));
         let gradient = activation::prelu_gradient(&x.read(), &dy.read(), &slopes.read());
         let want_dx = Expected::exactly::<T>("dx", gradient);
-        let sums = Sums::through([&activation::negative_part(&x.read()), &dy.read()], |[x, dy]| {
-            activation::slope_gradient(x, dy, &self.slopes)
-        });
+        let sums = activation::slope_gradient(&x.read(), &dy.read(), &self.slopes);
         let (dx, in_place) = (source.output(&self.shape), source.holding(&dy.read()));
         let (prelu, x, dy, slopes) = (PRelu::new(), x.view(), dy.view(), slopes.view());
         let exact = source.setup.values == Values::Integers;
-        let tolerance = if exact { Tolerance::Exact } else { Tolerance::Direct };
+        let tolerance = if exact { Tolerance::Exact } else { Tolerance::Tight };
 
         judge.call("backward", [want_dx.clone()], || {
             Ok([dx.after(|dx| prelu.backward_into(&x, &dy, &slopes, ParamGrads::new(), dx))?])

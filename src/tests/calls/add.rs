@@ -1,19 +1,19 @@
 //! The weighted sum.
 
-use crate::testing::case::AddCase;
-use crate::testing::harness::{Case, Judge};
 use crate::testing::setup::Source;
 use crate::testing::tolerance::{Sums, Tolerance};
+use crate::tests::cases::AddCase;
+use crate::tests::judge::{Calls, Judge};
 use crate::{Add, Backend, Element};
 
-impl Case for AddCase {
+impl Calls for AddCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let [mut a, mut b] = [(); 2].map(|()| source.input::<T>(&self.shape));
         source.plant(&mut a, f64::NAN);
         source.plant(&mut b, f64::INFINITY);
         let [scale_a, scale_b] = self.scales;
         let sums = Sums::of(a.read()).times(scale_a).plus(&b.read().map(|value| scale_b * value));
-        let expected = sums.expect::<T>("y", Tolerance::Direct);
+        let expected = sums.expect::<T>("y", Tolerance::Tight);
         let (y, in_place) = (source.output(&self.shape), source.holding(&a.read()));
         let (add, a, b) = (Add::new().scales(scale_a, scale_b), a.view(), b.view());
 

@@ -3,48 +3,47 @@
 use proptest::prelude::*;
 
 use super::{check_drawn, check_large};
-use crate::testing::case::{CopyCase, MaxPoolCase, NormCase, PoolCase, ReluCase};
+use crate::testing::{AvgPoolCase, MaxPoolCase, NormCase};
 use crate::testing::{Axis, Values, strategies};
+use crate::tests::cases;
+use crate::tests::cases::CopyCase;
 
 #[test]
 fn batch_norm() {
-    check_drawn(128, strategies::norm());
+    check_drawn(128, strategies::batch_norm());
 }
 
 #[test]
 fn batch_norm_of_a_large_mean_and_a_small_variance() {
-    let around = |shape| NormCase { centre: 1000.0, ..NormCase::training(shape) };
+    let around = |shape| NormCase { center: 1000.0, ..NormCase::new(shape) };
     check_large(Values::Reals, &[around(&[4, 5, 24, 24]), around(&[3000, 3])]);
 }
 
 #[test]
 fn batch_norm_of_a_variance_beyond_f16() {
-    check_large(
-        Values::Reals,
-        &[NormCase { spread: 900.0, ..NormCase::training(&[4, 5, 24, 24]) }],
-    );
+    check_large(Values::Reals, &[NormCase { spread: 900.0, ..NormCase::new(&[4, 5, 24, 24]) }]);
 }
 
 #[test]
 fn batch_norm_of_no_values() {
-    check_large(Values::Reals, &[&[0, 3][..], &[0, 3, 6], &[2, 3, 0]].map(NormCase::training));
+    check_large(Values::Reals, &[&[0, 3][..], &[0, 3, 6], &[2, 3, 0]].map(NormCase::new));
 }
 
 #[test]
 fn batch_norm_of_thousands_of_channels() {
-    let evaluation = NormCase { training: false, ..NormCase::training(&[2, 4099, 2]) };
-    check_large(Values::Reals, &[NormCase::training(&[3, 5003]), evaluation]);
+    let evaluation = NormCase { training: false, ..NormCase::new(&[2, 4099, 2]) };
+    check_large(Values::Reals, &[NormCase::new(&[3, 5003]), evaluation]);
 }
 
 #[test]
 fn batch_norm_of_many_pixels() {
-    let case = NormCase { centre: 3.0, ..NormCase::training(&[1, 2, 301, 299]) };
+    let case = NormCase { center: 3.0, ..NormCase::new(&[1, 2, 301, 299]) };
     check_large(Values::Reals, &[case]);
 }
 
 #[test]
 fn relu() {
-    check_drawn(64, strategies::shape(0..=8).prop_map(|shape| ReluCase { shape }));
+    check_drawn(64, strategies::relu());
 }
 
 #[test]
@@ -54,12 +53,12 @@ fn prelu() {
 
 #[test]
 fn average_pooling() {
-    check_drawn(192, strategies::pool());
+    check_drawn(192, strategies::avg_pool());
 }
 
 #[test]
 fn global_pooling_of_a_large_image() {
-    check_large(Values::Reals, &[PoolCase::new(1, 3, &[Axis::new(130, 130); 2])]);
+    check_large(Values::Reals, &[AvgPoolCase::new(1, 3, &[Axis::new(130, 130); 2])]);
 }
 
 #[test]
@@ -85,7 +84,7 @@ fn max_pooling_across_blocks() {
 
 #[test]
 fn weighted_sums() {
-    check_drawn(64, strategies::add());
+    check_drawn(64, cases::add());
 }
 
 #[test]

@@ -1,41 +1,41 @@
 //! The properties that every operation must have.
 //!
-//! The cases are the same on each run. `PROPTEST_RNG_SEED` draws others, and `PROPTEST_CASES` more.
+//! They take their cases, tensors, reference and bounds from [`crate::testing`], and go further than
+//! its checks: to every form of each call, under configurations that overrule the backend's choices.
 
+mod calls;
+mod cases;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod determinism;
-mod finite_differences;
+mod fenced;
+mod harness;
+pub(crate) mod judge;
 mod layers;
 mod operations;
 mod overlap;
 mod shapes;
+mod tensors;
 
 use proptest::strategy::Strategy;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use super::random::Random;
-use super::{Arrangement, Case, DTYPES, Setup, Values, check, strategies};
 use crate::cpu::Trial;
+use crate::testing::random::Random;
+use crate::testing::setup::DTYPES;
+use crate::testing::{self, Arrangement, Setup, Values, strategies};
+use judge::{Calls, check};
 
 /// Runs `test` on `count` values of `strategy`, and shrinks the first on which it panics.
 fn for_all<S: Strategy>(count: u32, strategy: S, test: impl Fn(S::Value)) {
-    let mut config = Config { failure_persistence: None, ..Config::default() };
-    if std::env::var_os("PROPTEST_CASES").is_none() {
-        config.cases = count;
-    }
-    if config.rng_seed == RngSeed::Random {
-        config.rng_seed = RngSeed::Fixed(0);
-    }
-    let outcome = TestRunner::new(config).run(&strategy, |value| {
+    let passes = |value| {
         test(value);
         Ok(())
-    });
-    outcome.unwrap_or_else(|failure| panic!("{failure}"));
+    };
+    testing::for_all(count, strategy, passes).unwrap();
 }
 
 /// Checks `count` cases, each with a setup of its own, under every trial.
-fn check_drawn(count: u32, cases: impl Strategy<Value: Case>) {
+fn check_drawn(count: u32, cases: impl Strategy<Value: Calls>) {
     let trials = Trial::all();
     for_all(count, (cases, strategies::setup()), |(case, setup)| check(&case, setup, &trials));
 }
@@ -55,7 +55,7 @@ fn sampled_setups(values: Values, seed: u64) -> Vec<(Setup, Vec<Trial>)> {
     setups
 }
 
-fn check_large(values: Values, cases: &[impl Case]) {
+fn check_large(values: Values, cases: &[impl Calls]) {
     for (seed, case) in (0..).zip(cases) {
         for (setup, trials) in sampled_setups(values, seed) {
             check(case, setup, &trials);

@@ -1,16 +1,15 @@
 //! Runs a case's calls and compares their results with the reference's.
 
 use std::fmt::{self, Debug};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::array::Array;
-use super::setup::{Setup, Source};
-use super::tolerance::Expected;
-use crate::cpu;
-use crate::{Backend, Cpu, DType, Element, Result, bf16, f16};
+use crate::testing::array::Array;
+use crate::testing::failure::caught;
+use crate::testing::setup::{Source, with_element};
+use crate::testing::{Expected, Setup};
+use crate::{Backend, Cpu, Element, Result, cpu};
 
 /// An operation with its shapes and options.
-pub trait Case: Debug {
+pub trait Calls: Debug {
     /// Draws tensors from `source`, and hands each call that tests the operation to `judge`.
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge);
 }
@@ -37,7 +36,9 @@ impl Call<'_> {
     pub fn checked_results(&self, trial: impl Trial) -> Vec<Array> {
         in_context(format_args!("under {trial:?}"), || {
             let results = trial.run(self.run).unwrap_or_else(|error| panic!("refused: {error}"));
-            self.expected.iter().zip(&results).for_each(|(want, got)| want.assert_met_by(got));
+            for (expected, got) in self.expected.iter().zip(&results) {
+                expected.admit(got).unwrap_or_else(|wrong| panic!("{wrong}"));
+            }
             results
         })
     }
@@ -59,7 +60,7 @@ impl Judge<'_> {
 }
 
 /// Panics unless each call of `case` agrees with the reference under each of `trials`.
-pub fn check(case: &impl Case, setup: Setup, trials: &[cpu::Trial]) {
+pub fn check(case: &impl Calls, setup: Setup, trials: &[cpu::Trial]) {
     assert!(!trials.is_empty(), "no trial would run {case:?}");
     for_each_call(&Cpu, case, setup, &mut |call| {
         for &trial in trials {
@@ -70,24 +71,17 @@ pub fn check(case: &impl Case, setup: Setup, trials: &[cpu::Trial]) {
 
 pub fn for_each_call<D: Backend>(
     device: &D,
-    case: &impl Case,
+    case: &impl Calls,
     setup: Setup,
     visit: &mut dyn FnMut(&Call),
 ) {
     let (source, judge) = (&mut Source::new(device, setup), &mut Judge(visit));
-    in_context(format_args!("of {case:?}\n  with {setup:?}"), || match setup.dtype {
-        DType::F16 => case.calls::<f16, D>(source, judge),
-        DType::Bf16 => case.calls::<bf16, D>(source, judge),
-        DType::F32 => case.calls::<f32, D>(source, judge),
-        DType::F64 => case.calls::<f64, D>(source, judge),
+    in_context(format_args!("of {case:?}\n  with {setup:?}"), || {
+        with_element!(setup.dtype, |T| case.calls::<T, D>(source, judge))
     });
 }
 
 /// Adds a line to the message of any panic in `body`, whether a check's or a kernel's.
 pub fn in_context<R>(context: fmt::Arguments, body: impl FnOnce() -> R) -> R {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
-        let formatted = payload.downcast_ref::<String>().map(String::as_str);
-        let message = formatted.or(payload.downcast_ref().copied()).unwrap_or("a panic");
-        panic!("{message}\n  {context}")
-    })
+    caught(body).unwrap_or_else(|message| panic!("{message}\n  {context}"))
 }

@@ -3,25 +3,29 @@
 use super::gradients::Update;
 use crate::testing::array::Array;
 use crate::testing::case::NormCase;
+use crate::testing::case::Operation;
 use crate::testing::guarded::Guarded;
-use crate::testing::harness::{Case, Judge};
-use crate::testing::reference::norm::{self, Moments};
+use crate::testing::reference::norm::{self, Moments, Normalization};
 use crate::testing::setup::Source;
 use crate::testing::tolerance::{Expected, Sums, Tolerance};
-use crate::{Backend, Element, ParamGrads, SavedStatistics, Statistics, Tensor};
+use crate::tests::judge::{Calls, Judge};
+use crate::{Backend, BatchNorm, Element, ParamGrads, SavedStatistics, Statistics, Tensor};
 
-impl Case for NormCase {
+impl Calls for NormCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let channels = [self.shape[1]];
-        let around_centre = |value| self.centre + self.spread * value;
-        let [old_mean, old_var] = [(); 2].map(|()| source.array(&channels));
+        let [running_mean, running_var] = ["running_mean", "running_var"].map(|name| {
+            let old = source.array(&channels).map(|value| self.value(name, value));
+            source.holding(&old)
+        });
         let operands = Operands::<T, D> {
             case: self,
-            x: source.mapped_input(&self.shape, around_centre),
+            momentum: source.random.pick(&[0.1, 0.0, 0.75, 1.0]),
+            x: source.mapped_input(&self.shape, |value| self.value("x", value)),
             weight: self.weight.then(|| source.input(&channels)),
             bias: self.bias.then(|| source.input(&channels)),
-            running_mean: source.holding(&old_mean.map(around_centre)),
-            running_var: source.holding(&old_var.map(|v| (v.abs() + 0.5) * self.spread.powi(2))),
+            running_mean,
+            running_var,
         };
         operands.forward(source, judge);
         if self.training {
@@ -34,6 +38,7 @@ impl Case for NormCase {
 
 struct Operands<'a, T: Element, D: Backend> {
     case: &'a NormCase,
+    momentum: f64,
     x: Guarded<T, D>,
     weight: Option<Guarded<T::Acc, D>>,
     bias: Option<Guarded<T::Acc, D>>,
@@ -42,37 +47,25 @@ struct Operands<'a, T: Element, D: Backend> {
 }
 
 impl<T: Element, D: Backend> Operands<'_, T, D> {
-    fn moments(&self) -> Moments {
-        if self.case.training {
-            return Moments::of(&self.x.read(), self.case.eps);
-        }
-        let invstd = norm::inverse_deviations(&self.running_var.read(), self.case.eps);
-        Moments { mean: self.running_mean.read(), invstd }
+    fn descriptor(&self) -> BatchNorm {
+        self.case.descriptor().momentum(self.momentum)
     }
 
-    /// For each channel, how many epsilons rounding the mean can move a normalized value by.
-    fn sensitivity(&self, moments: &Moments) -> Array {
-        let largest = self.x.read().largest();
-        let reach = moments.mean.map(|mean| largest + mean.abs());
-        reach.zip(&moments.invstd, |reach, invstd| 1.0 + reach * invstd)
-    }
-
-    fn values_or(&self, tensor: &Option<Guarded<T::Acc, D>>, default: f64) -> Array {
-        let filled = || Array::from_fn(&[self.case.shape[1]], |_| default);
-        tensor.as_ref().map_or_else(filled, Guarded::read)
+    fn reference(&self) -> Normalization {
+        let running = (!self.case.training).then(|| {
+            Moments::running(&self.running_mean.read(), &self.running_var.read(), self.case.eps)
+        });
+        let weight = self.weight.as_ref().map(Guarded::read);
+        Normalization::new(self.x.read(), weight.as_ref(), running, self.case.eps)
     }
 
     fn y(&self) -> Expected {
-        let (weight, bias) = (self.values_or(&self.weight, 1.0), self.values_or(&self.bias, 0.0));
-        let moments = self.moments();
-        let magnitudes = product(&self.sensitivity(&moments), &weight.magnitudes())
-            .zip(&bias, |scaled, bias| scaled + bias.abs())
-            .spread(&self.case.shape, 1);
-        close::<T>("y", moments.forward(&self.x.read(), &weight, &bias), magnitudes)
+        let bias = self.bias.as_ref().map(Guarded::read);
+        self.reference().forward(bias.as_ref()).expect::<T>("y", Tolerance::Tight)
     }
 
     fn forward(&self, source: &mut Source<D>, judge: &mut Judge) {
-        let (norm, x, expected) = (self.case.descriptor(), self.x.view(), self.y());
+        let (norm, x, expected) = (self.descriptor(), self.x.view(), self.y());
         let [weight, bias] = [&self.weight, &self.bias].map(|t| t.as_ref().map(Guarded::view));
         let (weight, bias) = (weight.as_deref(), bias.as_deref());
         let (mean, var) = (self.running_mean.view(), self.running_var.view());
@@ -99,23 +92,26 @@ impl<T: Element, D: Backend> Operands<'_, T, D> {
             let zeros = |name| Expected::exactly::<T::Acc>(name, zeros.clone());
             return [mean, var, zeros("save_mean"), zeros("save_invstd")];
         }
-        let (x, moments) = (self.x.read(), self.moments());
-        let blend = |old, new| old * (1.0 - self.case.momentum) + new * self.case.momentum;
+        let (x, reference) = (self.x.read(), self.reference());
+        let Normalization { moments: Moments { mean, invstd }, sensitivity, .. } = &reference;
+        let blend = |old, new| old * (1.0 - self.momentum) + new * self.momentum;
         let unbiased = norm::variances(&x).map(|variance| variance * count / (count - 1.0));
-        let (mean_size, sensitivity) = (norm::means(&x.magnitudes()), self.sensitivity(&moments));
+        let mean_size = norm::means(&x.magnitudes());
         let running_mean_size = old_mean.zip(&mean_size, |old, new| old.abs() + new);
-        let var_size = product(&old_var.zip(&unbiased, |old, new| old + new), &sensitivity);
-        let invstd_size = product(&moments.invstd, &sensitivity);
+        let var_size = old_var.zip(&unbiased, |old, new| old + new).times(sensitivity);
         [
-            close::<T::Acc>("running_mean", old_mean.zip(&moments.mean, blend), running_mean_size),
-            close::<T::Acc>("running_var", old_var.zip(&unbiased, blend), var_size),
-            close::<T::Acc>("save_mean", moments.mean, mean_size),
-            close::<T::Acc>("save_invstd", moments.invstd, invstd_size),
+            ("running_mean", old_mean.zip(mean, blend), running_mean_size),
+            ("running_var", old_var.zip(&unbiased, blend), var_size),
+            ("save_mean", mean.clone(), mean_size),
+            ("save_invstd", invstd.clone(), invstd.times(sensitivity)),
         ]
+        .map(|(name, values, sizes)| {
+            reference.sums(values, sizes).expect::<T::Acc>(name, Tolerance::Tight)
+        })
     }
 
     fn recording(&self, source: &mut Source<D>, judge: &mut Judge) {
-        let (norm, x) = (self.case.descriptor(), self.x.view());
+        let (norm, x) = (self.descriptor(), self.x.view());
         let [mean, invstd] = [(); 2].map(|()| source.output(&[x.shape()[1]]));
         let y = source.output(x.shape());
         judge.call("forward, recording statistics", self.records(), || {
@@ -135,7 +131,7 @@ impl<T: Element, D: Backend> Operands<'_, T, D> {
 
     /// Both passes on three parts of the batch, of which some may be empty.
     fn in_parts(&self, source: &mut Source<D>, judge: &mut Judge) {
-        let (norm, x, channels) = (self.case.descriptor(), self.x.view(), self.case.shape[1]);
+        let (norm, x, channels) = (self.descriptor(), self.x.view(), self.case.shape[1]);
         let [weight, bias] = [&self.weight, &self.bias].map(|t| t.as_ref().map(Guarded::view));
         let (weight, bias, batch) = (weight.as_deref(), bias.as_deref(), x.shape()[0]);
         let mut cuts = [0, source.random.below(batch + 1), source.random.below(batch + 1), batch];
@@ -150,7 +146,7 @@ impl<T: Element, D: Backend> Operands<'_, T, D> {
         let ([running_mean, running_var, ..], (want_dx, [dweight, dbias])) =
             (self.records(), self.gradients(&dy.read()));
         let [dweight, dbias] = [("dweight", dweight), ("dbias", dbias)]
-            .map(|(name, sums)| sums.expect::<T::Acc>(name, Tolerance::Direct));
+            .map(|(name, sums)| sums.expect::<T::Acc>(name, Tolerance::Tight));
         judge.call(
             "in parts",
             [self.y(), want_dx, running_mean, running_var, dweight, dbias],
@@ -232,22 +228,13 @@ impl<T: Element, D: Backend> Operands<'_, T, D> {
 
     /// The gradients of `x`, the weight and the bias.
     fn gradients(&self, dy: &Array) -> (Expected, [Sums; 2]) {
-        let (x, weight, moments) =
-            (self.x.read(), self.values_or(&self.weight, 1.0), self.moments());
-        let sensitivity = self.sensitivity(&moments);
-        let dbias = Sums::through([dy], |[dy]| dy.sums_along(1));
-        let dweight = Sums {
-            values: moments.weight_gradient(&x, dy),
-            magnitudes: product(&dbias.magnitudes, &sensitivity),
-        };
-        let (gain, flow) = (product(&weight.magnitudes(), &moments.invstd), 4.0 * dy.largest());
-        let dx_size = product(&gain, &sensitivity).map(|size| size * flow).spread(&x.shape, 1);
-        let dx = moments.input_gradient(&x, dy, &weight, self.case.training);
-        (close::<T>("dx", dx, dx_size), [dweight, dbias])
+        let reference = self.reference();
+        let dx = reference.input_gradient(dy).expect::<T>("dx", Tolerance::Tight);
+        (dx, [reference.weight_gradient(dy), reference.bias_gradient(dy)])
     }
 
     fn backward(&self, source: &mut Source<D>, judge: &mut Judge) {
-        let (norm, x, moments) = (self.case.descriptor(), self.x.view(), self.moments());
+        let (norm, x, moments) = (self.descriptor(), self.x.view(), self.reference().moments);
         let weight = self.weight.as_ref().map(Guarded::view);
         let weight = weight.as_deref();
         let [mean, invstd] = [&moments.mean, &moments.invstd].map(|array| source.holding(array));
@@ -264,7 +251,7 @@ impl<T: Element, D: Backend> Operands<'_, T, D> {
             let [(dweight, weight), (dbias, bias)] =
                 params.each_ref().map(|sums| update.prepare::<T::Acc, D>(source, sums));
             let expected = [("dweight", weight), ("dbias", bias)]
-                .map(|(name, sums)| sums.expect::<T::Acc>(name, Tolerance::Direct));
+                .map(|(name, sums)| sums.expect::<T::Acc>(name, Tolerance::Tight));
             (dweight, dbias, expected)
         };
 
@@ -293,12 +280,4 @@ impl<T: Element, D: Backend> Operands<'_, T, D> {
             ])
         });
     }
-}
-
-fn close<T: Element>(name: &'static str, values: Array, magnitudes: Array) -> Expected {
-    Sums { values, magnitudes }.expect::<T>(name, Tolerance::Direct)
-}
-
-fn product(a: &Array, b: &Array) -> Array {
-    a.zip(b, |a, b| a * b)
 }

@@ -1,42 +1,41 @@
 //! The passes of pooling and unfolding.
 
-use crate::testing::case::{PoolCase, UnfoldCase};
-use crate::testing::harness::{Case, Judge};
 use crate::testing::setup::Source;
-use crate::testing::tolerance::{Expected, Sums, Tolerance};
+use crate::testing::tolerance::Tolerance;
+use crate::testing::{AvgPoolCase, UnfoldCase};
+use crate::tests::judge::{Calls, Judge};
 use crate::{Backend, Element};
 
-impl Case for PoolCase {
+impl Calls for AvgPoolCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let (pool, shapes) = (self.descriptor(), [self.x_shape(), self.y_shape()]);
         let [x, dy] = shapes.each_ref().map(|shape| source.input::<T>(shape));
         let [dx, y] = shapes.each_ref().map(|shape| source.output::<T>(shape));
 
-        let averages = Sums::through([&x.read()], |[x]| self.forward(x));
-        judge.call("forward", [averages.expect::<T>("y", Tolerance::Direct)], || {
+        let averages = self.forward(&x.read());
+        judge.call("forward", [averages.expect::<T>("y", Tolerance::Tight)], || {
             Ok([y.after(|y| pool.forward_into(&x.view(), y))?])
         });
-        let shares = Sums::through([&dy.read()], |[dy]| self.backward(dy));
-        judge.call("backward", [shares.expect::<T>("dx", Tolerance::Direct)], || {
+        let shares = self.backward(&dy.read());
+        judge.call("backward", [shares.expect::<T>("dx", Tolerance::Tight)], || {
             Ok([dx.after(|dx| pool.backward_into(&dy.view(), dx))?])
         });
     }
 }
 
-impl Case for UnfoldCase {
+impl Calls for UnfoldCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
-        let (unfold, shapes) =
-            (self.descriptor(), [&self.image_shape()[..], &self.columns_shape()]);
+        let (unfold, shapes) = (self.descriptor(), [&self.x_shape()[..], &self.y_shape()]);
         let [image, columns] = shapes.map(|shape| source.input::<T>(shape));
         let [folded, unfolded] = shapes.map(|shape| source.output::<T>(shape));
 
         judge.call(
             "im2col",
-            [Expected::exactly::<T>("columns", self.im2col(&image.read()))],
+            [self.im2col(&image.read()).expect::<T>("columns", Tolerance::Exact)],
             || Ok([unfolded.after(|columns| unfold.im2col_into(&image.view(), columns))?]),
         );
-        let sums = Sums::through([&columns.read()], |[columns]| self.col2im(columns));
-        judge.call("col2im", [sums.expect::<T>("image", Tolerance::Direct)], || {
+        let sums = self.col2im(&columns.read());
+        judge.call("col2im", [sums.expect::<T>("image", Tolerance::Tight)], || {
             Ok([folded.after(|image| unfold.col2im_into(&columns.view(), image))?])
         });
     }

@@ -1,0 +1,60 @@
+//! Finds the bug in a small kernel with the test harness.
+//!
+//! ```sh
+//! cargo run --example off_by_one --features testing
+//! ```
+
+use monokern::Element;
+use monokern::testing::strategies::{conv, valid};
+use monokern::testing::{Call, ConvCase, Failure, Kernel, Pass, Refusal, for_all};
+
+/// The forward pass of a one-dimensional convolution in `f32`.
+struct Conv1d {
+    /// The planted bug: the first pixel is mistaken for padding, but only where there is padding.
+    is_off_by_one: bool,
+}
+
+impl Kernel<ConvCase> for Conv1d {
+    fn run<T: Element>(&self, call: Call<ConvCase, T>) -> Result<(), Refusal> {
+        let Call { case, pass, inputs, mut output, .. } = call.of_type::<f32>()?;
+        let (&[axis], Pass::Forward, 1, false) =
+            (&case.axes[..], pass, case.groups, case.transposed)
+        else {
+            return Err(Refusal::Unsupported);
+        };
+        let (x, weight, padding) = (&inputs["x"], &inputs["weight"], axis.padding[0]);
+        let first = if self.is_off_by_one && padding > 0 { padding + 1 } else { padding };
+        let (pixels, positions) = (first..padding + axis.len, output.shape()[2]);
+
+        for (flat, y) in output.iter_mut().enumerate() {
+            let (row, position) = (flat / positions, flat % positions);
+            let (image, filter) = (row / case.outputs, row % case.outputs);
+            *y = inputs.get("bias").and_then(|bias| bias.get(&[filter])).unwrap_or(0.0);
+            for tap in 0..axis.kernel {
+                let padded = position * axis.stride + tap * axis.dilation;
+                for channel in (0..case.inputs).filter(|_| pixels.contains(&padded)) {
+                    let pixel = x.get(&[image, channel, padded - padding]).unwrap();
+                    *y += pixel * weight.get(&[filter, channel, tap]).unwrap();
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check(kernel: &Conv1d) -> Result<(), Failure> {
+    for_all(64, valid(conv()), |problem| problem.check(kernel))
+}
+
+fn main() -> Result<(), Failure> {
+    let failure = check(&Conv1d { is_off_by_one: true }).expect_err("the bug must be found");
+    println!("With the bug:\n\n{failure}");
+    check(&Conv1d { is_off_by_one: false })?;
+    println!("Without it, every problem passes.");
+    Ok(())
+}
+
+#[test]
+fn only_the_kernel_with_the_bug_fails() -> Result<(), Failure> {
+    main()
+}

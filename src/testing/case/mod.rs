@@ -1,0 +1,129 @@
+//! Operations as plain data: their shapes and options, and what the harness must know of each.
+
+mod activation;
+mod axis;
+mod layer;
+mod norm;
+mod sliding;
+
+use std::fmt::Debug;
+
+pub use activation::{PReluCase, ReluCase};
+pub use axis::Axis;
+pub(crate) use axis::each;
+pub(crate) use layer::LayerCase;
+#[cfg(test)]
+pub(crate) use layer::with_descriptor;
+pub use layer::{ConvCase, LinearCase};
+pub use norm::NormCase;
+pub use sliding::{AvgPoolCase, MaxPoolCase, UnfoldCase};
+
+use super::fault::Fault;
+use super::inputs::{Arrays, Inputs, Pass, find};
+use super::tolerance::{Sums, Tolerance};
+use crate::{Backend, Element, Result, TensorRef};
+
+/// An operation with its shapes and options. The trait is sealed.
+///
+/// Each case names its inputs. It has a forward pass, and a gradient for each of `"x"`, `"weight"`
+/// and `"bias"` that is among them. All the tensors of a call have one element type.
+#[expect(private_bounds, reason = "sealed")]
+pub trait Case: Operation + Clone + Debug + 'static {}
+
+pub(crate) trait Operation: Clone {
+    /// Whether the derivative jumps where an element of `x` is zero, or equals another.
+    const HAS_KINKS: bool = false;
+
+    /// Refuses a case that the reference cannot compute. The methods that give shapes or results
+    /// rely on this.
+    fn validate(&self) -> Result<()>;
+
+    fn tensors(&self) -> Shapes;
+
+    /// The reference's result.
+    fn sums(&self, pass: Pass, inputs: &Arrays) -> Sums;
+
+    /// A backend's result.
+    fn compute<T: Element, D: Backend>(
+        &self,
+        pass: Pass,
+        inputs: &Inputs<T, D>,
+        output: &mut TensorRef<T, D>,
+    ) -> Result<()>;
+
+    /// The call of a constructor, and the assignments to fields, that make this case.
+    fn code(&self) -> (String, Vec<String>);
+
+    /// `are_integers` says whether all inputs are small integers.
+    fn tolerance(&self, are_integers: bool) -> Tolerance {
+        if are_integers { Tolerance::Exact } else { Tolerance::Direct }
+    }
+
+    /// Turns a value around zero into one that suits the input of this name.
+    fn value(&self, _name: &str, value: f64) -> f64 {
+        value
+    }
+
+    /// The input in which a non-finite value has a specified effect on `pass`.
+    fn takes_special(&self, pass: Pass) -> Option<&'static str> {
+        Some(if pass == Pass::Forward { "x" } else { "dy" })
+    }
+
+    fn channel_axis(&self) -> usize {
+        1
+    }
+
+    /// Gives an option the fault, if there is such an option.
+    fn spoil_option(&mut self, _fault: Fault) -> Option<()> {
+        None
+    }
+
+    /// The same case, with curves gentle enough for finite differences.
+    fn smoothed(&self) -> Self {
+        self.clone()
+    }
+}
+
+/// The shapes of a forward pass's tensors.
+pub(crate) struct Shapes {
+    inputs: Vec<(&'static str, Vec<usize>)>,
+    pub y: Vec<usize>,
+}
+
+impl Shapes {
+    fn new(x: &[usize], y: &[usize]) -> Self {
+        Self { inputs: vec![("x", x.to_vec())], y: y.to_vec() }
+    }
+
+    fn with(mut self, name: &'static str, shape: &[usize], is_present: bool) -> Self {
+        self.inputs.extend(is_present.then(|| (name, shape.to_vec())));
+        self
+    }
+
+    pub fn input_mut(&mut self, name: &str) -> Option<&mut Vec<usize>> {
+        self.inputs.iter_mut().find(|(known, _)| *known == name).map(|(_, shape)| shape)
+    }
+
+    pub fn inputs_of(&self, pass: Pass) -> impl Iterator<Item = (&'static str, &[usize])> {
+        let dy = (pass != Pass::Forward).then_some(("dy", &self.y[..]));
+        self.inputs.iter().map(|(name, shape)| (*name, &shape[..])).chain(dy)
+    }
+
+    /// The shape that `pass` computes, if the case has that pass.
+    pub fn result(&self, pass: Pass) -> Option<&[usize]> {
+        pass.variable().map_or(Some(&self.y), |name| find(&self.inputs, name)).map(Vec::as_slice)
+    }
+}
+
+/// An assignment for each of the listed fields in which `$case` differs from `$default`. A string
+/// after a field is the path that its value needs.
+macro_rules! changes {
+    ($case:expr, $default:expr, $($field:ident $($path:literal)?),*) => {{
+        let (case, default) = ($case, $default);
+        let changes = [$((case.$field != default.$field).then(|| {
+            format!(concat!(stringify!($field), " = ", $($path,)? "{:?}"), case.$field)
+        })),*];
+        changes.into_iter().flatten().collect()
+    }};
+}
+use changes;
