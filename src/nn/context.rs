@@ -1,13 +1,12 @@
 //! One thread's working memory.
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::activation::Activation;
 use super::buffers::Buffers;
 use super::history::Histories;
-use super::record::{Key, Record, Stamp};
+use super::tape::Tape;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
@@ -26,12 +25,7 @@ pub struct Context<T: Element, D: Backend = Cpu> {
     pub(super) wide_buffers: Arc<Buffers<T::Acc, D>>,
     scratch: Option<Scratch<D>>,
     zero: Option<Tensor<T, D>>,
-    is_recording: bool,
-    /// Each with its key, and its number in the order in which they were made.
-    records: Vec<(Stamp, u64, Record<T, D>)>,
-    next_record: u64,
-    /// For each unanswered forward pass of a container, its key and the numbers of its records.
-    spans: Vec<(Stamp, Range<u64>)>,
+    pub(super) tape: Tape<T, D>,
     /// Only the context of a [`Stream`](super::Stream) has them.
     pub(super) histories: Option<Histories<T, D>>,
 }
@@ -45,10 +39,7 @@ impl<T: Element, D: Backend> Context<T, D> {
             wide_buffers: Buffers::new(device),
             scratch: None,
             zero: None,
-            is_recording: false,
-            records: Vec::new(),
-            next_record: 0,
-            spans: Vec::new(),
+            tape: Tape::new(),
             histories: None,
         }
     }
@@ -102,89 +93,6 @@ impl<T: Element, D: Backend> Context<T, D> {
             part.copy_from(tensor)?;
         }
         Ok(whole)
-    }
-
-    /// Runs a training step. Within it, forward passes save what their backward passes need.
-    /// Whatever is left of that is released when it returns.
-    pub fn record<R>(&mut self, step: impl FnOnce(&mut Self) -> R) -> R {
-        /// Ends the recording even if the step panics.
-        struct Recording<'a, T: Element, D: Backend>(&'a mut Context<T, D>);
-
-        impl<T: Element, D: Backend> Drop for Recording<'_, T, D> {
-            fn drop(&mut self) {
-                self.0.is_recording = false;
-                self.0.records.clear();
-                self.0.spans.clear();
-            }
-        }
-
-        if std::mem::replace(&mut self.is_recording, true) {
-            return step(self);
-        }
-        step(Recording(self).0)
-    }
-
-    /// Keeps `tensor` for a backward pass, if this is within [`record`](Self::record).
-    pub fn save(&mut self, key: &Key, tensor: &Activation<T, D>) {
-        self.remember(key, || Record::new(tensor, tensor.layout()));
-    }
-
-    /// Takes back the last tensor that was saved under `key`.
-    pub fn restore(&mut self, key: &Key) -> Result<Activation<T, D>> {
-        let index = self.last_record(key)?;
-        Ok(self.records.remove(index).2.tensor)
-    }
-
-    pub(super) fn remember(&mut self, key: &Key, record: impl FnOnce() -> Record<T, D>) {
-        if self.is_recording {
-            self.records.push((key.0, self.next_record, record()));
-            self.next_record += 1;
-        }
-    }
-
-    /// Runs a container's forward pass, and notes which records are its children's.
-    pub(super) fn span<R>(
-        &mut self,
-        key: &Key,
-        forward: impl FnOnce(&mut Self) -> Result<R>,
-    ) -> Result<R> {
-        // The span takes a number itself, so that even one with no records lies in its parent's.
-        let first = self.next_record;
-        self.next_record += 1;
-        let output = forward(self)?;
-        if self.is_recording {
-            self.spans.push((key.0, first..self.next_record));
-        }
-        Ok(output)
-    }
-
-    /// Drops what the container's backward pass has left of its last span. Otherwise the next
-    /// backward pass, which answers an earlier forward pass, would find those records first.
-    pub(super) fn close_span(&mut self, key: &Key) {
-        if let Some(index) = self.spans.iter().rposition(|(stamp, _)| *stamp == key.0) {
-            let (_, span) = self.spans.remove(index);
-            self.records.retain(|(_, number, _)| !span.contains(number));
-            self.spans.retain(|(_, inner)| !span.contains(&inner.start));
-        }
-    }
-
-    /// Takes back the last record under `key`, unless `dy` or the weight's version does not fit it.
-    pub(super) fn recall(
-        &mut self,
-        key: &Key,
-        dy: &TensorRef<T, D>,
-        weight: Option<Stamp>,
-    ) -> Result<Record<T, D>> {
-        let index = self.last_record(key)?;
-        self.records[index].2.check(dy.shape(), weight)?;
-        Ok(self.records.remove(index).2)
-    }
-
-    fn last_record(&self, key: &Key) -> Result<usize> {
-        self.records.iter().rposition(|(stamp, ..)| *stamp == key.0).ok_or_else(|| {
-            let expected = "a forward pass, not packed, earlier in the same `Context::record`";
-            Error::new(ErrorKind::Mode, "backward", expected, "none")
-        })
     }
 
     /// An activation whose every element the caller will write.
@@ -250,6 +158,6 @@ impl<T: Element, D: Backend> fmt::Debug for Context<T, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Context");
         fields.field("dtype", &T::DTYPE).field("device", &self.device);
-        fields.field("is_recording", &self.is_recording).finish_non_exhaustive()
+        fields.field("is_recording", &self.tape.is_recording).finish_non_exhaustive()
     }
 }

@@ -46,6 +46,7 @@ mod parts;
 mod record;
 mod state;
 mod stream;
+mod tape;
 
 /// Implements [`Module`](trait@Module) for a struct whose fields are modules or [`Parameter`]s.
 ///

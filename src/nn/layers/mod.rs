@@ -15,6 +15,7 @@ mod child;
 mod chunked;
 mod conv;
 mod flatten;
+mod fold;
 mod fusion;
 mod linear;
 mod norm;

@@ -1,6 +1,5 @@
 //! Batch-norm layers.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::{fmt, mem};
 
@@ -39,19 +38,19 @@ pub struct BatchNorm<const RANK: usize, T: Element, D: Backend = Cpu>(
 #[derive(Clone, Debug, Module)]
 pub(in crate::nn) struct Norm<T: Element, D: Backend> {
     #[module(skip)]
-    pub channels: usize,
+    pub(super) channels: usize,
     #[module(skip)]
-    eps: f64,
+    pub(super) eps: f64,
     #[module(skip)]
     momentum: Option<f64>,
     #[module(skip)]
     gather: Option<Gather<D>>,
-    weight: Option<Parameter<T, D>>,
-    bias: Option<Parameter<T, D>>,
+    pub(super) weight: Option<Parameter<T, D>>,
+    pub(super) bias: Option<Parameter<T, D>>,
     #[module(flatten)]
-    running: Option<SharedRunning<T, D>>,
+    pub(super) running: Option<SharedRunning<T, D>>,
     #[module(flatten)]
-    mode: Mode,
+    pub(super) mode: Mode,
     key: Key,
 }
 
@@ -65,9 +64,6 @@ impl<D: Backend> fmt::Debug for Gather<D> {
         f.write_str("a function")
     }
 }
-
-/// Changes whenever what a [`Norm`] does in evaluation may have.
-pub(super) type NormVersion = (f64, [Option<Stamp>; 4]);
 
 impl<const RANK: usize, T: Element, D: Backend> BatchNorm<RANK, T, D> {
     /// Batch norm with PyTorch's defaults: affine, with running statistics, `eps` 1e-5 and
@@ -149,7 +145,7 @@ impl<const RANK: usize, T: Element, D: Backend> Layer<T, D> for BatchNorm<RANK, 
 }
 
 impl<T: Element, D: Backend> Norm<T, D> {
-    fn descriptor(&self) -> op::BatchNorm {
+    pub(super) fn descriptor(&self) -> op::BatchNorm {
         op::BatchNorm::new().eps(self.eps)
     }
 
@@ -258,49 +254,7 @@ impl<T: Element, D: Backend> Norm<T, D> {
     }
 }
 
-/// Folding.
-impl<T: Element, D: Backend> Norm<T, D> {
-    /// Whether it can be folded into a layer with so many output channels.
-    pub(super) fn folds(&self, channels: usize) -> bool {
-        channels == self.channels && !self.mode.is_training && self.running.is_some()
-    }
-
-    pub(super) fn version(&self) -> NormVersion {
-        let running = self.running.as_ref().map(SharedRunning::read);
-        let (mean, var) = running.as_deref().map(|running| (&running.mean, &running.var)).unzip();
-        let parameters = [self.weight.as_ref(), self.bias.as_ref(), mean, var];
-        (self.eps, parameters.map(|parameter| parameter.map(|parameter| parameter.version)))
-    }
-
-    /// Normalizes a layer's bias, of shape `(1, C)`.
-    pub(super) fn fold_bias(&self, bias: &mut TensorRef<T::Acc, D>) -> Result<()> {
-        let [mean, var] = self.running.as_ref().expect("it folds").values()?;
-        let statistics = Statistics::running(&mean, &var);
-        self.descriptor().forward_in_place(
-            bias,
-            value(&self.weight)?,
-            value(&self.bias)?,
-            statistics,
-        )
-    }
-
-    /// Scales weights that have the output `channels` on axis 1, and does not shift them.
-    pub(super) fn fold_weight(
-        &self,
-        weight: &mut TensorRef<T::Acc, D>,
-        channels: Range<usize>,
-    ) -> Result<()> {
-        let [_, var] = self.running.as_ref().expect("it folds").values()?;
-        let var = var.view().slice(0, channels.clone())?;
-        let scale =
-            value(&self.weight)?.map(|scale| scale.view().slice(0, channels)).transpose()?;
-        let no_mean = Tensor::zeros_on(weight.device(), Layout::dense(var.shape()))?;
-        let statistics = Statistics::running(&no_mean, &var);
-        self.descriptor().forward_in_place(weight, scale.as_deref(), None, statistics)
-    }
-}
-
-fn value<T: Element, D: Backend>(
+pub(super) fn value<T: Element, D: Backend>(
     parameter: &Option<Parameter<T, D>>,
 ) -> Result<Option<&TensorRef<T::Acc, D>>> {
     parameter.as_ref().map(Parameter::value).transpose()

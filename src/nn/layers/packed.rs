@@ -1,7 +1,8 @@
 //! A layer's weights, with batch norm folded in, packed when they are first needed.
 
+use super::fold::NormVersion;
 use super::fusion::{Fusion, Rectifier};
-use super::norm::{Norm, NormVersion};
+use super::norm::Norm;
 use super::weights::Weights;
 use crate::element::Element;
 use crate::error::Result;
@@ -84,32 +85,8 @@ fn pack<T: Element, D: Backend>(
                 none.insert(Tensor::zeros_on(weight.device(), Layout::dense(&[norm.channels]))?)
             }
         };
-        fold(norm, operation, &mut weight, bias)?;
+        norm.fold(operation, &mut weight, bias)?;
     }
     let (weight, bias) = (weight.cast()?, bias.map(|bias| bias.cast()).transpose()?);
     with_descriptor!(operation, |layer| layer.pack(example, &weight, bias.as_deref()))
-}
-
-/// Makes the layer's output what `norm` would have made of it.
-fn fold<T: Element, D: Backend>(
-    norm: &Norm<T, D>,
-    operation: Operation,
-    weight: &mut TensorRef<T::Acc, D>,
-    bias: &mut TensorRef<T::Acc, D>,
-) -> Result<()> {
-    norm.fold_bias(&mut bias.view_mut().reshape(&[1, norm.channels])?)?;
-    match operation {
-        // Its output channels are on axis 1, one group after another along axis 0.
-        Operation::Conv(conv) if conv.transposed => {
-            let (inputs, outputs) = (weight.shape()[0] / conv.groups, weight.shape()[1]);
-            (0..conv.groups).try_for_each(|group| {
-                let mut part = weight.view_mut().slice(0, group * inputs..(group + 1) * inputs)?;
-                norm.fold_weight(&mut part, group * outputs..(group + 1) * outputs)
-            })
-        }
-        _ => {
-            let outputs_on_axis_1 = &[1, 0, 2, 3, 4][..weight.shape().len()];
-            norm.fold_weight(&mut weight.view_mut().permute(outputs_on_axis_1)?, 0..norm.channels)
-        }
-    }
 }
