@@ -285,7 +285,6 @@ arguments! {
         update: Update,
         /// The same sums, as means over the pixels.
         means: [PerChannel; 2],
-
     }
 
     /// For [`Kernel::Transpose`](crate::Kernel::Transpose).
@@ -382,7 +381,7 @@ arguments! {
         windows: [Window; 3],
         /// What a window's sum is divided by, or zero for the number of its counted pixels.
         divisor: f64,
-        /// The coordinates of the first item.
+        /// The coordinates of the first item, and a word that keeps the structure free of padding.
         origin: [u32; 4],
     }
 }

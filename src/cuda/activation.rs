@@ -3,7 +3,7 @@
 use monokern_ptx::Formula;
 
 use super::Cuda;
-use super::channelwise::Coefficients;
+use super::elementwise::Coefficients;
 use super::nest::per_channel;
 use crate::error::Result;
 use crate::plan::InOut;

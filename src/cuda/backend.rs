@@ -2,7 +2,7 @@
 
 use monokern_ptx::{Formula, Sum};
 
-use super::channelwise::Coefficients;
+use super::elementwise::Coefficients;
 use super::memory::DeviceBuffer;
 use super::{Cuda, activation, copy, layer, norm, sliding};
 use crate::error::Result;

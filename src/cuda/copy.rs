@@ -4,8 +4,9 @@ use monokern_ptx::arguments::Transpose;
 use monokern_ptx::{Kernel, TRANSPOSED_TILE};
 
 use super::Cuda;
-use super::channelwise::{Coefficients, channels_and_pixels};
+use super::elementwise::Coefficients;
 use super::nest::{MAX_COUNT, Nest, address, element};
+use super::team::channels_and_pixels;
 use crate::error::Result;
 use crate::tensor::{Raw, RawMut};
 

@@ -6,9 +6,9 @@ compile_error!("monokern's feature `cuda` builds only for Linux on x86-64 or AAr
 
 mod activation;
 mod backend;
-mod channelwise;
 mod copy;
 mod driver;
+mod elementwise;
 mod forwarders;
 mod gpu;
 mod layer;
@@ -17,6 +17,7 @@ mod module;
 mod nest;
 mod norm;
 mod order;
+mod reduce;
 mod sliding;
 mod staging;
 mod stream;

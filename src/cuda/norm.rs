@@ -4,9 +4,11 @@ use monokern_ptx::arguments::{NormSums, Partials, PerChannel, Statistics};
 use monokern_ptx::{Formula, Kernel, Sum};
 
 use super::Cuda;
-use super::channelwise::{Coefficients, Sums, channels_and_pixels};
+use super::elementwise::Coefficients;
 use super::memory::DeviceBuffer;
 use super::nest::{address, count, element, per_channel, stride};
+use super::reduce::Sums;
+use super::team::channels_and_pixels;
 use crate::device::{Contents, Memory};
 use crate::error::Result;
 use crate::op::{NormBackward, NormForward, RawStatistics, Spread};
@@ -34,11 +36,14 @@ pub(super) fn forward(device: &Cuda, norm: NormForward, data: InOut) -> Result<(
             (parts, outputs(running.each_ref()), outputs(saved.each_ref()))
         }
     };
-    let ((_memory, own), sums) =
-        (two_per_channel(device, x)?, parts.is_none().then(|| own_moments(device, x)).transpose()?);
-    let partials = match &sums {
-        Some(sums) => sums.partials,
-        None => gathered(parts.expect("there are no sums of its own"))?,
+    let (_memory, own) = two_per_channel(device, x)?;
+    let sums;
+    let partials = match *parts {
+        Some(parts) => gathered(parts)?,
+        None => {
+            sums = own_moments(device, x)?;
+            sums.partials
+        }
     };
     let saved = [0, 1].map(|i| [own[i], saved[i]]);
     conclude_statistics(device, x, &Statistics { partials, saved, running, eps, momentum })?;

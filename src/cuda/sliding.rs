@@ -6,8 +6,8 @@ use monokern_ptx::arguments::{self, Divisor as Fast};
 use monokern_ptx::{Kernel, Sliding, Sum, TEAM_THREADS};
 
 use super::Cuda;
-use super::channelwise::channels_and_pixels;
 use super::nest::{Nest, Run, address, count, element, stride};
+use super::team::channels_and_pixels;
 use crate::device::{Contents, Memory};
 use crate::element::DType;
 use crate::error::Result;
@@ -141,12 +141,9 @@ impl<'a> Job<'a> {
         let window = self.windows.axes[axis];
         let Window { image, positions, kernel, pad_begin, pad_end, .. } = window;
         // A step that is never taken may be of any size.
-        let step = |step: usize, count: usize| if count > 1 { step } else { 1 };
-        let (step, dilation, padded) = (
-            step(window.stride, positions),
-            step(window.dilation, kernel),
-            pad_begin + image + pad_end,
-        );
+        let step = if positions > 1 { window.stride } else { 1 };
+        let dilation = if kernel > 1 { window.dilation } else { 1 };
+        let padded = pad_begin + image + pad_end;
         count("pixels along an axis", padded + window.reach() + step + dilation)?;
         let counted = if matches!(self.divisor, Divisor::Padded) {
             [0, padded]

@@ -6,12 +6,25 @@ use monokern_ptx::arguments::{self, Divisor, Lanes};
 use monokern_ptx::{TEAM_THREADS, Type, Width};
 
 use super::gpu::Properties;
-use super::nest::Nest;
+use super::nest::{Nest, Run};
 use crate::error::Result;
+use crate::tensor::Raw;
 
 const THREADS: usize = TEAM_THREADS as usize;
 /// The blocks for each multiprocessor that keep it busy to the end.
 const BLOCKS: usize = 8;
+
+/// The axes of `views` that `is_channel` picks, and the others in the first view's order.
+pub(super) fn channels_and_pixels(views: &[Raw], is_channel: impl Fn(usize) -> bool) -> [Nest; 2] {
+    let axes = |wanted: bool| {
+        (0..views[0].shape().len())
+            .rev()
+            .filter(|&axis| is_channel(axis) == wanted)
+            .map(|axis| Run::along(views, axis))
+            .collect::<Nest>()
+    };
+    [true, false].map(|wanted| Nest::sorted(axes(wanted).iter().copied(), 0))
+}
 
 /// Channels by pixels, in tensors of which the first leads.
 #[derive(Clone, Copy)]

@@ -245,8 +245,8 @@ impl<'a> Matrices<'a> {
     }
 
     pub fn run(&self, device: &Cuda, tiling: Tiling, finish: Finish, partials: u64) -> Result<()> {
-        let (Tiling { variant, splits, .. }, arguments) =
-            (tiling, self.arguments(tiling, finish, partials)?);
+        let Tiling { variant, splits, .. } = tiling;
+        let arguments = self.arguments(tiling, finish, partials)?;
         let blocks = volume(self.tiles(variant.tile)).saturating_mul(splits);
         device.launch(Kernel::Gemm(variant), blocks, &arguments)?;
         if splits == 1 {

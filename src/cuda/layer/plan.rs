@@ -155,12 +155,8 @@ impl Plan {
             [first, second, layouts[2]].map(|layout| Outline::of(self.dtype, layout));
         let (lowering, is_gradient) = (self.lowering, pass == Pass::BackwardParams);
         let gradient = is_gradient.then(|| Problem::gradient(&lowering, [first, second, result]));
-        let phases = phases(lowering, [first, result, result, second]).take(if is_gradient {
-            0
-        } else {
-            usize::MAX
-        });
-        gradient.into_iter().chain(phases)
+        let phases = (!is_gradient).then(|| phases(lowering, [first, result, result, second]));
+        gradient.into_iter().chain(phases.into_iter().flatten())
     }
 
     /// Refuses what a kernel cannot count, before a run has written anything.

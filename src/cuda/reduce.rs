@@ -1,14 +1,14 @@
-//! Elementwise formulas, and sums over each channel's pixels.
+//! Sums over each channel's pixels: partial ones from each block, then a kernel that concludes them.
 
 use std::array::from_fn;
 
-use monokern_ptx::arguments::{self, MAX_TENSORS, Map, Partials, PerChannel, Reduce, Slots, Total};
-use monokern_ptx::{Formula, Kernel, Sum, TEAM_THREADS, Type, Width};
+use monokern_ptx::arguments::{self, MAX_TENSORS, Partials, Reduce, Slots, Total};
+use monokern_ptx::{Kernel, Sum, TEAM_THREADS};
 
 use super::Cuda;
 use super::memory::DeviceBuffer;
 use super::nest::{Nest, Run, address, count, element, per_channel};
-use super::team::{Team, starts_packet};
+use super::team::{Team, channels_and_pixels, starts_packet};
 use crate::device::{Contents, Memory};
 use crate::element::DType;
 use crate::error::Result;
@@ -16,36 +16,7 @@ use crate::op::Update;
 use crate::tensor::{Raw, RawMut};
 
 /// The tensor that a reduction's channels step through last.
-pub(super) const SLOTS: usize = MAX_TENSORS - 1;
-
-/// What a formula takes besides its inputs.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Coefficients {
-    /// They belong to axis 1.
-    per_channel: [PerChannel; 5],
-    scalars: [f64; 2],
-}
-
-impl Coefficients {
-    pub fn new(per_channel: &[PerChannel], scalars: &[f64]) -> Self {
-        Self {
-            per_channel: from_fn(|i| per_channel.get(i).copied().unwrap_or_default()),
-            scalars: from_fn(|i| scalars.get(i).copied().unwrap_or_default()),
-        }
-    }
-}
-
-/// The axes of `views` that `is_channel` picks, and the others in the first view's order.
-pub(super) fn channels_and_pixels(views: &[Raw], is_channel: impl Fn(usize) -> bool) -> [Nest; 2] {
-    let axes = |wanted: bool| {
-        (0..views[0].shape().len())
-            .rev()
-            .filter(|&axis| is_channel(axis) == wanted)
-            .map(|axis| Run::along(views, axis))
-            .collect::<Nest>()
-    };
-    [true, false].map(|wanted| Nest::sorted(axes(wanted).iter().copied(), 0))
-}
+const SLOTS: usize = MAX_TENSORS - 1;
 
 /// The partial sums of a reduction.
 pub(super) struct Sums {
@@ -74,49 +45,6 @@ pub(super) fn dense_partials(
 }
 
 impl Cuda {
-    /// Computes a formula. `views` are the output and the inputs.
-    pub(super) fn map(
-        &self,
-        formula: Formula,
-        views: &[Raw],
-        coefficients: Coefficients,
-    ) -> Result<()> {
-        let element = element(views[0].dtype());
-        self.elementwise(|width| Kernel::Map(formula, element, width), element, views, coefficients)
-    }
-
-    /// Launches a kernel that takes a [`Map`], and whose packets are those of `widest`.
-    pub(super) fn elementwise(
-        &self,
-        kernel: impl Fn(Width) -> Kernel,
-        widest: Type,
-        views: &[Raw],
-        Coefficients { per_channel, scalars }: Coefficients,
-    ) -> Result<()> {
-        if views[0].layout().is_empty() {
-            return Ok(());
-        }
-        let has_channels = per_channel.iter().any(|values| values.address != 0);
-        let [channels, pixels] = channels_and_pixels(views, |axis| has_channels && axis == 1);
-        let sizes: [_; 3] = from_fn(|i| (i, views.get(i).map_or(0, |view| view.dtype().size())));
-        pixels.for_each_piece(&mut |&pixels, start| {
-            let first = |i: usize| {
-                views.get(i).map(|&view| address(view).wrapping_add(start.strides[i] as u64))
-            };
-            let (tensors, sizes) = (from_fn(|i| first(i).unwrap_or(0)), &sizes[..views.len()]);
-            let is_aligned = sizes.iter().all(|&(i, size)| starts_packet(tensors[i], widest, size));
-            let packed = if is_aligned { sizes } else { &[] };
-            let team = Team::new(self.properties(), [channels, pixels], widest, packed, 4..=16);
-            let map = Map {
-                team: team.arguments(is_aligned)?,
-                tensors,
-                coefficients: per_channel,
-                scalars,
-            };
-            self.launch(kernel(team.width), team.blocks(), &map)
-        })
-    }
-
     /// Sums over the pixels of each channel. The axes step through the `inputs`.
     pub(super) fn reduce(
         &self,
@@ -126,8 +54,8 @@ impl Cuda {
         centre: Option<Raw>,
     ) -> Result<Sums> {
         let dtype = inputs[0].dtype();
-        let (element, size, slot) =
-            (element(dtype), dtype.size(), sum.fields() as usize * dtype.accumulator().size());
+        let (element, size) = (element(dtype), dtype.size());
+        let slot = sum.fields() as usize * dtype.accumulator().size();
         let sizes = &[(0, size), (1, size)][..inputs.len()];
         // A bounded number of visits keeps each thread's sum short, and so accurate.
         let mut team = Team::new(self.properties(), [channels, pixels], element, sizes, 8..=256);
@@ -139,9 +67,9 @@ impl Cuda {
         let memory = self.allocate(outputs.saturating_mul(slots * slot), Contents::Arbitrary)?;
         let partials = dense_partials(memory.address, [outputs, slots], sum, dtype)?;
         let addresses = from_fn(|i| inputs.get(i).map_or(0, |&view| address(view)));
+        let is_aligned = addresses.iter().all(|&first| starts_packet(first, element, size));
         let reduce = Reduce {
-            team: team
-                .arguments(addresses.iter().all(|&first| starts_packet(first, element, size)))?,
+            team: team.arguments(is_aligned)?,
             inputs: addresses,
             centre: per_channel(centre),
             slots: Slots {
