@@ -3,40 +3,40 @@
 use super::fusion::{Fusing, Fusion, Role};
 use super::padding::{Padding, PaddingMode};
 use super::weights::Weights;
-use super::{check_channels, check_rank, chunked};
+use super::{assert_rank, check_channels, check_rank, chunked};
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
 use crate::flaw::Flaw;
 use crate::nn::{Activation, Context, Layer, Module};
-use crate::op::{Algorithm, Conv, Layer as Operation, PerAxis};
+use crate::op::{self, Algorithm, Layer as Operation, PerAxis};
 use crate::plan::Backend;
 use crate::tensor::Layout;
 
 /// `torch.nn.Conv1d`.
-pub type Conv1d<T, D = Cpu> = Convolution<1, false, T, D>;
+pub type Conv1d<T, D = Cpu> = Conv<1, false, T, D>;
 /// `torch.nn.Conv2d`.
-pub type Conv2d<T, D = Cpu> = Convolution<2, false, T, D>;
+pub type Conv2d<T, D = Cpu> = Conv<2, false, T, D>;
 /// `torch.nn.Conv3d`.
-pub type Conv3d<T, D = Cpu> = Convolution<3, false, T, D>;
+pub type Conv3d<T, D = Cpu> = Conv<3, false, T, D>;
 /// `torch.nn.ConvTranspose1d`.
-pub type ConvTranspose1d<T, D = Cpu> = Convolution<1, true, T, D>;
+pub type ConvTranspose1d<T, D = Cpu> = Conv<1, true, T, D>;
 /// `torch.nn.ConvTranspose2d`.
-pub type ConvTranspose2d<T, D = Cpu> = Convolution<2, true, T, D>;
+pub type ConvTranspose2d<T, D = Cpu> = Conv<2, true, T, D>;
 /// `torch.nn.ConvTranspose3d`.
-pub type ConvTranspose3d<T, D = Cpu> = Convolution<3, true, T, D>;
+pub type ConvTranspose3d<T, D = Cpu> = Conv<3, true, T, D>;
 
 /// A convolution over `RANK` spatial axes, usually named by an alias such as [`Conv2d`]. Its
 /// parameters are `weight` and `bias`.
 ///
-/// The options are those of [`Conv`], and are checked when they are used.
+/// The options are those of [the descriptor](op::Conv), and are checked when they are used.
 #[derive(Clone, Debug, Module)]
 #[must_use]
-pub struct Convolution<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend = Cpu> {
+pub struct Conv<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend = Cpu> {
     #[module(skip)]
     size: Size,
     #[module(skip)]
-    conv: Conv,
+    conv: op::Conv,
     #[module(skip)]
     padding_mode: PaddingMode,
     #[module(flatten)]
@@ -53,7 +53,7 @@ struct Size {
 impl Size {
     fn weights<T: Element, D: Backend>(
         &self,
-        conv: &Conv,
+        conv: &op::Conv,
         rank: usize,
         bias: bool,
     ) -> Weights<T, D> {
@@ -66,13 +66,13 @@ impl Size {
 }
 
 impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend>
-    Convolution<RANK, TRANSPOSED, T, D>
+    Conv<RANK, TRANSPOSED, T, D>
 {
     /// A convolution with a bias and PyTorch's defaults: stride 1, no padding, one group.
     pub fn new(in_channels: usize, out_channels: usize, kernel: impl Into<PerAxis>) -> Self {
-        const { assert!(matches!(RANK, 1..=3), "a convolution has one to three spatial axes") };
+        const { assert_rank(RANK) };
         let size = Size { inputs: in_channels, outputs: out_channels, kernel: kernel.into() };
-        let conv = Conv::new().transposed(TRANSPOSED);
+        let conv = op::Conv::new().transposed(TRANSPOSED);
         Self {
             size,
             conv,
@@ -106,7 +106,7 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend>
         Self { conv: self.conv.algorithm(algorithm), ..self }
     }
 
-    /// Lets a GPU multiply `f32` as TF32: see [`Conv::allow_tf32`].
+    /// Lets a GPU multiply `f32` as TF32: see [`op::Conv::allow_tf32`].
     pub fn allow_tf32(self, allows_tf32: bool) -> Self {
         Self { conv: self.conv.allow_tf32(allows_tf32), ..self }
     }
@@ -140,7 +140,7 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend>
     }
 }
 
-impl<const RANK: usize, T: Element, D: Backend> Convolution<RANK, false, T, D> {
+impl<const RANK: usize, T: Element, D: Backend> Conv<RANK, false, T, D> {
     /// Pads so that the output is as large as the input. The stride must be 1.
     pub fn same_padding(self) -> Self {
         Self { conv: self.conv.same_padding(), ..self }
@@ -152,7 +152,7 @@ impl<const RANK: usize, T: Element, D: Backend> Convolution<RANK, false, T, D> {
     }
 }
 
-impl<const RANK: usize, T: Element, D: Backend> Convolution<RANK, true, T, D> {
+impl<const RANK: usize, T: Element, D: Backend> Conv<RANK, true, T, D> {
     /// Lengthens each axis of the output, by less than the stride or the dilation.
     pub fn output_padding(self, output_padding: impl Into<PerAxis>) -> Self {
         Self { conv: self.conv.output_padding(output_padding), ..self }
@@ -160,7 +160,7 @@ impl<const RANK: usize, T: Element, D: Backend> Convolution<RANK, true, T, D> {
 }
 
 impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Layer<T, D>
-    for Convolution<RANK, TRANSPOSED, T, D>
+    for Conv<RANK, TRANSPOSED, T, D>
 {
     fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
         self.forward_fused(x, Fusion::NONE, cx)
@@ -189,7 +189,7 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Layer<T,
 }
 
 impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Fusing<T, D>
-    for Convolution<RANK, TRANSPOSED, T, D>
+    for Conv<RANK, TRANSPOSED, T, D>
 {
     fn fusible_channels(&self, _: usize) -> Option<usize> {
         self.weights.mode.is_packed.then_some(self.size.outputs)

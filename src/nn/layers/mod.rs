@@ -28,9 +28,7 @@ mod running;
 mod sequential;
 mod weights;
 
-pub use conv::{
-    Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, Convolution,
-};
+pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use flatten::Flatten;
 pub(super) use fusion::Role;
 pub use linear::Linear;
@@ -45,6 +43,11 @@ pub use residual::Residual;
 pub use sequential::Sequential;
 
 use crate::error::{Error, Result};
+
+/// Refuses, at compile time, a layer type that no operation could serve.
+const fn assert_rank(rank: usize) {
+    assert!(matches!(rank, 1..=3), "a layer has one to three spatial axes");
+}
 
 /// Checks that `x` is a batch with `rank` spatial axes.
 fn check_rank(x: &[usize], rank: usize) -> Result<()> {

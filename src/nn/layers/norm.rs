@@ -6,7 +6,7 @@ use std::{fmt, mem};
 use super::fusion::Role;
 use super::running::SharedRunning;
 use super::weights::destinations;
-use super::{check_channels, check_rank};
+use super::{assert_rank, check_channels, check_rank};
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
@@ -69,6 +69,7 @@ impl<const RANK: usize, T: Element, D: Backend> BatchNorm<RANK, T, D> {
     /// Batch norm with PyTorch's defaults: affine, with running statistics, `eps` 1e-5 and
     /// `momentum` 0.1.
     pub fn new(channels: usize) -> Self {
+        const { assert_rank(RANK) };
         let bare = Norm {
             channels,
             eps: 1e-5,

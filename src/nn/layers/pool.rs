@@ -1,6 +1,6 @@
 //! Pooling layers.
 
-use super::check_rank;
+use super::{assert_rank, check_rank};
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::record::Record;
@@ -65,6 +65,7 @@ macro_rules! pooling_layers {
         impl<const RANK: usize> $kind<RANK> {
             /// Pooling with PyTorch's defaults: windows side by side, and no padding.
             pub fn new(kernel: impl Into<PerAxis>) -> Self {
+                const { assert_rank(RANK) };
                 Self { pool: op::$kind::new(kernel), key: Key::new() }
             }
 
