@@ -89,3 +89,26 @@ pub trait Layer<T: Element, D: Backend = Cpu>: Module<T, D> {
         Role::Opaque
     }
 }
+
+impl<T: Element, D: Backend, L: Layer<T, D> + ?Sized> Layer<T, D> for Box<L> {
+    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+        L::forward(self, x, cx)
+    }
+
+    fn backward(
+        &mut self,
+        dy: Activation<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        L::backward(self, dy, cx)
+    }
+
+    fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
+        L::backward_params(self, dy, cx)
+    }
+
+    #[expect(private_interfaces, reason = "sealed")]
+    fn role(&self) -> Role<'_, T, D> {
+        L::role(self)
+    }
+}

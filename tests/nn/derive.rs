@@ -140,6 +140,15 @@ fn a_layer_from_scratch_is_left_as_it_is() -> Result<()> {
 }
 
 #[test]
+fn a_boxed_layer_is_a_layer() -> Result<()> {
+    check(Sequential::new().then(Box::new(conv())).then(Box::new(BatchNorm2d::new(3))))?;
+    let x = noise(SHAPE, 0);
+    let boxed: Box<dyn Layer<f64>> = Box::new(conv());
+    assert_eq!(run(&trained(boxed, &x), &x)?, run(&trained(conv(), &x), &x)?);
+    Ok(())
+}
+
+#[test]
 fn a_layer_need_not_have_a_backward_pass() {
     #[derive(Module)]
     struct Identity;
