@@ -164,6 +164,18 @@ fn a_layer_need_not_have_a_backward_pass() {
 }
 
 #[test]
+fn a_container_prints_its_layers_though_they_are_not_debug() {
+    let inner = Sequential::new().named("square", Square::new(&[2]));
+    let net = Sequential::new().named("conv", conv()).then(Relu::new()).then(inner);
+    let layers = [
+        r#""conv": Conv { weight: [3, 3, 3, 3], bias: [3] }"#,
+        r#""1": Relu"#,
+        r#""2": Sequential { square.offset: [2] }"#,
+    ];
+    assert_eq!(format!("{net:?}"), format!("Sequential {{{}}}", layers.join(", ")));
+}
+
+#[test]
 fn fields_are_named_as_in_pytorch() -> Result<()> {
     #[derive(Module)]
     struct Tree<L> {

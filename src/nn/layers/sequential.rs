@@ -1,5 +1,7 @@
 //! Layers in a row.
 
+use std::fmt;
+
 use super::chain::{self, Step};
 use super::child::Child;
 use super::fusion::{Fusing, Fusion, Role};
@@ -12,7 +14,8 @@ use crate::plan::Backend;
 /// Layers that each take the output of the one before, as in `torch.nn.Sequential`.
 ///
 /// Between them, images are channels-last. An iterator of layers can be collected into one.
-#[derive(Clone, Debug)]
+/// `Debug` prints each one's name, its type and the shapes of its parameters.
+#[derive(Clone)]
 #[must_use]
 pub struct Sequential<T: Element, D: Backend = Cpu> {
     children: Vec<Child<T, D>>,
@@ -59,6 +62,13 @@ impl<T: Element, D: Backend> Sequential<T, D> {
 impl<T: Element, D: Backend> Default for Sequential<T, D> {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl<T: Element, D: Backend> fmt::Debug for Sequential<T, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Sequential ")?;
+        f.debug_set().entries(&self.children).finish()
     }
 }
 
