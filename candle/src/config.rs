@@ -42,8 +42,11 @@ impl Default for ConvTranspose3dConfig {
     }
 }
 
-/// The options of some kind of [`Conv`](crate::Conv).
-pub trait ConvConfig {
+/// Out of users' reach, so that [`ConvConfig`] can gain items.
+pub trait Sealed {}
+
+/// The options of some kind of [`Conv`](crate::Conv). Only this crate implements it.
+pub trait ConvConfig: Sealed {
     /// The number of spatial axes.
     const RANK: usize;
 
@@ -65,6 +68,8 @@ macro_rules! conv_config {
         $config:ty, rank: $rank:literal, transposed: $transposed:literal
         $(with $output_padding:ident)? $(, $groups:ident)?
     ) => {
+        impl Sealed for $config {}
+
         impl ConvConfig for $config {
             const RANK: usize = $rank;
             const TRANSPOSED: bool = $transposed;

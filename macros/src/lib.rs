@@ -14,6 +14,7 @@ use syn::parse_macro_input;
 ///
 /// The bound may be a const generic, so the literal after it says how large it can be. Unlike a
 /// loop, this leaves the optimizer no choice about keeping an array in registers.
+#[doc(hidden)]
 #[proc_macro]
 pub fn unroll(input: TokenStream) -> TokenStream {
     parse_macro_input!(input as unroll::Unroll).expand().into()
@@ -24,12 +25,14 @@ pub fn unroll(input: TokenStream) -> TokenStream {
 /// The input is `features: "avx2,fma", vectors: [F32x8, F64x4], tile_rows: [10, 6, 4]`. The `n`th
 /// of `tile_rows` is the height of the tallest tile that is `n` vectors wide. A further field,
 /// `pair_features`, also defines `FAMILY_WITH_PAIRS`, which has tiles for `bf16` dot products.
+#[doc(hidden)]
 #[proc_macro]
 pub fn kernel_family(input: TokenStream) -> TokenStream {
     parse_macro_input!(input as family::Family).expand().into()
 }
 
 /// Defines the Winograd transforms as straight-line vector code, and their list, `VARIANTS`.
+#[doc(hidden)]
 #[proc_macro]
 pub fn winograd_transforms(_: TokenStream) -> TokenStream {
     transform::expand().into()
@@ -37,6 +40,7 @@ pub fn winograd_transforms(_: TokenStream) -> TokenStream {
 
 /// Generates the GPU kernels: an array with the PTX of each of `Kernel::all()`, as C strings.
 #[cfg(feature = "ptx")]
+#[doc(hidden)]
 #[proc_macro]
 pub fn ptx_kernels(_: TokenStream) -> TokenStream {
     let modules = monokern_ptx::Kernel::all().into_iter().map(|kernel| {
