@@ -27,7 +27,7 @@ macro_rules! agree {
             for_drawn::<$type, _>(shapes, |[mut x, mut dy, weight, bias, other, other_bias]| {
                 let mut fixed = Fixed::new(&other, Some(&other_bias))?;
                 let mut grads = [other, other_bias];
-                let mut expected = [copy(&grads[0]), copy(&grads[1])];
+                let mut expected = [grads[0].to_tensor()?, grads[1].to_tensor()?];
                 fixed.backward_params(array(&x), array(&dy), step(&mut grads))?;
                 general.backward_params_into(&x, &dy, step(&mut expected))?;
                 assert_close("dweight", &grads[0].to_vec()?, &expected[0], 0.0);
@@ -48,10 +48,6 @@ macro_rules! agree {
             });
         }
     )*};
-}
-
-fn copy<T: Element>(tensor: &Tensor<T>) -> Tensor<T> {
-    Tensor::from_vec(tensor.to_vec().unwrap(), tensor.shape()).unwrap()
 }
 
 fn step<T: Element>([dweight, dbias]: &mut [Tensor<T>; 2]) -> ParamGrads<'_, T> {
