@@ -140,6 +140,15 @@ fn a_layer_from_scratch_is_left_as_it_is() -> Result<()> {
 }
 
 #[test]
+fn a_boxed_layer_is_a_layer() -> Result<()> {
+    check(Sequential::new().then(Box::new(conv())).then(Box::new(BatchNorm2d::new(3))))?;
+    let x = noise(SHAPE, 0);
+    let boxed: Box<dyn Layer<f64>> = Box::new(conv());
+    assert_eq!(run(&trained(boxed, &x), &x)?, run(&trained(conv(), &x), &x)?);
+    Ok(())
+}
+
+#[test]
 fn a_layer_need_not_have_a_backward_pass() {
     #[derive(Module)]
     struct Identity;
@@ -152,6 +161,18 @@ fn a_layer_need_not_have_a_backward_pass() {
     let outcome = Identity.backward(noise(&[1], 0).into(), &mut Context::new(&Cpu));
     assert_refused(outcome.clone(), ErrorKind::Mode, "backward");
     assert_mentions(outcome, &["Identity"]);
+}
+
+#[test]
+fn a_container_prints_its_layers_though_they_are_not_debug() {
+    let inner = Sequential::new().named("square", Square::new(&[2]));
+    let net = Sequential::new().named("conv", conv()).then(Relu::new()).then(inner);
+    let layers = [
+        r#""conv": Conv { weight: [3, 3, 3, 3], bias: [3] }"#,
+        r#""1": Relu"#,
+        r#""2": Sequential { square.offset: [2] }"#,
+    ];
+    assert_eq!(format!("{net:?}"), format!("Sequential {{{}}}", layers.join(", ")));
 }
 
 #[test]
