@@ -95,6 +95,11 @@ impl Error {
         Self::with_message(ErrorKind::OutOfMemory, "allocation", message)
     }
 
+    /// The same error, for a call in which a gradient takes the place of the argument at fault.
+    pub(crate) fn renamed(self, argument: &str, gradient: &'static str) -> Self {
+        if self.argument == argument { Self { argument: gradient, ..self } } else { self }
+    }
+
     /// The same error, with more said at the end of its message.
     #[cfg(feature = "cuda")]
     pub(crate) fn followed_by(mut self, more: &str) -> Self {

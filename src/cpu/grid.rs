@@ -136,3 +136,14 @@ pub(super) fn pieces(
         })
     })
 }
+
+/// A block of at most `most` elements that extends only along `axes`, the last of them first.
+pub(super) fn block_of(
+    shape: &[usize],
+    axes: impl DoubleEndedIterator<Item = usize>,
+    most: usize,
+) -> [usize; MAX_RANK] {
+    let mut block = [1; MAX_RANK];
+    fill_block_in_order(shape, axes, most, &mut block);
+    block
+}

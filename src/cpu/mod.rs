@@ -56,7 +56,8 @@ impl Cpu {
     /// default: `RAYON_NUM_THREADS`, or else the number of processors.
     ///
     /// A call from inside a rayon pool uses that pool's threads, up to the same limit. Any other
-    /// call is helped by a pool that this crate starts on first use.
+    /// call is helped by a pool that this crate starts on first use. A forked child, and
+    /// WebAssembly, work on the calling thread alone.
     pub fn set_num_threads(count: usize) {
         parallel::set_thread_limit(count);
     }

@@ -83,7 +83,7 @@ pub(super) fn forward<A: Real>(machine: &Machine, mut norm: NormForward, mut dat
                     for (saved, values) in saved.iter_mut().zip([&*centre, invstd]) {
                         if let Some(saved) = saved {
                             family.copy(
-                                vector(&values[..len]),
+                                Raw::flat(&values[..len]),
                                 saved.reborrow().narrow(0, slab.clone()),
                             );
                         }
@@ -98,7 +98,8 @@ pub(super) fn forward<A: Real>(machine: &Machine, mut norm: NormForward, mut dat
                             for (old, new) in blend.iter_mut().zip(values) {
                                 *old = A::narrow(old.widen() * (1.0 - momentum) + new * share);
                             }
-                            family.copy(vector(blend), running.reborrow().narrow(0, slab.clone()));
+                            family
+                                .copy(Raw::flat(blend), running.reborrow().narrow(0, slab.clone()));
                         }
                     }
                 }
@@ -209,10 +210,6 @@ fn store_gradient(
     if let Some(target) = target {
         store(machine, values, slab, target.reborrow(), update);
     }
-}
-
-fn vector<A: Real>(values: &[A]) -> Raw<'_> {
-    Raw::of(values, crate::tensor::Layout::dense(&[values.len()]))
 }
 
 fn invert_variance<A: Real>(values: &mut [A], eps: f64) {

@@ -22,23 +22,26 @@ pub(super) fn store(
     }
 }
 
-/// Merges means and sums of squares by the update of Chan, Golub and LeVeque. Returns the count.
+/// The mean and the sum of squared deviations of two sets of values together, by the update of
+/// Chan, Golub and LeVeque.
+#[inline]
+pub(super) fn pooled_moments(
+    [count, other_count]: [f64; 2],
+    [mean, squares]: [f64; 2],
+    [other_mean, other_squares]: [f64; 2],
+) -> [f64; 2] {
+    let (gap, share) = (other_mean - mean, other_count / (count + other_count));
+    [mean + gap * share, squares + (other_squares + gap * (gap * (count * share)))]
+}
+
+/// Merges means and sums of squares. Returns the count.
 pub(super) fn merge_moments(
     family: &Family,
     parts: Raw,
     slab: &Range<usize>,
     merged: [&mut [f64]; 2],
 ) -> f64 {
-    merge(
-        family,
-        parts,
-        slab,
-        merged,
-        |[own, other], [mean, squares], [other_mean, other_squares]| {
-            let (distance, share) = (other_mean - mean, other / (own + other));
-            [mean + distance * share, squares + other_squares + distance * share * own * distance]
-        },
-    )
+    merge(family, parts, slab, merged, pooled_moments)
 }
 
 /// Adds up plain sums. Returns the count.

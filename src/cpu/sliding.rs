@@ -6,8 +6,7 @@
 
 use std::ops::Range;
 
-use super::channelwise::block_of;
-use super::grid::Block;
+use super::grid::{Block, block_of};
 use super::kernel::{Family, Real};
 use super::parallel::{Dealer, Hand};
 use crate::element::DType;

@@ -10,7 +10,7 @@ use super::nest::{Nest, Run, address, count, element, stride};
 use super::team::channels_and_pixels;
 use crate::device::{Contents, Memory};
 use crate::element::DType;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::lower::volume;
 use crate::op::{Divisor, Pooling, Update, Window, Windows};
 use crate::tensor::{Layout, Raw, RawMut, Strided};
@@ -21,6 +21,8 @@ const WINNERS: usize = 2;
 
 /// A window at least this large gives a block's threads enough to share.
 const SHARED_TAPS: usize = 32;
+/// The most terms that a thread adds up along one axis. Many more would stall in `f32`.
+const MOST_TERMS: usize = 1 << 22;
 
 /// The tensors of an operation on windows, each with three spatial axes.
 #[derive(Clone, Copy)]
@@ -166,12 +168,29 @@ impl<'a> Job<'a> {
         })
     }
 
+    fn check_sums(&self, operation: Sliding) -> Result<()> {
+        let terms = |window: Window| match operation {
+            Sliding::Maximum | Sliding::Unfold => 1,
+            Sliding::Average => window.kernel.min(window.image),
+            _ => window.kernel.min(window.positions),
+        };
+        match self.windows.axes.map(terms).into_iter().find(|&terms| terms > MOST_TERMS) {
+            Some(terms) => {
+                let expected =
+                    "a window that is not too large for a GPU: at most 2^22 terms along an axis";
+                Err(Error::new(ErrorKind::TooLarge, "kernel", expected, terms))
+            }
+            None => Ok(()),
+        }
+    }
+
     fn run(&self, device: &Cuda, operation: Sliding) -> Result<()> {
         let output = match operation {
             Sliding::AverageGradient | Sliding::MaximumGradient | Sliding::Fold => IMAGE,
             _ if self.winners.is_some() => WINNERS,
             _ => POSITIONS,
         };
+        self.check_sums(operation)?;
         let windows = [self.window(0)?, self.window(1)?, self.window(2)?];
         if self.winners.is_some() {
             count("taps", volume(self.windows.axes.map(|window| window.kernel)))?;

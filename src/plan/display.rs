@@ -127,10 +127,7 @@ mod tests {
             "[[[ -0.0,  -2.5],\n  [ -5.0,  -7.5]],\n\n [[-10.0, -12.5],\n  [-15.0, -17.5]]]";
         assert_eq!(cube.to_string(), expected);
         assert_eq!(format!("{:.2}", Tensor::full(&[], f16::from_f32(0.1))?), "0.10");
-        assert_eq!(
-            Tensor::<f64>::zeros(&[1 << 40, 0])?.to_string(),
-            "[] of shape [1099511627776, 0]"
-        );
+        assert_eq!(Tensor::<f64>::zeros(&[1 << 27, 0])?.to_string(), "[] of shape [134217728, 0]");
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use crate::op::{
 };
 use crate::tensor::{Layout, Tensor, TensorRef};
 
-/// The passes need no plan. On the CPU, those that write into a tensor allocate nothing.
+/// The passes need no plan. On the CPU, those that write into a tensor allocate no buffers.
 impl BatchNorm {
     /// Returns the normalized `x`.
     pub fn forward<T: Element, D: Backend>(

@@ -25,7 +25,12 @@ impl<T: Element, D: Backend> Planned<T, D> {
     /// `layouts` are those of `x`, `weight` and `y`, or of their gradients.
     pub fn new(device: &D, layer: Layer, pass: Pass, layouts: [&Layout; 3]) -> Result<Self> {
         let y_name = if pass == Pass::Forward { "y" } else { "dy" };
-        let product = Product::new(layer, T::DTYPE, layouts, y_name)?;
+        let product =
+            Product::new(layer, T::DTYPE, layouts, y_name).map_err(|error| match pass {
+                Pass::Forward => error,
+                Pass::BackwardInput => error.renamed("x", "dx"),
+                Pass::BackwardParams => error.renamed("weight", "dweight"),
+            })?;
         Ok(Self {
             device: device.clone(),
             product,

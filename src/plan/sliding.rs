@@ -41,7 +41,8 @@ impl AvgPool {
         dy: &TensorRef<T, D>,
         dx: &mut TensorRef<T, D>,
     ) -> Result<()> {
-        let (pooling, expected) = self.resolve(dx.shape())?;
+        let (pooling, expected) =
+            self.resolve(dx.shape()).map_err(|error| error.renamed("x", "dx"))?;
         check_shape("dy", dy.shape(), expected.shape())?;
         let mut call = Call::on(dy.device());
         let (dy, dx) = (call.read("dy", dy)?, call.write("dx", dx)?);

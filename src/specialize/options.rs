@@ -134,6 +134,11 @@ impl BatchNorm {
     const fn resolve(self, x: &[usize]) -> Ruling<Valid<NormOptions>> {
         let x = attempt!(occupied("x", x));
         let channels = attempt!(self.0.norm.check(x.shape()));
+        // Its sums are kept in one level, where longer ones would drift.
+        if x.len() / channels > 1 << 22 {
+            let message = "expected at most 2^22 values in each channel, got shape []";
+            return Err(Flaw::too_large("x", message, x.shape()));
+        }
         if self.0.training {
             attempt!(op::BatchNorm::check_training(x.shape()));
         }

@@ -4,11 +4,11 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::{check_drawn, check_large};
-use crate::Algorithm;
 use crate::testing::case::LayerCase;
-use crate::testing::{Axis, ConvCase, LinearCase, Values};
+use crate::testing::{Arrangement, Axis, ConvCase, LinearCase, Problem, Setup, Values};
 use crate::tests::calls::{Fused, Planned, Poisoned, Repurposed};
 use crate::tests::cases;
+use crate::{Algorithm, Cpu, DType};
 
 const NON_FINITE: &[f64] = &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
 
@@ -52,6 +52,16 @@ fn a_non_finite_activation_reaches_only_its_windows() {
 fn a_non_finite_activation_reaches_only_its_windows_among_many_tiles() {
     let layer = LayerCase::Conv(ConvCase::new(1, 32, 32, &[Axis::new(18, 3).padded(1); 2]));
     check_large(Values::Reals, &[f64::NAN, f64::INFINITY].map(|bad| Poisoned(layer.clone(), bad)));
+}
+
+#[test]
+fn a_long_kernel_whose_channels_are_cut_inside_a_vector() {
+    let case = ConvCase {
+        algorithm: Algorithm::Direct,
+        ..ConvCase::new(1, 32, 1, &[Axis::new(5100, 5000)])
+    };
+    let setup = Setup::new(DType::F32, Arrangement::ChannelsLast, Values::Integers, 0);
+    Problem::new(case, setup).check(&Cpu).unwrap();
 }
 
 #[test]

@@ -77,6 +77,8 @@ fn max_pooling_across_blocks() {
             MaxPoolCase::new(1, 9, &[Axis { dilation: 2, ..Axis::new(4500, 4) }]),
             MaxPoolCase::new(1, 16, &[overlapping(13); 3]),
             MaxPoolCase::new(1, 2, &[Axis::new(130, 130); 2]),
+            MaxPoolCase::new(1, 2, &[Axis::new(200, 130).strided(131).padded(40); 2]),
+            MaxPoolCase::new(1, 1, &[Axis::new(131, 130); 2]),
             MaxPoolCase::new(1, 3, &[overlapping(5), only_padding]),
         ],
     );

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 pub(super) use sums::{store, total};
 
-use super::grid::{Grid, even_part, fill_block_in_order, pieces};
+use super::grid::{Grid, block_of, even_part, pieces};
 use super::kernel::{Along, Family, Formula, Real};
 use super::machine::Machine;
 use super::parallel::Dealer;
@@ -227,17 +227,6 @@ fn thirds<A>(buffer: &mut [A]) -> [&mut [A]; 3] {
     buffer
         .get_disjoint_mut([0, 1, 2].map(|i| i * STAGED..(i + 1) * STAGED))
         .expect("the buffer is long enough")
-}
-
-/// A block of at most `most` elements that extends only along `axes`, the last of them first.
-pub(super) fn block_of(
-    shape: &[usize],
-    axes: impl DoubleEndedIterator<Item = usize>,
-    most: usize,
-) -> [usize; MAX_RANK] {
-    let mut block = [1; MAX_RANK];
-    fill_block_in_order(shape, axes, most, &mut block);
-    block
 }
 
 /// Drops the leading axes, which are one long.

@@ -11,6 +11,7 @@ use crate::cpu::grid::{Grid, even_part, pieces};
 use crate::cpu::kernel::{Along, Real, Sum};
 use crate::cpu::machine::Machine;
 use crate::cpu::parallel::Dealer;
+use crate::cpu::partial::pooled_moments;
 use crate::op::Update;
 use crate::tensor::{Layout, MAX_RANK, Raw, RawMut, with_stack_buffer};
 
@@ -31,15 +32,13 @@ struct Moments<'a> {
 }
 
 impl Moments<'_> {
-    /// Takes in `count` more values, by the update of Chan, Golub and LeVeque.
+    /// Takes in `count` more values.
     fn merge(&mut self, count: f64, others: impl Iterator<Item = (f64, f64)>) {
-        let share = count / (self.count + count);
         for ((mean, squares), (other_mean, other_squares)) in
             self.mean.iter_mut().zip(&mut *self.squares).zip(others)
         {
-            let gap = other_mean - *mean;
-            *mean += gap * share;
-            *squares += other_squares + gap * (gap * (self.count * share));
+            [*mean, *squares] =
+                pooled_moments([self.count, count], [*mean, *squares], [other_mean, other_squares]);
         }
         self.count += count;
     }

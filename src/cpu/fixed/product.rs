@@ -1,5 +1,6 @@
 //! A product whose addresses have all been worked out.
 
+use crate::cpu::grid::pieces;
 use crate::cpu::kernel::{Finish, Left, Real, Right, Rows, Segment, Table, Target, Terms};
 use crate::error::{Error, Result};
 
@@ -7,6 +8,8 @@ use crate::error::{Error, Result};
 const IN_FLIGHT: usize = 8;
 /// What a tile costs beside its sums, for each vector that it stores, in multiply-adds.
 const STORE_COST: usize = 4;
+/// The most terms that are summed in a register, so that a long sum neither drifts nor stalls.
+const MOST_TERMS: usize = 4096;
 
 /// A loop, and how far each turn moves in `a`, `b` and `c`.
 #[derive(Clone, Copy)]
@@ -59,6 +62,8 @@ pub(super) struct Product {
     segments: Vec<Segment>,
     /// The loop within each segment.
     run: Loop,
+    /// How many segments are summed at a time.
+    together: usize,
     tiling: Tiling,
     strip: Option<usize>,
 }
@@ -73,6 +78,7 @@ impl Product {
             c_rows: RowStarts::new(tabulate(&rows, |[_, _, c]| c as isize)?),
             segments: tabulate(&terms, |[a, b, _]| Segment { a, b })?,
             run,
+            together: (MOST_TERMS / run.0.max(1)).max(1),
             tiling,
             strip,
         })
@@ -82,16 +88,23 @@ impl Product {
     pub fn run<A: Real>(&self, table: &Table<A>, a: &[A], b: &[A], c: &mut [A], accumulate: bool) {
         let Loop(len, [a_step, b_step, _]) = self.run;
         let (a_rows, c_rows) = (self.a_rows.rows(), self.c_rows.rows());
-        let terms = Terms::new(&self.segments, len);
-        for &[a_start, b_start, c_start] in &self.starts {
-            table.multiply(
-                self.tiling.vectors,
-                Left::new(&a[a_start..], a_rows, a_step),
-                Right { data: &b[b_start..], step: b_step, strip: self.strip },
-                terms,
-                Target::in_slice(&mut c[c_start..], c_rows, self.tiling.columns),
-                Finish::plain(accumulate),
-            );
+        let mut finish = Finish::plain(accumulate);
+        for segments in self.segments.chunks(self.together) {
+            for run in pieces(0..len, MOST_TERMS) {
+                let (a, b) = (&a[run.start * a_step..], &b[run.start * b_step..]);
+                let terms = Terms::new(segments, run.len());
+                for &[a_start, b_start, c_start] in &self.starts {
+                    table.multiply(
+                        self.tiling.vectors,
+                        Left::new(&a[a_start..], a_rows, a_step),
+                        Right { data: &b[b_start..], step: b_step, strip: self.strip },
+                        terms,
+                        Target::in_slice(&mut c[c_start..], c_rows, self.tiling.columns),
+                        finish,
+                    );
+                }
+                finish = Finish::plain(true);
+            }
         }
     }
 }

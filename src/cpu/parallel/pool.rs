@@ -12,7 +12,8 @@ const MOST_THREADS: usize = 1024;
 /// Zero stands for the default.
 static LIMIT: AtomicUsize = AtomicUsize::new(0);
 /// Serves callers that are in no pool. They work too, so it is one thread short of the limit.
-static POOL: Mutex<Option<ThreadPool>> = Mutex::new(None);
+/// It is kept with its size, even if it could not be built, so that no call tries that again.
+static POOL: Mutex<(usize, Option<ThreadPool>)> = Mutex::new((0, None));
 /// The process that first used threads, or zero.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
 
@@ -23,6 +24,8 @@ pub(in crate::cpu) fn set_thread_limit(count: usize) {
 /// The most threads that a call from this thread may use.
 pub(in crate::cpu) fn available_threads() -> usize {
     match (LIMIT.load(Relaxed), is_in_pool()) {
+        // Its standard library has neither the clock nor the process ID that a region needs.
+        _ if cfg!(target_family = "wasm") => 1,
         (0, false) => default_threads(),
         (0, true) => rayon::current_num_threads(),
         (limit, false) => limit,
@@ -57,12 +60,9 @@ pub(super) fn spawn(job: impl FnOnce() + Send + 'static) -> bool {
     }
     let helpers = available_threads().saturating_sub(1).max(1);
     let mut pool = lock(&POOL);
-    if pool.as_ref().is_none_or(|pool| pool.current_num_threads() != helpers) {
-        *pool = ThreadPoolBuilder::new()
-            .num_threads(helpers)
-            .thread_name(|i| format!("monokern-{i}"))
-            .build()
-            .ok();
+    if pool.0 != helpers {
+        let builder = ThreadPoolBuilder::new().thread_name(|i| format!("monokern-{i}"));
+        *pool = (helpers, builder.num_threads(helpers).build().ok());
     }
-    pool.as_ref().map(|pool| pool.spawn(job)).is_some()
+    pool.1.as_ref().map(|pool| pool.spawn(job)).is_some()
 }

@@ -8,6 +8,7 @@ monokern::specialize! {
     struct Features = Linear<f64>(x: [5], weight: [2, 4]);
     struct Eps = BatchNorm<f32>(x: [2, 2]).eps(-1.0);
     struct Single = BatchNorm<f32>(x: [1, 2, 1]).training(true);
+    struct Long = BatchNorm<f32>(x: [5, 1, 1024, 1024]);
 }
 
 fn main() {}

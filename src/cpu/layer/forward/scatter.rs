@@ -20,6 +20,8 @@ use crate::tensor::{Layout, RawMut};
 const MOST_COLUMNS: usize = 96;
 /// The most positions that one pixel may be in, or pixels that one position may stand for.
 const MOST_FAN: usize = 256;
+/// The most inputs, which are all summed in one register.
+const MOST_INPUTS: usize = 1 << 14;
 
 pub(super) fn format(model: &Model, problem: &Correlation) -> Option<Format> {
     let [.., width] = problem.axes;
@@ -27,6 +29,7 @@ pub(super) fn format(model: &Model, problem: &Correlation) -> Option<Format> {
     let fans = [|axis: Axis| axis.stride, |axis: Axis| axis.kernel.div_ceil(axis.stride)]
         .map(|fan| volume(problem.axes.map(fan)));
     let applies = columns <= MOST_COLUMNS
+        && problem.inputs <= MOST_INPUTS
         && problem.axes.iter().all(|axis| axis.dilation == 1)
         && fans.iter().all(|&fan| fan <= MOST_FAN);
     applies.then(|| {

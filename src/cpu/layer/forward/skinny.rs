@@ -17,6 +17,8 @@ use crate::tensor::RawMut;
 const ROWS: usize = 12;
 /// The rows of weights that the stream path reads side by side: few enough to be prefetched.
 const STREAMS: usize = 16;
+/// The most inputs of the stream path, which adds to one sum after each few.
+const MOST_STREAMED: usize = STREAMS << 14;
 
 pub(super) fn formats(
     model: &Model,
@@ -38,6 +40,7 @@ pub(super) fn formats(
     let stream = applies(Path::Stream)
         && !is_packed
         && is_dense
+        && problem.inputs <= MOST_STREAMED
         && problem.outputs.is_multiple_of(model.lanes);
     [dot.then_some(Path::Dot), stream.then_some(Path::Stream)]
         .into_iter()

@@ -8,6 +8,10 @@ use crate::lower::Correlation;
 
 /// The tasks to aim for, which is enough to balance a common number of threads.
 const TASKS: usize = 16;
+/// The most boxes that one split adds up, so that a long sum neither drifts nor stalls.
+const MOST_BOXES: usize = 1 << 14;
+/// Beyond so many splits, they grow longer instead.
+const MOST_SPLITS: usize = 1 << 12;
 
 /// How a path would cut the work.
 #[derive(Clone, Copy, Debug)]
@@ -79,7 +83,8 @@ impl Cut {
         let affordable = ((0.03 * self.cycles / per_split) as usize).max(2usize.div_ceil(blocks));
         let wanted = TASKS.min(2 * parallel::worthwhile_threads(self.cycles) - 1).div_ceil(blocks);
         let possible = if model.has_pairs { boxes.div_ceil(2) } else { boxes };
-        let splits = 1 << wanted.min(affordable).min(possible).ilog2();
+        let needed = boxes.div_ceil(MOST_BOXES).min(MOST_SPLITS);
+        let splits = needed.max(1 << wanted.min(affordable).min(possible).ilog2());
         self.can_be_gradient &= splits == 1;
         let innermost = self.order[6] - 1;
         let store = weights

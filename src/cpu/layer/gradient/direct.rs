@@ -128,7 +128,9 @@ fn arrange(
     let [rows, width, _] = columns.shape(problem.taps(), cut.channels);
     let (vectors, _) = model.best_product(rows, width, n * d * h * w, 1);
     let operand = |axes: &[Axis; 3], view: &Outline, channels: usize, has_columns: bool| {
-        let is_whole = !has_columns || view.shape()[CHANNEL].is_multiple_of(model.lanes);
+        // Columns are read in whole vectors, which no block may end in the middle of.
+        let is_whole = !has_columns
+            || [view.shape()[CHANNEL], channels].iter().all(|len| len.is_multiple_of(model.lanes));
         let is_close =
             |patches: &Patches| patches.pixel[3] <= CLOSE_PITCH || n * d * h * w <= FEW_PIXELS;
         let pitch = if has_columns {

@@ -1,0 +1,44 @@
+//! Max pooling.
+
+mod gradient;
+mod search;
+
+pub(super) use gradient::backward;
+use search::{STRIP, Search, Strip, row};
+
+use super::grid::{Block, block_of, even_part};
+use super::kernel::Real;
+use super::machine::Machine;
+use super::parallel::Dealer;
+use crate::op::Windows;
+use crate::tensor::{Raw, RawMut, with_stack_buffer};
+
+/// The most elements in a block of `y` or of the sums for `dx`.
+const BLOCK: usize = 16384;
+/// The most channels that are searched together.
+const CHANNELS: usize = 64;
+
+pub(super) fn forward<A: Real>(machine: &Machine, windows: &Windows, x: Raw, y: RawMut) {
+    let (search, y) = (Search::new(machine, windows, x), y.with_three_spatial_axes());
+    let channels = even_part(y.shape()[1], CHANNELS, 1);
+    let mut task = block_of(y.shape(), 2..5, BLOCK / channels);
+    task[1] = channels;
+    Dealer::new([(y, &task[..5])]).run(search.cycles(), |hand| {
+        with_stack_buffer::<A, STRIP, _>(|maxima| {
+            for (block, [mut y]) in hand {
+                for strip in Strip::all(&block, [2, 3, 4].map(|axis| block.range(axis))) {
+                    search.find_maxima(&strip, maxima);
+                    let [depth, height, width] =
+                        within(&block, [strip.depth, strip.height, strip.width.start]);
+                    let y = row(y.reborrow(), [0, 0, depth, height, width], strip.shape());
+                    machine.family.copy(RawMut::dense(maxima, &strip.shape()).as_raw(), y);
+                }
+            }
+        });
+    });
+}
+
+/// A pixel's place in `block`. One before the block wraps around, and so is past it.
+fn within(block: &Block, pixel: [usize; 3]) -> [usize; 3] {
+    [0, 1, 2].map(|axis| pixel[axis].wrapping_sub(block.start[2 + axis]))
+}
