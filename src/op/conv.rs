@@ -51,6 +51,7 @@ pub struct Conv {
     pub(crate) transposed: bool,
     pub(crate) algorithm: Algorithm,
     pub(crate) allows_tf32: bool,
+    pub(crate) zeroes_subnormals: bool,
 }
 
 impl Default for Conv {
@@ -70,6 +71,7 @@ impl Conv {
             transposed: false,
             algorithm: Algorithm::Auto,
             allows_tf32: false,
+            zeroes_subnormals: false,
         }
     }
 
@@ -132,6 +134,12 @@ impl Conv {
     /// multiply them several times as fast. Sums stay in `f32`. Nothing else is affected.
     pub fn allow_tf32(self, allows_tf32: bool) -> Self {
         Self { allows_tf32, ..self }
+    }
+
+    /// Makes [`pack`](Self::pack) store zero for each weight that is subnormal in the type of the
+    /// sums. Some processors multiply those many times more slowly. Nothing else is affected.
+    pub const fn pack_without_subnormals(self, zeroes_subnormals: bool) -> Self {
+        Self { zeroes_subnormals, ..self }
     }
 
     /// The shape of `y`, for an `x` and a `weight` of the given shapes.

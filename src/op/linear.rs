@@ -20,18 +20,25 @@ use crate::tensor::{Layout, MAX_RANK};
 #[must_use]
 pub struct Linear {
     pub(crate) allows_tf32: bool,
+    pub(crate) zeroes_subnormals: bool,
 }
 
 impl Linear {
     /// A linear layer.
     pub const fn new() -> Self {
-        Self { allows_tf32: false }
+        Self { allows_tf32: false, zeroes_subnormals: false }
     }
 
     /// Lets a GPU with tensor cores round `f32` factors to TF32, which has 10 bits of fraction, and
     /// multiply them several times as fast. Sums stay in `f32`. Nothing else is affected.
     pub const fn allow_tf32(self, allows_tf32: bool) -> Self {
-        Self { allows_tf32 }
+        Self { allows_tf32, ..self }
+    }
+
+    /// Makes [`pack`](Self::pack) store zero for each weight that is subnormal in the type of the
+    /// sums. Some processors multiply those many times more slowly. Nothing else is affected.
+    pub const fn pack_without_subnormals(self, zeroes_subnormals: bool) -> Self {
+        Self { zeroes_subnormals, ..self }
     }
 
     /// The shape of `y`, for an `x` and a `weight` of the given shapes.

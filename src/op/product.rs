@@ -64,6 +64,13 @@ impl Layer {
         }
     }
 
+    pub fn zeroes_subnormals(&self) -> bool {
+        match self {
+            Self::Conv(conv) => conv.zeroes_subnormals,
+            Self::Linear(linear) => linear.zeroes_subnormals,
+        }
+    }
+
     /// Checks the arguments of a bias gradient that is asked for alone.
     pub fn check_without_weight(&self, x: &[usize], dy: &[usize]) -> Result<()> {
         match self {

@@ -4,6 +4,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use num_traits::Float;
+
 use super::backend::{Backend, Weights};
 use super::call::Call;
 use super::passes::{Planned, plan_methods};
@@ -54,6 +56,8 @@ impl<T: Element, D: Backend> PackedLayer<T, D> {
     ) -> Result<Self> {
         let (y, dense) = (layer.output(x, weight.shape())?, Layout::dense(weight.shape()));
         let example = Product::new(layer, T::DTYPE, [x, &dense, &y], "y")?;
+        let cleaned = layer.zeroes_subnormals().then(|| without_subnormals(weight)).transpose()?;
+        let weight = cleaned.as_deref().unwrap_or(weight);
         let (device, mut call) = (weight.device().clone(), Call::on(weight.device()));
         let (weight, bias) = (call.read("weight", weight)?, call.read_optional("bias", bias)?);
         check_per_channel("bias", bias, example.output_channels())?;
@@ -99,6 +103,14 @@ impl<T: Element, D: Backend> PackedLayer<T, D> {
         let planned = Planned { device: self.device.clone(), product, plan, element: PhantomData };
         Ok(PackedPlan { planned, packed: Arc::clone(&self.packed) })
     }
+}
+
+fn without_subnormals<T: Element, D: Backend>(weight: &TensorRef<T, D>) -> Result<Tensor<T, D>> {
+    let (mut copy, least) = (weight.to_device(&Cpu)?, T::Acc::min_positive_value().widen());
+    copy.iter_mut()
+        .filter(|value| value.widen().abs() < least)
+        .for_each(|value| *value = T::zero());
+    copy.to_device(weight.device())
 }
 
 impl<T: Element, D: Backend> fmt::Debug for PackedLayer<T, D> {
