@@ -52,7 +52,8 @@ pub(super) fn check<C: Case, T: Element>(
 
     let dy = backward.input_mut("dy").read();
     let slopes = |factors: &Array, ahead: &Array, behind: &Array| {
-        ahead.zip(behind, |a, b| (a - b) / (2.0 * step)).times(factors)
+        // A window of nothing but padding has the same infinite maximum on both sides.
+        ahead.zip(behind, |a, b| if a == b { 0.0 } else { (a - b) / (2.0 * step) }).times(factors)
     };
     let terms = slopes(&dy, &y_ahead, &y_behind);
     let (measured, claimed) =
