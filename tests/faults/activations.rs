@@ -1,0 +1,46 @@
+//! NaN through ReLU, and PReLU where its slope or its input is not positive.
+
+use monokern::{Backend, Element, Epilogue, Linear, PRelu, ParamGrads, Relu, Result};
+
+use crate::{assert_holds, full, in_each_type, tensor};
+
+const NAN: f64 = f64::NAN;
+const INFINITY: f64 = f64::INFINITY;
+
+on_each_backend!(relu_passes_nan_on, prelus_gradients_at_any_slope_and_at_zero);
+
+fn relu_passes_nan_on(device: &impl Backend) -> Result<()> {
+    fn test<T: Element, D: Backend>(device: &D) -> Result<()> {
+        // Long enough for whole vectors and a tail.
+        let x = tensor::<T, D>(device, &[45, 1], &[NAN, -INFINITY, -1.0, INFINITY, 2.0].repeat(9))?;
+        let rectified = [NAN, 0.0, 0.0, INFINITY, 2.0].repeat(9);
+        assert_holds(&Relu::new().forward(&x)?, &rectified);
+        let dx = Relu::new().backward(&x, &full(device, &[45, 1], 3.0)?)?;
+        assert_holds(&dx, &[3.0, 0.0, 0.0, 3.0, 3.0].repeat(9));
+
+        let (one, mut y) = (full(device, &[1, 1], 1.0)?, full(device, &[45, 1], 0.0)?);
+        Linear::new().forward_fused(&x, &one, None, &Epilogue::new().relu(), &mut y)?;
+        assert_holds(&y, &rectified);
+        Linear::new().forward_fused(&x, &one, None, &Epilogue::new().clamp(0.0, 6.0), &mut y)?;
+        assert_holds(&y, &[NAN, 0.0, 0.0, 6.0, 2.0].repeat(9));
+        Ok(())
+    }
+    in_each_type!(test(device))
+}
+
+fn prelus_gradients_at_any_slope_and_at_zero(device: &impl Backend) -> Result<()> {
+    fn test<T: Element, D: Backend>(device: &D) -> Result<()> {
+        let x = tensor::<T, D>(device, &[1, 3, 3], &[-2.0, 0.0, 3.0].repeat(3))?;
+        let dy = tensor(device, &[1, 3, 3], &[1.0, 2.0, 4.0].repeat(3))?;
+        let (slopes, mut dslopes) =
+            (tensor(device, &[3], &[0.0, -0.5, 0.25])?, full(device, &[3], NAN)?);
+        let y = PRelu::new().forward(&x, &slopes)?;
+        assert_holds(&y, &[0.0, 0.0, 3.0, 1.0, 0.0, 3.0, -0.5, 0.0, 3.0]);
+        // The sign of `y` does not tell that of `x`, and zero counts as negative.
+        let dx = PRelu::new().backward(&x, &dy, &slopes, ParamGrads::new().weight(&mut dslopes))?;
+        assert_holds(&dx, &[0.0, 0.0, 4.0, -0.5, -1.0, 4.0, 0.25, 0.5, 4.0]);
+        assert_holds(&dslopes, &[-2.0; 3]);
+        Ok(())
+    }
+    in_each_type!(test(device))
+}
