@@ -23,7 +23,7 @@ fn assert_ends_with(tensor: &mut TensorRef<f16>, last: &[f32]) {
 }
 
 #[test]
-#[ignore = "needs 10 GB of memory and a few minutes; .ci/full runs it"]
+#[ignore = "needs 10 GB of memory and a minute or two; .ci/full runs it"]
 fn every_operation_reaches_the_last_of_more_than_2_to_the_31_elements() -> Result<()> {
     const { assert!(LEN > 1 << 31) };
     let (mut x, mut y) = (Tensor::<f16>::zeros(&[LEN])?, Tensor::<f16>::zeros(&[LEN])?);

@@ -1,7 +1,7 @@
 //! Sums of more than 2^24 ones, of which a running total in `f32` would lose the rest.
 
 use monokern::{
-    AvgPool, Backend, BatchNorm, Conv, Cpu, Linear, PRelu, ParamGrads, Result, SavedStatistics,
+    AvgPool, Backend, BatchNorm, Conv, Linear, PRelu, ParamGrads, Result, SavedStatistics,
     Statistics, Tensor, TensorRef, specialize,
 };
 
@@ -18,6 +18,9 @@ fn assert_near(what: &str, got: &TensorRef<f32, impl Backend>, expected: usize) 
     }
 }
 
+on_each_backend!(reductions);
+
+/// A GPU's products would take too long on the simulator. tests/cuda/extremes.rs has shorter ones.
 fn reductions(device: &impl Backend) -> Result<()> {
     let all = full::<f32, _>(device, &[TERMS], 1.0)?;
     let [mut first, mut second] = [(); 2].map(|()| full::<f32, _>(device, &[1], 0.0).unwrap());
@@ -49,19 +52,10 @@ fn reductions(device: &impl Backend) -> Result<()> {
 }
 
 #[test]
-fn reductions_on_the_cpu() -> Result<()> {
-    reductions(&Cpu)?;
+fn a_window_that_is_not_global() -> Result<()> {
     let ones = Tensor::full(&[1, 1, TERMS], 1.0)?;
     assert_near("a long average", &AvgPool::new(TERMS - 1).stride(1).forward(&ones)?, 1);
     Ok(())
-}
-
-/// The products' sums are in tests/cuda/extremes.rs, with fewer terms than the simulator would need.
-#[cfg(feature = "cuda")]
-#[test]
-#[ignore = "takes minutes on the simulator; .ci/full runs it"]
-fn reductions_on_a_gpu() -> Result<()> {
-    reductions(&crate::gpu::gpu())
 }
 
 #[cfg(feature = "cuda")]
