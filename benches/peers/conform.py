@@ -389,6 +389,8 @@ def main() -> int:
                              "cuda: PyTorch's GPU tensors (has not been run yet)")
     args = parser.parse_args()
     groups = set(args.only.split(",") if args.only else GROUPS)
+    if unknown := groups - set(GROUPS):
+        parser.error(f"--only takes {','.join(GROUPS)}, not {sorted(unknown)}")
     if args.device == "driver":
         Driver.active, args.device = Driver(), "cpu"
         groups -= {"views", "threads"}

@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import sys
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +26,10 @@ Layers = dict[str, dict[str, Result]]
 
 def load(path: Path) -> Layers:
     layers: Layers = defaultdict(dict)
-    for row in json.loads(path.read_text()):
+    rows = json.loads(path.read_text())
+    if len(dtypes := {row["dtype"] for row in rows}) > 1:
+        sys.exit(f"{path} has timings of {sorted(dtypes)}: a report is of one element type")
+    for row in rows:
         own = min(t for name, t in row["seconds"].items() if name.startswith("ours"))
         peer = min(t for name, t in row["seconds"].items() if not name.startswith("ours"))
         layers[row["name"]][row["pass"]] = Result(peer / own, row["flops"] / own / 1e9)
