@@ -25,15 +25,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 # It configures PyTorch's threads, so it comes first.
-from speed import keep_freed_memory, onnx_session, race
+from timing import Contenders, keep_freed_memory, onnx_session, race
 
 # isort: split
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.utils import mkldnn
-
-Runs = dict[str, Callable[[], object]]
 
 # The blocks in each stage, and whether they are bottlenecks.
 MODELS = {"resnet18": ((2, 2, 2, 2), False), "resnet50": ((3, 4, 6, 3), True)}
@@ -104,7 +102,7 @@ def monokern(net: nn.Module, x: Tensor, options: list[str]) -> Iterator[Callable
             yield run
 
 
-def inference_peers(net: nn.Module, x: Tensor) -> Runs:
+def inference_peers(net: nn.Module, x: Tensor) -> Contenders:
     exported = io.BytesIO()
     torch.onnx.export(net, (x,), exported, input_names=["x"], dynamo=False)
     packed, blocked = mkldnn.to_mkldnn(copy.deepcopy(net)), x.to_mkldnn()
@@ -114,7 +112,7 @@ def inference_peers(net: nn.Module, x: Tensor) -> Runs:
             "torch.frozen": lambda: frozen(x)}
 
 
-def training_peers(net: nn.Module, x: Tensor) -> Runs:
+def training_peers(net: nn.Module, x: Tensor) -> Contenders:
     def trainer(layout: torch.memory_format) -> Callable[[], Tensor]:
         model, images = copy.deepcopy(net).to(memory_format=layout), x.contiguous(memory_format=layout)
         optimizer, labels = torch.optim.SGD(model.parameters(), RATE, 0.9, fused=True), torch.arange(len(x))

@@ -8,34 +8,27 @@ MONOKERN_MAX_ISA=avx2 caps PyTorch too, and leaves out ONNX Runtime, which canno
 
 import argparse
 import copy
-import ctypes
 import json
 import math
 import os
 import re
 import statistics
 import sys
-import time
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-# Both sides share the cores: the peer's idle workers must stop spinning before the other side is timed.
-os.environ.setdefault("KMP_BLOCKTIME", "2")
-os.environ.setdefault("GOMP_SPINCOUNT", "300000")
-warnings.filterwarnings("ignore")
-if AVX2 := os.environ.get("MONOKERN_MAX_ISA") == "avx2":
-    os.environ.update(ONEDNN_MAX_CPU_ISA="AVX2", MKL_ENABLE_INSTRUCTIONS="AVX2", ATEN_CPU_CAPABILITY="avx2")
+# It configures PyTorch's threads, so it comes first.
+from timing import AVX2, Contenders, keep_freed_memory, onnx_session, race
 
+# isort: split
 import torch
 from binding import DTYPES, Conv, Layer, bind, call
 from torch.utils import mkldnn
 
 aten = torch.ops.aten
-Contenders = dict[str, Callable[[], object]]
 
 # Layers of published networks. Inference runs them at batch 1, the training passes at the batch given.
 CONVS = {
@@ -107,18 +100,6 @@ def onnx_runtime(op: str, x: torch.Tensor, y_shape: tuple[int, ...], constants: 
         [numpy_helper.from_array(t.numpy(), n) for t, n in zip(constants, names)])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     return onnx_session(model.SerializeToString(), x)
-
-
-def onnx_session(model: bytes, x: torch.Tensor) -> Callable[[], Any]:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model, options)
-    feed = {"x": x.numpy()}
-    return lambda: session.run(None, feed)
 
 
 def prepacked(module: torch.nn.Module, x: torch.Tensor) -> Contenders:
@@ -213,30 +194,6 @@ def norm_case(shape: tuple[int, ...], step: str, new: Callable[..., torch.Tensor
     return found, 0.0
 
 
-def race(contenders: Contenders, rounds: int, sync: Callable[[], None], span: float = 0.02,
-         slow: float = 0.25) -> dict[str, float]:
-    """Seconds a call: the best of each contender's per-round medians, the contenders taking turns.
-
-    A turn lasts at least `span` seconds. A call that takes more than `slow` is timed only once.
-    """
-    best: dict[str, float] = {}
-    for turn in range(rounds):
-        for name, run in contenders.items():
-            if turn and (best[name] > slow or (best[name] > 3 * min(best.values()) and turn > 1)):
-                continue
-            time.sleep(0.005)
-            samples: list[float] = []
-            while len(samples) < 3 or sum(samples) < span:
-                start = time.perf_counter()
-                run()
-                sync()
-                samples.append(time.perf_counter() - start)
-                if samples[-1] > slow:
-                    break
-            best[name] = min(best.get(name, math.inf), statistics.median(samples[1:] or samples))
-    return best
-
-
 # For each operation, its table of layers and the function that builds their contenders.
 LAYERS: dict[str, dict[str, tuple[dict, Any]]] = {
     "listed": {"conv": (CONVS, conv_case), "linear": (LINEARS, linear_case), "norm": (NORMS, norm_case)},
@@ -250,12 +207,6 @@ def cases(layers: str, pattern: str, steps: list[str]) -> Iterator[tuple[str, st
             for step in steps:
                 if re.search(pattern, f"{op}.{name}") and (op, step) != ("norm", "dparams"):
                     yield op, name, step, build, size
-
-
-def keep_freed_memory() -> None:
-    """PyTorch allocates its outputs: keep freed memory in the process, so that it pays no page faults."""
-    libc = ctypes.CDLL(None)
-    libc.mallopt(-4, 0), libc.mallopt(-1, 2**31 - 1)
 
 
 def main() -> int:
@@ -272,6 +223,9 @@ def main() -> int:
     parser.add_argument("--floor", type=float, default=0, help="fail if a single 'best' ratio is below this")
     parser.add_argument("--json", help="write every timing here")
     args = parser.parse_args()
+    # Each side would take an unknown pass for a different one.
+    if unknown := set(args.passes.split(",")) - set(PASSES):
+        parser.error(f"--passes takes {','.join(PASSES)}, not {sorted(unknown)}")
 
     keep_freed_memory()
     torch.set_grad_enabled(False)
