@@ -43,6 +43,11 @@ impl<T: Element, D: Backend> Child<T, D> {
         &mut *self.layer
     }
 
+    /// Whether it has a trainable parameter.
+    pub fn learns(&self) -> bool {
+        self.layer.parameters().iter().any(|(_, parameter)| parameter.is_trainable())
+    }
+
     /// Runs a pass, and names the child in its error.
     pub fn pass<R>(&mut self, pass: impl FnOnce(&mut dyn Layer<T, D>) -> Result<R>) -> Result<R> {
         pass(&mut *self.layer).map_err(|error| error.within(&self.name))

@@ -75,7 +75,22 @@ impl<T: Element, D: Backend> Layer<T, D> for Residual<T, D> {
     ) -> Result<Activation<T, D>> {
         let dsum = backward(&mut self.activation, dy, cx)?;
         let dx = self.body.backward(dsum.clone(), cx)?;
-        dx + &backward(&mut self.shortcut, dsum, cx)?
+        let dx = (dx + &backward(&mut self.shortcut, dsum, cx)?)?;
+        cx.close_span(&self.key);
+        Ok(dx)
+    }
+
+    /// Follows each side only as far as its first layer that has a trainable parameter.
+    fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
+        if self.body.learns() || self.shortcut.as_ref().is_some_and(Child::learns) {
+            let dsum = backward(&mut self.activation, dy, cx)?;
+            self.body.backward_params(dsum.clone(), cx)?;
+            backward_params(&mut self.shortcut, dsum, cx)?;
+        } else {
+            backward_params(&mut self.activation, dy, cx)?;
+        }
+        cx.close_span(&self.key);
+        Ok(())
     }
 
     #[expect(private_interfaces, reason = "sealed")]
@@ -91,11 +106,13 @@ impl<T: Element, D: Backend> Fusing<T, D> for Residual<T, D> {
         fusion: Fusion<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let shortcut = self.shortcut.iter().map(Step::Child);
-        let residual = chain::forward(shortcut, x.clone(), fusion.is_inner, cx)?;
-        let steps = (self.body.steps().chain([Step::Add(&residual, &self.key)]))
-            .chain(self.activation.iter().map(Step::Child));
-        chain::forward(steps, x, fusion.is_inner, cx)
+        cx.span(&self.key, |cx| {
+            let shortcut = self.shortcut.iter().map(Step::Child);
+            let residual = chain::forward(shortcut, x.clone(), fusion.is_inner, cx)?;
+            let steps = (self.body.steps().chain([Step::Add(&residual, &self.key)]))
+                .chain(self.activation.iter().map(Step::Child));
+            chain::forward(steps, x, fusion.is_inner, cx)
+        })
     }
 }
 
@@ -107,5 +124,16 @@ fn backward<T: Element, D: Backend>(
     match child {
         Some(child) => child.pass(|layer| layer.backward(dy, cx)),
         None => Ok(dy),
+    }
+}
+
+fn backward_params<T: Element, D: Backend>(
+    child: &mut Option<Child<T, D>>,
+    dy: Activation<T, D>,
+    cx: &mut Context<T, D>,
+) -> Result<()> {
+    match child {
+        Some(child) if child.learns() => child.pass(|layer| layer.backward_params(dy, cx)),
+        _ => Ok(()),
     }
 }

@@ -54,6 +54,10 @@ impl<T: Element, D: Backend> Sequential<T, D> {
         self.children.iter_mut().find(|child| child.name == name).map(Child::layer_mut)
     }
 
+    pub(super) fn learns(&self) -> bool {
+        self.children.iter().any(Child::learns)
+    }
+
     pub(super) fn steps(&self) -> impl Iterator<Item = Step<'_, T, D>> {
         self.children.iter().map(Step::Child)
     }
@@ -107,8 +111,7 @@ impl<T: Element, D: Backend> Layer<T, D> for Sequential<T, D> {
 
     /// Stops at the first layer that has a trainable parameter.
     fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
-        let learns = |child: &Child<T, D>| child.parameters().iter().any(|(_, p)| p.is_trainable());
-        let frozen = self.children.iter().take_while(|child| !learns(child)).count();
+        let frozen = self.children.iter().take_while(|child| !child.learns()).count();
         if let Some((first, rest)) = self.children[frozen..].split_first_mut() {
             let dy = backward(rest, dy, cx)?;
             first.pass(|layer| layer.backward_params(dy, cx))?;
