@@ -7,6 +7,7 @@ mod concat;
 mod derive;
 #[cfg(feature = "safetensors")]
 mod files;
+mod fine_tuning;
 #[cfg(feature = "cuda")]
 #[path = "../common/gpu.rs"]
 mod gpu;

@@ -3,7 +3,7 @@
 use std::iter::Peekable;
 
 use super::child::Child;
-use super::fusion::{Fusion, Role};
+use super::fusion::{Fusion, Rectifier, Role};
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::{Activation, Context, Key};
@@ -13,15 +13,20 @@ use crate::tensor::Layout;
 
 pub(super) enum Step<'a, T: Element, D: Backend> {
     Child(&'a Child<T, D>),
-    /// The key is the container's own.
-    Add(&'a Activation<T, D>, &'a Key),
+    Add {
+        other: &'a Activation<T, D>,
+        /// The layer that made `other`, if any did.
+        from: Option<&'a Child<T, D>>,
+        /// The container's own.
+        key: &'a Key,
+    },
 }
 
 impl<'a, T: Element, D: Backend> Step<'a, T, D> {
     fn role(&self) -> Role<'a, T, D> {
         match self {
             Self::Child(child) => child.layer().role(),
-            Self::Add(..) => Role::Opaque,
+            Self::Add { .. } => Role::Opaque,
         }
     }
 }
@@ -38,10 +43,10 @@ pub(super) fn forward<'a, T: Element, D: Backend>(
     let mut steps = steps.peekable();
     while let Some(step) = steps.next() {
         x = match step {
-            Step::Add(other, key) if cx.is_streaming() => {
+            Step::Add { other, key, .. } if cx.is_streaming() => {
                 cx.add_in_step(key, [x, other.clone()])?
             }
-            Step::Add(other, _) => {
+            Step::Add { other, .. } => {
                 check_shape("residual", other.shape(), x.shape())?;
                 (x + other)?
             }
@@ -49,7 +54,7 @@ pub(super) fn forward<'a, T: Element, D: Backend>(
                 Role::Fusing(layer) => {
                     let rank = x.layout().rank();
                     let mut fusion = match layer.fusible_channels(rank) {
-                        Some(channels) => fuse(&mut steps, rank, channels, cx.is_streaming()),
+                        Some(channels) => fuse(&mut steps, rank, channels, cx),
                         None => Fusion::NONE,
                     };
                     fusion.is_inner = !ends_row_major || steps.peek().is_some();
@@ -67,24 +72,32 @@ pub(super) fn forward<'a, T: Element, D: Backend>(
 }
 
 /// Takes from `steps` those that a layer can do itself, if its output has this rank and these
-/// channels. One that would refuse that output is left to do so.
+/// channels. One that would refuse that output is left to do so, and so is one that a gradient
+/// must reach or cross: a fused step saves nothing for a backward pass.
 fn fuse<'a, T: Element, D: Backend>(
     steps: &mut Peekable<impl Iterator<Item = Step<'a, T, D>>>,
     rank: usize,
     channels: usize,
-    is_streaming: bool,
+    cx: &Context<T, D>,
 ) -> Fusion<'a, T, D> {
     let norm = steps.next_if_map(|step| match step.role() {
         Role::Norm(norm, axes) if norm.folds(channels) && rank.max(3) == axes + 2 => Ok(norm),
         _ => Err(step),
     });
     // In a stream the two sides of a sum may be out of step.
-    let residual = steps.next_if_map(|step| match step {
-        Step::Add(other, _) if !is_streaming => Ok(&**other),
+    let sum = steps.next_if_map(|step| match step {
+        Step::Add { other, from, .. } if !cx.is_streaming() => Ok((&**other, from)),
         _ => Err(step),
     });
+    let (residual, shortcut) = sum.unzip();
+    let needs_backward = |rectifier: &Rectifier<T, D>| {
+        cx.tape.is_recording
+            && (rectifier.learns() || shortcut.flatten().is_some_and(Child::learns))
+    };
     let rectifier = steps.next_if_map(|step| match step.role() {
-        Role::Rectifier(rectifier) if rectifier.fits(channels) => Ok(rectifier),
+        Role::Rectifier(rectifier) if rectifier.fits(channels) && !needs_backward(&rectifier) => {
+            Ok(rectifier)
+        }
         _ => Err(step),
     });
     Fusion { norm, residual, rectifier, is_inner: false }

@@ -6,6 +6,7 @@ use super::norm::{Norm, value};
 use super::running::SharedRunning;
 use crate::element::Element;
 use crate::error::Result;
+use crate::nn::Parameter;
 use crate::nn::record::Stamp;
 use crate::op::{Layer as Operation, Statistics};
 use crate::plan::Backend;
@@ -16,8 +17,13 @@ pub(super) type NormVersion = (f64, [Option<Stamp>; 4]);
 
 impl<T: Element, D: Backend> Norm<T, D> {
     /// Whether it can be folded into a layer with so many output channels.
+    ///
+    /// One that may learn is never folded, even outside a recording: the layer would otherwise pack
+    /// again at each change between training and validation.
     pub(super) fn folds(&self, channels: usize) -> bool {
-        channels == self.channels && !self.mode.is_training && self.running.is_some()
+        let may_learn = !self.mode.is_packed
+            && self.weight.iter().chain(&self.bias).any(Parameter::is_trainable);
+        channels == self.channels && !self.mode.is_training && self.running.is_some() && !may_learn
     }
 
     pub(super) fn version(&self) -> NormVersion {

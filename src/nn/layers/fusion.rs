@@ -22,6 +22,10 @@ pub(in crate::nn) enum Rectifier<'a, T: Element, D: Backend> {
 }
 
 impl<T: Element, D: Backend> Rectifier<'_, T, D> {
+    pub fn learns(&self) -> bool {
+        matches!(self, Self::PRelu(slopes) if slopes.is_trainable())
+    }
+
     pub fn fits(&self, channels: usize) -> bool {
         match self {
             Self::Relu => true,

@@ -109,8 +109,9 @@ impl<T: Element, D: Backend> Fusing<T, D> for Residual<T, D> {
         cx.span(&self.key, |cx| {
             let shortcut = self.shortcut.iter().map(Step::Child);
             let residual = chain::forward(shortcut, x.clone(), fusion.is_inner, cx)?;
-            let steps = (self.body.steps().chain([Step::Add(&residual, &self.key)]))
-                .chain(self.activation.iter().map(Step::Child));
+            let add = Step::Add { other: &residual, from: self.shortcut.as_ref(), key: &self.key };
+            let steps =
+                self.body.steps().chain([add]).chain(self.activation.iter().map(Step::Child));
             chain::forward(steps, x, fusion.is_inner, cx)
         })
     }
