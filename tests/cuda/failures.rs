@@ -104,6 +104,7 @@ fn a_kernel_that_fails_is_reported_by_the_next_wait() {
     simulated(&[], |_| {
         let x = square(&Cuda::new(0).unwrap());
         let too_long = Layout::row_major(&[1000]).unwrap();
+        // SAFETY: the view overruns `x` on purpose. Only the simulator follows it, and stops there.
         let view = unsafe { View::from_raw_parts_on(x.device(), x.as_ptr(), too_long) }.unwrap();
         let y = Relu::new().forward(&view).unwrap();
         assert_fails(y.to_vec(), ErrorKind::Driver, &["CUDA_ERROR_ILLEGAL_ADDRESS"]);

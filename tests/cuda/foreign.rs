@@ -58,6 +58,7 @@ fn the_legacy_stream_has_two_handles() -> Result<()> {
 fn a_bad_address_is_refused() -> Result<()> {
     let (x, layout) = (square(&gpu()), Layout::row_major(&[2])?);
     for first in [null(), x.as_ptr().wrapping_byte_add(1)] {
+        // SAFETY: the address is refused before any view is made of it.
         let view = unsafe { View::from_raw_parts_on(x.device(), first, layout) };
         assert_refused(view, ErrorKind::Layout, "data");
     }

@@ -3,7 +3,7 @@
 //! The simulator runs queued work only when something waits for it, and fails on a race or on a
 //! free that comes too early. So on it a right answer also shows that the work was ordered.
 #![expect(unsafe_code, reason = "plays another user of the driver")]
-#![expect(clippy::undocumented_unsafe_blocks, reason = "each is a call with live arguments")]
+#![expect(clippy::undocumented_unsafe_blocks, reason = "the rest are calls with live arguments")]
 
 #[cfg(feature = "capi")]
 #[expect(dead_code, reason = "the C interface's own tests use the rest")]
