@@ -8,6 +8,7 @@
 mod api;
 mod driver;
 mod fault;
+mod footprint;
 mod heap;
 mod machine;
 mod ptx;

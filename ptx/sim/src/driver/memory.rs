@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::queue::Clock;
 use super::{Driver, Handle, Work};
 use crate::fault::{Result, Status, fail};
-use crate::heap::overlap;
+use crate::footprint::overlap;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(256))]

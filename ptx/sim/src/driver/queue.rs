@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::{Driver, Handle, Work};
 use crate::fault::{Result, fail};
-use crate::heap::{Footprint, overlap};
+use crate::footprint::{Footprint, overlap};
 
 /// A set of operations: for each stream, those up to a serial number.
 #[derive(Clone, Default)]

@@ -5,7 +5,8 @@ use std::fmt;
 use std::ops::Range;
 
 use crate::fault::Result;
-use crate::heap::{Footprint, Heap};
+use crate::footprint::Footprint;
+use crate::heap::Heap;
 use crate::machine::{Launch, Machine};
 
 /// The host's side of a copy.

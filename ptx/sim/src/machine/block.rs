@@ -12,7 +12,8 @@ use super::shared::Shared;
 use super::vector::with_best_vectors;
 use super::warp::{Stop, Warp};
 use crate::fault::{Fault, Result, Status};
-use crate::heap::{Footprint, Heap};
+use crate::footprint::Footprint;
+use crate::heap::Heap;
 
 pub struct Launch {
     pub kernel: Arc<Kernel>,

@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::vector::tabulate;
 use super::{CELL, Piece};
 use crate::fault::{Fault, Result, Status, fail};
-use crate::heap::{Footprint, Heap, PAGE, Page, Storage};
+use crate::footprint::Footprint;
+use crate::heap::{Heap, PAGE, Page, Storage};
 
 const CELLS: usize = PAGE / CELL;
 /// Set beside a reader if any read of the cell went through `ld.global.nc`.
