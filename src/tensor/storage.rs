@@ -94,6 +94,15 @@ impl HostBuffer {
     }
 }
 
+/// Checks that `bytes` could be allocated now, ahead of code that would abort if they could not.
+pub(crate) fn check_room(bytes: usize) -> Result<()> {
+    let mut probe = Vec::<u8>::new();
+    probe.try_reserve_exact(bytes).map_err(|_| Error::out_of_memory(bytes))?;
+    // The optimizer would take an allocation that is never used to have succeeded.
+    std::hint::black_box(probe);
+    Ok(())
+}
+
 /// Makes memory count as initialized, without paying to clear it where that is possible.
 ///
 /// # Safety

@@ -4,10 +4,13 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 use crate::sync::lock;
+use crate::tensor::check_room;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 const MOST_THREADS: usize = 1024;
+/// The address space that a thread takes: Rust's default stack, and some to spare.
+const THREAD_ROOM: usize = 3 << 20;
 
 /// Zero stands for the default.
 static LIMIT: AtomicUsize = AtomicUsize::new(0);
@@ -58,11 +61,17 @@ pub(super) fn spawn(job: impl FnOnce() + Send + 'static) -> bool {
     let helpers = available_threads().saturating_sub(1).max(1);
     let mut pool = lock(&POOL);
     if pool.as_ref().is_none_or(|pool| pool.current_num_threads() != helpers) {
-        *pool = ThreadPoolBuilder::new()
-            .num_threads(helpers)
-            .thread_name(|i| format!("monokern-{i}"))
-            .build()
-            .ok();
+        *pool = start(helpers);
     }
     pool.as_ref().map(|pool| pool.spawn(job)).is_some()
+}
+
+fn start(helpers: usize) -> Option<ThreadPool> {
+    // A thread that gets its stack, but then no memory to set itself up in, aborts the process.
+    check_room(helpers * THREAD_ROOM).ok()?;
+    ThreadPoolBuilder::new()
+        .num_threads(helpers)
+        .thread_name(|i| format!("monokern-{i}"))
+        .build()
+        .ok()
 }
