@@ -49,6 +49,23 @@ impl Display for DType {
     }
 }
 
+/// Evaluates `$body` with `$element` naming the type that `$dtype` stands for.
+macro_rules! with_element {
+    ($dtype:expr, |$element:ident| $body:expr) => {
+        $crate::element::with_element!($dtype, $element, $body,
+            F16 => $crate::f16, Bf16 => $crate::bf16, F32 => f32, F64 => f64)
+    };
+    ($dtype:expr, $element:ident, $body:expr, $($variant:ident => $type:ty),*) => {
+        match $dtype {
+            $($crate::element::DType::$variant => {
+                type $element = $type;
+                $body
+            })*
+        }
+    };
+}
+pub(crate) use with_element;
+
 pub(crate) trait Sealed {}
 
 /// A type that tensors hold: `f64`, `f32`, [`f16`](struct@f16) or [`bf16`]. The trait is sealed.
