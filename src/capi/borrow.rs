@@ -150,7 +150,7 @@ pub(super) enum Mapping<'a, T: Element, D: Device> {
     Apart(View<'a, T, D>, ViewMut<'a, T, D>),
 }
 
-/// What one call has borrowed. A call takes all of its tensors from the one that [`typed_call`]
+/// What one call has borrowed. A call takes all of its tensors from the one that `typed_call!`
 /// gives it, which lends nothing that may overlap an output.
 pub(super) struct Loans<'a, D: Device> {
     location: Location,
@@ -240,50 +240,3 @@ impl<'a, D: Device> Loans<'a, D> {
         unreachable!("no function takes more than {MAX_LOANS} tensors")
     }
 }
-
-/// Runs the body of an exported function under [`guard`](super::status::guard), with `$T` naming
-/// the element type of `$signature` and with fresh [`Loans`] on its device.
-macro_rules! typed_call {
-    ($signature:expr, |$T:ident, $loans:ident| $body:expr) => {
-        $crate::capi::status::guard(|| {
-            use $crate::capi::{borrow::Loans, device};
-            let device::Signature { location, dtype } = $signature?;
-            match location {
-                device::Location::Cpu => {
-                    let $loans = &mut Loans::new(location, $crate::Cpu);
-                    typed_call!(@with dtype, $T, $body)
-                }
-                #[cfg(feature = "cuda")]
-                device::Location::Cuda(ordinal) => {
-                    let $loans = &mut Loans::new(location, device::cuda(ordinal)?);
-                    typed_call!(@with dtype, $T, $body)
-                }
-            }
-        })
-    };
-    (@with $dtype:ident, $T:ident, $body:expr) => {
-        typed_call!(@over $dtype, $T, $body,
-            F16 => $crate::f16, Bf16 => $crate::bf16, F32 => f32, F64 => f64)
-    };
-    (@over $dtype:ident, $T:ident, $body:expr, $($variant:ident => $type:ty),*) => {
-        match $dtype {
-            $($crate::DType::$variant => {
-                type $T = $type;
-                $body
-            })*
-        }
-    };
-}
-pub(super) use typed_call;
-
-/// Gives a builder, such as [`ParamGrads`](crate::ParamGrads), each output that is there.
-macro_rules! with_outputs {
-    ($builder:expr, $($method:ident = $output:ident),*) => {{
-        let mut builder = $builder;
-        $(if let Some(output) = $output.as_deref_mut() {
-            builder = builder.$method(output);
-        })*
-        builder
-    }};
-}
-pub(super) use with_outputs;

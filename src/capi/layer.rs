@@ -3,8 +3,9 @@
 use std::any::Any;
 use std::mem::MaybeUninit;
 
-use super::borrow::{Described, Input, Output, typed_call, with_outputs};
+use super::borrow::{Described, Input, Output};
 use super::device::{Keep, Signature};
+use super::dispatch::{typed_call, with_outputs};
 use super::params::ConvParams;
 use super::status::{Failure, Result, Status, guard};
 use crate::{Error, Linear, PackedLayer, ParamGrads};

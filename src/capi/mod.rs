@@ -6,6 +6,7 @@
 
 mod borrow;
 mod device;
+mod dispatch;
 mod dlpack;
 mod layer;
 mod norm;

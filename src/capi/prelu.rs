@@ -1,6 +1,7 @@
 //! PReLU's passes.
 
-use super::borrow::{Input, Mapping, Output, typed_call, with_outputs};
+use super::borrow::{Input, Mapping, Output};
+use super::dispatch::{typed_call, with_outputs};
 use super::status::Status;
 use crate::{PRelu, ParamGrads};
 

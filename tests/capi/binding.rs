@@ -9,6 +9,7 @@ use monokern::{DType, Element};
 pub const OK: i32 = 0;
 pub const INVALID: i32 = 1;
 pub const UNSUPPORTED: i32 = 2;
+pub const OUT_OF_MEMORY: i32 = 3;
 
 #[derive(Clone, Copy)]
 #[repr(C)]

@@ -1,8 +1,10 @@
-//! The header and the library must list the same functions.
+//! The header and the library must list the same functions and codes.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
+
+use crate::binding::{INVALID, OK, OUT_OF_MEMORY, UNSUPPORTED};
 
 /// The name and the number of parameters of each `monokern_*(...)` that follows `lead`.
 fn signatures(source: &str, lead: &str) -> Vec<(String, usize)> {
@@ -36,4 +38,13 @@ fn the_header_declares_exactly_the_exported_functions() {
     assert!(!declared.is_empty());
     assert_eq!(declared, exported);
     assert_eq!(unmangled, exported.len());
+}
+
+#[test]
+fn the_tests_expect_the_headers_status_codes() {
+    let names = ["OK", "INVALID_ARGUMENT", "UNSUPPORTED", "OUT_OF_MEMORY"];
+    for (name, code) in names.into_iter().zip([OK, INVALID, UNSUPPORTED, OUT_OF_MEMORY]) {
+        let line = format!("MONOKERN_{name} = {code},");
+        assert!(include_str!("../../src/capi/monokern.h").contains(&line), "{line}");
+    }
 }
