@@ -30,30 +30,19 @@ macro_rules! with_types {
             #[cfg(feature = "cuda")]
             $crate::runtime::DynDevice::Cuda(_) => {
                 type $device = $crate::Cuda;
-                with_types!(@element $dtype, $element, $body)
+                $crate::element::with_element!($dtype, |$element| $body)
             }
             // In a build without CUDA, nothing is ever on a GPU.
             _ => {
                 type $device = $crate::Cpu;
-                with_types!(@element $dtype, $element, $body)
+                $crate::element::with_element!($dtype, |$element| $body)
             }
-        }
-    };
-    (@element $dtype:expr, $element:ident, $body:expr) => {
-        with_types!(@over $dtype, $element, $body,
-            F16 => $crate::f16, Bf16 => $crate::bf16, F32 => f32, F64 => f64)
-    };
-    (@over $dtype:expr, $element:ident, $body:expr, $($variant:ident => $type:ty),*) => {
-        match $dtype {
-            $($crate::DType::$variant => {
-                type $element = $type;
-                $body
-            })*
         }
     };
 }
 
 mod backend;
+mod blobs;
 mod borrow;
 mod call;
 mod declared;

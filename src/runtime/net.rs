@@ -1,9 +1,9 @@
 //! Runs a list of operations over blobs, first dry and then in earnest.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 
 use super::backend::{DynBackend, DynDevice};
+use super::blobs::Blobs;
 use super::borrow::MultiBorrow;
 use super::call::Call;
 use super::dry::Dry;
@@ -14,54 +14,9 @@ use super::signature::{Parameter, Role};
 use super::storage::Access;
 use super::tensor::DynTensor;
 use super::value::Value;
-
 use crate::element::DType;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sync::lock;
 use crate::tensor::Layout;
-
-/// Named values. The lock is never held while an operation or a destructor runs.
-#[derive(Default)]
-pub(super) struct Blobs(pub Mutex<BTreeMap<String, Value>>);
-
-impl Blobs {
-    pub fn find(&self, name: &str) -> Option<Value> {
-        lock(&self.0).get(name).cloned()
-    }
-
-    pub fn get(&self, name: &str) -> Result<Value> {
-        let missing = || {
-            Error::new(
-                ErrorKind::NotFound,
-                "blob",
-                "one that has been fed or computed",
-                format_args!("{name:?}"),
-            )
-        };
-        self.find(name).ok_or_else(missing)
-    }
-
-    /// Returns the value that it replaces.
-    pub fn insert(&self, name: &str, value: Value) -> Option<Value> {
-        lock(&self.0).insert(name.into(), value)
-    }
-
-    fn value(&self, parameter: &'static str, operand: &Operand) -> Result<Value> {
-        let tensor = |name: &String| match self.get(name)? {
-            Value::Tensor(tensor) => Ok(tensor),
-            other => {
-                Err(Error::new(ErrorKind::Type, parameter, "tensors", format_args!("{other:?}")))
-            }
-        };
-        match operand {
-            Operand::Blob(name) => self.get(name),
-            Operand::Blobs(names) => {
-                names.iter().map(tensor).collect::<Result<_>>().map(Value::List)
-            }
-            Operand::Constant(value) => Ok(value.clone()),
-        }
-    }
-}
 
 /// Operations in order, with what they keep between runs.
 pub(super) struct Net {
@@ -93,12 +48,7 @@ impl Net {
     /// Finds whatever the stock operations would refuse, and changes nothing.
     pub fn check(&self, blobs: &Blobs) -> Result<()> {
         let named = self.steps.iter().flat_map(|step| &step.operands).flat_map(Operand::blobs);
-        let mut outlines =
-            BTreeMap::from_iter(named.filter_map(|name| Some((name.clone(), blobs.find(name)?))));
-        for tensor in outlines.values_mut().flat_map(Value::tensors_mut) {
-            *tensor = DynTensor::dry(tensor.dtype(), tensor.device(), *tensor.layout())?;
-        }
-        walk(&self.steps, &Blobs(Mutex::new(outlines)), DynTensor::dry, |_, step, prepared| {
+        walk(&self.steps, &blobs.dry(named)?, DynTensor::dry, |_, step, prepared| {
             let (signature, Prepared { arguments, dtype, device, .. }) =
                 (step.signature(), prepared);
             signature.check(arguments, *dtype, *device)?;

@@ -32,60 +32,49 @@ pub(super) fn position(name: &str) -> Result<usize> {
     names.clone().position(|known| known == name).ok_or_else(|| not_found("operation", name, names))
 }
 
-operations! {
-    kept;
+/// The table: the three passes of each layer with weights, and then the other operations.
+macro_rules! table {
+    ($($layer:ident: $Layer:ident),*; $($others:tt)*) => { operations! {
+        kept;
+        $(
+            $layer.forward(
+                x: In, weight: In, bias: Option<In>,
+                y: Out = |a| a.output_of(Layer::$Layer(a.options(stringify!($layer))?)),
+                $layer: Option<$Layer>,
+            ) {
+                let layer = Layer::$Layer($layer.unwrap_or_default());
+                kept.forward(layer, [&x, &weight], bias.as_deref(), &mut y)
+            }
+            $layer.backward_input(
+                dy: In, weight: In, dx: Out = |a| a.like("x"), $layer: Option<$Layer>, x: Option<In>,
+            ) {
+                let layer = Layer::$Layer($layer.unwrap_or_default());
+                kept.backward_input(layer, [&dy, &weight], &mut dx)
+            }
+            $layer.backward_params(
+                x: In, dy: In,
+                dweight: Option<Out> = |a| a.like("weight"),
+                dbias: Option<Out> = |a| a.bias_of(Layer::$Layer($Layer::new())),
+                $layer: Option<$Layer>, scale: Option<f64>, accumulate: Option<bool>,
+                weight: Option<In>,
+            ) {
+                let grads = grads(&mut dweight, &mut dbias, scale, accumulate);
+                kept.backward_params(Layer::$Layer($layer.unwrap_or_default()), [&x, &dy], grads)
+            }
+        )*
+        $($others)*
+    }};
+}
 
-    conv.forward(
-        x: In, weight: In, bias: Option<In>,
-        y: Out = |a| a.output_of(Layer::Conv(a.options("conv")?)),
-        conv: Option<Conv>,
-    ) {
-        kept.forward(Layer::Conv(conv.unwrap_or_default()), [&x, &weight], bias.as_deref(), &mut y)
-    }
-    conv.backward_input(
-        dy: In, weight: In, dx: Out = |a| a.like("x"), conv: Option<Conv>, x: Option<In>,
-    ) {
-        kept.backward_input(Layer::Conv(conv.unwrap_or_default()), [&dy, &weight], &mut dx)
-    }
-    conv.backward_params(
-        x: In, dy: In,
-        dweight: Option<Out> = |a| a.like("weight"),
-        dbias: Option<Out> = |a| a.per_channel("dy", false),
-        conv: Option<Conv>, scale: Option<f64>, accumulate: Option<bool>, weight: Option<In>,
-    ) {
-        let grads = grads(&mut dweight, &mut dbias, scale, accumulate);
-        kept.backward_params(Layer::Conv(conv.unwrap_or_default()), [&x, &dy], grads)
-    }
-
-    linear.forward(
-        x: In, weight: In, bias: Option<In>,
-        y: Out = |a| a.output_of(Layer::Linear(a.options("linear")?)),
-        linear: Option<Linear>,
-    ) {
-        let layer = Layer::Linear(linear.unwrap_or_default());
-        kept.forward(layer, [&x, &weight], bias.as_deref(), &mut y)
-    }
-    linear.backward_input(
-        dy: In, weight: In, dx: Out = |a| a.like("x"), linear: Option<Linear>, x: Option<In>,
-    ) {
-        kept.backward_input(Layer::Linear(linear.unwrap_or_default()), [&dy, &weight], &mut dx)
-    }
-    linear.backward_params(
-        x: In, dy: In,
-        dweight: Option<Out> = |a| a.like("weight"),
-        dbias: Option<Out> = |a| a.per_channel("dy", true),
-        linear: Option<Linear>, scale: Option<f64>, accumulate: Option<bool>, weight: Option<In>,
-    ) {
-        let grads = grads(&mut dweight, &mut dbias, scale, accumulate);
-        kept.backward_params(Layer::Linear(linear.unwrap_or_default()), [&x, &dy], grads)
-    }
+table! {
+    conv: Conv, linear: Linear;
 
     batch_norm.forward(
         x: In, weight: Option<AccIn>, bias: Option<AccIn>,
         running_mean: Option<AccMut>, running_var: Option<AccMut>,
         y: Out = |a| a.like("x"),
-        save_mean: Option<AccOut> = |a| a.per_channel("x", false),
-        save_invstd: Option<AccOut> = |a| a.per_channel("x", false),
+        save_mean: Option<AccOut> = |a| a.per_channel("x"),
+        save_invstd: Option<AccOut> = |a| a.per_channel("x"),
         batch_norm: Option<BatchNorm>,
     ) {
         let statistics = Statistics {
@@ -114,8 +103,8 @@ operations! {
     batch_norm.backward(
         x: In, dy: In, weight: Option<AccIn>, mean: AccIn, invstd: AccIn, training: bool,
         dx: Option<Out> = |a| a.like("x"),
-        dweight: Option<AccOut> = |a| a.per_channel("x", false),
-        dbias: Option<AccOut> = |a| a.per_channel("x", false),
+        dweight: Option<AccOut> = |a| a.per_channel("x"),
+        dbias: Option<AccOut> = |a| a.per_channel("x"),
         scale: Option<f64>, accumulate: Option<bool>,
     ) {
         let saved = if training { SavedStatistics::batch } else { SavedStatistics::fixed };

@@ -49,12 +49,14 @@ impl MultiBorrow<'_> {
         self.layout(name)?.map(|layout| Layout::row_major(&shape(layout.shape())?)).transpose()
     }
 
-    /// A value for each index of axis 1, or of the last axis.
-    pub(super) fn per_channel(&self, name: &'static str, is_last: bool) -> Result<Option<Layout>> {
-        self.rows(name, |shape| {
-            let channels = if is_last { shape.last() } else { shape.get(1) };
-            Ok(vec![*channels.ok_or_else(|| Error::shape(name, "an axis of channels", shape))?])
-        })
+    /// A value for each index of axis 1.
+    pub(super) fn per_channel(&self, name: &'static str) -> Result<Option<Layout>> {
+        self.rows(name, |shape| channels(name, shape, 1))
+    }
+
+    /// The bias gradient of a convolution or a linear layer.
+    pub(super) fn bias_of(&self, layer: Layer) -> Result<Option<Layout>> {
+        self.rows("dy", |shape| channels("dy", shape, layer.channel_axis(shape.len().max(1))))
     }
 
     /// The output of a convolution or a linear layer.
@@ -62,6 +64,10 @@ impl MultiBorrow<'_> {
         let layouts = self.layout("x")?.zip(self.layout("weight")?);
         layouts.map(|(x, weight)| layer.output(x, weight.shape())).transpose()
     }
+}
+
+fn channels(argument: &'static str, shape: &[usize], axis: usize) -> Result<Vec<usize>> {
+    Ok(vec![*shape.get(axis).ok_or_else(|| Error::shape(argument, "an axis of channels", shape))?])
 }
 
 /// The shape with all but its first axis as one.

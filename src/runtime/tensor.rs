@@ -95,7 +95,7 @@ impl DynTensor {
 
     /// A dense copy on the host, with each element rounded to `T`.
     pub fn to_host<T: Element>(&self) -> Result<Tensor<T>> {
-        let mut host = Tensor::for_result(&Cpu, self.dense_layout()?)?;
+        let mut host = Tensor::for_result(&Cpu, self.layout().result_like(self.shape())?)?;
         with_types!(self.dtype(), self.device, |U, D| self
             .with_view(|view: &TensorRef<U, D>| host.copy_from(view)))?;
         Ok(host)
@@ -105,10 +105,6 @@ impl DynTensor {
     pub fn duplicate(&self) -> Result<Self> {
         with_types!(self.dtype(), self.device, |T, D| self
             .with_view(|view: &TensorRef<T, D>| view.to_tensor().map(Self::from)))
-    }
-
-    fn dense_layout(&self) -> Result<Layout> {
-        self.layout().result_like(self.shape())
     }
 
     fn with_view<T: Element, D: Backend, R>(

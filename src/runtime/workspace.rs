@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, TryLockError};
 use std::{fmt, mem};
 
-use super::net::{Blobs, Net};
+use super::blobs::Blobs;
+use super::net::Net;
 use super::not_found;
 use super::op::Op;
 use super::value::Value;
@@ -75,17 +76,17 @@ impl Workspace {
 
     /// Whether there is a blob of that name.
     pub fn has_blob(&self, name: &str) -> bool {
-        lock(&self.0.blobs.0).contains_key(name)
+        self.0.blobs.find(name).is_some()
     }
 
     /// The names of the blobs, in alphabetical order.
     pub fn blobs(&self) -> Vec<String> {
-        lock(&self.0.blobs.0).keys().cloned().collect()
+        self.0.blobs.names()
     }
 
     /// Takes a blob out, with no copy.
     pub fn remove_blob(&self, name: &str) -> Option<Value> {
-        lock(&self.0.blobs.0).remove(name)
+        self.0.blobs.remove(name)
     }
 
     /// Checks a net against the blobs that there are now, and keeps it in place of any of that name.
@@ -137,9 +138,8 @@ impl Workspace {
 
     /// Removes every blob and every net.
     pub fn reset(&self) {
-        let blobs = mem::take(&mut *lock(&self.0.blobs.0));
-        let nets = mem::take(&mut *lock(&self.0.nets));
-        drop((blobs, nets));
+        let _removed = mem::take(&mut *lock(&self.0.nets));
+        self.0.blobs.clear();
     }
 
     /// Makes this the thread's current workspace until `scope` returns or panics. Scopes nest, and
