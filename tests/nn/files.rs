@@ -79,6 +79,68 @@ fn other_files_are_called_what_they_are() {
     }
 }
 
+/// A header's entry for a tensor of bytes that starts at `begin`.
+fn bytes_at(name: &str, begin: u64, len: u64) -> String {
+    format!(r#""{name}":{{"dtype":"U8","shape":[{len}],"data_offsets":[{begin},{}]}}"#, begin + len)
+}
+
+#[test]
+fn sizes_that_the_file_cannot_hold_are_damage() {
+    // The sum of these and the header's size overflows.
+    let len = u64::MAX / 8;
+    let vast = Vec::from_iter((0..8).map(|i| bytes_at(&i.to_string(), i * len, len))).join(",");
+    for (entries, what) in [(vast, "truncated"), (bytes_at("w", 0, 1), "overlong")] {
+        let file = safetensors(&format!("{{{entries}}}"), &[0; 2]);
+        assert_refused(State::from_bytes(&file), ErrorKind::Format, "checkpoint");
+        assert_mentions(State::from_bytes(&file), &[what]);
+    }
+}
+
+#[test]
+fn each_limit_is_named() -> Result<()> {
+    let named = |len| safetensors(&format!("{{{}}}", bytes_at(&"n".repeat(len), 0, 0)), &[]);
+    let of_rank = |rank| {
+        let shape = vec![0; rank];
+        let header = format!(r#"{{"w":{{"dtype":"F32","shape":{shape:?},"data_offsets":[0,0]}}}}"#);
+        safetensors(&header, &[])
+    };
+    let of_size = |size: u64| [&size.to_le_bytes()[..], b"{}"].concat();
+    assert_eq!(State::from_bytes(&of_rank(8))?.get::<f32>("w")?.shape(), [0; 8]);
+    assert_mentions(State::from_bytes(&of_size(16 << 20)), &["truncated"]);
+    for (file, limit) in [
+        (named(1025), "at most 1024 bytes"),
+        (of_rank(9), "at most 8 axes, got 9 in w"),
+        (of_size((16 << 20) + 1), "at most 16777216 bytes"),
+        (of_size(u64::MAX), "at most 16777216 bytes"),
+    ] {
+        assert_refused(State::from_bytes(&file), ErrorKind::TooLarge, "checkpoint");
+        assert_mentions(State::from_bytes(&file), &[limit]);
+    }
+    // What could not be read is not written.
+    let longer = State::from_bytes(&named(1024))?.renamed(|name| Some(format!("{name}n")))?;
+    assert_refused(longer.to_bytes(), ErrorKind::TooLarge, "checkpoint");
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_pipe_is_read_to_its_end() -> Result<()> {
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+
+    let piped = |bytes: &[u8]| {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        writer.write_all(bytes).unwrap();
+        drop(writer);
+        State::read(format!("/dev/fd/{}", reader.as_raw_fd()))
+    };
+    let file = small().state()?.to_bytes()?;
+    assert_eq!(piped(&file)?.to_bytes()?, file);
+    assert_mentions(piped(&file[..file.len() - 1]), &["truncated within weight"]);
+    assert_mentions(piped(&[&file[..], &[0]].concat()), &["overlong"]);
+    Ok(())
+}
+
 #[test]
 fn errors_name_the_file() {
     let folder = tempfile::tempdir().unwrap();

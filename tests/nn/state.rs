@@ -73,6 +73,17 @@ fn every_fault_is_listed_and_the_module_is_unchanged() -> Result<()> {
 }
 
 #[test]
+fn a_long_prefix_is_found_and_a_long_list_is_cut() -> Result<()> {
+    let (one, mut state) = (Tensor::full(&[1], 0.5f32)?, State::new());
+    state.insert(".".repeat(200_000) + "weight", &one)?;
+    PRelu::<f32>::new(1).load_state(&Cpu, &state)?;
+    let mut state = State::new();
+    (0..1002).try_for_each(|i| state.insert(format!("{i:04}"), &one))?;
+    assert_mentions(PRelu::<f32>::new(1).load_state(&Cpu, &state), &["0999, and 2 more"]);
+    Ok(())
+}
+
+#[test]
 fn part_of_a_state_can_be_merged_into_another() -> Result<()> {
     let (pretrained, mut net) =
         (trained(image::<f32, Cpu>(), &noise(SHAPE, 0)).state()?, image::<f32, Cpu>());

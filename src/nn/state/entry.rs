@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::device::Contents;
-use crate::element::{DType, Element};
+use crate::element::{DType, Element, with_element};
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::Backend;
 use crate::tensor::{HostBuffer, TensorRef, View, ViewMut, reinterpret, reinterpret_mut};
@@ -26,21 +26,30 @@ pub(super) enum Kind {
 }
 
 impl Entry {
-    pub fn of_bytes(kind: Kind, shape: &[usize], source: &[u8]) -> Result<Self> {
-        let mut bytes = HostBuffer::new(source.len(), Contents::Arbitrary)?;
-        bytes.bytes_mut().copy_from_slice(source);
+    /// An entry of `size` bytes, every one of which `fill` writes.
+    pub fn new(
+        kind: Kind,
+        shape: &[usize],
+        size: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Self> {
+        let mut bytes = HostBuffer::new(size, Contents::Arbitrary)?;
+        fill(bytes.bytes_mut())?;
         Ok(Self { kind, shape: shape.to_vec(), bytes: Arc::new(bytes) })
     }
 
     pub fn of_count(count: i64) -> Result<Self> {
-        Self::of_bytes(Kind::I64, &[], &count.to_ne_bytes())
+        Self::new(Kind::I64, &[], size_of::<i64>(), |bytes| {
+            bytes.copy_from_slice(&count.to_ne_bytes());
+            Ok(())
+        })
     }
 
     pub fn of_tensor<T: Element>(tensor: &TensorRef<T, impl Backend>) -> Result<Self> {
         let (shape, size) = (tensor.shape(), tensor.layout().len() * size_of::<T>());
-        let mut bytes = HostBuffer::new(size, Contents::Arbitrary)?;
-        ViewMut::<T>::new(reinterpret_mut(bytes.bytes_mut()), shape)?.copy_from(tensor)?;
-        Ok(Self { kind: Kind::Float(T::DTYPE), shape: shape.to_vec(), bytes: Arc::new(bytes) })
+        Self::new(Kind::Float(T::DTYPE), shape, size, |bytes| {
+            ViewMut::<T>::new(reinterpret_mut(bytes), shape)?.copy_from(tensor)
+        })
     }
 
     /// Its value, if it is one number. A checkpoint that was cast whole has floats for counts.

@@ -3,95 +3,68 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use super::State;
 use super::entry::{Entry, Kind};
-use super::{State, repeated};
+use super::replace::{Named, replace, stateful_names};
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::nn::parameter::Parameter;
 use crate::nn::parts::PartMut;
 use crate::plan::Backend;
-use crate::tensor::Tensor;
 
-type Named<'a, T, D> = (String, PartMut<'a, T, D>);
-
-/// Gives every parameter and count a new value, or none of them.
-pub(in crate::nn) fn replace<T: Element, D: Backend>(
-    parts: Vec<Named<T, D>>,
-    mut value: impl FnMut(&str, &Parameter<T, D>) -> Result<Tensor<T::Acc, D>>,
-    count: impl Fn(&str) -> i64,
-) -> Result<()> {
-    distinct_names(&parts)?;
-    let (mut values, mut counts) = (Vec::new(), Vec::new());
-    for (name, part) in parts {
-        match part {
-            PartMut::Parameter(parameter) => {
-                let value = value(&name, parameter).map_err(|error| error.within(&name))?;
-                values.push((parameter, value));
-            }
-            PartMut::Count(slot) => counts.push((slot, count(&name))),
-            PartMut::Mode(_) => {}
-        }
-    }
-    values.into_iter().for_each(|(parameter, value)| parameter.replace(value));
-    counts.into_iter().for_each(|(slot, count)| *slot = count);
-    Ok(())
-}
-
-/// The names of the parts that a state holds.
-fn distinct_names<'a, T: Element, D: Backend>(
-    parts: &'a [Named<T, D>],
-) -> Result<BTreeSet<&'a str>> {
-    let mut names = BTreeSet::new();
-    for (name, part) in parts {
-        if !matches!(part, PartMut::Mode(_)) && !names.insert(name.as_str()) {
-            return Err(repeated(name));
-        }
-    }
-    Ok(names)
-}
+/// The most unexpected entries that an error names. A file may have any number.
+const MOST_LISTED: usize = 1000;
 
 impl State {
     pub(in crate::nn) fn load_into<T: Element, D: Backend>(
         &self,
-        mut parts: Vec<Named<T, D>>,
+        parts: Vec<Named<T, D>>,
         device: &D,
     ) -> Result<()> {
-        parts.retain(|(_, part)| !matches!(part, PartMut::Mode(_)));
-        let names = distinct_names(&parts)?;
-        let prefix = self.prefix_for(&names);
-        let state = self.renamed(|name| Some(name[prefix.len()..].to_owned()))?;
-        state.check_fit(&parts, &names)?;
+        let wanted = BTreeSet::from_iter(stateful_names(&parts));
+        let state = Unprefixed { state: self, prefix: self.prefix_for(&wanted) };
+        state.check_fit(&parts, &wanted)?;
         let value = |name: &str, parameter: &Parameter<T, D>| {
             let mut value = parameter.blank(device)?;
-            state.entries[name].copy_to(&mut value)?;
+            state.get(name).expect("none is missing").copy_to(&mut value)?;
             Ok(value)
         };
-        replace(parts, value, |name| state.entries.get(name).and_then(Entry::count).unwrap_or(0))
+        replace(parts, value, |name| state.get(name).and_then(Entry::count).unwrap_or(0))
     }
 
     /// Of the dotted prefixes that all the entries have, the shortest that leaves the most `wanted`.
     fn prefix_for(&self, wanted: &BTreeSet<&str>) -> &str {
-        let first = self.names().next().unwrap_or_default();
-        let prefixes = first.match_indices('.').map(|(dot, _)| &first[..=dot]);
-        let shared =
-            prefixes.take_while(|prefix| self.names().all(|name| name.starts_with(prefix)));
-        let matches = |prefix: &str| {
-            self.names().filter(|name| wanted.contains(&name[prefix.len()..])).count()
-        };
-        std::iter::once("")
-            .chain(shared)
-            .min_by_key(|prefix| Reverse(matches(prefix)))
-            .unwrap_or("")
+        // The names are sorted, so all share what the first and the last do.
+        let [first, last] =
+            [self.names().next(), self.names().last()].map(Option::unwrap_or_default);
+        let shared = first.bytes().zip(last.bytes()).take_while(|(a, b)| a == b).enumerate();
+        let ends = shared.filter_map(|(i, (byte, _))| (byte == b'.').then_some(i + 1));
+        let matches =
+            |end: usize| self.names().filter(|name| wanted.contains(&name[end..])).count();
+        &first
+            [..std::iter::once(0).chain(ends).min_by_key(|&end| Reverse(matches(end))).unwrap_or(0)]
+    }
+}
+
+/// A state, seen without a prefix that all its names have.
+struct Unprefixed<'a> {
+    state: &'a State,
+    prefix: &'a str,
+}
+
+impl Unprefixed<'_> {
+    fn get(&self, name: &str) -> Option<&Entry> {
+        self.state.entries.get(&[self.prefix, name].concat())
     }
 
     fn check_fit<T: Element, D: Backend>(
         &self,
         parts: &[Named<T, D>],
-        names: &BTreeSet<&str>,
+        wanted: &BTreeSet<&str>,
     ) -> Result<()> {
         let (mut missing, mut misshapen) = (Vec::new(), Vec::new());
         for (name, part) in parts {
-            match (part, self.entries.get(name)) {
+            match (part, self.get(name)) {
                 (PartMut::Parameter(_), None) => missing.push(name.clone()),
                 (PartMut::Parameter(parameter), Some(entry)) => {
                     let shape = parameter.layout().map_err(|error| error.within(name))?.shape();
@@ -107,9 +80,11 @@ impl State {
                 _ => {}
             }
         }
-        let unexpected = self.names().filter(|name| !names.contains(name)).map(str::to_owned);
-        let faults =
-            [("missing", missing), ("unexpected", unexpected.collect()), ("misshapen", misshapen)];
+        let faults = [
+            ("missing", missing),
+            ("unexpected", self.unexpected(wanted)),
+            ("misshapen", misshapen),
+        ];
         let lines: String = (faults.iter().filter(|(_, entries)| !entries.is_empty()))
             .map(|(fault, entries)| format!("\n  {fault}: {}", entries.join(", ")))
             .collect();
@@ -121,5 +96,15 @@ impl State {
             "state",
             format!("does not fit the module{lines}"),
         ))
+    }
+
+    fn unexpected(&self, wanted: &BTreeSet<&str>) -> Vec<String> {
+        let names = self.state.names().map(|name| &name[self.prefix.len()..]);
+        let mut unexpected = names.filter(|name| !wanted.contains(name));
+        let mut listed = Vec::from_iter(unexpected.by_ref().take(MOST_LISTED).map(str::to_owned));
+        if let more @ 1.. = unexpected.count() {
+            listed.push(format!("and {more} more"));
+        }
+        listed
     }
 }

@@ -1,30 +1,16 @@
 //! A module's tensors by name, in a form that any device can load.
 
-/// Evaluates `$body` with `$element` naming the type that `$dtype` stands for.
-macro_rules! with_element {
-    ($dtype:expr, |$element:ident| $body:expr) => {
-        with_element!($dtype, $element, $body, F16 => half::f16, Bf16 => half::bf16, F32 => f32, F64 => f64)
-    };
-    ($dtype:expr, $element:ident, $body:expr, $($variant:ident => $type:ty),*) => {
-        match $dtype {
-            $($crate::element::DType::$variant => {
-                type $element = $type;
-                $body
-            })*
-        }
-    };
-}
-
 mod entry;
 #[cfg(feature = "safetensors")]
 mod file;
 mod load;
+mod replace;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use entry::Entry;
-pub(super) use load::replace;
+pub(super) use replace::replace;
 
 use super::parts::Part;
 use crate::device::Cpu;

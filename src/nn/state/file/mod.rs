@@ -1,0 +1,28 @@
+//! Safetensors files: the size of a header, the header in JSON, and the tensors' bytes.
+//!
+//! The safetensors crate checks the header. Its reader and writer want the whole file in memory,
+//! and abort without room for it, so the tensors are streamed here.
+
+mod header;
+mod impostors;
+mod read;
+mod write;
+
+use std::io;
+
+use crate::error::{Error, ErrorKind};
+
+#[cfg(target_endian = "big")]
+compile_error!("the feature `safetensors` needs a little-endian processor");
+
+fn failed(action: &str, error: &io::Error) -> Error {
+    let kind = match error.kind() {
+        io::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
+        _ => ErrorKind::Io,
+    };
+    Error::with_message(kind, "path", format!("cannot {action} it: {error}"))
+}
+
+fn not_safetensors(what: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Format, "checkpoint", "safetensors", what)
+}
