@@ -1,6 +1,9 @@
 //! Sizes near the limits give an answer or an error: never an overflow, a panic or a hang.
 
-use monokern::{AvgPool, Conv, Cpu, Layout, Linear, Result, Tensor, Unfold};
+use monokern::{
+    Add, AvgPool, BatchNorm, Conv, Cpu, Layout, Linear, PRelu, ParamGrads, Relu, Result,
+    SavedStatistics, Statistics, Tensor, Unfold, View,
+};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -103,5 +106,26 @@ fn a_padding_as_long_as_memory_is_stepped_over() -> Result<()> {
     let conv = Conv::new().stride(far).dilation([65536, 1]).asymmetric_padding(far, 0);
     let (x, weight) = (Tensor::full(&[1, 1, 1, 5], 1.0f32)?, Tensor::full(&[4, 1, 3, 2], 1.0)?);
     assert_eq!(conv.forward(&x, &weight, None)?.to_vec()?, [0.0; 8]);
+    Ok(())
+}
+
+#[test]
+fn the_channels_of_an_empty_tensor_are_not_visited() -> Result<()> {
+    let (x, slope) = (Tensor::<f32>::zeros(&[0, MAX_LEN])?, Tensor::full(&[1], 0.5)?);
+    let mut dslope = Tensor::full(&[1], 1.0)?;
+    assert_eq!(PRelu::new().forward(&x, &slope)?, x);
+    assert_eq!(PRelu::new().backward(&x, &x, &slope, ParamGrads::new().weight(&mut dslope))?, x);
+    assert_eq!(dslope.to_vec()?, [0.0]);
+
+    let ones = View::with_layout(&[1.0], Layout::strided(&[MAX_LEN], &[0])?)?;
+    let (norm, saved) = (BatchNorm::new(), SavedStatistics::batch(&ones, &ones));
+    assert_eq!(norm.forward(&x, None, None, Statistics::batch())?, x);
+    assert_eq!(norm.forward(&x, None, None, Statistics::running(&ones, &ones))?, x);
+    assert_eq!(norm.backward(&x, &x, None, saved, ParamGrads::new())?, x);
+
+    // With eight axes, the slowest stands in for the channels.
+    let x = Tensor::<f32>::zeros(&[MAX_LEN / 64, 2, 2, 2, 2, 2, 2, 0])?;
+    assert_eq!(Relu::new().forward(&x)?, x);
+    assert_eq!(Add::new().forward(&x, &x)?, x);
     Ok(())
 }

@@ -29,7 +29,7 @@ fn apply<A: Real>(
     let arrangement = Arrangement::new(machine, slopes.map(|_| 1), &layouts.each_ref());
     with_stack_buffer::<A, { 2 * SLAB }, _>(|buffer| {
         let [bias, slope] = per_channel(buffer);
-        for slab in arrangement.slabs() {
+        for slab in arrangement.busy_slabs(false) {
             // Adding negative zero changes nothing, not even the sign of a zero.
             let bias = load(machine.family, None, &slab, A::neg_zero(), bias);
             let slope = load(machine.family, slopes, &slab, A::zero(), slope);
@@ -55,7 +55,7 @@ pub(super) fn slope_gradient<A: Real>(
     let (is_shared, mut total) = (dslopes.shape() == [1], 0.0);
     with_stack_buffer::<f64, { 2 * SLAB }, _>(|buffer| {
         let [unused, sums] = per_channel(buffer);
-        for slab in arrangement.slabs() {
+        for slab in arrangement.busy_slabs(!is_shared) {
             arrangement.reduce(&slab, Sum::Slope, [dy, x], &[A::zero(); SLAB], [unused, sums]);
             if is_shared {
                 total += sums[..slab.len()].iter().sum::<f64>();

@@ -49,9 +49,10 @@ pub(super) fn forward<A: Real>(machine: &Machine, mut norm: NormForward, mut dat
     let (family, eps, momentum) = (machine.family, norm.eps, norm.momentum);
     let arrangement =
         Arrangement::new(machine, Some(1), &[data.source().layout(), data.output.layout()]);
-
+    let has_results = matches!(&norm.statistics, RawStatistics::Batch { running, saved, .. }
+        if running.iter().chain(saved).any(Option::is_some));
     with_buffers::<A, 4>(|[centre, scale, shift, invstd], [mean, squares]| {
-        for slab in arrangement.slabs() {
+        for slab in arrangement.busy_slabs(has_results) {
             let (invstd, len) = (&mut invstd[..slab.len()], slab.len());
             match &mut norm.statistics {
                 RawStatistics::Running { mean, var } => {
@@ -129,12 +130,11 @@ pub(super) fn backward<A: Real>(
     let arrangement =
         Arrangement::new(machine, Some(1), &[norm.x.layout(), &layouts[0], &layouts[1]]);
     let pixels = arrangement.pixels() as f64;
-    let needs_own_sums = (norm.training && norm.parts.is_none() && dx.is_some())
-        || norm.partial.is_some()
-        || norm.grads.weight.is_some()
-        || norm.grads.bias.is_some();
+    let has_results =
+        norm.partial.is_some() || norm.grads.weight.is_some() || norm.grads.bias.is_some();
+    let needs_own_sums = has_results || (norm.training && norm.parts.is_none() && dx.is_some());
     with_buffers::<A, 4>(|[centre, scale, slope, shift], [dy_sum, correlation]| {
-        for slab in arrangement.slabs() {
+        for slab in arrangement.busy_slabs(has_results) {
             load(family, Some(norm.mean), &slab, A::zero(), centre);
             let invstd = load(family, Some(norm.deviation), &slab, A::zero(), slope);
             if let Spread::Variance { eps } = norm.spread {

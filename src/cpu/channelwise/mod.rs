@@ -93,6 +93,13 @@ impl Arrangement {
         pieces(0..self.channels, even_part(self.channels, most, 1))
     }
 
+    /// The [`slabs`](Self::slabs), or none if they have no pixels and no results to store. An empty
+    /// tensor may have more channels than could ever be visited.
+    pub fn busy_slabs(&self, has_results: bool) -> impl Iterator<Item = Range<usize>> + use<> {
+        let is_busy = has_results || self.pixels > 0;
+        self.slabs().take_while(move |_| is_busy)
+    }
+
     fn arrange<B>(&self, view: Strided<B>) -> Strided<B> {
         let rank = view.layout().rank();
         let mut view = view.permute(self.order.into_iter().take(rank));
