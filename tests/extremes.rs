@@ -129,3 +129,16 @@ fn the_channels_of_an_empty_tensor_are_not_visited() -> Result<()> {
     assert_eq!(Add::new().forward(&x, &x)?, x);
     Ok(())
 }
+
+#[cfg(feature = "testing")]
+#[test]
+fn a_pooling_whose_only_window_overhangs() -> Result<(), monokern::testing::Failure> {
+    use monokern::testing::{Arrangement, AvgPoolCase, Axis, MaxPoolCase, Problem, Setup, Values};
+
+    let axes = [Axis::new(2, 3).strided(2)];
+    let (mut average, mut maximum) = (AvgPoolCase::new(1, 2, &axes), MaxPoolCase::new(1, 2, &axes));
+    (average.ceil_mode, maximum.ceil_mode) = (true, true);
+    let setup = Setup::new(monokern::DType::F32, Arrangement::RowMajor, Values::Reals, 0);
+    Problem::new(average, setup).check(&Cpu)?;
+    Problem::new(maximum, setup).check(&Cpu)
+}

@@ -33,7 +33,11 @@ impl Axis {
 
     /// How many windows a pooling has.
     pub(crate) fn pooled(&self, ceil_mode: bool) -> usize {
-        let uncovered = (self.len + self.total_padding() - self.extent()) % self.stride;
+        // In ceil mode even the first window may overhang.
+        let Some(spare) = (self.len + self.total_padding()).checked_sub(self.extent()) else {
+            return 1;
+        };
+        let uncovered = spare % self.stride;
         let next_starts_inside = self.positions() * self.stride < self.padding[0] + self.len;
         self.positions() + usize::from(ceil_mode && uncovered > 0 && next_starts_inside)
     }
