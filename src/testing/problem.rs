@@ -9,8 +9,9 @@ use super::fault::Fault;
 use super::inputs::Pass;
 use super::kernel::{Kernel, Refusal};
 use super::operands::Operands;
-use super::setup::{Setup, Source, Values, with_element};
+use super::setup::{Setup, Source, Values};
 use super::tolerance::Expected;
+use crate::element::with_element;
 use crate::{Cpu, DType, Element};
 
 /// All that it takes to repeat a check.

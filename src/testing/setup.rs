@@ -9,22 +9,6 @@ use crate::{Backend, DType, Element};
 
 pub const DTYPES: [DType; 4] = [DType::F32, DType::F64, DType::F16, DType::Bf16];
 
-/// Evaluates `$body` with `$type` standing for the element type of a [`DType`].
-macro_rules! with_element {
-    ($dtype:expr, |$type:ident| $body:expr) => {
-        with_element!($dtype, $type, $body, F16: $crate::f16, Bf16: $crate::bf16, F32: f32, F64: f64)
-    };
-    ($dtype:expr, $type:ident, $body:expr, $($variant:ident: $element:ty),*) => {
-        match $dtype {
-            $($crate::DType::$variant => {
-                type $type = $element;
-                $body
-            })*
-        }
-    };
-}
-pub(crate) use with_element;
-
 /// What a case's tensors hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -2,9 +2,10 @@
 
 use std::fmt::{self, Debug};
 
+use crate::element::with_element;
 use crate::testing::array::Array;
 use crate::testing::failure::caught;
-use crate::testing::setup::{Source, with_element};
+use crate::testing::setup::Source;
 use crate::testing::{Expected, Setup};
 use crate::{Backend, Cpu, Element, Result, cpu};
 
