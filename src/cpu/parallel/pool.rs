@@ -4,10 +4,13 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 use crate::sync::lock;
+use crate::tensor::check_room;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 const MOST_THREADS: usize = 1024;
+/// The address space that a thread takes: Rust's default stack, and some to spare.
+const THREAD_ROOM: usize = 3 << 20;
 
 /// Zero stands for the default.
 static LIMIT: AtomicUsize = AtomicUsize::new(0);
@@ -61,6 +64,10 @@ pub(super) fn spawn(job: impl FnOnce() + Send + 'static) -> bool {
     let helpers = available_threads().saturating_sub(1).max(1);
     let mut pool = lock(&POOL);
     if pool.0 != helpers {
+        // A thread that gets its stack, but then no memory to set itself up in, aborts the process.
+        if check_room(helpers * THREAD_ROOM).is_err() {
+            return false;
+        }
         let builder = ThreadPoolBuilder::new().thread_name(|i| format!("monokern-{i}"));
         *pool = (helpers, builder.num_threads(helpers).build().ok());
     }
