@@ -4,9 +4,9 @@
 //! cargo run --example off_by_one --features testing
 //! ```
 
-use monokern::Element;
 use monokern::testing::strategies::{conv, valid};
-use monokern::testing::{Call, ConvCase, Failure, Kernel, Pass, Refusal, for_all};
+use monokern::testing::{Call, ConvCase, Coverage, Failure, Kernel, Pass, Refusal, for_all};
+use monokern::{DType, Element};
 
 /// The forward pass of a one-dimensional convolution in `f32`.
 struct Conv1d {
@@ -42,15 +42,15 @@ impl Kernel<ConvCase> for Conv1d {
     }
 }
 
-fn check(kernel: &Conv1d) -> Result<(), Failure> {
+fn check(kernel: &Conv1d) -> Result<Coverage, Failure> {
     for_all(64, valid(conv()), |problem| problem.check(kernel))
 }
 
 fn main() -> Result<(), Failure> {
     let failure = check(&Conv1d { is_off_by_one: true }).expect_err("the bug must be found");
     println!("With the bug:\n\n{failure}");
-    check(&Conv1d { is_off_by_one: false })?;
-    println!("Without it, every problem passes.");
+    let calls = check(&Conv1d { is_off_by_one: false })?.calls(Pass::Forward, DType::F32);
+    println!("Without it, all {calls} problems pass.");
     Ok(())
 }
 

@@ -140,5 +140,5 @@ fn a_pooling_whose_only_window_overhangs() -> Result<(), monokern::testing::Fail
     (average.ceil_mode, maximum.ceil_mode) = (true, true);
     let setup = Setup::new(monokern::DType::F32, Arrangement::RowMajor, Values::Reals, 0);
     Problem::new(average, setup).check(&Cpu)?;
-    Problem::new(maximum, setup).check(&Cpu)
+    Problem::new(maximum, setup).check(&Cpu).map(drop)
 }

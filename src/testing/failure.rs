@@ -16,12 +16,14 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub(super) fn new(message: String) -> Self {
-        Self { message, is_unsupported: false }
+    /// A failure of a check of your own.
+    pub fn new(message: impl Display) -> Self {
+        Self { message: message.to_string(), is_unsupported: false }
     }
 
-    pub(super) fn unsupported(message: String) -> Self {
-        Self { message, is_unsupported: true }
+    /// Tells [`for_all`](super::for_all) to draw another problem in place of this one.
+    pub fn unsupported(message: impl Display) -> Self {
+        Self { is_unsupported: true, ..Self::new(message) }
     }
 
     /// Whether nothing was checked, because the kernel supports none of the calls.

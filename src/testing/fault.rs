@@ -4,7 +4,9 @@ use super::case::{Case, Shapes};
 
 use crate::tensor::MAX_RANK;
 
-/// One thing wrong with a forward pass.
+/// One thing wrong with a call. Each of these is given to the forward pass.
+///
+/// A wrong option is in the call's case. A wrong shape is only in its tensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Fault {

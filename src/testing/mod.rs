@@ -5,6 +5,7 @@
 pub(crate) mod arrangement;
 pub(crate) mod array;
 pub(crate) mod case;
+mod coverage;
 pub(crate) mod failure;
 mod fault;
 mod gradient;
@@ -20,11 +21,15 @@ pub(crate) mod setup;
 pub mod strategies;
 pub(crate) mod tolerance;
 
+/// The version of proptest that the strategies belong to.
+pub use proptest;
+
 pub use arrangement::Arrangement;
 pub use case::{
-    AvgPoolCase, Axis, Case, ConvCase, LinearCase, MaxPoolCase, NormCase, PReluCase, ReluCase,
+    AvgPoolCase, Axis, BatchNormCase, Case, ConvCase, LinearCase, MaxPoolCase, PReluCase, ReluCase,
     UnfoldCase,
 };
+pub use coverage::Coverage;
 pub use failure::Failure;
 pub use fault::Fault;
 pub use inputs::{Inputs, Pass};

@@ -3,9 +3,11 @@
 use std::fmt::Write;
 
 use super::array::Array;
-use super::case::Case;
+use super::case::{Case, validated};
+use super::coverage::Coverage;
 use super::failure::{Failure, Verdict};
 use super::fault::Fault;
+use super::gradient;
 use super::inputs::Pass;
 use super::kernel::{Kernel, Refusal};
 use super::operands::Operands;
@@ -22,7 +24,7 @@ pub struct Problem<C> {
     pub case: C,
     /// The type, the layouts and the values.
     pub setup: Setup,
-    /// A value to put in one element of an activation.
+    /// A value to put in one or more elements of an activation.
     pub special: Option<Special>,
     /// What makes the problem invalid, so that a kernel must refuse it.
     pub fault: Option<Fault>,
@@ -66,8 +68,8 @@ impl<C: Case> Problem<C> {
     }
 
     /// Checks that each pass of `kernel` is within the bounds of the reference, or, if the problem
-    /// has a fault, that its forward pass refuses.
-    pub fn check(&self, kernel: &impl Kernel<C>) -> Result<(), Failure> {
+    /// has a fault, that the pass with the fault refuses.
+    pub fn check(&self, kernel: &impl Kernel<C>) -> Result<Coverage, Failure> {
         self.each_pass("check(&kernel)", |pass| {
             with_element!(self.setup.dtype, |T| match self.fault {
                 Some(fault) => self.check_refusal::<T>(kernel, pass, fault),
@@ -80,7 +82,11 @@ impl<C: Case> Problem<C> {
 
     /// Checks that each pass of `kernel` agrees with that of `other`, such as [`Cpu`]: exactly where
     /// the bounds allow no error, and otherwise within their width. Faults are ignored.
-    pub fn compare(&self, kernel: &impl Kernel<C>, other: &impl Kernel<C>) -> Result<(), Failure> {
+    pub fn compare(
+        &self,
+        kernel: &impl Kernel<C>,
+        other: &impl Kernel<C>,
+    ) -> Result<Coverage, Failure> {
         self.each_pass("compare(&kernel, &other)", |pass| {
             with_element!(self.setup.dtype, |T| {
                 self.check_result::<T>(kernel, pass, |expected, got| {
@@ -97,36 +103,56 @@ impl<C: Case> Problem<C> {
     /// Checks each gradient of `kernel` against finite differences of its own forward pass.
     ///
     /// The reference has no part in this. It ignores faults and special values, draws values that
-    /// keep clear of kinks and ties, and takes `f32` in place of a 16-bit type.
-    pub fn check_gradients(&self, kernel: &impl Kernel<C>) -> Result<(), Failure> {
-        let (case, setup) = (self.case.smoothed(), Setup { values: Values::Reals, ..self.setup });
-        self.each_pass("check_gradients(&kernel)", |pass| match setup.dtype {
-            DType::F64 => super::gradient::check::<C, f64>(kernel, &case, setup, pass),
-            _ => super::gradient::check::<C, f32>(kernel, &case, setup, pass),
-        })
+    /// keep clear of kinks and ties, and takes `f32` in place of a 16-bit type. In `f32` it is
+    /// coarse, and misses errors below about 2%.
+    pub fn check_gradients(&self, kernel: &impl Kernel<C>) -> Result<Coverage, Failure> {
+        let dtype = self.setup.dtype.accumulator();
+        let setup = Setup { dtype, values: Values::Reals, ..self.setup };
+        let case = self.case.smoothed();
+        Self::new(self.case.clone(), setup).each_pass(
+            "check_gradients(&kernel)",
+            |pass| match dtype {
+                DType::F64 => gradient::check::<C, f64>(kernel, &case, setup, pass),
+                _ => gradient::check::<C, f32>(kernel, &case, setup, pass),
+            },
+        )
     }
 
     /// `method` is the call that would repeat the check.
-    fn each_pass(&self, method: &str, check: impl Fn(Pass) -> Verdict) -> Result<(), Failure> {
+    fn each_pass(
+        &self,
+        method: &str,
+        check: impl Fn(Pass) -> Verdict,
+    ) -> Result<Coverage, Failure> {
         let report = |what: &str| format!("{what}\n\n{}problem.{method}.unwrap();\n", self.code());
-        self.case
-            .validate()
-            .map_err(|error| Failure::new(report(&format!("the case is invalid: {error}"))))?;
-        let (shapes, mut has_checked) = (self.case.tensors(), false);
+        let invalid = |error| Failure::new(report(&format!("the case is invalid: {error}")));
+        let (shapes, mut coverage) = (validated(&self.case).map_err(invalid)?, Coverage::default());
         for pass in Pass::ALL.into_iter().filter(|&pass| shapes.result(pass).is_some()) {
-            has_checked |=
-                check(pass).map_err(|what| Failure::new(report(&format!("{pass:?}: {what}"))))?;
+            if check(pass).map_err(|what| Failure::new(report(&format!("{pass:?}: {what}"))))? {
+                coverage += Coverage::of(pass, self.setup.dtype);
+            }
         }
-        has_checked
-            .then_some(())
-            .ok_or_else(|| Failure::unsupported(report("no call is supported")))
+        if coverage == Coverage::default() {
+            return Err(Failure::unsupported(report("no call is supported")));
+        }
+        Ok(coverage)
     }
 
     fn operands<T: Element>(&self, pass: Pass) -> Operands<T> {
         let mut source = Source::new(&Cpu, self.setup);
         let mut operands = Operands::new(&self.case, &self.case.tensors(), pass, &mut source);
         if let Some((special, name)) = self.special.zip(self.case.takes_special(pass)) {
-            source.plant(operands.input_mut(name), special.value::<T>());
+            // Several meet in one sum, or fill a window.
+            let tensor = operands.input_mut(name);
+            let (old, one_in) =
+                (tensor.read(), source.random.pick(&[None, None, Some(8), Some(2)]));
+            if let Some(one_in) = one_in {
+                let mut is_special = || source.random.below(one_in) == 0;
+                tensor.fill(
+                    |flat| if is_special() { special.value::<T>() } else { old.values[flat] },
+                );
+            }
+            source.plant(tensor, special.value::<T>());
         }
         operands
     }
@@ -154,9 +180,11 @@ impl<C: Case> Problem<C> {
         pass: Pass,
         fault: Fault,
     ) -> Verdict {
-        let Some((case, shapes)) = fault.spoil(&self.case).filter(|_| pass == Pass::Forward) else {
+        if pass != Pass::Forward {
             return Ok(false);
-        };
+        }
+        let cannot = || format!("this case cannot have Fault::{fault:?}");
+        let (case, shapes) = fault.spoil(&self.case).ok_or_else(cannot)?;
         let operands = Operands::<T>::new(&case, &shapes, pass, &mut Source::new(&Cpu, self.setup));
         match operands.attempt(kernel, &case, pass)? {
             Ok(_) => Err(format!("accepted a call with Fault::{fault:?}")),

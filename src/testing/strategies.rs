@@ -1,16 +1,17 @@
 //! Proptest strategies for cases and problems. They are small, and shrink towards the simplest.
 //!
-//! Which values they draw, and how often, may change between releases.
+//! No tensor has more than 12,000 elements. Which values they draw, and how often, may change between releases.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use super::array::volume;
+use super::case::validated;
 use super::reference::norm;
 use super::setup::DTYPES;
 use super::{
-    Arrangement, AvgPoolCase, Axis, Case, ConvCase, Fault, LinearCase, MaxPoolCase, NormCase,
+    Arrangement, AvgPoolCase, Axis, BatchNormCase, Case, ConvCase, Fault, LinearCase, MaxPoolCase,
     PReluCase, Problem, ReluCase, Setup, Special, UnfoldCase, Values,
 };
 use crate::Algorithm;
@@ -29,7 +30,7 @@ pub fn valid<C: Case>(cases: impl Strategy<Value = C>) -> impl Strategy<Value = 
 pub fn invalid<C: Case>(cases: impl Strategy<Value = C>) -> impl Strategy<Value = Problem<C>> {
     (cases, setup(), any::<Index>()).prop_map(|(case, setup, choice)| {
         // A case that is itself invalid fails its check with any fault.
-        let applies = |fault: &Fault| case.validate().is_err() || fault.spoil(&case).is_some();
+        let applies = |fault: &Fault| validated(&case).is_err() || fault.spoil(&case).is_some();
         let faults = Vec::from_iter(Fault::ALL.into_iter().filter(applies));
         Problem { fault: Some(*choice.get(&faults)), ..Problem::new(case, setup) }
     })
@@ -59,24 +60,30 @@ fn batch() -> impl Strategy<Value = usize> {
     prop_oneof![24 => 1..=3usize, 1 => Just(0)]
 }
 
-/// Counts on both sides of each vector's and tile's width.
+/// Counts on both sides of each vector's and tile's width. As one ordered list, they shrink to 1.
+fn channel_counts() -> Vec<usize> {
+    let counts = (1..=9).chain([15, 16, 17, 24, 31, 32, 33, 48, 64, 67]);
+    counts.flat_map(|count| [count; 3]).chain([0; 2]).collect()
+}
+
 fn channels() -> impl Strategy<Value = usize> + Clone {
-    prop_oneof![
-        12 => 1..=9usize,
-        12 => select(&[15, 16, 17, 24, 31, 32, 33, 48, 64, 67][..]),
-        1 => Just(0),
-    ]
+    select(channel_counts())
 }
 
 fn is_small(shape: &[usize]) -> bool {
-    volume(shape) <= MAX_ELEMENTS
+    shape.iter().map(|&len| len.max(1) as f64).product::<f64>() <= MAX_ELEMENTS as f64
 }
 
 /// Any shape with `ranks` axes, one of which is often long enough to fill vectors.
 pub(crate) fn shape(ranks: std::ops::RangeInclusive<usize>) -> impl Strategy<Value = Vec<usize>> {
-    let len = prop_oneof![3 => 1..=4usize, 2 => channels()];
-    ranks
-        .prop_flat_map(move |rank| vec(len.clone(), rank).prop_filter("too large", |s| is_small(s)))
+    let short = (1..=4).flat_map(|len| [len; 22]);
+    vec(select(Vec::from_iter(short.chain(channel_counts()))), ranks).prop_map(|mut shape| {
+        // A filter would favour the low ranks.
+        while !is_small(&shape) {
+            *shape.iter_mut().find(|len| **len > 1).expect("the shape is large") /= 2;
+        }
+        shape
+    })
 }
 
 /// One to three axes, with windows that may not fit them.
@@ -186,8 +193,10 @@ pub fn conv_3x3() -> impl Strategy<Value = ConvCase> {
 
 /// Linear layers with up to seven leading axes.
 pub fn linear() -> impl Strategy<Value = LinearCase> {
-    let leading = prop_oneof![shape(0..=2), vec(1..=2usize, 3..=7)];
-    let features = || prop_oneof![4 => channels(), 1 => 100..300usize];
+    let leading = prop_oneof![shape(0..=2), vec(1..=2usize, 0..=7)];
+    let long = (100..300).step_by(17).chain([513, 1030, 1031]);
+    let features = Vec::from_iter(channel_counts().into_iter().chain(long));
+    let features = || select(features.clone());
     (leading, features(), features(), any::<bool>())
         .prop_map(|(leading, inputs, outputs, bias)| LinearCase { leading, inputs, outputs, bias })
         .prop_filter("too large", |linear| {
@@ -197,12 +206,12 @@ pub fn linear() -> impl Strategy<Value = LinearCase> {
 }
 
 /// Batch norms of two to five axes, some with a mean far from zero.
-pub fn batch_norm() -> impl Strategy<Value = NormCase> {
+pub fn batch_norm() -> impl Strategy<Value = BatchNormCase> {
     let data = select(&[(0.0, 1.0), (0.0, 1.0), (5.0, 0.25), (-100.0, 30.0)][..]);
     (shape(2..=5), any::<[bool; 3]>(), select(&[1e-5, 0.125][..]), data).prop_map(
         |(shape, [training, weight, bias], eps, (center, spread))| {
             let training = training && norm::count(&shape) != 1;
-            NormCase { shape, training, weight, bias, eps, center, spread }
+            BatchNormCase { shape, training, weight, bias, eps, center, spread }
         },
     )
 }

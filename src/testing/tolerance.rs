@@ -85,12 +85,13 @@ impl Sums {
     /// What a tensor of `T` called `name` must hold.
     pub fn expect<T: Element>(&self, name: &'static str, tolerance: Tolerance) -> Expected {
         let ((epsilon, least_normal), largest) = (precision(T::DTYPE), self.magnitudes.largest());
+        // What is subnormal in the accumulator may be flushed to zero, in any term.
+        let flushed = self.terms as f64 * least_normal;
         let errors = self.magnitudes.map(|magnitude| match tolerance {
             Tolerance::Exact => 0.0,
             _ if self.terms == 0 && tolerance != Tolerance::Transform => 0.0,
-            // What is subnormal in the accumulator may be flushed to zero.
-            Tolerance::Direct => error_bound(T::DTYPE, self.terms) * magnitude + least_normal,
-            Tolerance::Transform => TRANSFORM_EPSILONS * epsilon * largest + least_normal,
+            Tolerance::Direct => error_bound(T::DTYPE, self.terms) * magnitude + flushed,
+            Tolerance::Transform => TRANSFORM_EPSILONS * epsilon * largest + flushed,
             #[cfg(test)]
             Tolerance::Tight => error_bound(T::DTYPE, self.terms.min(16)) * magnitude,
         });
@@ -118,9 +119,11 @@ impl Expected {
         Tensor::from_fn(&self.values.shape, |flat| self.values.values[flat])
     }
 
-    /// Checks that each element of `result` lies in its interval.
+    /// Checks that each element of `result` lies in its interval, rounded to `T`.
     pub fn check<T: Element>(&self, result: &TensorRef<T>) -> Result<(), Failure> {
-        self.admit(&Array::of(result)).map_err(Failure::new)
+        let [least, most] =
+            [&self.least, &self.most].map(|end| end.map(|it| T::narrow(it).widen()));
+        Self { least, most, ..self.clone() }.admit(&Array::of(result)).map_err(Failure::new)
     }
 
     pub(crate) fn admit(&self, got: &Array) -> Result<(), String> {

@@ -9,7 +9,7 @@ use crate::Cpu;
 use crate::cpu::Trial;
 use crate::testing::array::{Array, unravel};
 use crate::testing::case::LayerCase;
-use crate::testing::{AvgPoolCase, MaxPoolCase, NormCase, PReluCase, ReluCase, UnfoldCase};
+use crate::testing::{AvgPoolCase, BatchNormCase, MaxPoolCase, PReluCase, ReluCase, UnfoldCase};
 use crate::testing::{Axis, ConvCase, LinearCase, Setup, Values, strategies};
 use crate::tests::cases;
 use crate::tests::cases::{AddCase, CopyCase};
@@ -96,7 +96,7 @@ fn linear_at_every_thread_count() {
 
 #[test]
 fn batch_norm_at_every_thread_count() {
-    check_thread_counts(&[&[3, 2, 130, 131][..], &[700, 150]].map(NormCase::new));
+    check_thread_counts(&[&[3, 2, 130, 131][..], &[700, 150]].map(BatchNormCase::new));
 }
 
 #[test]

@@ -4,8 +4,9 @@ use proptest::strategy::Strategy;
 
 use crate::testing::strategies::{self, invalid, valid};
 use crate::testing::{
-    Arrangement, Axis, Call, Case, ConvCase, Failure, Fault, Inputs, Kernel, LinearCase, NormCase,
-    Pass, Problem, Refusal, ReluCase, Setup, Special, Values, for_all, reference,
+    Arrangement, Axis, BatchNormCase, Call, Case, ConvCase, Coverage, Failure, Fault, Inputs,
+    Kernel, LinearCase, Pass, Problem, Refusal, ReluCase, Setup, Special, Values, for_all,
+    reference,
 };
 use crate::{Backend, Cpu, DType, Element, ErrorKind, Tensor};
 
@@ -86,7 +87,7 @@ fn problem<C: Case>(case: C) -> Problem<C> {
 }
 
 #[track_caller]
-fn assert_fails(outcome: Result<(), Failure>, start: &str) {
+fn assert_fails(outcome: Result<Coverage, Failure>, start: &str) {
     let failure = outcome.unwrap_err().to_string();
     assert!(failure.starts_with(start), "{failure}");
 }
@@ -129,7 +130,7 @@ fn a_wrong_gradient_fails_without_the_reference() {
 
 #[test]
 fn an_invalid_problem_must_be_refused_untouched() {
-    let norm = Problem { fault: Some(Fault::NegativeEps), ..problem(NormCase::new(&[3, 2])) };
+    let norm = Problem { fault: Some(Fault::NegativeEps), ..problem(BatchNormCase::new(&[3, 2])) };
     assert_fails(
         norm.check(&Flawed::AcceptsAnything),
         "Forward: accepted a call with Fault::NegativeEps",
@@ -143,6 +144,25 @@ fn a_kernel_that_supports_nothing_does_not_pass() {
     let check = |problem: Problem<ReluCase>| problem.check(&Flawed::SupportsNothing);
     assert!(check(problem(ReluCase::new(&[4]))).unwrap_err().is_unsupported());
     assert!(for_all(1, valid(strategies::relu()), check).unwrap_err().is_unsupported());
+}
+
+#[test]
+fn coverage_counts_only_the_calls_that_were_checked() {
+    let in_f64 = valid(strategies::relu()).prop_map(|mut problem| {
+        problem.setup.dtype = DType::F64;
+        problem
+    });
+    let coverage = for_all(5, in_f64, |problem| problem.check(&Cpu)).unwrap();
+    let [forward, input, weight, _] = Pass::ALL.map(|pass| coverage.calls(pass, DType::F64));
+    assert!(forward > 0 && input == forward && weight == 0, "{coverage:?}");
+    assert_eq!(coverage.calls(Pass::Forward, DType::F32), 0);
+}
+
+#[test]
+fn a_kernel_that_is_always_wrong_shrinks_to_the_least_case() {
+    let check = |problem: Problem<LinearCase>| problem.check(&Flawed::RefusesEverything);
+    let failure = for_all(1, valid(strategies::linear()), check).unwrap_err().to_string();
+    assert!(failure.contains("LinearCase::new(&[], 1, 1)"), "{failure}");
 }
 
 #[test]
@@ -184,10 +204,11 @@ fn a_case_that_is_itself_invalid_is_an_error() {
         ConvCase { groups: 0, ..conv(Axis::new(4, 3)) },
         ConvCase { same_padding: true, ..conv(Axis::new(4, 3)) },
         ConvCase::new(1, 2, 2, &[]),
+        conv(Axis::new(1 << 27, 3)),
     ] {
         assert_fails(problem(case).check(&Cpu), "the case is invalid");
     }
-    assert_fails(problem(NormCase::new(&[4])).check_gradients(&Cpu), "the case is invalid");
+    assert_fails(problem(BatchNormCase::new(&[4])).check_gradients(&Cpu), "the case is invalid");
 }
 
 #[test]

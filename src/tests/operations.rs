@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::{check_drawn, check_large};
-use crate::testing::{AvgPoolCase, MaxPoolCase, NormCase};
+use crate::testing::{AvgPoolCase, BatchNormCase, MaxPoolCase};
 use crate::testing::{Axis, Values, strategies};
 use crate::tests::cases;
 use crate::tests::cases::CopyCase;
@@ -15,29 +15,32 @@ fn batch_norm() {
 
 #[test]
 fn batch_norm_of_a_large_mean_and_a_small_variance() {
-    let around = |shape| NormCase { center: 1000.0, ..NormCase::new(shape) };
+    let around = |shape| BatchNormCase { center: 1000.0, ..BatchNormCase::new(shape) };
     check_large(Values::Reals, &[around(&[4, 5, 24, 24]), around(&[3000, 3])]);
 }
 
 #[test]
 fn batch_norm_of_a_variance_beyond_f16() {
-    check_large(Values::Reals, &[NormCase { spread: 900.0, ..NormCase::new(&[4, 5, 24, 24]) }]);
+    check_large(
+        Values::Reals,
+        &[BatchNormCase { spread: 900.0, ..BatchNormCase::new(&[4, 5, 24, 24]) }],
+    );
 }
 
 #[test]
 fn batch_norm_of_no_values() {
-    check_large(Values::Reals, &[&[0, 3][..], &[0, 3, 6], &[2, 3, 0]].map(NormCase::new));
+    check_large(Values::Reals, &[&[0, 3][..], &[0, 3, 6], &[2, 3, 0]].map(BatchNormCase::new));
 }
 
 #[test]
 fn batch_norm_of_thousands_of_channels() {
-    let evaluation = NormCase { training: false, ..NormCase::new(&[2, 4099, 2]) };
-    check_large(Values::Reals, &[NormCase::new(&[3, 5003]), evaluation]);
+    let evaluation = BatchNormCase { training: false, ..BatchNormCase::new(&[2, 4099, 2]) };
+    check_large(Values::Reals, &[BatchNormCase::new(&[3, 5003]), evaluation]);
 }
 
 #[test]
 fn batch_norm_of_many_pixels() {
-    let case = NormCase { center: 3.0, ..NormCase::new(&[1, 2, 301, 299]) };
+    let case = BatchNormCase { center: 3.0, ..BatchNormCase::new(&[1, 2, 301, 299]) };
     check_large(Values::Reals, &[case]);
 }
 

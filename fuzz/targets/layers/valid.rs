@@ -2,7 +2,7 @@
 
 use arbitrary::{Error, Result, Unstructured};
 use monokern::testing::{
-    Arrangement, AvgPoolCase, Axis, Case, ConvCase, LinearCase, MaxPoolCase, NormCase, PReluCase,
+    Arrangement, AvgPoolCase, Axis, Case, ConvCase, LinearCase, MaxPoolCase, BatchNormCase, PReluCase,
     Problem, Setup, Special, UnfoldCase, Values,
 };
 use monokern::{Algorithm, Cpu, DType};
@@ -118,7 +118,7 @@ fn activation(u: &mut Unstructured) -> Result<Vec<usize>> {
 }
 
 fn batch_norm(u: &mut Unstructured) -> Result<()> {
-    let mut case = NormCase::new(&activation(u)?);
+    let mut case = BatchNormCase::new(&activation(u)?);
     (case.training, case.weight, case.bias) = u.arbitrary()?;
     case.training &= case.shape[0] * volume(&case.shape[2..]) != 1;
     (case.center, case.spread) = *u.choose(&[(0.0, 1.0), (5.0, 0.25), (-100.0, 30.0)])?;

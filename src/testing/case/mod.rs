@@ -15,13 +15,13 @@ pub(crate) use layer::LayerCase;
 #[cfg(test)]
 pub(crate) use layer::with_descriptor;
 pub use layer::{ConvCase, LinearCase};
-pub use norm::NormCase;
+pub use norm::BatchNormCase;
 pub use sliding::{AvgPoolCase, MaxPoolCase, UnfoldCase};
 
 use super::fault::Fault;
 use super::inputs::{Arrays, Inputs, Pass, find};
 use super::tolerance::{Sums, Tolerance};
-use crate::{Backend, Element, Result, TensorRef};
+use crate::{Backend, Element, Error, ErrorKind, Result, TensorRef};
 
 /// An operation with its shapes and options. The trait is sealed.
 ///
@@ -82,6 +82,27 @@ pub(crate) trait Operation: Clone {
     fn smoothed(&self) -> Self {
         self.clone()
     }
+}
+
+/// The shapes of a case, if it is valid and small enough for the reference.
+pub(crate) fn validated(case: &impl Case) -> Result<Shapes> {
+    case.validate()?;
+    let shapes = case.tensors();
+    // An empty tensor may have other axes that are too long to walk.
+    let size =
+        |shape: &[usize]| shape.iter().fold(1usize, |size, &len| size.saturating_mul(len.max(1)));
+    let too_large = shapes.inputs_of(Pass::InputGradient).find(|(_, shape)| size(shape) > 1 << 24);
+    if let Some((name, shape)) = too_large {
+        let (expected, got) =
+            ("at most 2^24 elements, for the reference", format!("shape {shape:?}"));
+        return Err(Error::new(
+            ErrorKind::TooLarge,
+            if name == "dy" { "y" } else { name },
+            expected,
+            got,
+        ));
+    }
+    Ok(shapes)
 }
 
 /// The shapes of a forward pass's tensors.

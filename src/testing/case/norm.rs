@@ -7,15 +7,15 @@ use crate::testing::inputs::{Arrays, Inputs, Pass};
 use crate::testing::reference::norm::{Moments, Normalization};
 use crate::testing::tolerance::{Sums, Tolerance};
 use crate::{
-    Backend, BatchNorm, Element, Layout, ParamGrads, Result, SavedStatistics, Statistics, Tensor,
-    TensorRef,
+    Backend, BatchNorm, Element, Error, Layout, ParamGrads, Result, SavedStatistics, Statistics,
+    Tensor, TensorRef,
 };
 
 /// A [`BatchNorm`]. Its inputs are `"x"`, perhaps `"weight"` and `"bias"`, and unless it is
 /// training `"running_mean"` and `"running_var"`.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct NormCase {
+pub struct BatchNormCase {
     /// The shape of `x`.
     pub shape: Vec<usize>,
     /// Whether the statistics are the batch's own.
@@ -32,7 +32,7 @@ pub struct NormCase {
     pub spread: f64,
 }
 
-impl NormCase {
+impl BatchNormCase {
     /// Training, with a weight and a bias, on values around zero.
     pub fn new(shape: &[usize]) -> Self {
         let shape = shape.to_vec();
@@ -53,12 +53,17 @@ impl NormCase {
     }
 }
 
-impl Case for NormCase {}
+impl Case for BatchNormCase {}
 
-impl Operation for NormCase {
+impl Operation for BatchNormCase {
     fn validate(&self) -> Result<()> {
         Layout::row_major(&self.shape)?;
         self.descriptor().check(&self.shape).map_err(Flaw::error)?;
+        for (name, value) in [("center", self.center), ("spread", self.spread)] {
+            if !value.is_finite() {
+                return Err(Error::option(name, "a finite number", value));
+            }
+        }
         if self.training {
             BatchNorm::check_training(&self.shape).map_err(Flaw::error)?;
         }
@@ -125,7 +130,7 @@ impl Operation for NormCase {
 
     fn code(&self) -> (String, Vec<String>) {
         let changes = changes!(self, Self::new(&[]), training, weight, bias, eps, center, spread);
-        (format!("NormCase::new(&{:?})", self.shape), changes)
+        (format!("BatchNormCase::new(&{:?})", self.shape), changes)
     }
 
     fn tolerance(&self, _: bool) -> Tolerance {

@@ -10,13 +10,14 @@ pub mod norm;
 mod sliding;
 mod window;
 
-use super::case::Case;
+use super::case::{Case, validated};
 use super::inputs::{Inputs, Pass, find};
 use super::tolerance::Expected;
 use crate::op::check_shape;
 use crate::{Element, Error, ErrorKind, Result};
 
-/// Computes one pass of `case` in `f64`, on tensors of your own.
+/// Computes one pass of `case` in `f64`, on tensors of your own. Every pass takes all the inputs
+/// of the forward one.
 ///
 /// ```
 /// use monokern::testing::{Inputs, LinearCase, Pass, reference};
@@ -34,8 +35,7 @@ use crate::{Element, Error, ErrorKind, Result};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn reference<T: Element>(case: &impl Case, pass: Pass, inputs: &Inputs<T>) -> Result<Expected> {
-    case.validate()?;
-    let shapes = case.tensors();
+    let shapes = validated(case)?;
     if shapes.result(pass).is_none() {
         return Err(Error::option("pass", "one that the case has", format_args!("{pass:?}")));
     }

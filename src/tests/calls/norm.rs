@@ -2,7 +2,7 @@
 
 use super::gradients::Update;
 use crate::testing::array::Array;
-use crate::testing::case::NormCase;
+use crate::testing::case::BatchNormCase;
 use crate::testing::case::Operation;
 use crate::testing::guarded::Guarded;
 use crate::testing::reference::norm::{self, Moments, Normalization};
@@ -11,7 +11,7 @@ use crate::testing::tolerance::{Expected, Sums, Tolerance};
 use crate::tests::judge::{Calls, Judge};
 use crate::{Backend, BatchNorm, Element, ParamGrads, SavedStatistics, Statistics, Tensor};
 
-impl Calls for NormCase {
+impl Calls for BatchNormCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let channels = [self.shape[1]];
         let [running_mean, running_var] = ["running_mean", "running_var"].map(|name| {
@@ -37,7 +37,7 @@ impl Calls for NormCase {
 }
 
 struct Operands<'a, T: Element, D: Backend> {
-    case: &'a NormCase,
+    case: &'a BatchNormCase,
     momentum: f64,
     x: Guarded<T, D>,
     weight: Option<Guarded<T::Acc, D>>,

@@ -16,7 +16,7 @@ use crate::cuda::trial::Trial;
 use crate::testing::case::LayerCase;
 use crate::testing::setup::DTYPES;
 use crate::testing::{Arrangement, Axis, ConvCase, LinearCase, Setup, Values, strategies};
-use crate::testing::{AvgPoolCase, MaxPoolCase, NormCase};
+use crate::testing::{AvgPoolCase, BatchNormCase, MaxPoolCase};
 use crate::tests::calls::{Fused, Planned, Poisoned, Repurposed};
 use crate::tests::cases;
 use crate::tests::cases::CopyCase;
@@ -148,12 +148,12 @@ fn batch_norm() {
 
 #[test]
 fn batch_norm_of_hard_statistics() {
-    let training = NormCase::new;
+    let training = BatchNormCase::new;
     let cases = [
-        NormCase { center: 1000.0, ..training(&[4, 5, 24, 24]) },
-        NormCase { center: 1000.0, ..training(&[3000, 4]) },
-        NormCase { spread: 900.0, ..training(&[4, 5, 24, 24]) },
-        NormCase { center: 3.0, ..training(&[1, 2, 301, 299]) },
+        BatchNormCase { center: 1000.0, ..training(&[4, 5, 24, 24]) },
+        BatchNormCase { center: 1000.0, ..training(&[3000, 4]) },
+        BatchNormCase { spread: 900.0, ..training(&[4, 5, 24, 24]) },
+        BatchNormCase { center: 3.0, ..training(&[1, 2, 301, 299]) },
         training(&[3, 1100]),
         training(&[0, 3, 6]),
         training(&[2, 3, 0]),
