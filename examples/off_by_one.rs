@@ -60,16 +60,16 @@ fn only_the_kernel_with_the_bug_fails() -> Result<(), Failure> {
 }
 
 #[test]
-#[should_panic(expected = "y[0, 0, 0] is 0.0, not -3.0")]
+#[should_panic(expected = "y[0, 0, 1] is 0.0, not -2.0")]
 fn the_printed_case_repeats_the_failure() {
     let kernel = Conv1d { is_off_by_one: true };
     use monokern::testing::*;
-    let case = ConvCase::new(1, 1, 1, &[Axis::new(1, 2).padded(1)]);
+    let case = ConvCase::new(1, 1, 1, &[Axis::new(1, 1).padded(1)]);
     let setup = Setup::new(
         monokern::DType::F32,
         Arrangement::RowMajor,
         Values::Integers,
-        12984291086303399077,
+        15979973506700576327,
     );
     let mut problem = Problem::new(case, setup);
     problem.case.bias = false;

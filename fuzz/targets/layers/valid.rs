@@ -2,8 +2,8 @@
 
 use arbitrary::{Error, Result, Unstructured};
 use monokern::testing::{
-    Arrangement, AvgPoolCase, Axis, Case, ConvCase, LinearCase, MaxPoolCase, BatchNormCase, PReluCase,
-    Problem, Setup, Special, UnfoldCase, Values,
+    Arrangement, AvgPoolCase, Axis, BatchNormCase, Case, ConvCase, LinearCase, MaxPoolCase,
+    PReluCase, Problem, Setup, Special, UnfoldCase, Values,
 };
 use monokern::{Algorithm, Cpu, DType};
 use monokern_fuzz::{AFFORDABLE, rarely, several};
