@@ -45,8 +45,12 @@ fn both<'a>(dweight: &'a mut Tensor<f32>, dbias: &'a mut Tensor<f32>) -> ParamGr
 #[track_caller]
 fn every_pass_refuses(refusal: (ErrorKind, &str), conv: Conv, x: &[usize], weight: &[usize]) {
     refuses(refusal, [Y], |[y]| conv.forward_into(&ones(x), &ones(weight), None, y));
-    refuses(refusal, [x], |[dx]| conv.backward_input_into(&ones(Y), &ones(weight), dx));
-    refuses(refusal, [weight, &[6]], |[dweight, dbias]| {
+    // A gradient is at fault where it stands in for its tensor.
+    let naming = |gradient: &'static str| {
+        if gradient[1..] == *refusal.1 { (refusal.0, gradient) } else { refusal }
+    };
+    refuses(naming("dx"), [x], |[dx]| conv.backward_input_into(&ones(Y), &ones(weight), dx));
+    refuses(naming("dweight"), [weight, &[6]], |[dweight, dbias]| {
         conv.backward_params_into(&ones(x), &ones(Y), both(dweight, dbias))
     });
     refuses(refusal, [], |[]| conv.pack(ones(x).layout(), &ones(weight), None));

@@ -113,6 +113,26 @@ fn more_than_a_kernel_can_count_is_refused_when_it_is_planned() -> Result<()> {
 }
 
 #[test]
+fn the_channels_of_an_empty_tensor_are_not_visited() -> Result<()> {
+    let x = Tensor::<f32, _>::zeros_on(&gpu(), Layout::row_major(&[0, 1 << 50, 2])?)?;
+    assert_eq!(Relu::new().forward(&x)?.shape(), x.shape());
+    assert_eq!(MaxPool::new(1).forward(&x)?.shape(), x.shape());
+    // These keep something for each channel, so they may refuse instead.
+    let (slope, mut dslope) = (ramp(&[1]).to_device(&gpu())?, ramp(&[1]).to_device(&gpu())?);
+    for outcome in [
+        BatchNorm::new().forward(&x, None, None, Statistics::batch()),
+        monokern::PRelu::new().backward(&x, &x, &slope, ParamGrads::new().weight(&mut dslope)),
+    ] {
+        let kind = outcome.err().map(|error| error.kind());
+        assert!(
+            matches!(kind, None | Some(ErrorKind::TooLarge | ErrorKind::OutOfMemory)),
+            "{kind:?}"
+        );
+    }
+    gpu().synchronize()
+}
+
+#[test]
 fn a_sum_of_many_terms_does_not_stall() -> Result<()> {
     // In `f32`, adding one to this leaves it as it is.
     const LARGE: f32 = (1 << 24) as f32;
