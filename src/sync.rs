@@ -1,4 +1,5 @@
-//! Locking for data that is valid at every step, so that a panic on another thread is of no concern.
+//! Shared state that outlives a panic: locks on data that is valid at every step, and the settings
+//! that a test gives its thread.
 
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 

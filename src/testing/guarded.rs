@@ -1,14 +1,19 @@
-//! Tensors surrounded by NaN.
+//! Tensors whose surroundings betray a stray access.
 #![expect(unsafe_code, reason = "views of a device's memory")]
 
 use super::array::Array;
+use crate::device::Access;
 use crate::{Backend, Element, Layout, Tensor, TensorRef, View, ViewMut};
 
 /// So many elements are a whole number of cache lines in every type.
 pub const LINE: usize = 64;
 
-/// A tensor whose gaps and surroundings are NaN, so that a stray read spoils a result and a stray
-/// write is seen.
+/// What surrounds a tensor that is written. It cannot be NaN, because that is just what a kernel
+/// that runs past its input would write there.
+const UNWRITTEN: f64 = -24576.0;
+
+/// A tensor with known values in its gaps and margins. Around an input they are NaN, so that a stray
+/// read spoils a result.
 pub struct Guarded<T: Element, D: Backend> {
     /// It starts on a cache line.
     memory: Tensor<T, D>,
@@ -16,11 +21,12 @@ pub struct Guarded<T: Element, D: Backend> {
     lowest: usize,
     /// Where each element is in `memory`, in row-major order.
     places: Vec<usize>,
+    filler: T,
 }
 
 impl<T: Element, D: Backend> Guarded<T, D> {
     /// A tensor of NaN whose lowest element is `shift` elements past a cache line.
-    pub fn new(device: &D, layout: Layout, shift: usize) -> Self {
+    pub fn new(device: &D, layout: Layout, shift: usize, access: Access) -> Self {
         let offsets = layout.axes().fold(vec![0], |outer, (len, stride)| {
             let row = |start: isize| (0..len as isize).map(move |index| start + index * stride);
             outer.into_iter().flat_map(row).collect()
@@ -31,18 +37,17 @@ impl<T: Element, D: Backend> Guarded<T, D> {
         #[cfg(test)]
         let [lowest, after] = crate::tensor::fence::margins(span, LINE).unwrap_or([lowest, after]);
         let places = Vec::from_iter(offsets.iter().map(|offset| lowest + offset.abs_diff(least)));
-        Self {
-            memory: upload(device, &vec![T::nan(); lowest + span + after]),
-            layout,
-            lowest,
-            places,
-        }
+        let filler = T::narrow(if access == Access::Write { UNWRITTEN } else { f64::NAN });
+        let mut memory = vec![filler; lowest + span + after];
+        places.iter().for_each(|&place| memory[place] = T::nan());
+        Self { memory: upload(device, &memory), layout, lowest, places, filler }
     }
 
     /// A copy with the same strides, which is misaligned if `tensor` is.
-    pub fn copy_of(device: &D, tensor: &TensorRef<T>) -> Self {
+    pub fn copy_of(device: &D, tensor: &TensorRef<T>, access: Access) -> Self {
         let shift = tensor.as_ptr().addr() / size_of::<T>() % LINE;
-        let (mut copy, array) = (Self::new(device, *tensor.layout(), shift), Array::of(tensor));
+        let (mut copy, array) =
+            (Self::new(device, *tensor.layout(), shift, access), Array::of(tensor));
         copy.fill(|flat| array.values[flat]);
         copy
     }
@@ -87,8 +92,10 @@ impl<T: Element, D: Backend> Guarded<T, D> {
     pub fn read(&self) -> Array {
         let memory = self.memory();
         let mut rest = memory.clone();
-        self.places.iter().for_each(|&place| rest[place] = T::nan());
-        if let Some(place) = rest.iter().position(|value| !value.is_nan()) {
+        self.places.iter().for_each(|&place| rest[place] = self.filler);
+        let is_intact =
+            |value: &T| *value == self.filler || (value.is_nan() && self.filler.is_nan());
+        if let Some(place) = rest.iter().position(|value| !is_intact(value)) {
             let offset = place as isize - self.lowest as isize;
             panic!("wrote outside {:?}, at {offset} from its lowest element", self.layout);
         }
@@ -114,7 +121,8 @@ impl<T: Element, D: Backend> Clone for Guarded<T, D> {
 #[test]
 #[should_panic(expected = "wrote outside")]
 fn a_write_to_a_gap_is_seen() {
-    let mut tensor = Guarded::<f32, _>::new(&crate::Cpu, Layout::strided(&[3], &[2]).unwrap(), 0);
-    tensor.memory.as_mut_slice().unwrap()[LINE + 1] = 0.0;
+    let mut tensor =
+        Guarded::<f32, _>::new(&crate::Cpu, Layout::strided(&[3], &[2]).unwrap(), 0, Access::Write);
+    tensor.memory.as_mut_slice().unwrap()[LINE + 1] = f32::NAN;
     tensor.read();
 }

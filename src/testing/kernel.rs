@@ -4,6 +4,7 @@
 use super::case::Case;
 use super::guarded::Guarded;
 use super::inputs::{Inputs, Pass};
+use crate::device::Access;
 use crate::{Backend, Element, View, ViewMut};
 
 /// An implementation of the operation that `C` describes.
@@ -68,8 +69,13 @@ impl<E: std::error::Error> From<E> for Refusal {
 impl<C: Case, D: Backend> Kernel<C> for D {
     fn run<T: Element>(&self, mut call: Call<'_, C, T>) -> Result<(), Refusal> {
         // A plain transfer would close the gaps that the backend is to be tested on.
-        let copies = call.inputs.0.iter().map(|(name, view)| (*name, Guarded::copy_of(self, view)));
-        let (copies, mut output) = (Vec::from_iter(copies), Guarded::copy_of(self, &call.output));
+        let copies = call
+            .inputs
+            .0
+            .iter()
+            .map(|(name, view)| (*name, Guarded::copy_of(self, view, Access::Read)));
+        let (copies, mut output) =
+            (Vec::from_iter(copies), Guarded::copy_of(self, &call.output, Access::Write));
         let inputs = Inputs(copies.iter().map(|(name, copy)| (*name, copy.view())).collect());
         let outcome = call.case.compute(call.pass, &inputs, &mut output.view_mut());
         let written = output.read();

@@ -88,6 +88,6 @@ impl<D: Backend> Source<D> {
     fn place<T: Element>(&mut self, shape: &[usize], access: Access) -> Guarded<T, D> {
         self.made += 1;
         let layout = self.setup.arrangement.layout(shape, access, &mut self.random);
-        Guarded::new(&self.device, layout, self.made * (self.setup.shift % LINE))
+        Guarded::new(&self.device, layout, self.made * (self.setup.shift % LINE), access)
     }
 }

@@ -9,12 +9,13 @@ use crate::Cpu;
 use crate::cpu::Trial;
 use crate::testing::array::{Array, unravel};
 use crate::testing::case::LayerCase;
-use crate::testing::{AvgPoolCase, BatchNormCase, MaxPoolCase, PReluCase, ReluCase, UnfoldCase};
-use crate::testing::{Axis, ConvCase, LinearCase, Setup, Values, strategies};
+use crate::testing::{
+    AvgPoolCase, Axis, BatchNormCase, ConvCase, LinearCase, MaxPoolCase, PReluCase, ReluCase,
+    Setup, UnfoldCase, Values, strategies,
+};
 use crate::tests::cases;
 use crate::tests::cases::{AddCase, CopyCase};
-use crate::tests::judge::Calls;
-use crate::tests::judge::{Call, for_each_call, in_context};
+use crate::tests::judge::{Call, Calls, for_each_call, in_context};
 
 const CACHE_LINE: usize = 64;
 

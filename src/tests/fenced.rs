@@ -7,7 +7,9 @@ use super::cases::{self, CopyCase};
 use super::for_all;
 use super::judge::{Calls, check};
 use crate::cpu::Trial;
+use crate::device::Access;
 use crate::tensor::fence::Fence;
+use crate::testing::guarded::Guarded;
 use crate::testing::strategies;
 
 fn check_fenced(count: u32, cases: impl Strategy<Value: Calls>) {
@@ -44,10 +46,10 @@ fn other_operations() {
 
 #[test]
 fn a_protected_page_touches_the_tensor() {
-    use crate::testing::guarded::Guarded;
     let layout = crate::Layout::row_major(&[3, 5]).unwrap();
     for (fence, inside, outside) in [(Fence::Before, 0, -1), (Fence::After, 14, 15)] {
-        let tensor = fence.run(|| Guarded::<crate::f16, _>::new(&crate::Cpu, layout, 1));
+        let tensor =
+            fence.run(|| Guarded::<crate::f16, _>::new(&crate::Cpu, layout, 1, Access::Read));
         let is_readable = |offset| {
             region::query(tensor.view().as_ptr().wrapping_offset(offset)).unwrap().is_readable()
         };

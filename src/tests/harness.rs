@@ -67,7 +67,7 @@ impl<C: Case> Kernel<C> for Flawed {
             #[expect(unsafe_code, reason = "the fault")]
             // SAFETY: the output is row-major, and the harness allocates a margin after it.
             Self::WritesPastTheEnd => unsafe {
-                *output.as_mut_ptr().add(output.layout().len()) = T::one()
+                *output.as_mut_ptr().add(output.layout().len()) = T::nan()
             },
             Self::Panics => panic!("a planted panic"),
             Self::AcceptsAnything => return Ok(()),

@@ -3,8 +3,7 @@
 use proptest::prelude::*;
 
 use super::{check_drawn, check_large};
-use crate::testing::{AvgPoolCase, BatchNormCase, MaxPoolCase};
-use crate::testing::{Axis, Values, strategies};
+use crate::testing::{AvgPoolCase, Axis, BatchNormCase, MaxPoolCase, Values, strategies};
 use crate::tests::cases;
 use crate::tests::cases::CopyCase;
 

@@ -1,8 +1,7 @@
 //! The descriptors' shape rules agree with the reference's.
 
 use super::for_all;
-use crate::testing::case::LayerCase;
-use crate::testing::case::with_descriptor;
+use crate::testing::case::{LayerCase, with_descriptor};
 use crate::testing::strategies;
 use crate::tests::cases;
 

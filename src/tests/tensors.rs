@@ -3,7 +3,7 @@
 use crate::testing::array::Array;
 use crate::testing::guarded::Guarded;
 use crate::testing::setup::Source;
-use crate::testing::tolerance::{Expected, Sums};
+use crate::testing::tolerance::{Expected, Sums, Tolerance};
 use crate::{Backend, Element, Result, TensorRef};
 
 impl<D: Backend> Source<D> {
@@ -48,6 +48,6 @@ impl Sums {
 impl Expected {
     /// The values, rounded once.
     pub(crate) fn exactly<T: Element>(name: &'static str, values: Array) -> Self {
-        Sums::of(values).expect::<T>(name, crate::testing::tolerance::Tolerance::Exact)
+        Sums::of(values).expect::<T>(name, Tolerance::Exact)
     }
 }

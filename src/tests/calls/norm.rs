@@ -2,8 +2,7 @@
 
 use super::gradients::Update;
 use crate::testing::array::Array;
-use crate::testing::case::BatchNormCase;
-use crate::testing::case::Operation;
+use crate::testing::case::{BatchNormCase, Operation};
 use crate::testing::guarded::Guarded;
 use crate::testing::reference::norm::{self, Moments, Normalization};
 use crate::testing::setup::Source;

@@ -8,9 +8,8 @@ use proptest::test_runner::TestRunner;
 
 use super::{assert_agreement, bench, direct, gpu};
 use crate::cuda::trial::launched;
-use crate::testing::ReluCase;
 use crate::testing::case::LayerCase;
-use crate::testing::{Axis, ConvCase, Setup, strategies};
+use crate::testing::{Axis, ConvCase, ReluCase, Setup, strategies};
 use crate::tests::cases;
 use crate::tests::cases::CopyCase;
 use crate::tests::judge::Calls;

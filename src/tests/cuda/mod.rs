@@ -15,13 +15,14 @@ use super::for_all;
 use crate::cuda::trial::Trial;
 use crate::testing::case::LayerCase;
 use crate::testing::setup::DTYPES;
-use crate::testing::{Arrangement, Axis, ConvCase, LinearCase, Setup, Values, strategies};
-use crate::testing::{AvgPoolCase, BatchNormCase, MaxPoolCase};
+use crate::testing::{
+    Arrangement, AvgPoolCase, Axis, BatchNormCase, ConvCase, LinearCase, MaxPoolCase, Setup,
+    Values, strategies,
+};
 use crate::tests::calls::{Fused, Planned, Poisoned, Repurposed};
 use crate::tests::cases;
 use crate::tests::cases::CopyCase;
-use crate::tests::judge::Calls;
-use crate::tests::judge::{self, for_each_call, in_context};
+use crate::tests::judge::{self, Calls, for_each_call, in_context};
 use crate::{Algorithm, Cpu, Cuda, DType};
 
 impl judge::Trial for Trial {
