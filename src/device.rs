@@ -18,8 +18,10 @@ impl Device for Cpu {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Contents {
     Zeros,
-    /// Any bytes at all, for memory that will be written before it is read.
+    /// Any bytes at all. On the host they are initialized all the same, which may take time.
     Arbitrary,
+    /// The same, for the scratch of one call. The host lends it what the thread's last call left.
+    Leftovers,
 }
 
 /// How a device allocates.
@@ -27,8 +29,20 @@ pub(crate) trait Memory {
     /// An allocation, freed when dropped.
     type Buffer: Send + Sync;
 
+    /// Whether the host may follow this device's addresses.
+    const IS_HOST: bool = false;
+
     /// Allocates `bytes`, aligned for any vector.
     fn allocate(&self, bytes: usize, contents: Contents) -> Result<Self::Buffer>;
+
+    /// The same, with no time spent on the contents.
+    ///
+    /// # Safety
+    /// No byte may be read, or be part of a slice, before it is written.
+    #[expect(unsafe_code, reason = "declares a contract")]
+    unsafe fn allocate_uninit(&self, bytes: usize) -> Result<Self::Buffer> {
+        self.allocate(bytes, Contents::Arbitrary)
+    }
 
     /// The buffer's first byte, in the device's address space.
     fn address(buffer: &Self::Buffer) -> *mut u8;

@@ -7,9 +7,10 @@
 #[expect(dead_code, clippy::undocumented_unsafe_blocks, reason = "the C interface's tests own it")]
 #[path = "capi/binding.rs"]
 mod binding;
+#[path = "common/child.rs"]
+mod child;
 
-use std::process::Command;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use monokern::nn::{self, Context, Layer, Module, Sequential, Stream};
 use monokern::runtime::{DynTensor, Op, Value, Workspace};
@@ -29,10 +30,16 @@ unsafe extern "C" {
     safe fn setrlimit(resource: i32, limits: &[u64; 2]) -> i32;
 }
 
-/// Runs the calling test again in a child, where it calls `body`.
+/// Calls `body` in a process of its own.
 fn isolated(body: fn() -> Result<()>) {
-    const MARK: &str = "MONOKERN_TEST_CHILD";
-    if env::var_os(MARK).is_some() {
+    // The allocator must keep no address space in reserve.
+    let environment = [
+        ("MALLOC_ARENA_MAX", "1"),
+        ("MALLOC_TOP_PAD_", "0"),
+        ("MALLOC_TRIM_THRESHOLD_", "0"),
+        ("MALLOC_MMAP_THRESHOLD_", &(2 * SMALL).to_string()),
+    ];
+    child::in_child(&environment, || {
         // Holes in the heap, which serve small allocations whatever the limit.
         let mut pins = Vec::from_iter((0..64).map(|_| Some(vec![1u8; SMALL])));
         pins.iter_mut().step_by(2).for_each(|hole| *hole = None);
@@ -40,21 +47,7 @@ fn isolated(body: fn() -> Result<()>) {
         // The main thread's stack would need address space to grow.
         thread::Builder::new().stack_size(16 << 20).spawn(body).unwrap().join().unwrap().unwrap();
         std::hint::black_box(pins);
-        return;
-    }
-    let child = Command::new(env::current_exe().unwrap())
-        .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
-        // The allocator must keep no address space in reserve.
-        .envs([
-            ("MALLOC_ARENA_MAX", "1"),
-            ("MALLOC_TOP_PAD_", "0"),
-            ("MALLOC_TRIM_THRESHOLD_", "0"),
-        ])
-        .envs([("MALLOC_MMAP_THRESHOLD_", (2 * SMALL).to_string()), (MARK, "1".to_owned())])
-        .output()
-        .unwrap();
-    let [out, errors] = [&child.stdout, &child.stderr].map(|text| String::from_utf8_lossy(text));
-    assert!(child.status.success() && out.contains("1 passed"), "{}\n{out}{errors}", child.status);
+    });
 }
 
 /// A number in the process's status.

@@ -1,11 +1,12 @@
 //! ReLU and PReLU.
 
+use super::arena::with_buffer;
 use super::channelwise::{Arrangement, SLAB, load, per_channel, store};
 use super::kernel::{Formula, Real, Sum};
 use super::machine::Machine;
 use crate::op::{Activation, Update};
 use crate::plan::InOut;
-use crate::tensor::{Raw, RawMut, with_stack_buffer};
+use crate::tensor::{Raw, RawMut};
 
 pub(super) fn forward<A: Real>(machine: &Machine, slopes: Option<Raw>, data: InOut) {
     let activation = if slopes.is_some() { Activation::PRelu(()) } else { Activation::RELU };
@@ -27,7 +28,7 @@ fn apply<A: Real>(
     let layouts =
         [*data.source().layout(), *second.unwrap_or(data.source()).layout(), *data.output.layout()];
     let arrangement = Arrangement::new(machine, slopes.map(|_| 1), &layouts.each_ref());
-    with_stack_buffer::<A, { 2 * SLAB }, _>(|buffer| {
+    with_buffer::<A, _>(2 * SLAB, |buffer| {
         let [bias, slope] = per_channel(buffer);
         for slab in arrangement.busy_slabs(false) {
             // Adding negative zero changes nothing, not even the sign of a zero.
@@ -53,7 +54,7 @@ pub(super) fn slope_gradient<A: Real>(
 ) {
     let arrangement = Arrangement::new(machine, Some(1), &[x.layout(), dy.layout()]);
     let (is_shared, mut total) = (dslopes.shape() == [1], 0.0);
-    with_stack_buffer::<f64, { 2 * SLAB }, _>(|buffer| {
+    with_buffer::<f64, _>(2 * SLAB, |buffer| {
         let [unused, sums] = per_channel(buffer);
         for slab in arrangement.busy_slabs(!is_shared) {
             arrangement.reduce(&slab, Sum::Slope, [dy, x], &[A::zero(); SLAB], [unused, sums]);

@@ -1,7 +1,7 @@
 //! Connects the device seam to the module of each operation.
 
 use super::machine::Machine;
-use super::{activation, add, channelwise, layer, max_pool, norm, sliding};
+use super::{activation, add, arena, channelwise, layer, max_pool, norm, sliding};
 use crate::device::Cpu;
 use crate::error::Result;
 use crate::op::{
@@ -15,8 +15,14 @@ impl Backend for Cpu {}
 /// Calls a function that is generic over the type of `$dtype`'s sums, on the current machine.
 macro_rules! dispatch {
     ($dtype:expr, $module:ident::$function:ident($($argument:expr),*)) => {
-        Machine::current().map(|machine| with_real!($dtype, |A| $module::$function::<A>(&machine, $($argument),*)))
+        with_arena(|machine| with_real!($dtype, |A| $module::$function::<A>(&machine, $($argument),*)))
     };
+}
+
+/// Runs `work` on the current machine, with this thread's arena open.
+fn with_arena(work: impl FnOnce(Machine)) -> Result<()> {
+    let machine = Machine::current()?;
+    arena::open(|| work(machine))
 }
 
 impl Kernels for Cpu {
@@ -24,6 +30,10 @@ impl Kernels for Cpu {
     type Packed = layer::Packed;
 
     fn plan(&self, product: &Product, pass: Pass) -> Result<layer::Plan> {
+        if matches!(pass, Pass::BackwardParams) {
+            // The bias gradient may need the arena, and a run must not be the one to allocate it.
+            arena::open(|| ())?;
+        }
         layer::Plan::new(Machine::current()?, product, pass)
     }
 
@@ -82,13 +92,10 @@ impl Kernels for Cpu {
         grads: RawGrads,
         scratch: &mut HostBuffer,
     ) -> Result<()> {
-        with_real!(x.dtype(), |A| plan.gradients::<A>(
-            x,
-            dy,
-            grads,
-            reinterpret_mut(scratch.bytes_mut())
-        ));
-        Ok(())
+        let scratch = scratch.bytes_mut();
+        arena::open(|| {
+            with_real!(x.dtype(), |A| plan.gradients::<A>(x, dy, grads, reinterpret_mut(scratch)));
+        })
     }
 
     fn bias_gradient(&self, dy: Raw, axis: usize, dbias: RawMut, update: Update) -> Result<()> {
@@ -124,11 +131,11 @@ impl Kernels for Cpu {
     }
 
     fn pool_forward(&self, pooling: &Pooling, x: Raw, y: RawMut) -> Result<()> {
-        Machine::current().map(|machine| sliding::pool_forward(machine.family, pooling, x, y))
+        with_arena(|machine| sliding::pool_forward(machine.family, pooling, x, y))
     }
 
     fn pool_backward(&self, pooling: &Pooling, dy: Raw, dx: RawMut) -> Result<()> {
-        Machine::current().map(|machine| sliding::pool_backward(machine.family, pooling, dy, dx))
+        with_arena(|machine| sliding::pool_backward(machine.family, pooling, dy, dx))
     }
 
     fn max_pool_forward(&self, windows: &Windows, x: Raw, y: RawMut) -> Result<()> {
@@ -144,7 +151,7 @@ impl Kernels for Cpu {
     }
 
     fn col2im(&self, windows: &Windows, columns: Raw, image: RawMut) -> Result<()> {
-        Machine::current().map(|machine| sliding::col2im(machine.family, windows, columns, image))
+        with_arena(|machine| sliding::col2im(machine.family, windows, columns, image))
     }
 
     fn add(&self, scales: [f64; 2], other: Raw, data: InOut) -> Result<()> {

@@ -15,6 +15,7 @@ macro_rules! with_real {
 
 mod activation;
 mod add;
+mod arena;
 mod backend;
 mod channelwise;
 mod fixed;
@@ -53,11 +54,12 @@ impl Cpu {
     }
 
     /// Limits the threads of every later call in the process, to 1024 at most. Zero restores the
-    /// default: `RAYON_NUM_THREADS`, or else the number of processors.
+    /// default, which is the size of rayon's global pool: what the program gave to `build_global`,
+    /// or `RAYON_NUM_THREADS`, or else the number of processors.
     ///
     /// A call from inside a rayon pool uses that pool's threads, up to the same limit. Any other
-    /// call is helped by a pool that this crate starts on first use. A forked child, and
-    /// WebAssembly, work on the calling thread alone.
+    /// call is helped by the global pool, which it starts if need be, or under a limit by a pool
+    /// of this crate. A forked child, and WebAssembly, work on the calling thread alone.
     pub fn set_num_threads(count: usize) {
         parallel::set_thread_limit(count);
     }

@@ -2,20 +2,19 @@
 
 use std::ops::Range;
 
+use super::arena::with_buffer;
 use super::channelwise::{Arrangement, SLAB, load, per_channel, store};
 use super::kernel::{Formula, Real, Sum};
 use super::machine::Machine;
 use super::partial;
 use crate::op::{NormBackward, NormForward, RawStatistics, Spread, Update};
 use crate::plan::InOut;
-use crate::tensor::{Raw, RawMut, with_stack_buffer};
+use crate::tensor::{Raw, RawMut};
 
 /// Lends `N` per-channel buffers of the kernels' type, and two of `f64`.
 fn with_buffers<A: Real, const N: usize>(work: impl FnOnce([&mut [A]; N], [&mut [f64]; 2])) {
-    with_stack_buffer::<A, { 4 * SLAB }, _>(|narrow| {
-        with_stack_buffer::<f64, { 2 * SLAB }, _>(|wide| {
-            work(per_channel(narrow), per_channel(wide))
-        });
+    with_buffer::<A, _>(4 * SLAB, |narrow| {
+        with_buffer::<f64, _>(2 * SLAB, |wide| work(per_channel(narrow), per_channel(wide)));
     });
 }
 

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use super::arena::with_buffer;
 use super::channelwise::{SLAB, load, per_channel};
 use super::kernel::Family;
-use crate::tensor::{Layout, Raw, RawMut, with_stack_buffer};
+use crate::tensor::{Layout, Raw, RawMut};
 
 pub(super) fn store(
     family: &Family,
@@ -63,7 +64,7 @@ fn merge(
     combine: impl Fn([f64; 2], [f64; 2], [f64; 2]) -> [f64; 2],
 ) -> f64 {
     [&mut *first, &mut *second].into_iter().for_each(|sums| sums[..slab.len()].fill(0.0));
-    with_stack_buffer::<f64, { 3 * SLAB }, _>(|buffer| {
+    with_buffer::<f64, _>(3 * SLAB, |buffer| {
         let (mut rows, mut count) = (per_channel::<_, 3>(buffer), 0.0);
         for part in (0..parts.shape()[0]).map(|part| parts.index(0, part)) {
             for (index, row) in rows.iter_mut().enumerate() {

@@ -6,13 +6,14 @@
 
 use std::ops::Range;
 
+use super::arena::with_buffer;
 use super::grid::{Block, block_of};
 use super::kernel::{Family, Real};
 use super::parallel::{Dealer, Hand};
 use crate::element::DType;
 use crate::lower::axis::{Axis, Run, for_each_region};
 use crate::op::{Divisor, Pooling, Windows};
-use crate::tensor::{Raw, RawMut, RawSums, Strided, with_stack_buffer};
+use crate::tensor::{Raw, RawMut, RawSums, Strided};
 
 /// The sums that a thread holds at a time.
 const BLOCK: usize = 4096;
@@ -113,7 +114,7 @@ fn sum_blocks(
     let dealer = Dealer::new([(output, &block_of(layout.shape(), order.into_iter(), BLOCK)[..5])]);
 
     fn work<A: Real>(family: &Family, hand: Hand, order: &[usize], sum: &dyn Fn(&Block, RawSums)) {
-        with_stack_buffer::<A, BLOCK, _>(|buffer| {
+        with_buffer::<A, _>(BLOCK, |buffer| {
             for (block, [output]) in hand {
                 buffer[..output.layout().len()].fill(A::zero());
                 let mut sums = RawMut::dense_in_order(buffer, output.shape(), order);

@@ -114,13 +114,13 @@ impl DeviceBuffer {
     /// The bytes from `offset` on, as a tensor with a dense layout.
     pub fn view(&self, offset: usize, dtype: DType, layout: Layout) -> Raw<'_> {
         // SAFETY: the elements lie in the buffer.
-        unsafe { Raw::new(self.first(offset, dtype, layout), dtype, layout) }
+        unsafe { Raw::on::<Cuda>(self.first(offset, dtype, layout), dtype, layout) }
     }
 
     /// The same, for writing.
     pub fn view_mut(&mut self, offset: usize, dtype: DType, layout: Layout) -> RawMut<'_> {
         // SAFETY: the elements are distinct, and lie in the buffer.
-        unsafe { RawMut::new(self.first(offset, dtype, layout), dtype, layout) }
+        unsafe { RawMut::on::<Cuda>(self.first(offset, dtype, layout), dtype, layout) }
     }
 
     fn first(&self, offset: usize, dtype: DType, layout: Layout) -> *mut u8 {

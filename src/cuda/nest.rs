@@ -34,7 +34,7 @@ pub(super) fn element(dtype: DType) -> Type {
 }
 
 pub(super) fn address<B>(view: Strided<B>) -> u64 {
-    view.first().addr() as u64
+    view.address().addr() as u64
 }
 
 /// The stride of an axis in bytes. It wraps, as only that of an axis with one index can.

@@ -10,7 +10,8 @@ use crate::tensor::{Raw, Strided, Tensor, TensorRef};
 impl Relu {
     /// Returns the rectified `x`.
     pub fn forward<T: Element, D: Backend>(&self, x: &TensorRef<T, D>) -> Result<Tensor<T, D>> {
-        x.derive(x.shape(), |y| self.forward_into(x, y))
+        // SAFETY: the pass overwrites `y`.
+        unsafe { x.derive(x.shape(), |y| self.forward_into(x, y)) }
     }
 
     /// Writes the rectified `x` into `y`.
@@ -38,7 +39,8 @@ impl Relu {
         x: &TensorRef<T, D>,
         dy: &TensorRef<T, D>,
     ) -> Result<Tensor<T, D>> {
-        x.derive(x.shape(), |dx| self.backward_into(x, dy, dx))
+        // SAFETY: the pass overwrites `dx`.
+        unsafe { x.derive(x.shape(), |dx| self.backward_into(x, dy, dx)) }
     }
 
     /// Writes the gradient of `x` into `dx`.
@@ -74,7 +76,8 @@ impl PRelu {
         x: &TensorRef<T, D>,
         weight: &TensorRef<T, D>,
     ) -> Result<Tensor<T, D>> {
-        x.derive(x.shape(), |y| self.forward_into(x, weight, y))
+        // SAFETY: the pass overwrites `y`.
+        unsafe { x.derive(x.shape(), |y| self.forward_into(x, weight, y)) }
     }
 
     /// Writes the rectified `x` into `y`.
@@ -108,7 +111,8 @@ impl PRelu {
         weight: &TensorRef<T, D>,
         grads: ParamGrads<T, D>,
     ) -> Result<Tensor<T, D>> {
-        x.derive(x.shape(), |dx| self.backward_into(x, dy, weight, grads, dx))
+        // SAFETY: the pass overwrites `dx`.
+        unsafe { x.derive(x.shape(), |dx| self.backward_into(x, dy, weight, grads, dx)) }
     }
 
     /// Writes the gradient of `x` into `dx`, and computes the weight's if `grads` asks for it.

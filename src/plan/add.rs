@@ -14,7 +14,8 @@ impl Add {
         a: &TensorRef<T, D>,
         b: &TensorRef<T, D>,
     ) -> Result<Tensor<T, D>> {
-        a.derive(a.shape(), |y| self.forward_into(a, b, y))
+        // SAFETY: the pass overwrites `y`.
+        unsafe { a.derive(a.shape(), |y| self.forward_into(a, b, y)) }
     }
 
     /// Writes the sum into `y`.

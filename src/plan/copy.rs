@@ -70,24 +70,26 @@ impl<T: Element, D: Backend> TensorRef<T, D> {
         Ok(elements)
     }
 
-    fn copy_to_new<U: Element, E: Backend>(
+    /// A copy on `device` with a dense `layout`.
+    pub(crate) fn copy_to_new<U: Element, E: Backend>(
         &self,
         device: &E,
         layout: Layout,
     ) -> Result<Tensor<U, E>> {
-        let mut copy = Tensor::for_result(device, layout)?;
-        copy.copy_from(self)?;
-        Ok(copy)
+        // SAFETY: a copy overwrites its destination.
+        unsafe { Tensor::written_by(device, layout, |copy| copy.copy_from(self)) }
     }
 
     /// Returns what `fill` writes into a new tensor of `shape`, laid out after this one.
-    pub(super) fn derive(
+    ///
+    /// # Safety
+    /// As for [`Tensor::written_by`].
+    pub(super) unsafe fn derive(
         &self,
         shape: &[usize],
         fill: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Tensor<T, D>> {
-        let mut result = Tensor::for_result(self.device(), self.layout().result_like(shape)?)?;
-        fill(&mut result)?;
-        Ok(result)
+        // SAFETY: the caller's contract is the same.
+        unsafe { Tensor::written_by(self.device(), self.layout().result_like(shape)?, fill) }
     }
 }

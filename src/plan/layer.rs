@@ -6,6 +6,7 @@ use super::packed::PackedLayer;
 use super::passes::{
     BackwardInputPlan, BackwardParamsPlan, ForwardPlan, Planned, bias_gradient_alone,
 };
+use super::scratch::Scratch;
 use crate::element::Element;
 use crate::error::Result;
 use crate::op::{Conv, Epilogue, Layer, Linear, ParamGrads};
@@ -23,12 +24,10 @@ macro_rules! layer_methods {
                 weight: &TensorRef<T, D>,
                 bias: Option<&TensorRef<T, D>>,
             ) -> Result<Tensor<T, D>> {
-                let mut y = Tensor::for_result(
-                    x.device(),
-                    Layer::$layer(*self).output(x.layout(), weight.shape())?,
-                )?;
-                self.forward_into(x, weight, bias, &mut y)?;
-                Ok(y)
+                let layout = Layer::$layer(*self).output(x.layout(), weight.shape())?;
+                let pass = |y: &mut _| self.forward_into(x, weight, bias, y);
+                // SAFETY: the pass overwrites `y`.
+                unsafe { Tensor::written_by(x.device(), layout, pass) }
             }
 
             /// Writes the layer's output into `y`.
@@ -53,7 +52,8 @@ macro_rules! layer_methods {
             ) -> Result<()> {
                 let plan =
                     self.plan_forward(x.device(), x.layout(), weight.layout(), y.layout())?;
-                plan.run(x, weight, bias, epilogue, y, &mut plan.scratch()?)
+                let mut scratch = Scratch::for_one_run(x.device(), &plan.planned.plan)?;
+                plan.run(x, weight, bias, epilogue, y, &mut scratch)
             }
 
             /// Returns the gradient of an input of shape `x_shape`, given the output's.
@@ -63,12 +63,10 @@ macro_rules! layer_methods {
                 weight: &TensorRef<T, D>,
                 x_shape: &[usize],
             ) -> Result<Tensor<T, D>> {
-                let mut dx = Tensor::for_result(
-                    dy.device(),
-                    Layer::$layer(*self).result_like(dy.layout(), x_shape)?,
-                )?;
-                self.backward_input_into(dy, weight, &mut dx)?;
-                Ok(dx)
+                let layout = Layer::$layer(*self).result_like(dy.layout(), x_shape)?;
+                let pass = |dx: &mut _| self.backward_input_into(dy, weight, dx);
+                // SAFETY: the pass overwrites `dx`.
+                unsafe { Tensor::written_by(dy.device(), layout, pass) }
             }
 
             /// Writes the input's gradient into `dx`, given the output's.
@@ -84,7 +82,12 @@ macro_rules! layer_methods {
                     weight.layout(),
                     dx.layout(),
                 )?;
-                plan.run(dy, weight, dx, &mut plan.scratch()?)
+                plan.run(
+                    dy,
+                    weight,
+                    dx,
+                    &mut Scratch::for_one_run(dy.device(), &plan.planned.plan)?,
+                )
             }
 
             /// Returns the row-major gradients of a weight of shape `weight_shape` and of the bias.
@@ -96,18 +99,14 @@ macro_rules! layer_methods {
             ) -> Result<(Tensor<T, D>, Tensor<T, D>)> {
                 let (device, weight) = (x.device(), Layout::row_major(weight_shape)?);
                 let plan = self.plan_backward_params(device, x.layout(), dy.layout(), &weight)?;
-                let mut dweight = Tensor::for_result(device, weight)?;
-                let mut dbias = Tensor::for_result(
-                    device,
-                    Layout::dense(&[plan.planned.product.output_channels()]),
-                )?;
-                plan.run(
-                    x,
-                    dy,
-                    ParamGrads::new().weight(&mut dweight).bias(&mut dbias),
-                    &mut plan.scratch()?,
-                )?;
-                Ok((dweight, dbias))
+                let bias = Layout::dense(&[plan.planned.product.output_channels()]);
+                let mut dbias = Tensor::for_result(device, bias)?;
+                let pass = |dweight: &mut TensorRef<T, D>| {
+                    let grads = ParamGrads::new().weight(dweight).bias(&mut dbias);
+                    plan.run(x, dy, grads, &mut Scratch::for_one_run(device, &plan.planned.plan)?)
+                };
+                // SAFETY: the pass overwrites `dweight`.
+                Ok((unsafe { Tensor::written_by(device, weight, pass) }?, dbias))
             }
 
             /// Computes the parameter gradients that `grads` asks for.
@@ -129,7 +128,7 @@ macro_rules! layer_methods {
                     dy.layout(),
                     dweight.layout(),
                 )?;
-                plan.run(x, dy, grads, &mut plan.scratch()?)
+                plan.run(x, dy, grads, &mut Scratch::for_one_run(x.device(), &plan.planned.plan)?)
             }
         }
 

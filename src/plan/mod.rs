@@ -1,4 +1,5 @@
 //! What a backend provides, and the plans and one-call functions built on it.
+#![expect(unsafe_code, reason = "results start uninitialized")]
 
 mod activation;
 mod add;

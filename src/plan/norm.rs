@@ -20,7 +20,8 @@ impl BatchNorm {
         bias: Option<&TensorRef<T::Acc, D>>,
         statistics: Statistics<T::Acc, D>,
     ) -> Result<Tensor<T, D>> {
-        x.derive(x.shape(), |y| self.forward_into(x, weight, bias, statistics, y))
+        // SAFETY: the pass overwrites `y`.
+        unsafe { x.derive(x.shape(), |y| self.forward_into(x, weight, bias, statistics, y)) }
     }
 
     /// Writes the normalized `x` into `y`.
@@ -72,7 +73,8 @@ impl BatchNorm {
         saved: SavedStatistics<T::Acc, D>,
         grads: ParamGrads<T::Acc, D>,
     ) -> Result<Tensor<T, D>> {
-        x.derive(x.shape(), |dx| self.backward_into(x, dy, weight, saved, grads, dx))
+        // SAFETY: the pass overwrites `dx`.
+        unsafe { x.derive(x.shape(), |dx| self.backward_into(x, dy, weight, saved, grads, dx)) }
     }
 
     /// Writes the gradient of `x` into `dx`, and computes those that `grads` asks for.

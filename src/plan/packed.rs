@@ -72,10 +72,9 @@ impl<T: Element, D: Backend> PackedLayer<T, D> {
 
     /// Returns the layer's output, laid out as the unpacked layer's would be.
     pub fn forward(&self, x: &TensorRef<T, D>) -> Result<Tensor<T, D>> {
-        let mut y =
-            Tensor::for_result(x.device(), self.layer.output(x.layout(), self.weight.shape())?)?;
-        self.forward_into(x, &mut y)?;
-        Ok(y)
+        let layout = self.layer.output(x.layout(), self.weight.shape())?;
+        // SAFETY: the pass overwrites `y`.
+        unsafe { Tensor::written_by(x.device(), layout, |y| self.forward_into(x, y)) }
     }
 
     /// Writes the layer's output into `y`.
@@ -92,8 +91,7 @@ impl<T: Element, D: Backend> PackedLayer<T, D> {
     ) -> Result<()> {
         let plan = self.plan(x.layout(), y.layout())?;
         // Scratch on the layer's stream would make the streams that share the layer take turns.
-        let mut scratch = Scratch::new_on(x.device(), D::scratch_size(&plan.planned.plan, None))?;
-        plan.run(x, epilogue, y, &mut scratch)
+        plan.run(x, epilogue, y, &mut Scratch::for_one_run(x.device(), &plan.planned.plan)?)
     }
 
     /// Plans the forward pass for tensors with these layouts.

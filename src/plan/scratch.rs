@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::backend::Backend;
 use crate::device::{Contents, Cpu, Device};
 use crate::error::Result;
 
@@ -32,6 +33,15 @@ impl<D: Device> Scratch<D> {
     /// The size in bytes.
     pub fn size(&self) -> usize {
         self.size
+    }
+}
+
+impl<D: Backend> Scratch<D> {
+    /// Scratch for a run of `plan` that follows at once.
+    pub(super) fn for_one_run(device: &D, plan: &D::Plan) -> Result<Self> {
+        let size = D::scratch_size(plan, None);
+        let buffer = device.allocate(size, Contents::Leftovers)?;
+        Ok(Self { device: device.clone(), buffer, size })
     }
 }
 

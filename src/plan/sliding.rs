@@ -10,7 +10,8 @@ use crate::tensor::{Layout, Tensor, TensorRef};
 impl AvgPool {
     /// Returns the average of each window.
     pub fn forward<T: Element, D: Backend>(&self, x: &TensorRef<T, D>) -> Result<Tensor<T, D>> {
-        x.derive(self.resolve(x.shape())?.1.shape(), |y| self.forward_into(x, y))
+        // SAFETY: the pass overwrites `y`.
+        unsafe { x.derive(self.resolve(x.shape())?.1.shape(), |y| self.forward_into(x, y)) }
     }
 
     /// Writes the average of each window into `y`.
@@ -32,7 +33,8 @@ impl AvgPool {
         dy: &TensorRef<T, D>,
         x_shape: &[usize],
     ) -> Result<Tensor<T, D>> {
-        dy.derive(x_shape, |dx| self.backward_into(dy, dx))
+        // SAFETY: the pass overwrites `dx`.
+        unsafe { dy.derive(x_shape, |dx| self.backward_into(dy, dx)) }
     }
 
     /// Writes the input's gradient into `dx`, given the output's.
@@ -53,7 +55,8 @@ impl AvgPool {
 impl MaxPool {
     /// Returns the maximum of each window.
     pub fn forward<T: Element, D: Backend>(&self, x: &TensorRef<T, D>) -> Result<Tensor<T, D>> {
-        x.derive(self.resolve(x.shape())?.1.shape(), |y| self.forward_into(x, y))
+        // SAFETY: the pass overwrites `y`.
+        unsafe { x.derive(self.resolve(x.shape())?.1.shape(), |y| self.forward_into(x, y)) }
     }
 
     /// Writes the maximum of each window into `y`.
@@ -75,7 +78,8 @@ impl MaxPool {
         x: &TensorRef<T, D>,
         dy: &TensorRef<T, D>,
     ) -> Result<Tensor<T, D>> {
-        x.derive(x.shape(), |dx| self.backward_into(x, dy, dx))
+        // SAFETY: the pass overwrites `dx`.
+        unsafe { x.derive(x.shape(), |dx| self.backward_into(x, dy, dx)) }
     }
 
     /// Writes the gradient of `x` into `dx`, given the output's.
@@ -97,9 +101,9 @@ impl MaxPool {
 impl Unfold {
     /// Returns the windows of `image` as row-major columns.
     pub fn im2col<T: Element, D: Backend>(&self, image: &TensorRef<T, D>) -> Result<Tensor<T, D>> {
-        let mut columns = Tensor::for_result(image.device(), self.resolve(image.shape())?.1)?;
-        self.im2col_into(image, &mut columns)?;
-        Ok(columns)
+        let (_, layout) = self.resolve(image.shape())?;
+        // SAFETY: the pass overwrites the columns.
+        unsafe { Tensor::written_by(image.device(), layout, |y| self.im2col_into(image, y)) }
     }
 
     /// Writes the windows of `image` into `columns`.
@@ -122,9 +126,9 @@ impl Unfold {
         columns: &TensorRef<T, D>,
         image_shape: &[usize],
     ) -> Result<Tensor<T, D>> {
-        let mut image = Tensor::for_result(columns.device(), Layout::row_major(image_shape)?)?;
-        self.col2im_into(columns, &mut image)?;
-        Ok(image)
+        let layout = Layout::row_major(image_shape)?;
+        // SAFETY: the pass overwrites the image.
+        unsafe { Tensor::written_by(columns.device(), layout, |y| self.col2im_into(columns, y)) }
     }
 
     /// Overwrites each pixel of `image` with the sum of its entries in `columns`.

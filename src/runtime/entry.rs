@@ -137,7 +137,7 @@ impl Entry<'_> {
         self.check_shared()?;
         let device = self.device::<T, D>(tensor)?;
         // SAFETY: the storage is held, and no entry that may overlap this one can be lent for writing.
-        let raw = unsafe { Raw::new(tensor.elements.first(), T::DTYPE, *tensor.layout()) };
+        let raw = unsafe { Raw::on::<D>(tensor.elements.address(), T::DTYPE, *tensor.layout()) };
         Ok(View::from_raw(raw, device))
     }
 
@@ -150,7 +150,7 @@ impl Entry<'_> {
     ) -> Result<Lent<'_, T, D>> {
         let device = self.device::<T, D>(tensor)?;
         // SAFETY: the elements are distinct, and nothing else reaches them until the loan ends.
-        let raw = unsafe { RawMut::new(tensor.elements.first(), T::DTYPE, *tensor.layout()) };
+        let raw = unsafe { RawMut::on::<D>(tensor.elements.address(), T::DTYPE, *tensor.layout()) };
         Ok(self.lend(ViewMut::from_raw(raw, device)))
     }
 

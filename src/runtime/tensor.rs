@@ -1,5 +1,4 @@
 //! Tensors whose element type and device are run-time values.
-#![expect(unsafe_code, reason = "raw views")]
 
 use std::fmt;
 use std::ops::RangeBounds;
@@ -30,9 +29,7 @@ pub struct DynTensor {
 impl<T: Element, D: Backend> From<Tensor<T, D>> for DynTensor {
     /// Takes over the tensor, with no copy.
     fn from(mut tensor: Tensor<T, D>) -> Self {
-        // SAFETY: an outline borrows nothing.
-        let elements =
-            unsafe { Outline::new(tensor.as_mut_ptr().cast(), T::DTYPE, *tensor.layout()) };
+        let elements = Outline::at(tensor.as_mut_ptr().cast(), T::DTYPE, *tensor.layout());
         Self { elements, device: DynDevice::of(tensor.device()), storage: Storage::new(tensor) }
     }
 }
@@ -95,10 +92,9 @@ impl DynTensor {
 
     /// A dense copy on the host, with each element rounded to `T`.
     pub fn to_host<T: Element>(&self) -> Result<Tensor<T>> {
-        let mut host = Tensor::for_result(&Cpu, self.layout().result_like(self.shape())?)?;
+        let layout = self.layout().result_like(self.shape())?;
         with_types!(self.dtype(), self.device, |U, D| self
-            .with_view(|view: &TensorRef<U, D>| host.copy_from(view)))?;
-        Ok(host)
+            .with_view(|view: &TensorRef<U, D>| view.copy_to_new(&Cpu, layout)))
     }
 
     /// A dense copy with a storage of its own.

@@ -20,6 +20,7 @@ pub(crate) enum Fence {
 impl Fence {
     /// Runs `test` with this fence for the tensors, scratch and packed weights of this thread.
     pub fn run<R>(self, test: impl FnOnce() -> R) -> R {
+        super::storage::LEFTOVERS.take();
         crate::sync::with_local(&CURRENT, Some(self), test)
     }
 }

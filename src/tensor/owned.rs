@@ -1,10 +1,11 @@
 //! Tensors that own their memory.
+#![expect(unsafe_code, reason = "results start uninitialized")]
 
 use std::marker::PhantomData;
 
 use super::layout::Layout;
 use super::reference::{Parts, TensorRef, stands_for_tensor_ref};
-use super::storage::{HostBuffer, reinterpret_mut};
+use super::storage::HostBuffer;
 use super::view::{check_distinct, filling};
 use crate::device::{Contents, Cpu, Device};
 use crate::element::Element;
@@ -36,11 +37,14 @@ impl<T: Element> Tensor<T> {
     /// A row-major tensor whose `i`th element is `element(i)`.
     pub fn from_fn(shape: &[usize], mut element: impl FnMut(usize) -> T) -> Result<Self> {
         let layout = Layout::row_major(shape)?;
-        let mut buffer = HostBuffer::new(layout.len() * size_of::<T>(), Contents::Arbitrary)?;
-        for (i, slot) in reinterpret_mut(buffer.bytes_mut()).iter_mut().enumerate() {
-            *slot = element(i);
-        }
-        Ok(Self::from_buffer(&Cpu, buffer, layout))
+        let fill = |tensor: &mut TensorRef<T>| {
+            let first = tensor.as_mut_ptr();
+            // SAFETY: these are the elements of a row-major tensor.
+            (0..layout.len()).for_each(|i| unsafe { first.add(i).write(element(i)) });
+            Ok(())
+        };
+        // SAFETY: `fill` writes every element, and reads none.
+        unsafe { Self::written_by(&Cpu, layout, fill) }
     }
 
     /// A row-major tensor that takes over `data`, with no copy.
@@ -53,16 +57,34 @@ impl<T: Element> Tensor<T> {
 impl<T: Element, D: Device> Tensor<T, D> {
     /// A tensor of zeros with the given layout, on the given device.
     pub fn zeros_on(device: &D, layout: Layout) -> Result<Self> {
-        check_distinct(&layout)?;
         Self::allocate(device, layout, Contents::Zeros)
     }
 
-    /// A tensor with a dense layout, every element of which the caller will write.
+    /// A tensor with arbitrary values, every one of which the caller will overwrite.
     pub(crate) fn for_result(device: &D, layout: Layout) -> Result<Self> {
         Self::allocate(device, layout, Contents::Arbitrary)
     }
 
+    /// A tensor with a dense layout and the values that `fill` gives it, which is not cleared first.
+    ///
+    /// # Safety
+    /// `fill` must write each element before it reads it, and all of them if it succeeds.
+    pub(crate) unsafe fn written_by(
+        device: &D,
+        layout: Layout,
+        fill: impl FnOnce(&mut TensorRef<T, D>) -> Result<()>,
+    ) -> Result<Self> {
+        check_distinct(&layout)?;
+        assert!(layout.span().1 == layout.len(), "gaps would stay uninitialized");
+        // SAFETY: every byte is part of an element, for which the caller vouches.
+        let buffer = unsafe { device.allocate_uninit(layout.len() * size_of::<T>()) }?;
+        let mut tensor = Self::from_buffer(device, buffer, layout);
+        fill(&mut tensor)?;
+        Ok(tensor)
+    }
+
     fn allocate(device: &D, layout: Layout, contents: Contents) -> Result<Self> {
+        check_distinct(&layout)?;
         let (_, span) = layout.span();
         Ok(Self::from_buffer(device, device.allocate(span * size_of::<T>(), contents)?, layout))
     }
@@ -81,9 +103,15 @@ impl<T: Element, D: Device> Tensor<T, D> {
         self.capacity
     }
 
-    /// Reuses the memory for a layout that fits it, and whose elements do not overlap.
+    /// Reuses the memory for another layout. Panics unless that fits, with no element twice.
     pub(crate) fn relabel(&mut self, layout: Layout) {
-        assert!(layout.span().1 <= self.capacity);
+        assert!(layout.span().1 <= self.capacity && check_distinct(&layout).is_ok());
         (self.parts.first, self.parts.layout) = (Self::first_of(&self.buffer, &layout), layout);
     }
+}
+
+#[test]
+#[should_panic = "check_distinct"]
+fn a_tensor_cannot_be_relabelled_to_overlap_itself() {
+    Tensor::<f32>::zeros(&[4]).unwrap().relabel(Layout::strided(&[2, 2], &[1, 1]).unwrap());
 }

@@ -11,12 +11,15 @@ use std::ops::Range;
 
 use super::layout::{Layout, MAX_RANK};
 use super::overlap::{self, Footprint};
+use crate::device::{Cpu, Memory};
 use crate::element::{DType, Element};
 
 /// A strided view that borrows its elements as `B` does.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Strided<B> {
     first: *mut u8,
+    /// Whether the host may follow `first`. It is false for a GPU's memory, and for none.
+    is_on_host: bool,
     dtype: DType,
     layout: Layout,
     borrow: PhantomData<B>,
@@ -37,17 +40,43 @@ unsafe impl<B: Send> Send for Strided<B> {}
 unsafe impl<B: Sync> Sync for Strided<B> {}
 
 impl<B> Strided<B> {
+    /// A view of memory on a device of type `D`.
+    ///
     /// # Safety
-    /// Every element must be aligned, initialized, and borrowed as `B` is.
+    /// Every element must be there, aligned, and borrowed as `B` is. None may be read before it is
+    /// initialized.
     #[inline]
-    pub unsafe fn new(first: *mut u8, dtype: DType, layout: Layout) -> Self {
-        Self { first, dtype, layout, borrow: PhantomData }
+    pub unsafe fn on<D: Memory>(first: *mut u8, dtype: DType, layout: Layout) -> Self {
+        Self { first, is_on_host: D::IS_HOST, dtype, layout, borrow: PhantomData }
     }
 
-    /// The address of the element whose indices are all zero.
+    /// The same elements, borrowed as `C` is.
+    ///
+    /// # Safety
+    /// That borrow must hold for as long as the result is used.
+    #[inline]
+    pub unsafe fn alias<C>(&self) -> Strided<C> {
+        let &Self { first, is_on_host, dtype, layout, .. } = self;
+        Strided { first, is_on_host, dtype, layout, borrow: PhantomData }
+    }
+
+    /// The address of the element whose indices are all zero, in its device's address space.
+    #[inline]
+    pub fn address(&self) -> *mut u8 {
+        self.first
+    }
+
+    /// The same address, for the host to follow. Panics if it leads anywhere else.
     #[inline]
     pub fn first(&self) -> *mut u8 {
+        assert!(self.is_on_host, "the elements are not in the host's memory");
         self.first
+    }
+
+    /// Whether the elements are of type `T`, on a device of type `D`.
+    #[inline]
+    pub fn holds<T: Element, D: Memory>(&self) -> bool {
+        self.dtype == T::DTYPE && self.is_on_host == D::IS_HOST
     }
 
     #[inline]
@@ -68,11 +97,6 @@ impl<B> Strided<B> {
     #[inline]
     pub fn strides(&self) -> &[isize] {
         self.layout.strides()
-    }
-
-    #[inline]
-    pub fn as_raw(&self) -> Raw<'_> {
-        Strided { first: self.first, dtype: self.dtype, layout: self.layout, borrow: PhantomData }
     }
 
     #[inline]
@@ -258,7 +282,12 @@ impl<B: Copy> Strided<B> {
 
 impl Outline {
     pub fn of(dtype: DType, layout: Layout) -> Self {
-        Self { first: std::ptr::null_mut(), dtype, layout, borrow: PhantomData }
+        Self::at(std::ptr::null_mut(), dtype, layout)
+    }
+
+    /// An outline that carries an address along, and gives no right to it.
+    pub fn at(first: *mut u8, dtype: DType, layout: Layout) -> Self {
+        Self { first, is_on_host: false, dtype, layout, borrow: PhantomData }
     }
 }
 
@@ -269,7 +298,7 @@ impl<'a> Raw<'a> {
         let (origin, span) = layout.span();
         assert!(span <= data.len());
         // SAFETY: the span lies in the slice.
-        unsafe { Self::new(data.as_ptr().add(origin).cast_mut().cast(), T::DTYPE, layout) }
+        unsafe { Self::on::<Cpu>(data.as_ptr().add(origin).cast_mut().cast(), T::DTYPE, layout) }
     }
 
     /// A view of `data` with one axis.
@@ -278,11 +307,11 @@ impl<'a> Raw<'a> {
         Self::of(data, Layout::dense(&[data.len()]))
     }
 
-    /// The elements in memory order, if they are host elements that are [dense](Self::is_dense).
+    /// The elements in memory order, if they are [dense](Self::is_dense).
     pub fn dense_slice<T: Element>(&self) -> Option<&'a [T]> {
-        // SAFETY: every element of the span belongs to the view.
+        // SAFETY: every element of the span belongs to the view, and `first` is the host's.
         self.is_dense(T::DTYPE)
-            .then(|| unsafe { std::slice::from_raw_parts(self.first.cast(), self.layout.len()) })
+            .then(|| unsafe { std::slice::from_raw_parts(self.first().cast(), self.layout.len()) })
     }
 }
 
@@ -301,7 +330,7 @@ impl<'a> RawMut<'a> {
     pub fn dense<T: Element>(data: &'a mut [T], shape: &[usize]) -> Self {
         assert!(shape.iter().fold(1usize, |len, &axis| len.saturating_mul(axis)) <= data.len());
         // SAFETY: the elements are distinct, and lie in the slice.
-        unsafe { Self::new(data.as_mut_ptr().cast(), T::DTYPE, Layout::dense(shape)) }
+        unsafe { Self::on::<Cpu>(data.as_mut_ptr().cast(), T::DTYPE, Layout::dense(shape)) }
     }
 
     /// A view of `data` with one axis.
@@ -311,20 +340,35 @@ impl<'a> RawMut<'a> {
     }
 
     #[inline]
+    pub fn as_raw(&self) -> Raw<'_> {
+        // SAFETY: the result borrows this view.
+        unsafe { self.alias() }
+    }
+
+    #[inline]
     pub fn reborrow(&mut self) -> RawMut<'_> {
-        Strided { first: self.first, dtype: self.dtype, layout: self.layout, borrow: PhantomData }
+        // SAFETY: the result borrows this view mutably.
+        unsafe { self.alias() }
     }
 
     #[inline]
     pub fn into_sums(self) -> RawSums<'a> {
-        Strided { first: self.first, dtype: self.dtype, layout: self.layout, borrow: PhantomData }
+        // SAFETY: the borrow passes from this view to the result.
+        unsafe { self.alias() }
     }
 
-    /// The elements in memory order, if they are host elements that are [dense](Self::is_dense).
+    /// The elements in memory order, if they are [dense](Self::is_dense).
     pub fn into_dense_slice<T: Element>(self) -> Option<&'a mut [T]> {
-        // SAFETY: every element of the span belongs to the view.
+        // SAFETY: every element of the span belongs to the view, and `first` is the host's.
         self.is_dense(T::DTYPE).then(|| unsafe {
-            std::slice::from_raw_parts_mut(self.first.cast(), self.layout.len())
+            std::slice::from_raw_parts_mut(self.first().cast(), self.layout.len())
         })
     }
+}
+
+#[test]
+#[should_panic = "not in the host's memory"]
+fn no_slice_is_formed_over_memory_that_is_not_the_hosts() {
+    let raw = Raw { is_on_host: false, ..Raw::flat(&[1.0f32]) };
+    raw.dense_slice::<f32>();
 }

@@ -103,12 +103,12 @@ impl<T: Element, D: Device> TensorRef<T, D> {
 
     pub(crate) fn raw(&self) -> Raw<'_> {
         // SAFETY: a shared `TensorRef` keeps its elements alive and unchanged.
-        unsafe { Raw::new(self.parts().first, T::DTYPE, *self.layout()) }
+        unsafe { Raw::on::<D>(self.parts().first, T::DTYPE, *self.layout()) }
     }
 
     pub(crate) fn raw_mut(&mut self) -> RawMut<'_> {
         // SAFETY: a mutable `TensorRef` comes only from a holder that has the elements to itself.
-        unsafe { RawMut::new(self.parts().first, T::DTYPE, *self.layout()) }
+        unsafe { RawMut::on::<D>(self.parts().first, T::DTYPE, *self.layout()) }
     }
 }
 

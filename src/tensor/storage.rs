@@ -2,7 +2,8 @@
 #![expect(unsafe_code, reason = "owns raw memory")]
 
 use std::alloc::{self, Layout};
-use std::mem::{ManuallyDrop, MaybeUninit};
+use std::cell::Cell;
+use std::mem::{self, ManuallyDrop};
 use std::ptr;
 
 use super::raw::{Outline, Raw, RawMut};
@@ -13,12 +14,23 @@ use crate::error::{Error, Result};
 /// A cache line, which is also the widest vector.
 const ALIGNMENT: usize = 64;
 
+/// The most bytes that a thread keeps for its next call. Allocators take larger blocks straight from
+/// the system, whose pages are zero at no further cost.
+const MOST_LEFTOVERS: usize = 64 << 20;
+
+thread_local! {
+    /// The largest scratch of this thread's earlier calls, which spares the next one clearing its own.
+    pub(super) static LEFTOVERS: Cell<Option<HostBuffer>> = const { Cell::new(None) };
+}
+
 /// An allocation from the global allocator.
 pub(crate) struct HostBuffer {
     allocation: *mut u8,
     layout: Layout,
     start: *mut u8,
     len: usize,
+    /// Whether it goes to [`LEFTOVERS`] when it is dropped.
+    is_lent: bool,
     /// Takes the place of `allocation` under a fence.
     #[cfg(test)]
     _pages: Option<region::Allocation>,
@@ -31,39 +43,48 @@ unsafe impl Sync for HostBuffer {}
 
 impl HostBuffer {
     pub fn new(len: usize, contents: Contents) -> Result<Self> {
+        // SAFETY: that allocator initializes every byte.
+        let zeros = || unsafe { Self::allocate(len, alloc::alloc_zeroed) };
+        match contents {
+            Contents::Zeros => zeros(),
+            Contents::Leftovers if (1..=MOST_LEFTOVERS).contains(&len) => {
+                let kept = LEFTOVERS.try_with(Cell::take).ok().flatten();
+                let mut buffer = kept.filter(|kept| kept.room() >= len).map_or_else(zeros, Ok)?;
+                (buffer.len, buffer.is_lent) = (len, buffer.room() > 0);
+                Ok(buffer.poisoned())
+            }
+            Contents::Arbitrary | Contents::Leftovers => zeros().map(Self::poisoned),
+        }
+    }
+
+    /// # Safety
+    /// No byte that `allocator` leaves uninitialized may be read, or be part of a slice, before it
+    /// is written.
+    unsafe fn allocate(len: usize, allocator: unsafe fn(Layout) -> *mut u8) -> Result<Self> {
         if len == 0 {
-            let start = ptr::without_provenance_mut(ALIGNMENT);
-            return Ok(Self::owning(start, Layout::new::<()>(), start, len));
+            return Ok(Self::empty());
         }
         #[cfg(test)]
         if let Some((pages, start)) = super::fence::allocate(len.next_multiple_of(ALIGNMENT)) {
-            return Ok(Self {
-                allocation: start,
-                layout: Layout::new::<()>(),
-                start,
-                len,
-                _pages: Some(pages),
-            });
+            let mut fenced = Self::owning(start, Layout::new::<()>(), start, len);
+            fenced._pages = Some(pages);
+            return Ok(fenced);
         }
         // Aligning by hand keeps the allocator on its fast paths, `calloc` among them.
         let layout = Layout::array::<u8>(len.saturating_add(ALIGNMENT))
             .map_err(|_| Error::out_of_memory(len))?;
         // SAFETY: the size is not zero.
-        let allocation = unsafe {
-            match contents {
-                Contents::Zeros => alloc::alloc_zeroed(layout),
-                Contents::Arbitrary => alloc::alloc(layout),
-            }
-        };
+        let allocation = unsafe { allocator(layout) };
         if allocation.is_null() {
             return Err(Error::out_of_memory(len));
         }
-        if contents == Contents::Arbitrary {
-            // SAFETY: these bytes have just been allocated.
-            unsafe { initialize_arbitrarily(allocation, layout.size()) };
-        }
         let start = allocation.map_addr(|address| address.next_multiple_of(ALIGNMENT));
         Ok(Self::owning(allocation, layout, start, len))
+    }
+
+    fn empty() -> Self {
+        let start = ptr::without_provenance_mut(ALIGNMENT);
+        Self::owning(start, Layout::new::<()>(), start, 0)
     }
 
     fn owning(allocation: *mut u8, layout: Layout, start: *mut u8, len: usize) -> Self {
@@ -72,9 +93,25 @@ impl HostBuffer {
             layout,
             start,
             len,
+            is_lent: false,
             #[cfg(test)]
             _pages: None,
         }
+    }
+
+    /// The most bytes that a buffer from [`allocate`](Self::allocate) could have.
+    fn room(&self) -> usize {
+        self.layout.size().saturating_sub(ALIGNMENT)
+    }
+
+    /// In a debug build, fills the buffer with what is a NaN in every type. That exposes a result
+    /// that depends on arbitrary contents.
+    fn poisoned(self) -> Self {
+        if cfg!(debug_assertions) {
+            // SAFETY: the buffer owns these bytes.
+            unsafe { self.start.write_bytes(0xff, self.len) };
+        }
+        self
     }
 
     pub fn from_vec<T: Element>(data: Vec<T>) -> Self {
@@ -86,7 +123,7 @@ impl HostBuffer {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the buffer owns these bytes, and every constructor initializes them.
+        // SAFETY: the buffer owns these bytes, and whoever made it has initialized them.
         unsafe { std::slice::from_raw_parts(self.start, self.len) }
     }
 
@@ -99,14 +136,14 @@ impl HostBuffer {
     pub fn view(&self, dtype: DType, layout: super::Layout) -> Raw<'_> {
         self.check_holds(dtype, layout);
         // SAFETY: the elements are aligned, and lie in the buffer.
-        unsafe { Raw::new(self.start, dtype, layout) }
+        unsafe { Raw::on::<Cpu>(self.start, dtype, layout) }
     }
 
     /// The same, for writing.
     pub fn view_mut(&mut self, dtype: DType, layout: super::Layout) -> RawMut<'_> {
         self.check_holds(dtype, layout);
         // SAFETY: the elements are aligned and distinct, and lie in the buffer.
-        unsafe { RawMut::new(self.start, dtype, layout) }
+        unsafe { RawMut::on::<Cpu>(self.start, dtype, layout) }
     }
 
     fn check_holds(&self, dtype: DType, layout: super::Layout) {
@@ -127,43 +164,13 @@ pub(crate) fn check_room(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// Makes memory count as initialized, without paying to clear it where that is possible.
-///
-/// # Safety
-/// The bytes must be writable.
-#[inline]
-unsafe fn initialize_arbitrarily(memory: *mut u8, len: usize) {
-    if cfg!(debug_assertions) || !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
-        // SAFETY: the bytes are writable. These are a NaN in every type, which exposes a result
-        // that depends on them.
-        unsafe { memory.write_bytes(0xff, len) };
-    }
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: the empty assembly stands for code that has written every byte with the value that
-    // it already had, so the compiler may not treat them as undefined.
-    unsafe {
-        std::arch::asm!("/* {} */", in(reg) memory, options(nostack, preserves_flags));
-    }
-}
-
-/// Lends `N` elements of the stack, aligned for any vector and with arbitrary values.
-#[inline]
-pub(crate) fn with_stack_buffer<T: Element, const N: usize, R>(
-    work: impl FnOnce(&mut [T]) -> R,
-) -> R {
-    #[repr(align(64))]
-    struct Aligned<B>(B);
-    let mut buffer = Aligned(MaybeUninit::<[T; N]>::uninit());
-    // SAFETY: the bytes are the buffer's, and every bit pattern is a valid element.
-    work(unsafe {
-        initialize_arbitrarily(buffer.0.as_mut_ptr().cast(), size_of::<[T; N]>());
-        buffer.0.assume_init_mut()
-    })
-}
-
 impl Drop for HostBuffer {
     fn drop(&mut self) {
-        if self.layout.size() > 0 {
+        if mem::take(&mut self.is_lent) {
+            let buffer = mem::replace(self, Self::empty());
+            // A thread that is exiting keeps nothing.
+            _ = LEFTOVERS.try_with(|kept| kept.set(Some(buffer)));
+        } else if self.layout.size() > 0 {
             // SAFETY: the global allocator returned this pointer for this layout.
             unsafe { alloc::dealloc(self.allocation, self.layout) };
         }
@@ -173,8 +180,15 @@ impl Drop for HostBuffer {
 impl Memory for Cpu {
     type Buffer = HostBuffer;
 
+    const IS_HOST: bool = true;
+
     fn allocate(&self, bytes: usize, contents: Contents) -> Result<HostBuffer> {
         HostBuffer::new(bytes, contents)
+    }
+
+    unsafe fn allocate_uninit(&self, bytes: usize) -> Result<HostBuffer> {
+        // SAFETY: the caller's contract is the same.
+        unsafe { HostBuffer::allocate(bytes, alloc::alloc) }.map(HostBuffer::poisoned)
     }
 
     fn address(buffer: &HostBuffer) -> *mut u8 {

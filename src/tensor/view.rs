@@ -64,7 +64,7 @@ impl<T: Element, D: Device> View<'_, T, D> {
         let first = check_address(first.cast_mut(), &layout)?;
         device.expose();
         // SAFETY: the address is aligned, and the caller vouches for the rest.
-        Ok(Self::from_raw(unsafe { Raw::new(first, T::DTYPE, layout) }, device.clone()))
+        Ok(Self::from_raw(unsafe { Raw::on::<D>(first, T::DTYPE, layout) }, device.clone()))
     }
 }
 
@@ -108,7 +108,7 @@ impl<T: Element, D: Device> ViewMut<'_, T, D> {
         check_distinct(&layout)?;
         device.expose();
         // SAFETY: the address is aligned, and the caller vouches for the rest.
-        Ok(Self::from_raw(unsafe { RawMut::new(first, T::DTYPE, layout) }, device.clone()))
+        Ok(Self::from_raw(unsafe { RawMut::on::<D>(first, T::DTYPE, layout) }, device.clone()))
     }
 }
 
@@ -117,9 +117,9 @@ macro_rules! rearrangements {
         impl<'a, T: Element, D: Device> $view<'a, T, D> {
             #[inline]
             pub(crate) fn from_raw(raw: $raw<'a>, device: D) -> Self {
-                debug_assert_eq!(raw.dtype(), T::DTYPE);
+                assert!(raw.holds::<T, D>());
                 let parts = Parts {
-                    first: raw.first(),
+                    first: raw.address(),
                     layout: *raw.layout(),
                     device,
                     element: PhantomData,
@@ -130,7 +130,7 @@ macro_rules! rearrangements {
             fn into_raw(self) -> ($raw<'a>, D) {
                 let Parts { first, layout, device, .. } = self.parts;
                 // SAFETY: the borrow passes from the view to the result.
-                (unsafe { $raw::new(first, T::DTYPE, layout) }, device)
+                (unsafe { $raw::on::<D>(first, T::DTYPE, layout) }, device)
             }
 
             fn rearrange(self, change: impl FnOnce($raw<'a>) -> Result<$raw<'a>>) -> Result<Self> {

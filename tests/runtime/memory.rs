@@ -4,7 +4,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use monokern::{Cpu, Result};
+use monokern::{Cpu, Relu, Result, Tensor};
 
 use crate::nets::{fed, steps};
 
@@ -44,6 +44,8 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn a_net_keeps_its_outputs_and_scratch_until_the_workspace_is_dropped() -> Result<()> {
+    // The thread's own buffers outlive any workspace.
+    Relu::new().forward(&*Tensor::<f32>::zeros(&[1])?)?;
     let [allocated, freed] = COUNTS.get();
     let workspace = fed(&Cpu, &[1, 16, 80])?;
     workspace.create_net("net", steps())?;
@@ -54,8 +56,6 @@ fn a_net_keeps_its_outputs_and_scratch_until_the_workspace_is_dropped() -> Resul
     let run_net = || workspace.run_net("net");
     assert!(allocations(&run_net)? >= 3);
     assert_eq!(allocations(&run_net)?, 0);
-    // One operation alone keeps its output, but not its scratch.
-    assert!(allocations(&|| workspace.run(steps().remove(1)))? > 0);
     drop(workspace);
     assert_eq!(COUNTS.get()[0] - allocated, COUNTS.get()[1] - freed);
     Ok(())

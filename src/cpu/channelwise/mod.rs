@@ -10,15 +10,16 @@ use std::ops::Range;
 
 pub(super) use sums::{store, total};
 
+use super::arena::with_buffer;
 use super::grid::{Grid, block_of, even_part, pieces};
 use super::kernel::{Along, Family, Formula, Real};
 use super::machine::Machine;
 use super::parallel::Dealer;
-use crate::tensor::{Layout, MAX_RANK, Outline, Raw, RawMut, Strided, with_stack_buffer};
+use crate::tensor::{Layout, MAX_RANK, Outline, Raw, RawMut, Strided};
 
 /// The most channels that are handled at a time, which bounds the per-channel buffers.
 pub(super) const SLAB: usize = 1024;
-/// The most elements in a matrix that goes through the stack.
+/// The most elements in a matrix that goes through a buffer.
 const STAGED: usize = 4096;
 /// The elements that a thread takes at a time.
 const TASK: usize = 1 << 15;
@@ -154,7 +155,7 @@ impl Arrangement {
             block_of(&task[..rank], rank - 2..rank, if all_native { TASK } else { STAGED });
         let dealer = Dealer::new([(output, &task[..rank])]);
         dealer.run(cycles, |hand| {
-            with_stack_buffer::<A, { 3 * STAGED }, _>(|buffers| {
+            with_buffer::<A, _>(3 * STAGED, |buffers| {
                 for (block, [mut output]) in hand {
                     let inputs = inputs.map(|input| input.map(|input| block.of(input)));
                     for piece in Grid::new(&block.len[..rank], &matrix[..rank]).blocks() {

@@ -7,13 +7,14 @@ use super::{
     Arrangement, CYCLES_PER_ELEMENT, SLAB, STAGED, TASK, is_native, last_two, native, per_channel,
     thirds,
 };
+use crate::cpu::arena::with_buffer;
 use crate::cpu::grid::{Grid, even_part, pieces};
 use crate::cpu::kernel::{Along, Real, Sum};
 use crate::cpu::machine::Machine;
 use crate::cpu::parallel::Dealer;
 use crate::cpu::partial::pooled_moments;
 use crate::op::Update;
-use crate::tensor::{Layout, MAX_RANK, Raw, RawMut, with_stack_buffer};
+use crate::tensor::{Layout, MAX_RANK, Raw, RawMut};
 
 /// Room for every part's results.
 const PARTIALS: usize = 8 * SLAB + 64 * 4;
@@ -77,7 +78,7 @@ impl Arrangement {
         let parts = pixel_blocks.count().min(1 << most_parts.ilog2());
         let cycles = 2.0 * CYCLES_PER_ELEMENT * inputs[0].layout().len() as f32;
 
-        with_stack_buffer::<f64, { PARTIALS }, _>(|partials| {
+        with_buffer::<f64, _>(PARTIALS, |partials| {
             let dealer =
                 Dealer::new([(RawMut::dense(partials, &[parts, columns, row]), &[1, 1, row][..])]);
             dealer.run(cycles, |hand| {
@@ -140,7 +141,7 @@ impl Arrangement {
         let (mean, squares) = rows.split_at_mut(rows.len() / 2);
         let mut total =
             Moments { count: 0.0, mean: &mut mean[..channels], squares: &mut squares[..channels] };
-        with_stack_buffer::<A, { 3 * STAGED }, _>(|buffers| {
+        with_buffer::<A, _>(3 * STAGED, |buffers| {
             let [a_buffer, b_buffer, rest] = thirds(buffers);
             let [centre, first, second] = per_channel(rest).map(|values| &mut values[..channels]);
             centre.copy_from_slice(centres);
@@ -223,7 +224,7 @@ pub(in crate::cpu) fn total<A: Real>(
     update: Update,
 ) {
     let arrangement = Arrangement::new(machine, Some(axis), &[tensor.layout()]);
-    with_stack_buffer::<f64, { 2 * SLAB }, _>(|buffer| {
+    with_buffer::<f64, _>(2 * SLAB, |buffer| {
         let [sums, unused] = per_channel(buffer);
         for slab in arrangement.slabs() {
             arrangement.reduce(

@@ -48,7 +48,7 @@ impl Ahead {
     pub fn of<B>(view: &Strided<B>) -> Self {
         let ((origin, span), size) = (view.layout().span(), view.dtype().size());
         let bytes = if span <= 2 * view.layout().len() { span * size } else { 0 };
-        Self { start: view.first().wrapping_sub(origin * size), bytes }
+        Self { start: view.address().wrapping_sub(origin * size), bytes }
     }
 
     /// As much again, from the end.

@@ -2,12 +2,13 @@
 
 use super::search::{ELSEWHERE, STRIP, Search, Strip, row, span};
 use super::{BLOCK, CHANNELS, within};
+use crate::cpu::arena::with_buffer;
 use crate::cpu::grid::{Block, even_part};
 use crate::cpu::kernel::Real;
 use crate::cpu::machine::Machine;
 use crate::cpu::parallel::Dealer;
 use crate::op::Windows;
-use crate::tensor::{Raw, RawMut, with_stack_buffer};
+use crate::tensor::{Raw, RawMut};
 
 /// A label is exact below this.
 const EXACT: usize = 1 << 24;
@@ -27,7 +28,7 @@ pub(in crate::cpu) fn backward<A: Real>(
     }
     let dealer = Dealer::new([(dx, &block_shape(&search)[..])]);
     dealer.run(4.0 * search.cycles(), |hand| {
-        with_stack_buffer::<A, BLOCK, _>(|sums| {
+        with_buffer::<A, _>(BLOCK, |sums| {
             for (block, [dx]) in hand {
                 sums[..dx.layout().len()].fill(A::zero());
                 for strip in search.touching(&block) {
@@ -87,7 +88,7 @@ fn for_each_winner<A: Real>(
     let label = |pixel, digit: fn(usize) -> usize| {
         A::narrow(place_in(block, pixel).map_or(ELSEWHERE, |place| digit(place) as f64))
     };
-    with_stack_buffer::<A, { 2 * STRIP }, _>(|buffer| {
+    with_buffer::<A, _>(2 * STRIP, |buffer| {
         let (low, high) = buffer.split_at_mut(STRIP);
         search.find_winners(strip, |pixel| label(pixel, |place| place % EXACT), low);
         high.fill(A::zero());
@@ -108,7 +109,7 @@ fn add_to_winners<A: Real>(search: &Search, strip: &Strip, dy: Raw, block: &Bloc
     let label = |pixel| {
         A::narrow(place_in(block, pixel).map_or(ELSEWHERE, |place| (place * channels) as f64))
     };
-    with_stack_buffer::<A, { 2 * STRIP }, _>(|buffer| {
+    with_buffer::<A, _>(2 * STRIP, |buffer| {
         let (winners, shares) = buffer.split_at_mut(STRIP);
         search.find_winners(strip, label, winners);
         search.machine.family.copy(strip.of(dy), RawMut::dense(shares, &strip.shape()));

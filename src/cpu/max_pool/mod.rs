@@ -6,12 +6,13 @@ mod search;
 pub(super) use gradient::backward;
 use search::{STRIP, Search, Strip, row};
 
+use super::arena::with_buffer;
 use super::grid::{Block, block_of, even_part};
 use super::kernel::Real;
 use super::machine::Machine;
 use super::parallel::Dealer;
 use crate::op::Windows;
-use crate::tensor::{Raw, RawMut, with_stack_buffer};
+use crate::tensor::{Raw, RawMut};
 
 /// The most elements in a block of `y` or of the sums for `dx`.
 const BLOCK: usize = 16384;
@@ -24,7 +25,7 @@ pub(super) fn forward<A: Real>(machine: &Machine, windows: &Windows, x: Raw, y: 
     let mut task = block_of(y.shape(), 2..5, BLOCK / channels);
     task[1] = channels;
     Dealer::new([(y, &task[..5])]).run(search.cycles(), |hand| {
-        with_stack_buffer::<A, STRIP, _>(|maxima| {
+        with_buffer::<A, _>(STRIP, |maxima| {
             for (block, [mut y]) in hand {
                 for strip in Strip::all(&block, [2, 3, 4].map(|axis| block.range(axis))) {
                     search.find_maxima(&strip, maxima);

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use crate::cpu::arena::with_buffer;
 use crate::cpu::channelwise::native;
 use crate::cpu::grid::{Block, pieces};
 use crate::cpu::kernel::{Real, Sweep, Winners};
 use crate::cpu::machine::Machine;
 use crate::lower::axis::Axis;
 use crate::op::Windows;
-use crate::tensor::{Raw, Strided, with_stack_buffer};
+use crate::tensor::{Raw, Strided};
 
 /// The most elements in a strip, or in the piece of a row of `x` that is searched at a time.
 pub(super) const STRIP: usize = 4096;
@@ -101,7 +102,7 @@ impl<'a> Search<'a> {
     /// first pixel.
     fn for_each_piece<A: Real>(&self, strip: &Strip, mut visit: impl FnMut(Raw, [usize; 3])) {
         let (covered, channels) = (self.axes[2].inputs(strip.width.clone()), &strip.channels);
-        with_stack_buffer::<A, STRIP, _>(|staged| {
+        with_buffer::<A, _>(STRIP, |staged| {
             for depth in self.pixels(0, strip.depth) {
                 for height in self.pixels(1, strip.height) {
                     for width in pieces(covered.clone(), STRIP / channels.len()) {
@@ -154,7 +155,7 @@ impl<'a> Search<'a> {
                 _ => A::narrow(ELSEWHERE),
             });
         }
-        with_stack_buffer::<A, { 2 * STRIP }, _>(|buffer| {
+        with_buffer::<A, _>(2 * STRIP, |buffer| {
             let (maxima, labels) = buffer.split_at_mut(STRIP);
             maxima[..strip.len()].fill(A::neg_infinity());
             self.for_each_piece::<A>(strip, |piece, [depth, height, start]| {

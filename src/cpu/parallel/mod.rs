@@ -1,6 +1,11 @@
 //! Threads: how many a call uses, and how its output is dealt among them.
-#![expect(unsafe_code, reason = "lends borrowed work and disjoint views to other threads")]
+#![expect(
+    unsafe_code,
+    reason = "lends borrowed work and disjoint views to other threads, and sets those up"
+)]
 
+mod affinity;
+mod float_mode;
 mod pool;
 mod region;
 #[cfg(test)]
@@ -130,7 +135,7 @@ impl<'a, const N: usize> Iterator for Hand<'_, 'a, N> {
             let view = &views[i].0;
             // SAFETY: a view's elements are distinct, its blocks disjoint, and each index is drawn
             // once. The dealer itself never touches an element.
-            blocks[i].of(unsafe { RawMut::new(view.first(), view.dtype(), *view.layout()) })
+            blocks[i].of(unsafe { view.alias() })
         });
         Some((blocks[0], parts))
     }

@@ -6,13 +6,16 @@
 //! for the caller's next region for a short while before it returns to its pool.
 
 use std::any::Any;
+use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
-use std::thread::{self, Thread};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread;
 use std::time::{Duration, Instant};
 
+use super::float_mode::FloatMode;
 use super::pool;
+use crate::cpu::arena;
 use crate::sync::lock;
 
 /// The longest that any thread spins.
@@ -21,26 +24,25 @@ const SPIN: Duration = Duration::from_micros(200);
 type Work<'a> = &'a (dyn Fn(usize) + Sync);
 
 /// What one calling thread shares with its helpers.
+#[derive(Default)]
 struct Team {
-    caller: Thread,
     /// Points to a [`Work`], which lives while a seat is on offer or taken.
     work: AtomicPtr<()>,
+    /// The caller's [`FloatMode`], which its helpers work in.
+    mode: AtomicUsize,
     seats: AtomicUsize,
     finished: AtomicUsize,
     /// Helpers that are queued, working or watching.
     recruited: AtomicUsize,
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
+    /// Every panic of the region. Dropping one can panic again, so none is dropped before it ends.
+    panics: Mutex<Vec<Box<dyn Any + Send>>>,
+    /// The caller sleeps on this, with the lock above. Its park token belongs to the program.
+    progress: Condvar,
+    is_asleep: AtomicBool,
 }
 
 thread_local! {
-    static TEAM: Arc<Team> = Arc::new(Team {
-        caller: thread::current(),
-        work: AtomicPtr::default(),
-        seats: AtomicUsize::new(0),
-        finished: AtomicUsize::new(0),
-        recruited: AtomicUsize::new(0),
-        panic: Mutex::new(None),
-    });
+    static TEAM: Arc<Team> = Arc::default();
 }
 
 /// Calls `work(0)` here, and `work(seat)` at most once for each other seat below `threads`.
@@ -55,6 +57,7 @@ pub(super) fn run(threads: usize, work: Work) {
 impl Team {
     fn lead(self: &Arc<Self>, helpers: usize, work: Work) {
         self.work.store((&raw const work).cast_mut().cast(), SeqCst);
+        self.mode.store(FloatMode::current().0, SeqCst);
         self.finished.store(0, SeqCst);
         self.seats.store(helpers, SeqCst);
         self.attempt(|| {
@@ -62,16 +65,21 @@ impl Team {
             work(0);
         });
         let seated = helpers - self.seats.swap(0, SeqCst);
-        let all_finished = || self.finished.load(SeqCst) == seated;
-        if !spin_until(SPIN, all_finished) {
-            while !all_finished() {
-                thread::park();
-            }
-        }
+        self.wait_until(|| self.finished.load(SeqCst) == seated);
         self.work.store(std::ptr::null_mut(), SeqCst);
-        let panic = lock(&self.panic).take();
-        if let Some(panic) = panic {
-            resume_unwind(panic);
+        let mut panics = mem::take(&mut *lock(&self.panics)).into_iter();
+        if let Some(first) = panics.next() {
+            // A payload that panicked in its drop while the first one unwinds would abort.
+            panics.for_each(|other| _ = catch_unwind(AssertUnwindSafe(|| drop(other))));
+            resume_unwind(first);
+        }
+    }
+
+    fn wait_until(&self, done: impl Fn() -> bool) {
+        if !spin_until(SPIN, &done) {
+            self.is_asleep.store(true, SeqCst);
+            drop(self.progress.wait_while(lock(&self.panics), |_| !done()));
+            self.is_asleep.store(false, SeqCst);
         }
     }
 
@@ -81,7 +89,13 @@ impl Team {
         for _ in self.recruited.load(SeqCst)..helpers {
             let team = Arc::clone(self);
             self.recruited.fetch_add(1, SeqCst);
-            if !pool::spawn(move || team.help(patience)) {
+            let help = move || {
+                // A helper with no room for its arena takes no seat.
+                if arena::open(|| team.help(patience)).is_err() {
+                    team.recruited.fetch_sub(1, SeqCst);
+                }
+            };
+            if !pool::spawn(help) {
                 self.recruited.fetch_sub(1, SeqCst);
                 return;
             }
@@ -101,19 +115,29 @@ impl Team {
             }
             if let Ok(seat) = self.seats.fetch_update(SeqCst, SeqCst, |seats| seats.checked_sub(1))
             {
-                // SAFETY: the caller stored the work before offering the seat, and does not return
-                // until the seat's holder has finished.
-                self.attempt(|| unsafe { (*self.work.load(SeqCst).cast::<Work>())(seat) });
-                self.finished.fetch_add(1, SeqCst);
-                self.caller.unpark();
+                self.work_in(seat);
             }
+        }
+    }
+
+    fn work_in(&self, seat: usize) {
+        let own_mode = FloatMode(self.mode.load(SeqCst)).install();
+        // SAFETY: the caller stored the work before offering the seat, and does not return until
+        // the seat's holder has finished.
+        self.attempt(|| unsafe { (*self.work.load(SeqCst).cast::<Work>())(seat) });
+        own_mode.install();
+        self.finished.fetch_add(1, SeqCst);
+        if self.is_asleep.load(SeqCst) {
+            // Taking the lock waits for a caller that is between its check and its sleep.
+            drop(lock(&self.panics));
+            self.progress.notify_one();
         }
     }
 
     /// Holds a panic back until no thread is using the caller's stack.
     fn attempt(&self, work: impl FnOnce()) {
         if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
-            *lock(&self.panic) = Some(panic);
+            lock(&self.panics).push(panic);
         }
     }
 }

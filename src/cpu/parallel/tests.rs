@@ -57,3 +57,29 @@ fn a_helpers_panic_reaches_the_caller_and_spoils_nothing() {
         count_up(10);
     });
 }
+
+#[test]
+fn a_payload_that_panics_when_dropped_waits_for_every_helper() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("a planted fault");
+        }
+    }
+    pool(3).install(|| {
+        let (all_seated, finished) = (Barrier::new(3), AtomicBool::new(false));
+        // One helper panics, then the caller, while the other helper is still at work.
+        let work = |seat: usize| {
+            all_seated.wait();
+            std::thread::sleep(std::time::Duration::from_millis([50, 0, 150][seat]));
+            if seat < 2 {
+                std::panic::panic_any(Bomb);
+            }
+            finished.store(true, Relaxed);
+        };
+        let payload = std::panic::catch_unwind(|| region::run(3, &work)).unwrap_err();
+        assert!(finished.load(Relaxed) && payload.is::<Bomb>());
+        std::mem::forget(payload);
+        count_up(10);
+    });
+}
