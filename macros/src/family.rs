@@ -159,6 +159,13 @@ impl Family {
             });
             quote!(&[#(#by_rows),*])
         });
+        let magnitudes = ELEMENTS.map(|(element, accumulator)| {
+            let (name, element) =
+                (format_ident!("magnitudes_{element}"), format_ident!("{element}"));
+            let kernel = quote!(magnitude::magnitudes::<V, #element>);
+            let entry = entry(name, quote!(magnitude::Arguments<#a>), kernel);
+            if accumulator == scalar { quote!(Some(#entry)) } else { quote!(None) }
+        });
         let transforms = transform::all().into_iter().map(|(name, matrix)| {
             let (outputs, inputs) = (matrix.len(), matrix[0].len());
             let kernel = quote!(winograd::transform::<V, winograd::#name, #inputs, #outputs>);
@@ -197,6 +204,7 @@ impl Family {
                     sliding: &[#(#sliding),*],
                     dots: [#(#dots),*],
                     transforms: [#(#by_variant),*],
+                    magnitudes: [#(#magnitudes),*],
                     map: #map,
                     maximum: #maximum,
                     reduce: #reduce,

@@ -147,3 +147,14 @@ pub(super) fn block_of(
     fill_block_in_order(shape, axes, most, &mut block);
     block
 }
+
+/// The longest runs of consecutive indices in `range` that are `wanted`.
+pub(super) fn runs(
+    mut range: Range<usize>,
+    wanted: impl Fn(usize) -> bool,
+) -> impl Iterator<Item = Range<usize>> {
+    std::iter::from_fn(move || {
+        let start = range.find(|&index| wanted(index))?;
+        Some(start..range.find(|&index| !wanted(index)).unwrap_or(range.end))
+    })
+}

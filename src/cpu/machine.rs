@@ -70,6 +70,15 @@ pub(super) mod trial {
             trials
         }
 
+        /// Those that prefer Winograd's method.
+        pub fn transforming() -> Vec<Self> {
+            Self::preferring(Path::Winograd)
+        }
+
+        pub(in crate::cpu) fn preferring(path: Path) -> Vec<Self> {
+            Self::all().into_iter().filter(|trial| trial.preferred == Some(path)).collect()
+        }
+
         /// Runs `test` with this configuration for calls from this thread.
         pub fn run<R>(&self, test: impl FnOnce() -> R) -> R {
             crate::sync::with_local(&CURRENT, Some(*self), test)

@@ -151,6 +151,10 @@ impl Lowering {
         }
     }
 
+    pub fn without_transforms(self) -> Self {
+        Self { may_transform: false, ..self }
+    }
+
     pub fn channel_axis(&self, rank: usize) -> usize {
         if self.is_linear { rank - 1 } else { 1 }
     }

@@ -20,6 +20,7 @@ mod runner;
 pub(crate) mod setup;
 pub mod strategies;
 pub(crate) mod tolerance;
+mod uneven;
 
 /// The version of proptest that the strategies belong to.
 pub use proptest;

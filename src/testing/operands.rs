@@ -18,8 +18,7 @@ pub(super) struct Operands<T: Element> {
 impl<T: Element> Operands<T> {
     /// The inputs of the forward pass are drawn first, so they are the same in every pass.
     pub fn new(case: &impl Case, shapes: &Shapes, pass: Pass, source: &mut Source<Cpu>) -> Self {
-        let draw =
-            |(name, shape)| (name, source.mapped_input(shape, |value| case.value(name, value)));
+        let draw = |(name, shape)| (name, source.input_of(case, name, shape));
         let inputs = shapes.inputs_of(pass).map(draw).collect();
         Self { inputs, output: source.output(shapes.result(pass).expect("the case has this pass")) }
     }

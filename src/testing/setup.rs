@@ -2,6 +2,7 @@
 
 use super::arrangement::Arrangement;
 use super::array::Array;
+use super::case::Case;
 use super::guarded::{Guarded, LINE};
 use super::random::Random;
 use crate::device::Access;
@@ -9,7 +10,8 @@ use crate::{Backend, DType, Element};
 
 pub const DTYPES: [DType; 4] = [DType::F32, DType::F64, DType::F16, DType::Bf16];
 
-/// What a case's tensors hold.
+/// What a case's tensors hold. The kinds after `Reals` are for convolutions, and other cases take
+/// them as `Reals`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Values {
@@ -17,6 +19,21 @@ pub enum Values {
     Integers,
     /// From -1 to 1.
     Reals,
+    /// With one far larger element or pixel in `x` and in `dy`, such as a fill value for missing data.
+    Outliers,
+    /// With `x` and `dy` zero, or very small, up to some pixel.
+    Silence,
+    /// With a box of zeros in `x` and in `dy`.
+    Holes,
+    /// With an outlier in `x` under a hole in `dy`, and perhaps zeros in the weight's later taps.
+    Masks,
+    /// With no negative value in `x`, `dy` or the weight, and many zeros.
+    OneSign,
+}
+
+impl Values {
+    pub(crate) const UNEVEN: [Self; 5] =
+        [Self::Outliers, Self::Silence, Self::Holes, Self::Masks, Self::OneSign];
 }
 
 /// The element type, layouts and values of a case's tensors.
@@ -58,7 +75,7 @@ impl<D: Backend> Source<D> {
     pub fn array(&mut self, shape: &[usize]) -> Array {
         Array::from_fn(shape, |_| match self.setup.values {
             Values::Integers => self.random.below(7) as f64 - 3.0,
-            Values::Reals => self.random.real(),
+            _ => self.random.real(),
         })
     }
 
@@ -66,11 +83,22 @@ impl<D: Backend> Source<D> {
     pub fn mapped_input<T: Element>(
         &mut self,
         shape: &[usize],
-        map: impl Fn(f64) -> f64,
+        map: impl FnOnce(Array) -> Array,
     ) -> Guarded<T, D> {
-        let (mut tensor, array) = (self.place(shape, Access::Read), self.array(shape));
-        tensor.fill(|flat| map(array.values[flat]));
+        let (mut tensor, array) = (self.place(shape, Access::Read), map(self.array(shape)));
+        tensor.fill(|flat| array.values[flat]);
         tensor
+    }
+
+    /// The input of this name for `case`, for reading only.
+    pub fn input_of<T: Element>(
+        &mut self,
+        case: &impl Case,
+        name: &str,
+        shape: &[usize],
+    ) -> Guarded<T, D> {
+        let setup = self.setup;
+        self.mapped_input(shape, |values| case.values(name, values, setup))
     }
 
     /// NaN, to be overwritten.

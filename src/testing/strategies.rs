@@ -44,7 +44,11 @@ pub fn setup() -> impl Strategy<Value = Setup> {
         1 => select(&Arrangement::PURE[..]),
         3 => Just(Arrangement::Mixed),
     ];
-    let values = select(&[Values::Integers, Values::Reals][..]);
+    let values = prop_oneof![
+        3 => Just(Values::Integers),
+        2 => Just(Values::Reals),
+        3 => select(&Values::UNEVEN[..]),
+    ];
     (select(&DTYPES[..]), arrangement, values, any::<u64>().no_shrink(), 0..4usize).prop_map(
         |(dtype, arrangement, values, seed, shift)| Setup {
             dtype,

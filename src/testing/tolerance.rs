@@ -6,6 +6,10 @@ use crate::{DType, Element, Result, Tensor, TensorRef};
 
 /// The error that a transform method may add, in epsilons of the tensor's largest magnitude.
 const TRANSFORM_EPSILONS: f64 = 128.0;
+/// The same, in epsilons of the element's own scale. It must keep to both.
+const LOCAL_EPSILONS: f64 = 1024.0;
+/// The scale that a rounding outside the transform counts for, as a share of what it rounds.
+pub(crate) const ROUNDING: f64 = 4.0 / LOCAL_EPSILONS;
 
 /// The error allowed in a sum of `terms` products of type `dtype` before it is rounded to that type,
 /// as a fraction of the sum of their magnitudes: `min(n, 4√n)` epsilons of the accumulator.
@@ -31,7 +35,7 @@ pub(crate) enum Tolerance {
     Exact,
     /// The [`error_bound`] of the element's own magnitude.
     Direct,
-    /// Relative to the tensor's largest magnitude, because a transform mixes a tile's elements.
+    /// Relative to the element's scale, because a transform mixes a tile's elements.
     Transform,
     /// As `Direct` on no more than 16 terms, however many there are. Our own kernels are held to it.
     #[cfg(test)]
@@ -44,14 +48,22 @@ pub(crate) enum Tolerance {
 pub(crate) struct Sums {
     pub values: Array,
     pub magnitudes: Array,
+    /// What a transform's errors are relative to: the magnitudes, with each factor that it mixes
+    /// raised to the largest in the element's window.
+    pub scales: Array,
     /// The most roundings that a term may pass through.
     pub terms: usize,
 }
 
 impl Sums {
+    /// Sums that no transform computes.
+    pub fn new(values: Array, magnitudes: Array, terms: usize) -> Self {
+        Self { values, scales: magnitudes.clone(), magnitudes, terms }
+    }
+
     /// Values that are each a single term.
     pub fn of(values: Array) -> Self {
-        Self { magnitudes: values.magnitudes(), values, terms: 1 }
+        Self::new(values.clone(), values.magnitudes(), 1)
     }
 
     /// Values that are copied, not computed.
@@ -65,7 +77,7 @@ impl Sums {
         inputs: [&Array; N],
         f: impl Fn([&Array; N]) -> Array,
     ) -> Self {
-        Self { values: f(inputs), magnitudes: f(inputs.map(Array::magnitudes).each_ref()), terms }
+        Self::new(f(inputs), f(inputs.map(Array::magnitudes).each_ref()), terms)
     }
 
     /// The sum of the values at each index of `axis`.
@@ -75,7 +87,14 @@ impl Sums {
     }
 
     pub fn plus(&self, addends: &Array) -> Self {
+        let scales = Array::from_fn(&addends.shape, |i| {
+            let [scale, magnitude] = [&self.scales, &self.magnitudes].map(|it| it.values[i]);
+            // Adding to zero rounds nothing.
+            let is_rounded = scale + magnitude > 0.0 && addends.values[i].is_finite();
+            scale + if is_rounded { ROUNDING * (magnitude + addends.values[i].abs()) } else { 0.0 }
+        });
         Self {
+            scales,
             values: self.values.zip(addends, |a, b| a + b),
             magnitudes: self.magnitudes.zip(&addends.magnitudes(), |a, b| a + b),
             terms: self.terms + 1,
@@ -87,11 +106,14 @@ impl Sums {
         let ((epsilon, least_normal), largest) = (precision(T::DTYPE), self.magnitudes.largest());
         // What is subnormal in the accumulator may be flushed to zero, in any term.
         let flushed = self.terms as f64 * least_normal;
-        let errors = self.magnitudes.map(|magnitude| match tolerance {
+        let errors = self.magnitudes.zip(&self.scales, |magnitude, scale| match tolerance {
             Tolerance::Exact => 0.0,
-            _ if self.terms == 0 && tolerance != Tolerance::Transform => 0.0,
+            _ if self.terms == 0 => 0.0,
             Tolerance::Direct => error_bound(T::DTYPE, self.terms) * magnitude + flushed,
-            Tolerance::Transform => TRANSFORM_EPSILONS * epsilon * largest + flushed,
+            Tolerance::Transform if scale == 0.0 => 0.0,
+            Tolerance::Transform => {
+                epsilon * (TRANSFORM_EPSILONS * largest).min(LOCAL_EPSILONS * scale) + flushed
+            }
             #[cfg(test)]
             Tolerance::Tight => error_bound(T::DTYPE, self.terms.min(16)) * magnitude,
         });
@@ -191,7 +213,7 @@ fn a_tolerance_admits_one_rounding_and_the_accumulators_error() {
         (Tolerance::Direct, 2, 2e-7, 4e-7),
         (Tolerance::Direct, 10_000, 4e-5, 6e-5),
         (Tolerance::Tight, 10_000, 1e-6, 1e-5),
-        (Tolerance::Transform, 16, 1e-3, 1e-2),
+        (Tolerance::Transform, 16, 1e-4, 2e-4),
     ] {
         let expected = sums(terms).expect::<f32>("y", tolerance);
         assert!(expected.admits(1, 1.0 + admitted) && !expected.admits(1, 1.0 + refused));

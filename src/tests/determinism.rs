@@ -2,10 +2,9 @@
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use rayon::ThreadPoolBuilder;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{for_all, sampled_setups};
-use crate::Cpu;
 use crate::cpu::Trial;
 use crate::testing::array::{Array, unravel};
 use crate::testing::case::LayerCase;
@@ -16,6 +15,7 @@ use crate::testing::{
 use crate::tests::cases;
 use crate::tests::cases::{AddCase, CopyCase};
 use crate::tests::judge::{Call, Calls, for_each_call, in_context};
+use crate::{Cpu, Tensor};
 
 const CACHE_LINE: usize = 64;
 
@@ -28,26 +28,33 @@ pub(super) fn assert_same_bits(call: &Call, first: &[Array], again: &[Array]) {
     }
 }
 
+fn pools() -> [ThreadPool; 4] {
+    [1, 2, 3, 7].map(|threads| ThreadPoolBuilder::new().num_threads(threads).build().unwrap())
+}
+
 /// The cases must be large enough to be shared among threads.
 fn check_thread_counts(cases: &[impl Calls]) {
-    let [alone, pools @ ..] =
-        [1, 2, 3, 7].map(|threads| ThreadPoolBuilder::new().num_threads(threads).build().unwrap());
     for (seed, case) in (0..).zip(cases) {
         for (setup, trials) in sampled_setups(Values::Reals, seed) {
-            for_each_call(&Cpu, case, setup, &mut |call| {
-                for &trial in &trials {
-                    let first = alone.install(|| call.checked_results(trial));
-                    for pool in &pools {
-                        let threads = pool.current_num_threads();
-                        in_context(format_args!("on {threads} threads, {trial:?}"), || {
-                            let again = pool.install(|| call.checked_results(trial));
-                            assert_same_bits(call, &first, &again);
-                        });
-                    }
-                }
-            });
+            check_pools(case, setup, &trials);
         }
     }
+}
+
+fn check_pools(case: &impl Calls, setup: Setup, trials: &[Trial]) {
+    let [alone, pools @ ..] = pools();
+    for_each_call(&Cpu, case, setup, &mut |call| {
+        for &trial in trials {
+            let first = alone.install(|| call.checked_results(trial));
+            for pool in &pools {
+                let threads = pool.current_num_threads();
+                in_context(format_args!("on {threads} threads, {trial:?}"), || {
+                    let again = pool.install(|| call.checked_results(trial));
+                    assert_same_bits(call, &first, &again);
+                });
+            }
+        }
+    });
 }
 
 fn check_alignments(count: u32, cases: impl Strategy<Value: Calls>) {
@@ -82,6 +89,56 @@ fn convolution_at_every_thread_count() {
         },
     ];
     check_thread_counts(&cases.map(LayerCase::Conv));
+}
+
+#[test]
+fn uneven_values_at_every_thread_count() {
+    let same = |len| [Axis::new(len, 3).padded(1); 2];
+    let cases = [ConvCase::new(1, 24, 20, &same(47)), ConvCase::new(5, 33, 35, &same(11))];
+    for (seed, values) in (0..).zip(Values::UNEVEN) {
+        let setups = sampled_setups(values, seed).into_iter().skip(seed as usize).step_by(4);
+        for ((setup, _), trial) in setups.zip(Trial::transforming().into_iter().cycle()) {
+            cases
+                .iter()
+                .for_each(|case| check_pools(&LayerCase::Conv(case.clone()), setup, &[trial]));
+        }
+    }
+}
+
+/// Whether such a weight meets the padding is unspecified, but it must not follow the threads.
+#[test]
+fn an_infinite_weight_beside_padding_at_every_thread_count() {
+    let axis = (2..=30usize, 2..=5usize, 1..=3usize, 1..=6usize, 1..=2usize).prop_map(
+        |(len, kernel, dilation, padding, stride)| Axis {
+            dilation,
+            ..Axis::new(len + kernel * dilation, kernel).padded(padding).strided(stride)
+        },
+    );
+    let channels = select(&[(1, 24, 40), (1, 48, 3), (48, 48, 48), (4, 32, 32)][..]);
+    let cases =
+        (prop::collection::vec(axis, 1..=2), channels, any::<[bool; 2]>(), select(Trial::all()));
+    let pools = pools();
+    for_all(
+        250,
+        cases,
+        |(axes, (groups, inputs, outputs), [transposed, is_channels_last], trial)| {
+            let case = ConvCase { groups, transposed, ..ConvCase::new(1, inputs, outputs, &axes) };
+            let (conv, x, weight) = (case.descriptor(), case.x_shape(), case.weight_shape());
+            if conv.output_shape(&x, &weight).is_err() {
+                return;
+            }
+            let x = Tensor::full(&x, 1.0f32).unwrap();
+            let x = if is_channels_last { x.to_channels_last().unwrap() } else { x };
+            let weight =
+                Tensor::from_fn(&weight, |i| [f32::INFINITY, 1.0, -1.0][(i % 97).min(1 + i % 2)]);
+            let weight = weight.unwrap();
+            let nans = pools.each_ref().map(|pool| {
+                let y = pool.install(|| trial.run(|| conv.forward(&x, &weight, None))).unwrap();
+                Vec::from_iter(y.iter().map(f32::is_nan))
+            });
+            assert!(nans.iter().all(|each| *each == nans[0]));
+        },
+    );
 }
 
 #[test]

@@ -3,9 +3,11 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::{check_drawn, check_large};
+use super::judge::check;
+use super::{check_drawn, check_large, for_all};
+use crate::cpu::Trial;
 use crate::testing::case::LayerCase;
-use crate::testing::{Arrangement, Axis, ConvCase, LinearCase, Problem, Setup, Values};
+use crate::testing::{Arrangement, Axis, ConvCase, LinearCase, Problem, Setup, Values, strategies};
 use crate::tests::calls::{Fused, Planned, Poisoned, Repurposed};
 use crate::tests::cases;
 use crate::{Algorithm, Cpu, DType};
@@ -20,6 +22,30 @@ fn convolution() {
 #[test]
 fn convolution_by_transform() {
     check_drawn(48, cases::conv_3x3());
+}
+
+#[test]
+fn uneven_values_among_many_tiles() {
+    let axis = |len, kernel: usize| Axis::new(len, kernel).padded(kernel / 2);
+    let cases = [
+        ConvCase::new(3, 9, 17, &[axis(23, 3), axis(18, 3)]),
+        ConvCase::new(2, 4, 6, &[axis(11, 3); 3]),
+        ConvCase::new(2, 3, 8, &[axis(37, 7).strided(2); 2]),
+        ConvCase::new(3, 5, 4, &[Axis { dilation: 3, ..axis(300, 7) }]),
+        ConvCase::new(2, 8, 5, &[axis(9, 1).strided(2), axis(60, 5)]),
+        ConvCase { groups: 3, ..ConvCase::new(3, 12, 15, &[axis(20, 5); 2]) },
+        ConvCase { transposed: true, ..ConvCase::new(2, 6, 5, &[axis(17, 4).strided(2); 2]) },
+    ];
+    let trials = Trial::transforming();
+    for_all(
+        96,
+        (select(cases.to_vec()), select(&Values::UNEVEN[..]), strategies::setup()),
+        |drawn| {
+            let (layer, setup) = (LayerCase::Conv(drawn.0), Setup { values: drawn.1, ..drawn.2 });
+            check(&layer, setup, &trials);
+            check(&Fused(layer), setup, &trials);
+        },
+    );
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use crate::testing::array::Array;
 use crate::testing::guarded::Guarded;
 use crate::testing::setup::Source;
-use crate::testing::tolerance::{Expected, Sums, Tolerance};
+use crate::testing::tolerance::{Expected, ROUNDING, Sums, Tolerance};
 use crate::{Backend, Element, Result, TensorRef};
 
 impl<D: Backend> Source<D> {
@@ -40,6 +40,7 @@ impl Sums {
         Self {
             values: self.values.map(|value| value * scale),
             magnitudes: self.magnitudes.map(|magnitude| magnitude * scale.abs()),
+            scales: self.scales.zip(&self.magnitudes, |a, b| (a + ROUNDING * b) * scale.abs()),
             terms: self.terms + 1,
         }
     }

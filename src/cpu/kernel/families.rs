@@ -7,7 +7,7 @@
 use half::{bf16, f16};
 use monokern_macros::kernel_family;
 
-use super::{Family, Table, copy, dot, lanewise, map, maximum, reduce, tile, winograd};
+use super::{Family, Table, copy, dot, lanewise, magnitude, map, maximum, reduce, tile, winograd};
 use crate::cpu::simd::{self, Isa, Vector};
 
 #[cfg(target_arch = "x86_64")]

@@ -8,6 +8,7 @@ mod copy;
 mod dot;
 mod families;
 mod lanewise;
+mod magnitude;
 mod map;
 mod maximum;
 mod multiply;
@@ -53,6 +54,8 @@ pub(crate) struct Table<A: 'static> {
     dots: [&'static [dot::Kernel<A>]; 4],
     /// By variant, then stage.
     transforms: [[winograd::Kernel<A>; 5]; VARIANTS.len()],
+    /// By the source's type, for the types that are summed in `A`.
+    magnitudes: [Option<magnitude::Kernel<A>>; 4],
     map: unsafe fn(&map::Arguments<A>),
     maximum: unsafe fn(&maximum::Arguments<A>),
     reduce: unsafe fn(&reduce::Arguments<A>),

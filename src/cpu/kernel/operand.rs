@@ -28,10 +28,18 @@ impl<T: Copy> List<T> {
     /// Replaces the contents with an item for each turn of `nest`.
     #[inline]
     pub fn fill(&mut self, nest: &Nest, item: impl Fn([isize; 2]) -> T) -> &[T] {
+        self.fill_some(nest, |offsets| Some(item(offsets)))
+    }
+
+    /// The same, for the turns that give one.
+    #[inline]
+    fn fill_some(&mut self, nest: &Nest, mut item: impl FnMut([isize; 2]) -> Option<T>) -> &[T] {
         let mut len = 0;
         nest.for_each(|offsets| {
-            self.items[len].write(item(offsets));
-            len += 1;
+            if let Some(item) = item(offsets) {
+                self.items[len].write(item);
+                len += 1;
+            }
         });
         self.len = len;
         self
@@ -97,6 +105,20 @@ impl<'a> Rows<'a> {
                 Self { count: table.len(), table, stride: inner.steps[0], run: inner.len, end }
             }
         }
+    }
+
+    /// As [`grid`](Self::grid), with only the rows that are `wanted`, if that is given.
+    #[inline]
+    pub fn selected(
+        axes: impl IntoIterator<Item = (usize, isize)>,
+        wanted: Option<&[bool]>,
+        list: &'a mut List<isize>,
+    ) -> Self {
+        let Some(wanted) = wanted else { return Self::grid(axes, list) };
+        let nest =
+            Nest::new(axes.into_iter().map(|(len, stride)| Loop { len, steps: [stride; 2] }));
+        let mut wanted = wanted.iter();
+        Self::table(list.fill_some(&nest, |[offset, _]| wanted.next()?.then_some(offset)))
     }
 
     #[inline]
@@ -187,12 +209,22 @@ impl<'a, A: Real> Target<'a, A> {
     }
 
     /// The view's last axis, which must be contiguous, gives the columns, and the others the rows.
+    #[inline]
     pub fn of_view(view: &'a mut RawMut, list: &'a mut List<isize>) -> Self {
+        Self::selected(view, None, list)
+    }
+
+    /// The same, with only the rows that are `wanted`, if that is given.
+    pub fn selected(
+        view: &'a mut RawMut,
+        wanted: Option<&[bool]>,
+        list: &'a mut List<isize>,
+    ) -> Self {
         let layout = view.layout();
         let mut axes = layout.axes();
         let (columns, stride) = axes.next_back().expect("the view has an axis");
         assert!(view.dtype() == A::DTYPE && (columns == 1 || stride == 1));
-        let rows = Rows::grid(axes, list);
+        let rows = Rows::selected(axes, wanted, list);
         Self {
             first: view.first().cast(),
             rows,

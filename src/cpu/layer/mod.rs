@@ -6,6 +6,8 @@
 mod cost;
 mod forward;
 mod gradient;
+mod guard;
+mod guarded;
 mod lanes;
 mod memory;
 mod packed;

@@ -2,6 +2,8 @@
 
 use super::cost::Model;
 use super::forward::Format;
+use super::guard::WeightGuard;
+use super::guarded::Formats;
 use super::plan::choose;
 use super::try_collect;
 use crate::cpu::channelwise;
@@ -10,6 +12,7 @@ use crate::cpu::machine::Machine;
 use crate::device::Contents;
 use crate::element::DType;
 use crate::error::Result;
+use crate::lower::Lowering;
 use crate::op::Product;
 use crate::plan::Pass;
 use crate::tensor::{HostBuffer, Layout, Raw, reinterpret, reinterpret_mut};
@@ -18,9 +21,10 @@ pub(crate) struct Packed {
     pub(super) machine: Machine,
     pub(super) scatters: bool,
     /// For each phase.
-    pub(super) formats: Vec<Format>,
-    panels: Vec<HostBuffer>,
-    /// A channels-last copy, if a path reads that or may have to fall back on it.
+    pub(super) formats: Vec<Formats>,
+    /// For each phase, in each of its formats.
+    panels: Vec<[HostBuffer; 2]>,
+    /// A channels-last copy, if a path reads that.
     dense: Option<Copied>,
     bias: Option<Copied>,
 }
@@ -52,43 +56,48 @@ impl Packed {
         weight: Raw,
         bias: Option<Raw>,
     ) -> Result<Self> {
-        let (lowering, formats) = choose(
-            &Model::new(&machine, example.dtype),
-            &with_dense_weights(example),
-            Pass::Forward,
-            true,
-        )?;
-        let panels = formats.iter().enumerate().map(|(index, format)| {
+        let allocate =
+            |len: usize| HostBuffer::new(len.saturating_mul(size_of::<A>()), Contents::Arbitrary);
+        let (model, example) = (Model::new(&machine, example.dtype), with_dense_weights(example));
+        let lowering = Lowering::new(&example, Pass::Forward);
+        let mut choice = choose(&model, &example, lowering, true)?;
+        if choice.1.iter().any(|formats| formats.exact.is_some()) {
+            let weights = lowering.grouped_weights(weight);
+            let mut scratch = allocate(WeightGuard::scratch_len(&weights))?;
+            let scratch = reinterpret_mut::<A>(scratch.bytes_mut());
+            if !WeightGuard::allows(machine.family, weights, scratch) {
+                choice = choose(&model, &example, lowering.without_transforms(), true)?;
+            }
+        }
+        let (lowering, formats) = choice;
+        let pack = |phase: usize, format: Option<Format>| {
+            let Some(format) = format else { return allocate(0) };
             let needs = format.packing_needs();
-            let allocate = |len: usize| {
-                HostBuffer::new(len.saturating_mul(size_of::<A>()), Contents::Arbitrary)
-            };
-            let (mut panels, mut scratch) = (
-                allocate(needs.shared)?,
-                allocate(needs.with(crate::Cpu::num_threads()) - needs.shared)?,
-            );
+            let mut panels = allocate(needs.shared)?;
+            let mut scratch = allocate(needs.with(crate::Cpu::num_threads()) - needs.shared)?;
             if needs.shared > 0 {
                 let [panels, scratch] = [&mut panels, &mut scratch]
                     .map(|buffer| reinterpret_mut::<A>(buffer.bytes_mut()));
-                format.pack_all(
-                    &machine,
-                    lowering.weights(weight, &lowering.phase(index)),
-                    panels,
-                    scratch,
-                );
+                let weights = lowering.weights(weight, &lowering.phase(phase));
+                format.pack_all(&machine, weights, panels, scratch);
             }
             Ok(panels)
+        };
+        let panels = formats.iter().enumerate().map(|(phase, &Formats { fast, exact })| {
+            Ok([pack(phase, Some(fast))?, pack(phase, exact)?])
         });
         let panels = try_collect(formats.len(), panels)?;
-        let keeps_dense = formats.iter().any(Format::needs_dense_weights);
+        let keeps_dense = formats
+            .iter()
+            .any(|formats| formats.exact.unwrap_or(formats.fast).needs_dense_weights());
         let dense =
             keeps_dense.then(|| Copied::new(&machine, weight, weight.dtype())).transpose()?;
         let bias = bias.map(|bias| Copied::new(&machine, bias, A::DTYPE)).transpose()?;
         Ok(Self { machine, scatters: lowering.scatters, formats, panels, dense, bias })
     }
 
-    pub(super) fn panels<A: Real>(&self, phase: usize) -> &[A] {
-        reinterpret(self.panels[phase].bytes())
+    pub(super) fn panels<A: Real>(&self, phase: usize) -> [&[A]; 2] {
+        self.panels[phase].each_ref().map(|panels| reinterpret(panels.bytes()))
     }
 
     pub(super) fn dense(&self) -> Option<Raw<'_>> {

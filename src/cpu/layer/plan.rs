@@ -2,7 +2,9 @@
 
 use super::cost::Model;
 use super::forward::{Format, Output, Supply};
-use super::{Packed, Path, forward, gradient, packed, try_collect, volume};
+use super::guard::WeightGuard;
+use super::guarded::{Formats, GuardedCorrelation, GuardedGradient};
+use super::{Packed, Path, gradient, packed, try_collect, volume};
 use crate::cpu::channelwise;
 use crate::cpu::kernel::Real;
 use crate::cpu::machine::Machine;
@@ -10,22 +12,7 @@ use crate::error::{Error, Result};
 use crate::lower::{Lowering, Phase};
 use crate::op::{Product, RawEpilogue, RawGrads};
 use crate::plan::{Pass, Weights};
-use crate::tensor::{Raw, RawMut};
-
-/// One way to compute something, and a direct way to redo it if that way is a transform.
-///
-/// A transform spreads a non-finite input over its whole tile. It notices that in its sums, and
-/// the direct way then gives each window its own result.
-struct Guarded<P> {
-    fast: P,
-    exact: Option<P>,
-}
-
-impl<P> Guarded<P> {
-    fn both(&self) -> impl Iterator<Item = &P> {
-        std::iter::once(&self.fast).chain(&self.exact)
-    }
-}
+use crate::tensor::{Outline, Raw, RawMut};
 
 /// How one pass of one layer runs.
 pub(crate) struct Plan {
@@ -36,20 +23,24 @@ pub(crate) struct Plan {
 }
 
 enum Work {
-    /// Each with its phase, and the index under which a [`Packed`] holds its weights.
-    Correlations { channels: usize, phases: Vec<(usize, Phase, Guarded<forward::Plan>)> },
+    Correlations {
+        channels: usize,
+        /// Each with its phase, and the index under which a [`Packed`] holds its weights.
+        phases: Vec<(usize, Phase, GuardedCorrelation)>,
+        /// The scratch for checking the weights, if each run has to.
+        weight_check: Option<usize>,
+    },
     /// `None` if the gradient is empty or has no terms.
-    Gradient(Option<Box<Guarded<gradient::Plan>>>),
+    Gradient(Option<Box<GuardedGradient>>),
 }
 
 /// Chooses between spreading by phases and scattering, and a format for each phase.
 pub(super) fn choose(
     model: &Model,
     product: &Product,
-    pass: Pass,
+    lowering: Lowering,
     is_packed: bool,
-) -> Result<(Lowering, Vec<Format>)> {
-    let lowering = Lowering::new(product, pass);
+) -> Result<(Lowering, Vec<Formats>)> {
     let best = |lowering: &Lowering, index| {
         let problem = lowering.correlation(product, &lowering.phase(index));
         Format::choose(model, &problem, lowering.may_transform, is_packed)
@@ -61,16 +52,20 @@ pub(super) fn choose(
     let mut formats = Vec::new();
     formats
         .try_reserve_exact(count)
-        .map_err(|_| Error::out_of_memory(volume([count, size_of::<Format>()])))?;
+        .map_err(|_| Error::out_of_memory(volume([count, size_of::<Formats>()])))?;
     for index in 0..count {
         let (format, phase_cycles) =
             best(&lowering, index).expect("the direct path always applies");
-        formats.push(format);
+        let exact = (format.path() == Path::Winograd).then(|| {
+            let direct = lowering.without_transforms();
+            best(&direct, index).expect("the direct path always applies").0
+        });
+        formats.push(Formats { fast: format, exact });
         cycles += phase_cycles;
         if let Some((scattering, (scatter, least))) = scatter
             && model.rank(Path::Scatter, least) < model.rank(format.path(), cycles)
         {
-            return Ok((scattering, vec![scatter]));
+            return Ok((scattering, vec![Formats { fast: scatter, exact: None }]));
         }
     }
     Ok((lowering, formats))
@@ -79,16 +74,13 @@ pub(super) fn choose(
 impl Plan {
     pub(in crate::cpu) fn new(machine: Machine, product: &Product, pass: Pass) -> Result<Self> {
         let model = Model::new(&machine, product.dtype);
+        let lowering = Lowering::new(product, pass);
         if pass != Pass::BackwardParams {
-            let (lowering, formats) = choose(&model, product, pass, false)?;
+            let (lowering, formats) = choose(&model, product, lowering, false)?;
             return Self::correlations(machine, lowering, product, &formats, false);
         }
-        let lowering = Lowering::new(product, pass);
         let plan = lowering.gradient(product).map(|problem| {
-            let fast = gradient::Plan::new(&model, &problem, lowering.may_transform)?;
-            let exact = (fast.path() == Path::Winograd)
-                .then(|| gradient::Plan::new(&model, &problem, false));
-            Ok(Box::new(Guarded { fast, exact: exact.transpose()? }))
+            GuardedGradient::new(&model, &problem, lowering.may_transform).map(Box::new)
         });
         Ok(Self {
             machine,
@@ -114,7 +106,7 @@ impl Plan {
         machine: Machine,
         lowering: Lowering,
         product: &Product,
-        formats: &[Format],
+        formats: &[Formats],
         is_packed: bool,
     ) -> Result<Self> {
         let (model, channels) =
@@ -125,23 +117,16 @@ impl Plan {
             .enumerate()
             .map(|(index, format)| (index, lowering.phase(index), format));
         let plans =
-            phases.filter(|(_, phase, _)| !phase.is_empty()).map(|(index, phase, &format)| {
+            phases.filter(|(_, phase, _)| !phase.is_empty()).map(|(index, phase, &formats)| {
                 let problem = lowering.correlation(product, &phase);
-                let exact = (format.path() == Path::Winograd).then(|| {
-                    let (format, _) = Format::choose(&model, &problem, false, false)
-                        .expect("the direct path always applies");
-                    forward::Plan::new(&model, &problem, format, false)
-                });
-                Ok((
-                    index,
-                    phase,
-                    Guarded {
-                        fast: forward::Plan::new(&model, &problem, format, is_packed)?,
-                        exact: exact.transpose()?,
-                    },
-                ))
+                Ok((index, phase, GuardedCorrelation::new(&model, &problem, formats, is_packed)?))
             });
-        let work = Work::Correlations { channels, phases: try_collect(formats.len(), plans)? };
+        let weight_check = (!is_packed && formats.iter().any(|it| it.exact.is_some())).then(|| {
+            let weights = Outline::of(product.dtype, product.weight);
+            WeightGuard::scratch_len(&lowering.grouped_weights(weights))
+        });
+        let phases = try_collect(formats.len(), plans)?;
+        let work = Work::Correlations { channels, phases, weight_check };
         Ok(Self { machine, lowering, element_size: model.dtype.size(), work })
     }
 
@@ -155,7 +140,7 @@ impl Plan {
                     .filter(|plan| plan.path() != Path::Fill);
                 plans
                     .max_by(|a, b| a.cycles().total_cmp(&b.cycles()))
-                    .map_or(Path::Fill, forward::Plan::path)
+                    .map_or(Path::Fill, |plan| plan.path())
             }
             Work::Gradient(plan) => plan.as_ref().map_or(Path::Fill, |plan| plan.fast.path()),
         }
@@ -163,21 +148,12 @@ impl Plan {
 
     pub(in crate::cpu) fn scratch_size(&self, threads: usize) -> usize {
         let len = match &self.work {
-            Work::Correlations { channels, phases } => {
-                let plans = phases.iter().flat_map(|(.., plan)| plan.both());
-                plans
-                    .map(|plan| {
-                        plan.needs()
-                            .with(threads)
-                            .saturating_add(Output::<f32>::scratch_len(*channels))
-                    })
-                    .max()
+            Work::Correlations { channels, phases, weight_check } => {
+                let lens = phases.iter().map(|(.., plan)| plan.scratch_len(threads));
+                let most = lens.chain(*weight_check).max();
+                most.map(|len| len.saturating_add(Output::<f32>::scratch_len(*channels)))
             }
-            Work::Gradient(plan) => plan
-                .iter()
-                .flat_map(|plan| plan.both())
-                .map(|plan| plan.needs().with(threads))
-                .max(),
+            Work::Gradient(plan) => plan.as_ref().map(|plan| plan.scratch_len(threads)),
         };
         len.unwrap_or(0).saturating_mul(self.element_size)
     }
@@ -191,7 +167,7 @@ impl Plan {
         mut target: RawMut,
         mut scratch: &mut [A],
     ) {
-        let Work::Correlations { channels, phases } = &self.work else {
+        let Work::Correlations { channels, phases, weight_check } = &self.work else {
             unreachable!("the plan's type says which pass it is for");
         };
         if phases.is_empty() {
@@ -205,6 +181,9 @@ impl Plan {
             }
         };
         let output = Output::new(machine, &epilogue, *channels, lowering.groups, &mut scratch);
+        let may_transform = dense.filter(|_| weight_check.is_some()).is_none_or(|dense| {
+            WeightGuard::allows(machine.family, lowering.grouped_weights(dense), scratch)
+        });
         for outer in 0..lowering.outer_count {
             for (index, phase, plan) in phases {
                 let source = lowering.source(source, outer, phase);
@@ -213,13 +192,12 @@ impl Plan {
                 let output = Output { residual, ..output };
                 let dense =
                     dense.filter(|_| !phase.is_fill).map(|dense| lowering.weights(dense, phase));
-                let mut run = |plan: &forward::Plan, panels| {
-                    let target = lowering.target(target.reborrow(), outer, phase);
-                    plan.run(machine, source, Supply { dense, panels }, &output, target, scratch)
-                };
-                if !run(&plan.fast, packed.map(|packed| packed.panels(*index))) {
-                    run(plan.exact.as_ref().expect("only a transform gives up"), None);
-                }
+                let supplies = [0, 1].map(|which| Supply {
+                    dense,
+                    panels: packed.map(|packed| packed.panels(*index)[which]),
+                });
+                let target = lowering.target(target.reborrow(), outer, phase);
+                plan.run(machine, source, (supplies, may_transform), &output, target, scratch);
             }
         }
     }
@@ -257,19 +235,8 @@ impl Plan {
             lowering,
             source_and_target: if lowering.is_spread { [dy, x] } else { [x, dy] },
         };
-        let (mut dweight, mut dbias) =
+        let (dweight, dbias) =
             (lowering.grouped_weights(dweight), dbias.map(|dbias| dbias.split(0, lowering.groups)));
-        for plan in plan.both() {
-            if plan.run(
-                machine,
-                operands,
-                dweight.reborrow(),
-                dbias.as_mut().map(RawMut::reborrow),
-                update,
-                scratch,
-            ) {
-                return;
-            }
-        }
+        plan.run(machine, operands, dweight, dbias, update, scratch);
     }
 }

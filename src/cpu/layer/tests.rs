@@ -9,16 +9,16 @@ use crate::testing::{Arrangement, Axis, ConvCase, LinearCase, Setup, Values};
 use crate::tests::judge::check;
 use crate::{Algorithm, Conv, Cpu, DType, Layout, Linear, Tensor};
 
-fn preferring(path: Path) -> Vec<Trial> {
-    Trial::all().into_iter().filter(|trial| trial.preferred == Some(path)).collect()
-}
-
 /// Checks `case` under every trial that prefers `path`. The type and layout change with `turn`.
 fn check_on(path: Path, case: LayerCase, turn: usize) {
     let arrangement =
         [Arrangement::ChannelsLast, Arrangement::ChannelsLast, Arrangement::RowMajor][turn % 3];
     let values = if path == Path::Winograd { Values::Reals } else { Values::Integers };
-    check(&case, Setup::new(DTYPES[turn % 4], arrangement, values, turn as u64), &preferring(path));
+    check(
+        &case,
+        Setup::new(DTYPES[turn % 4], arrangement, values, turn as u64),
+        &Trial::preferring(path),
+    );
 }
 
 fn direct(case: ConvCase) -> LayerCase {
@@ -53,7 +53,7 @@ fn linear_paths(rows: usize, inputs: usize, outputs: usize) -> [String; 2] {
 fn a_trial_takes_the_path_that_it_prefers() {
     let (conv, x) = (Conv::new().padding(1), [1, 4, 6, 6]);
     for path in Path::CHOICES {
-        for trial in preferring(path) {
+        for trial in Trial::preferring(path) {
             let taken = trial.run(|| match path {
                 Path::Direct | Path::Winograd => conv_paths(conv, &x, &[4, 4, 3, 3]).to_vec(),
                 Path::Planar => conv_paths(conv, &x, &[4, 4, 3, 3])[..2].to_vec(),
@@ -106,7 +106,7 @@ fn every_height_and_width_of_tile() {
             check(
                 &case,
                 Setup::new(dtype, Arrangement::RowMajor, Values::Integers, 0),
-                &preferring(Path::Direct),
+                &Trial::preferring(Path::Direct),
             );
         }
     }
@@ -244,7 +244,7 @@ fn winograds_error_is_a_few_millionths_in_f32() {
             .unwrap()
             .to_vec()
             .unwrap();
-        for trial in preferring(Path::Winograd) {
+        for trial in Trial::preferring(Path::Winograd) {
             let got = trial.run(|| conv.forward(&x, &weight, None)).unwrap().to_vec().unwrap();
             let error: f64 =
                 got.iter().zip(&exact).map(|(&got, want)| (f64::from(got) - want).powi(2)).sum();

@@ -173,6 +173,12 @@ impl Tiling {
         [sets[0], len(0), len(1), len(2)]
     }
 
+    /// Along `axis`: the pixels that a tile reads in all its folds, and the tiles in a set.
+    pub fn reach(&self, axis: usize) -> (usize, usize) {
+        let TiledAxis { variant, folds, fold_step, tap_step, interleaved } = self.0[axis];
+        ((folds - 1) * fold_step + (variant.points() - 1) * tap_step + 1, interleaved)
+    }
+
     /// The same variants for one tile, as weights need.
     pub fn single(&self) -> Self {
         Self(self.0.map(|axis| TiledAxis { interleaved: 1, ..axis }))

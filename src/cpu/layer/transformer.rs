@@ -130,33 +130,31 @@ impl<'a, A: Real> Transformer<'a, A> {
         }
     }
 
-    /// Transforms `points` into dense pixels of `channels`, a whole number of vectors, unless some
-    /// are not finite.
+    /// Transforms `points` into dense pixels of `channels`, a whole number of vectors. Returns
+    /// them, and whether all are finite.
     pub fn contract(
         &mut self,
         stage: Stage,
         points: &[A],
         pitches: Pitches,
         channels: usize,
-    ) -> Option<&mut [A]> {
-        let mut buffers = self.buffers.each_mut();
+    ) -> (&mut [A], bool) {
+        let (mut buffers, mut is_finite) = (self.buffers.each_mut(), true);
         for (turn, (axis, variant)) in self.tiling.transformed_axes().rev().enumerate() {
             let (loops, [to, from]) =
                 self.tiling.pass(stage, self.sets, axis, channels, (turn == 0).then_some(pitches));
             let [previous, target] = &mut buffers;
             let source: &[A] = if turn == 0 { points } else { previous };
-            A::table(self.family)
-                .transform(
-                    (variant, stage),
-                    &loops.map(Loop::swapped),
-                    channels,
-                    (source, from),
-                    (target, to),
-                )
-                .then_some(())?;
+            is_finite &= A::table(self.family).transform(
+                (variant, stage),
+                &loops.map(Loop::swapped),
+                channels,
+                (source, from),
+                (target, to),
+            );
             buffers.reverse();
         }
         let [pixels, _] = buffers;
-        Some(pixels)
+        (pixels, is_finite)
     }
 }

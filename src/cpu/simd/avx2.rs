@@ -31,6 +31,8 @@ impl Vector for F32x8 {
         fn mul(self, other) = _mm256_mul_ps(self.0, other.0);
         fn mul_add(self, factor, addend) = _mm256_fmadd_ps(self.0, factor.0, addend.0);
         fn clamp(self, min, max) = _mm256_min_ps(max.0, _mm256_max_ps(min.0, self.0));
+        fn max_magnitude(self, other) =
+            _mm256_max_ps(self.0, _mm256_min_ps(_mm256_andnot_ps(_mm256_set1_ps(-0.0), other.0), _mm256_set1_ps(f32::INFINITY)));
         fn if_positive(self, then, otherwise) =
             _mm256_blendv_ps(otherwise.0, then.0, _mm256_cmp_ps::<_CMP_GT_OQ>(self.0, _mm256_setzero_ps()));
         fn if_beats(self, best, then, otherwise) = _mm256_blendv_ps(
@@ -106,6 +108,8 @@ impl Vector for F64x4 {
         fn mul(self, other) = _mm256_mul_pd(self.0, other.0);
         fn mul_add(self, factor, addend) = _mm256_fmadd_pd(self.0, factor.0, addend.0);
         fn clamp(self, min, max) = _mm256_min_pd(max.0, _mm256_max_pd(min.0, self.0));
+        fn max_magnitude(self, other) =
+            _mm256_max_pd(self.0, _mm256_min_pd(_mm256_andnot_pd(_mm256_set1_pd(-0.0), other.0), _mm256_set1_pd(f64::INFINITY)));
         fn if_positive(self, then, otherwise) =
             _mm256_blendv_pd(otherwise.0, then.0, _mm256_cmp_pd::<_CMP_GT_OQ>(self.0, _mm256_setzero_pd()));
         fn if_beats(self, best, then, otherwise) = _mm256_blendv_pd(

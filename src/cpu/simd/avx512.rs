@@ -33,6 +33,8 @@ impl Vector for F32x16 {
         fn mul(self, other) = _mm512_mul_ps(self.0, other.0);
         fn mul_add(self, factor, addend) = _mm512_fmadd_ps(self.0, factor.0, addend.0);
         fn clamp(self, min, max) = _mm512_min_ps(max.0, _mm512_max_ps(min.0, self.0));
+        fn max_magnitude(self, other) =
+            _mm512_max_ps(self.0, _mm512_min_ps(_mm512_abs_ps(other.0), _mm512_set1_ps(f32::INFINITY)));
         fn if_positive(self, then, otherwise) =
             _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_GT_OQ>(self.0, _mm512_setzero_ps()), otherwise.0, then.0);
         fn if_beats(self, best, then, otherwise) = _mm512_mask_blend_ps(
@@ -106,6 +108,8 @@ impl Vector for F64x8 {
         fn mul(self, other) = _mm512_mul_pd(self.0, other.0);
         fn mul_add(self, factor, addend) = _mm512_fmadd_pd(self.0, factor.0, addend.0);
         fn clamp(self, min, max) = _mm512_min_pd(max.0, _mm512_max_pd(min.0, self.0));
+        fn max_magnitude(self, other) =
+            _mm512_max_pd(self.0, _mm512_min_pd(_mm512_abs_pd(other.0), _mm512_set1_pd(f64::INFINITY)));
         fn if_positive(self, then, otherwise) =
             _mm512_mask_blend_pd(_mm512_cmp_pd_mask::<_CMP_GT_OQ>(self.0, _mm512_setzero_pd()), otherwise.0, then.0);
         fn if_beats(self, best, then, otherwise) = _mm512_mask_blend_pd(

@@ -66,6 +66,10 @@ impl<A: Element, const N: usize> Vector for Lanes<A, N> {
         self.zip(min, max, num_traits::clamp)
     }
 
+    fn max_magnitude(self, other: Self) -> Self {
+        self.zip(other, other, |a, b, _| a.max(b.abs().min(A::infinity())))
+    }
+
     fn if_positive(self, then: Self, otherwise: Self) -> Self {
         self.zip(then, otherwise, |test, a, b| if test > A::zero() { a } else { b })
     }

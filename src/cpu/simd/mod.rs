@@ -60,6 +60,8 @@ pub(super) trait Vector: Copy {
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// Limits each lane to `min..=max`, and passes NaN on.
     fn clamp(self, min: Self, max: Self) -> Self;
+    /// The larger of `self`, which is not NaN, and the magnitude of `other`. NaN counts as infinity.
+    fn max_magnitude(self, other: Self) -> Self;
     /// `then` in the lanes above zero, and `otherwise` in the rest, NaN included.
     fn if_positive(self, then: Self, otherwise: Self) -> Self;
     /// `then` in the lanes that are above `best` or NaN, and `otherwise` in the rest.

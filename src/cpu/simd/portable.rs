@@ -60,6 +60,12 @@ macro_rules! portable_vector {
             }
 
             #[inline(always)]
+            fn max_magnitude(self, other: Self) -> Self {
+                let infinity = $wide::splat(<$scalar>::INFINITY);
+                Self(self.0.fast_max(other.0.is_nan().select(infinity, other.0.abs())))
+            }
+
+            #[inline(always)]
             fn if_positive(self, then: Self, otherwise: Self) -> Self {
                 Self(self.0.simd_gt($wide::ZERO).select(then.0, otherwise.0))
             }

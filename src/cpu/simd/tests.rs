@@ -28,6 +28,11 @@ fn check_arithmetic<V: Vector>() {
                     x.clamp(x.constant(-1.0), x.constant(6.0)),
                     num_traits::clamp(a[i], low, high),
                 ),
+                (
+                    "max_magnitude",
+                    x.constant(1.0).max_magnitude(x),
+                    V::Scalar::narrow(a[i].widen().abs().min(f64::INFINITY).max(1.0)),
+                ),
                 ("if_positive", x.if_positive(y, z), if a[i] > zero { b[i] } else { c[i] }),
                 (
                     "if_beats",

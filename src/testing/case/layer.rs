@@ -2,9 +2,11 @@
 
 use super::axis::{self, Axis, each};
 use super::{Case, Operation, Shapes, changes};
+use crate::testing::array::Array;
 use crate::testing::fault::Fault;
 use crate::testing::inputs::{Arrays, Inputs, Pass};
 use crate::testing::tolerance::{Sums, Tolerance};
+use crate::testing::{Setup, uneven};
 use crate::{Algorithm, Backend, Conv, Element, Error, Linear, ParamGrads, Result, TensorRef};
 
 /// A [`Conv`]. Its inputs are `"x"`, `"weight"` and perhaps `"bias"`.
@@ -181,6 +183,10 @@ impl Operation for ConvCase {
             Algorithm::Direct if are_integers => Tolerance::Exact,
             Algorithm::Direct => Tolerance::Direct,
         }
+    }
+
+    fn values(&self, name: &str, values: Array, setup: Setup) -> Array {
+        uneven::reshape(name, values, setup)
     }
 
     /// The other operand of a weight's gradient meets the padding, as a weight does going forward.

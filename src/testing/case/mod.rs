@@ -18,8 +18,10 @@ pub use layer::{ConvCase, LinearCase};
 pub use norm::BatchNormCase;
 pub use sliding::{AvgPoolCase, MaxPoolCase, UnfoldCase};
 
+use super::array::Array;
 use super::fault::Fault;
 use super::inputs::{Arrays, Inputs, Pass, find};
+use super::setup::Setup;
 use super::tolerance::{Sums, Tolerance};
 use crate::{Backend, Element, Error, ErrorKind, Result, TensorRef};
 
@@ -59,9 +61,9 @@ pub(crate) trait Operation: Clone {
         if are_integers { Tolerance::Exact } else { Tolerance::Direct }
     }
 
-    /// Turns a value around zero into one that suits the input of this name.
-    fn value(&self, _name: &str, value: f64) -> f64 {
-        value
+    /// Turns values around zero into some that suit the input of this name.
+    fn values(&self, _name: &str, values: Array, _setup: Setup) -> Array {
+        values
     }
 
     /// The input in which a non-finite value has a specified effect on `pass`.

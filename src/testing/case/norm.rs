@@ -2,6 +2,8 @@
 
 use super::{Case, Operation, Shapes, changes};
 use crate::flaw::Flaw;
+use crate::testing::Setup;
+use crate::testing::array::Array;
 use crate::testing::fault::Fault;
 use crate::testing::inputs::{Arrays, Inputs, Pass};
 use crate::testing::reference::norm::{Moments, Normalization};
@@ -137,12 +139,12 @@ impl Operation for BatchNormCase {
         Tolerance::Direct
     }
 
-    fn value(&self, name: &str, value: f64) -> f64 {
-        match name {
+    fn values(&self, name: &str, values: Array, _: Setup) -> Array {
+        values.map(|value| match name {
             "x" | "running_mean" => self.center + self.spread * value,
             "running_var" => (value.abs() + 0.5) * self.spread.powi(2),
             _ => value,
-        }
+        })
     }
 
     /// Whether a gradient is then infinite or NaN depends on how its formula is arranged.

@@ -2,8 +2,10 @@
 //! passes follow.
 
 use super::window::{batch_shape, touches};
+use crate::Algorithm;
 use crate::testing::array::{Array, volume};
 use crate::testing::case::{Axis, ConvCase, LayerCase, LinearCase};
+use crate::testing::inputs::Pass;
 use crate::testing::tolerance::Sums;
 
 /// The shapes of a layer's tensors.
@@ -39,7 +41,7 @@ impl ConvCase {
         LayerShapes { x: self.x_shape(), weight: self.weight_shape(), y, channel_axis: 1 }
     }
 
-    fn for_each_term(&self, mut term: impl FnMut(usize, usize, usize)) {
+    pub(super) fn for_each_term(&self, mut term: impl FnMut(usize, usize, usize)) {
         let LayerShapes { x, weight, y, .. } = self.shapes();
         // A transposed convolution has the terms of a plain one from `y` to `x`.
         let (image, result) = if self.transposed { (y, x) } else { (x, y) };
@@ -116,12 +118,23 @@ impl LayerCase {
             magnitudes.values[sum] += a_size.values[i] * b_size.values[j];
             counts[sum] += 1;
         });
-        Sums { values, magnitudes, terms: counts.into_iter().max().unwrap_or(0) }
+        Sums::new(values, magnitudes, counts.into_iter().max().unwrap_or(0))
+    }
+
+    /// `sums` with the scales of a transform, if the layer may use one and `scales` gives them.
+    fn scaled(&self, sums: Sums, scales: impl Fn(&ConvCase) -> Option<Array>) -> Sums {
+        match self {
+            Self::Conv(conv) if conv.algorithm == Algorithm::Auto => {
+                Sums { scales: scales(conv).unwrap_or(sums.scales), ..sums }
+            }
+            _ => sums,
+        }
     }
 
     pub(crate) fn forward(&self, x: &Array, weight: &Array, bias: Option<&Array>) -> Sums {
         let LayerShapes { y, channel_axis, .. } = self.shapes();
         let sums = self.sums(&y, [x, weight], |i, j, k| [k, i, j]);
+        let sums = self.scaled(sums, |conv| conv.window_scales(Pass::Forward, x, weight));
         match bias {
             Some(bias) => sums.plus(&bias.spread(&y, channel_axis)),
             None => sums,
@@ -129,11 +142,13 @@ impl LayerCase {
     }
 
     pub(crate) fn input_gradient(&self, dy: &Array, weight: &Array) -> Sums {
-        self.sums(&self.shapes().x, [dy, weight], |i, j, k| [i, k, j])
+        let sums = self.sums(&self.shapes().x, [dy, weight], |i, j, k| [i, k, j]);
+        self.scaled(sums, |conv| conv.window_scales(Pass::InputGradient, dy, weight))
     }
 
     pub(crate) fn weight_gradient(&self, x: &Array, dy: &Array) -> Sums {
-        self.sums(&self.shapes().weight, [x, dy], |i, j, k| [j, i, k])
+        let sums = self.sums(&self.shapes().weight, [x, dy], |i, j, k| [j, i, k]);
+        self.scaled(sums, |conv| conv.tap_scales(x, dy))
     }
 
     pub(crate) fn bias_gradient(&self, dy: &Array) -> Sums {

@@ -7,6 +7,7 @@ mod known_values;
 mod layer;
 mod max_pool;
 pub mod norm;
+mod scales;
 mod sliding;
 mod window;
 

@@ -88,7 +88,7 @@ impl Normalization {
 
     /// Results that depend on sums over each channel.
     pub fn sums(&self, values: Array, magnitudes: Array) -> Sums {
-        Sums { values, magnitudes, terms: count(&self.x.shape) + FORMULA }
+        Sums::new(values, magnitudes, count(&self.x.shape) + FORMULA)
     }
 
     fn normalized(&self) -> Array {

@@ -36,16 +36,24 @@ impl<'a, T: Element, D: Backend> Operands<'a, T, D> {
         };
         let tolerance = match (algorithm, source.setup.values) {
             (Algorithm::Auto, _) => Tolerance::Transform,
-            (Algorithm::Direct, Values::Reals) => Tolerance::Tight,
             (Algorithm::Direct, Values::Integers) => Tolerance::Exact,
+            // The roundings of terms that have one sign, or follow a far larger one, cancel less.
+            (Algorithm::Direct, Values::OneSign | Values::Outliers | Values::Masks) => {
+                Tolerance::Direct
+            }
+            (Algorithm::Direct, _) => Tolerance::Tight,
         };
         let shapes = case.shapes();
+        let mut input = |name, shape: &[usize]| match case {
+            LayerCase::Conv(conv) => source.input_of(conv, name, shape),
+            LayerCase::Linear(linear) => source.input_of(linear, name, shape),
+        };
         Self {
             case,
-            x: source.input(&shapes.x),
-            weight: source.input(&shapes.weight),
-            bias: bias.then(|| source.input(&shapes.bias())),
-            dy: source.input(&shapes.y),
+            x: input("x", &shapes.x),
+            weight: input("weight", &shapes.weight),
+            bias: bias.then(|| input("bias", &shapes.bias())),
+            dy: input("dy", &shapes.y),
             tolerance,
         }
     }

@@ -12,7 +12,7 @@ impl Calls for MaxPoolCase {
         // Some cases have whole windows of negative infinity, or several NaNs in one.
         let special = source.random.pick(&[0.0, f64::NEG_INFINITY, f64::NAN]);
         let mut x = source
-            .mapped_input::<T>(&shapes[0], |value| if value < -0.25 { special } else { value });
+            .mapped_input::<T>(&shapes[0], |x| x.map(|x| if x < -0.25 { special } else { x }));
         source.plant(&mut x, f64::NAN);
         let dy = source.input::<T>(&shapes[1]);
         let [dx, y] = shapes.each_ref().map(|shape| source.output::<T>(shape));

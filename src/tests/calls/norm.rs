@@ -14,13 +14,13 @@ impl Calls for BatchNormCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let channels = [self.shape[1]];
         let [running_mean, running_var] = ["running_mean", "running_var"].map(|name| {
-            let old = source.array(&channels).map(|value| self.value(name, value));
+            let old = self.values(name, source.array(&channels), source.setup);
             source.holding(&old)
         });
         let operands = Operands::<T, D> {
             case: self,
             momentum: source.random.pick(&[0.1, 0.0, 0.75, 1.0]),
-            x: source.mapped_input(&self.shape, |value| self.value("x", value)),
+            x: source.input_of(self, "x", &self.shape),
             weight: self.weight.then(|| source.input(&channels)),
             bias: self.bias.then(|| source.input(&channels)),
             running_mean,

@@ -54,6 +54,7 @@ impl Depthwise {
         (Self { lanes, weight_steps }, [lanes.patches.buffer_len(), staged, 0, 0])
     }
 
+    #[inline(never)]
     pub fn compute<A: Real>(&self, job: Job<A>, buffers: Buffers<&mut [A]>, target: RawMut) {
         let (Self { lanes, weight_steps }, [window, staged, ..], block) =
             (self, buffers, job.block);
@@ -62,7 +63,7 @@ impl Depthwise {
         let weights = job.panels.slot(0, &block.range(GROUP), &(0..1));
         let (mut source_rows, mut target_rows, mut segments) =
             (List::new(), List::new(), List::new());
-        job.output.in_tiles(job.family, &block, target, staged, |mut view, addend| {
+        job.output.in_tiles(job.family, &block, target, None, staged, |mut view, addend| {
             lanes.for_each_region(&block, ahead, |region| {
                 let taps = (0..3)
                     .map(|i| Loop::new(region.taps[i].len(), lanes.tap_steps[i], weight_steps[i]));

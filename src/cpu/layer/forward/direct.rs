@@ -1,6 +1,6 @@
 //! The direct path: a tile's rows are output pixels, and its columns output channels.
 
-use super::schedule::{Estimate, block, boxes};
+use super::schedule::{Estimate, Schedule, block, boxes};
 use super::segments::TapSegments;
 use super::{Buffers, Format, Job};
 use crate::cpu::grid::{Block, even_part, fill_block, pieces};
@@ -125,13 +125,13 @@ impl Direct {
         model: &Model,
         problem: &Correlation,
         format: &Format,
-        block: [usize; 6],
+        &Schedule { block, bands, .. }: &Schedule,
     ) -> Result<(Self, Buffers<usize>)> {
         let [n, d, h, w, groups, outputs] = block;
         let (patches, is_native) = (patches(model, problem, block), problem.has_native_target());
         let merged = merged_taps(problem, format, &patches);
         let segments =
-            TapSegments::new(problem, format, &patches, merged, |a, b| Segment { a, b })?;
+            TapSegments::new(problem, format, bands, &patches, merged, |a, b| Segment { a, b })?;
         let staged_span = STAGED_COLUMNS.next_multiple_of(format.width).min(outputs);
         let span = if is_native || groups > 1 { outputs } else { staged_span };
         let staged = if is_native { 0 } else { volume([n, d, h, w, groups, span]) };
@@ -139,6 +139,8 @@ impl Direct {
         Ok((Self { patches, segments, merged, span }, buffers))
     }
 
+    /// If the job has suspects, it computes only those.
+    #[inline(never)]
     pub fn compute<A: Real>(
         &self,
         mut job: Job<A>,
@@ -148,6 +150,15 @@ impl Direct {
         let ([buffer, staged, ..], window) = (buffers, job.window());
         let Job { family, output, block, .. } = job;
         let &Format { width, chunk, unit, .. } = job.panels.format;
+        let mut flags = [false; MAX_ROWS];
+        let wanted = job.suspects.map(|suspects| {
+            flags.iter_mut().zip(suspects.among(&block)).for_each(|(flag, it)| *flag = it);
+            &flags[..volume(block.len[..GROUP].iter().copied())]
+        });
+        if wanted.is_some_and(|wanted| !wanted.contains(&true)) {
+            return;
+        }
+        let wanted = wanted.filter(|wanted| wanted.contains(&false));
         let pairs = A::pairs(family).filter(|_| unit == 2);
         match pairs {
             _ if job.is_prepared => {}
@@ -163,18 +174,18 @@ impl Direct {
             table: pairs.map_or(job.table, |pairs| pairs.table),
             data: &data[first..],
             group: patches.group,
-            rows: Rows::grid(patches.outputs(&block.len), &mut source_rows),
+            rows: Rows::selected(patches.outputs(&block.len), wanted, &mut source_rows),
             terms: self.segments.terms(&block),
             lookahead: Lookahead::new(ahead, panels * job.inputs().div_ceil(chunk)),
         };
         for columns in pieces(block.range(CHANNEL), self.span) {
             let (part, target) = block.part(CHANNEL, columns, target.reborrow());
-            output.in_tiles(family, &part, target, staged, |mut view, addend| {
+            output.in_tiles(family, &part, target, wanted, staged, |mut view, addend| {
                 self.multiply(
                     &mut job,
                     &mut prepared,
                     &part,
-                    Target::of_view(&mut view, &mut target_rows),
+                    Target::selected(&mut view, wanted, &mut target_rows),
                     addend,
                 );
             });

@@ -14,6 +14,7 @@ mod segments;
 mod skinny;
 mod winograd;
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(super) use output::Output;
@@ -22,9 +23,11 @@ pub(super) use panels::{Format, Supply};
 use self::panels::Panels;
 use self::schedule::{Estimate, Packing, Schedule};
 use super::cost::{Model, cheapest};
+use super::guard::Suspects;
 use super::patches::window_ahead;
+use super::tiling::Tiling;
 use super::{Needs, Path, carve, carved_len};
-use crate::cpu::grid::Block;
+use crate::cpu::grid::{Block, runs};
 use crate::cpu::kernel::{Ahead, Family, Real, Table};
 use crate::cpu::machine::Machine;
 use crate::cpu::parallel::{self, Dealer};
@@ -96,6 +99,26 @@ enum Method {
     Skinny(skinny::Skinny),
 }
 
+impl Method {
+    /// Only a transform gives up. The methods are not inlined, so that their frames do not add up.
+    fn compute<A: Real>(
+        &self,
+        job: Job<A>,
+        buffers: Buffers<&mut [A]>,
+        target: RawMut,
+    ) -> Option<()> {
+        match self {
+            Self::Direct(method) => method.compute(job, buffers, target),
+            Self::Planar(method) => method.compute(job, buffers, target),
+            Self::Scatter(method) => method.compute(job, buffers, target),
+            Self::Depthwise(method) => method.compute(job, buffers, target),
+            Self::Skinny(method) => method.compute(job, buffers, target),
+            Self::Winograd(method) => return method.compute(job, buffers, target),
+        }
+        Some(())
+    }
+}
+
 /// How one correlation runs.
 pub(super) struct Plan {
     format: Format,
@@ -121,6 +144,7 @@ struct Job<'a, 'b, A: 'static> {
     is_prepared: bool,
     /// The block that this thread will probably take next.
     upcoming: Option<Block>,
+    suspects: Option<Suspects<'a, A>>,
 }
 
 impl<A> Job<'_, '_, A> {
@@ -154,9 +178,9 @@ impl Plan {
         let block = schedule.block;
 
         let (method, buffers) = match format.path {
-            Path::Direct => direct::Direct::new(model, problem, &format, block)
+            Path::Direct => direct::Direct::new(model, problem, &format, &schedule)
                 .map(|(method, buffers)| (Method::Direct(method), buffers))?,
-            Path::Planar => planar::Planar::new(model, problem, &format, block)
+            Path::Planar => planar::Planar::new(model, problem, &format, &schedule)
                 .map(|(method, buffers)| (Method::Planar(method), buffers))?,
             Path::Scatter => {
                 let (method, buffers) = scatter::Scatter::new(model, problem, block);
@@ -202,11 +226,42 @@ impl Plan {
         }
     }
 
-    /// Returns `false`, with the target unfinished, if a transform met a value that is not finite.
+    pub fn tiling(&self) -> Tiling {
+        self.format.tiling
+    }
+
+    /// Whether it can compute some pixels of a sample and leave the others alone.
+    pub fn picks_pixels(&self) -> bool {
+        self.format.path == Path::Direct
+    }
+
+    /// The runs of `samples` to compute. Winograd's method and the direct path pass over samples
+    /// that they are not needed for, because each run would fetch the weights again.
+    fn runs<A: Real>(
+        &self,
+        samples: Range<usize>,
+        suspects: Option<Suspects<A>>,
+    ) -> impl Iterator<Item = Range<usize>> {
+        let is_transform = self.path() == Path::Winograd;
+        let is_needed = move |sample| {
+            suspects
+                .is_none_or(|it| if is_transform { !it.cover(sample) } else { it.touch(sample) })
+        };
+        let end = samples.clone().rfind(|&sample| is_needed(sample)).map_or(0, |last| last + 1);
+        let start = samples.clone().find(|&sample| is_needed(sample)).unwrap_or(end);
+        let bridges = is_transform || self.picks_pixels();
+        runs(start..end, move |sample| bridges || is_needed(sample))
+    }
+
+    /// Computes the target. If there are `suspects`, Winograd's method may leave garbage in them,
+    /// and any other path computes nothing else.
+    ///
+    /// Returns `false`, with the target unfinished, if a transform overflowed or met a weight that
+    /// is not finite.
     pub fn run<A: Real>(
         &self,
         machine: &Machine,
-        source: Raw,
+        (source, suspects): (Raw, Option<Suspects<A>>),
         supply: Supply<A>,
         output: &Output<A>,
         target: RawMut,
@@ -234,36 +289,32 @@ impl Plan {
                 let mut buffers = carve(&mut scratch, self.buffers);
                 let (mut panels, mut previous) =
                     (Panels::new(machine, &self.format, supply, scratch), None::<Block>);
-                while let Some((block, [target])) = hand.next().filter(|_| is_finite.load(Relaxed))
+                while let Some((whole, [mut target])) =
+                    hand.next().filter(|_| is_finite.load(Relaxed))
                 {
-                    let is_prepared = previous.is_some_and(|previous| {
-                        previous.start[..CHANNEL] == block.start[..CHANNEL]
-                    });
-                    let job = Job {
-                        family: machine.family,
-                        table: machine.table(),
-                        source,
-                        output,
-                        panels: &mut panels,
-                        block,
-                        is_first: previous.is_none(),
-                        is_prepared,
-                        upcoming: hand.upcoming(),
-                    };
-                    let buffers = buffers.each_mut().map(|buffer| &mut **buffer);
-                    match &self.method {
-                        Method::Direct(method) => method.compute(job, buffers, target),
-                        Method::Planar(method) => method.compute(job, buffers, target),
-                        Method::Scatter(method) => method.compute(job, buffers, target),
-                        Method::Depthwise(method) => method.compute(job, buffers, target),
-                        Method::Skinny(method) => method.compute(job, buffers, target),
-                        Method::Winograd(method) => {
-                            if method.compute(job, buffers, target).is_none() {
-                                is_finite.store(false, Relaxed);
-                            }
+                    for samples in self.runs(whole.range(0), suspects) {
+                        let (block, target) = whole.part(0, samples, target.reborrow());
+                        let is_prepared = previous.is_some_and(|previous| {
+                            previous.start[..CHANNEL] == block.start[..CHANNEL]
+                        });
+                        let job = Job {
+                            family: machine.family,
+                            table: machine.table(),
+                            source,
+                            output,
+                            panels: &mut panels,
+                            block,
+                            is_first: previous.is_none(),
+                            is_prepared,
+                            upcoming: hand.upcoming(),
+                            suspects,
+                        };
+                        let buffers = buffers.each_mut().map(|buffer| &mut **buffer);
+                        if self.method.compute(job, buffers, target).is_none() {
+                            is_finite.store(false, Relaxed);
                         }
+                        previous = Some(block);
                     }
-                    previous = Some(block);
                 }
             },
         );

@@ -1,6 +1,6 @@
 //! The epilogue, and the way from a block's sums to the target.
 
-use crate::cpu::grid::Block;
+use crate::cpu::grid::{Block, runs};
 use crate::cpu::kernel::{Addend, Along, Family, Finish, Formula, Real};
 use crate::cpu::layer::{LINE, carve, carved_len};
 use crate::cpu::machine::Machine;
@@ -67,11 +67,13 @@ impl<'a, A: Real> Output<'a, A> {
 
     /// Lets tiles compute `target`, which is `block`: in place if `buffer` is empty, else there.
     /// `compute` gets `(batch, depth, height, width, channel)`, and where to find the residual.
+    /// If only some pixels are `wanted`, the others keep their values.
     pub(super) fn in_tiles(
         &self,
         family: &Family,
         block: &Block,
         target: RawMut,
+        wanted: Option<&[bool]>,
         buffer: &mut [A],
         compute: impl FnOnce(RawMut, Addend),
     ) {
@@ -84,7 +86,7 @@ impl<'a, A: Real> Output<'a, A> {
                 compute(view, Addend::Twin(twin))
             }
             Some(other) => {
-                family.copy(*other, view.reborrow());
+                copy_pixels(family, wanted, *other, view.reborrow());
                 compute(view, Addend::Target);
             }
         };
@@ -94,7 +96,7 @@ impl<'a, A: Real> Output<'a, A> {
         }
         let mut staged = RawMut::dense(buffer, target.shape());
         run(staged.reborrow());
-        family.copy(staged.as_raw(), target);
+        copy_pixels(family, wanted, staged.as_raw(), target);
     }
 
     /// As [`store`](Self::store), for dense channels-last `sums` whose rows start with a `margin`.
@@ -152,5 +154,20 @@ impl<'a, A: Real> Output<'a, A> {
             );
         }
         family.copy(unfold(sums).block(&[0; 5], target.shape()).as_raw(), target);
+    }
+}
+
+/// Copies the pixels that are `wanted`, or all. The axes are `(batch, depth, height, width, channel)`.
+#[inline]
+fn copy_pixels(family: &Family, wanted: Option<&[bool]>, source: Raw, mut target: RawMut) {
+    let (Some(wanted), &[_, d, h, w, _]) = (wanted, source.shape()) else {
+        return family.copy(source, target);
+    };
+    for (row, wanted) in wanted.chunks(w).enumerate() {
+        for run in runs(0..w, |x| wanted[x]) {
+            let (start, len) =
+                ([row / h / d, row / h % d, row % h, run.start], [1, 1, 1, run.len()]);
+            family.copy(source.block(&start, &len), target.reborrow().block(&start, &len));
+        }
     }
 }

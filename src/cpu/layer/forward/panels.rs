@@ -74,7 +74,7 @@ impl Format {
     }
 
     pub fn needs_dense_weights(&self) -> bool {
-        matches!(self.path, Path::Winograd | Path::Dot)
+        self.path == Path::Dot
     }
 
     /// A depthwise layer's columns are its groups.

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::schedule::{Estimate, block, boxes};
+use super::schedule::{Estimate, Schedule, block, boxes};
 use super::segments::TapSegments;
 use super::{Buffers, Format, Job};
 use crate::cpu::grid::{even_part, fill_block, pieces};
@@ -100,10 +100,11 @@ impl Planar {
         model: &Model,
         problem: &Correlation,
         format: &Format,
-        block: [usize; 6],
+        &Schedule { block, bands, .. }: &Schedule,
     ) -> Result<(Self, Buffers<usize>)> {
         let (patches, [batch, ..]) = (patches(problem, block), block);
-        let segments = TapSegments::new(problem, format, &patches, 1, |b, a| Segment { a, b })?;
+        let segments =
+            TapSegments::new(problem, format, bands, &patches, 1, |b, a| Segment { a, b })?;
         let looped = looped_axes(&patches, &block);
         let (vectors, _) = best_product(model, problem, format, run_len(&patches, &block, looped));
         let pitch = odd_lines(volume([batch, patches.pixel[0]]));
@@ -111,6 +112,7 @@ impl Planar {
         Ok((Self { patches, segments, batch, looped, vectors, pitch }, buffers))
     }
 
+    #[inline(never)]
     pub fn compute<A: Real>(
         &self,
         mut job: Job<A>,

@@ -107,6 +107,7 @@ impl Scatter {
         (Self { axes, patches, vectors, margin }, [patches.buffer_len(), sums, 0, 0])
     }
 
+    #[inline(never)]
     pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<&mut [A]>, target: RawMut) {
         let ([staged, sums, ..], [n, d, h, w, _, outputs, ..]) = (buffers, job.block.len);
         let shape = [n, d, h, w + 2 * self.margin, outputs];

@@ -1,6 +1,7 @@
 //! Chooses when weights are packed, and how blocks are divided among threads.
 
 use super::Format;
+use super::segments::Bands;
 use crate::cpu::grid::fill_block;
 use crate::cpu::layer::cost::{CALL, Model, cheapest};
 use crate::cpu::layer::{Path, volume};
@@ -34,6 +35,8 @@ pub(super) enum Packing {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Schedule {
     pub block: [usize; 6],
+    /// Those of the block before it was [divided](Self::divided), on the paths that have any.
+    pub bands: Option<Bands>,
     pub packing: Packing,
     /// On one thread.
     pub cycles: f32,
@@ -83,10 +86,12 @@ impl Schedule {
                 2.0 * model.missing(format.private_len() as f32, 0.0) * model.far(packed);
             [(Packing::First, first, fetch), (Packing::PerBlock, 0.0, repack + overflow)]
         };
+        let has_bands = matches!(format.path, Path::Direct | Path::Planar);
+        let bands = has_bands.then(|| Bands::new(problem, &block)).flatten();
         let schedules = options.map(|(packing, once, per_box)| {
             let per_box = per_box + 4.0 * CALL;
             let cycles = once + boxes * per_box + prepare + work;
-            (Self { block, packing, cycles, prepare, per_box }, cycles)
+            (Self { block, bands, packing, cycles, prepare, per_box }, cycles)
         });
         cheapest(schedules).expect("there are two").0
     }
@@ -124,6 +129,8 @@ impl Schedule {
                     )
                 })
             });
+        let candidates =
+            candidates.filter(|block| self.bands.is_none_or(|bands| bands.hold(block)));
         let makespans = candidates.map(|block| {
             let (boxes, columns) =
                 (boxes(problem, &block), problem.outputs.div_ceil(block[CHANNEL]));

@@ -1,5 +1,7 @@
 //! The list of taps that the direct and planar paths give the microkernel.
 
+use std::ops::Range;
+
 use super::Format;
 use crate::cpu::grid::Block;
 use crate::cpu::kernel::{Segment, Terms};
@@ -9,11 +11,43 @@ use crate::error::Result;
 use crate::lower::Correlation;
 use crate::lower::axis::Axis;
 
+/// Bands of outputs along the outermost axis with more than one tap. Each leaves out the taps that
+/// meet only padding in it.
+///
+/// That shows if such a weight is not finite, so the bands must not follow the threads.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bands {
+    index: usize,
+    axis: Axis,
+    len: usize,
+}
+
+impl Bands {
+    /// The bands that blocks of this size make, if one at an end has taps to leave out.
+    pub fn new(problem: &Correlation, block: &[usize; 6]) -> Option<Self> {
+        let index = problem.axes.iter().position(|axis| axis.kernel > 1)?;
+        let bands = Self { index, axis: problem.axes[index], len: block[1 + index] };
+        let ends = [0, bands.axis.output.checked_sub(1)?];
+        ends.iter().any(|&end| bands.live_taps(end).len() < bands.axis.kernel).then_some(bands)
+    }
+
+    /// Whether each block of this size lies in one band.
+    pub fn hold(&self, block: &[usize; 6]) -> bool {
+        self.len >= self.axis.output || self.len.is_multiple_of(block[1 + self.index])
+    }
+
+    /// The taps that meet the input in the band of `output`.
+    fn live_taps(&self, output: usize) -> Range<usize> {
+        let start = output - output % self.len;
+        self.axis.live_taps(start..self.axis.output.min(start + self.len))
+    }
+}
+
 /// A segment for each tap, or for each row of taps.
 pub(super) struct TapSegments {
     segments: Vec<Segment>,
-    /// The outermost axis with more than one tap, unless segments span its taps.
-    skippable: Option<(usize, Axis)>,
+    /// Absent if segments span the taps of its axis.
+    bands: Option<Bands>,
 }
 
 impl TapSegments {
@@ -22,6 +56,7 @@ impl TapSegments {
     pub fn new(
         problem: &Correlation,
         format: &Format,
+        bands: Option<Bands>,
         patches: &Patches,
         merged: usize,
         segment: fn(usize, usize) -> Segment,
@@ -30,16 +65,14 @@ impl TapSegments {
         let taps = patches.tap_offsets().enumerate().step_by(merged);
         let segments = taps.map(|(tap, offset)| Ok(segment(offset / format.unit, tap * per_tap)));
         let segments = try_collect(problem.taps() / merged, segments)?;
-        let outermost = problem.axes.into_iter().enumerate().find(|(_, axis)| axis.kernel > 1);
-        Ok(Self { segments, skippable: outermost.filter(|&(i, _)| i < 2 || merged == 1) })
+        Ok(Self { segments, bands: bands.filter(|bands| bands.index < 2 || merged == 1) })
     }
 
-    /// The terms of `block`, without the outermost taps that meet only padding there. Their length
-    /// is for the caller to set.
+    /// The terms of `block`, whose length is for the caller to set.
     pub fn terms(&self, block: &Block) -> Terms<'_> {
-        let live = self.skippable.map_or(0..self.segments.len(), |(i, axis)| {
-            let (taps, each) =
-                (axis.live_taps(block.range(1 + i)), self.segments.len() / axis.kernel);
+        let live = self.bands.map_or(0..self.segments.len(), |bands| {
+            let taps = bands.live_taps(block.start[1 + bands.index]);
+            let each = self.segments.len() / bands.axis.kernel;
             taps.start * each..taps.end * each
         });
         Terms::new(&self.segments[live], 0)

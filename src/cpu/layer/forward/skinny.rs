@@ -91,6 +91,7 @@ impl Skinny {
         (Self { path, vectors }, [volume([rows, problem.inputs]), rows * block[CHANNEL], 0, 0])
     }
 
+    #[inline(never)]
     pub fn compute<A: Real>(&self, job: Job<A>, [x, sums, ..]: Buffers<&mut [A]>, target: RawMut) {
         let (block, inputs, columns) = (job.block, job.inputs(), job.block.range(CHANNEL));
         let [n, d, h, w, ..] = block.len;

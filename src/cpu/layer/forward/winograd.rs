@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
-use crate::cpu::grid::{even_part, pieces};
+use crate::cpu::grid::{Block, even_part, pieces};
 use crate::cpu::kernel::{
     Ahead, Finish, Left, List, Loop, Nest, Real, Right, Rows, Stage, Target, Terms,
 };
 use crate::cpu::layer::cost::{CALL, Model};
+use crate::cpu::layer::guard::magnitude_cycles;
 use crate::cpu::layer::patches::odd_lines;
 use crate::cpu::layer::tiling::{Folding, Pitches, Sets, Tiling};
 use crate::cpu::layer::transformer::{CHANNELS, Transformer};
@@ -98,7 +99,10 @@ fn estimate(
         block,
         prepare: count * prepare
             + folds.min(2) as f32 * model.exposed(&source, channels.min(CHANNELS)),
-        work: products + count * panels * per_panel + model.exposed(&target, columns),
+        work: products
+            + count * panels * per_panel
+            + model.exposed(&target, columns)
+            + magnitude_cycles(model, &source),
         resident: transformed + sums,
     }
 }
@@ -136,7 +140,8 @@ impl Winograd {
         (method, [transformed, points * sums.point, spare, spare])
     }
 
-    /// Gives up if a sum is not finite.
+    /// Gives up if a sum is not finite, unless it is a suspect's and so will be computed again.
+    #[inline(never)]
     pub fn compute<A: Real>(
         &self,
         mut job: Job<A>,
@@ -153,10 +158,12 @@ impl Winograd {
         for panel in pieces(block.range(CHANNEL), width) {
             self.multiply(&mut job, &panel, transformed, sums);
             let pitch = job.table.padded(block.len[GROUP] * panel.len());
-            let pixels = transformer.contract(Stage::Output, sums, self.sums, pitch)?;
+            let (pixels, is_finite) = transformer.contract(Stage::Output, sums, self.sums, pitch);
             let [n, d, h, w] = tiling.pixels(Stage::Output, sets);
             let (part, target) = block.part(CHANNEL, panel, target.reborrow());
-            job.output.store_pixels(job.family, &part, pixels, [n, d, h, w, pitch], 0, target);
+            let shape = [n, d, h, w, pitch];
+            (is_finite || are_trusted_finite(&job, &part, pixels, shape)).then_some(())?;
+            job.output.store_pixels(job.family, &part, pixels, shape, 0, target);
         }
         Some(())
     }
@@ -231,4 +238,25 @@ impl Winograd {
             }
         }
     }
+}
+
+/// Whether the sums of `block` are finite at every pixel that is no suspect. They lie at the start of
+/// each axis of `sums`.
+fn are_trusted_finite<A: Real>(job: &Job<A>, block: &Block, sums: &[A], shape: [usize; 5]) -> bool {
+    let ([_, d, h, w, pitch], channels) = (shape, block.len[GROUP] * block.len[CHANNEL]);
+    let mut suspects = job.suspects.map(|suspects| suspects.among(block)).into_iter().flatten();
+    let pixels = Nest::new(
+        [d * h * w, h * w, w, 1]
+            .into_iter()
+            .zip(block.len)
+            .map(|(step, len)| Loop::new(len, step, 0)),
+    );
+    let mut is_finite = true;
+    pixels.for_each(|[pixel, _]| {
+        if suspects.next() != Some(true) {
+            let sums = &sums[pixel as usize * pitch..][..channels];
+            is_finite = sums.iter().fold(is_finite, |all, sum| all & sum.is_finite());
+        }
+    });
+    is_finite
 }

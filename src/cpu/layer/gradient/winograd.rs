@@ -7,6 +7,7 @@ use super::{Buffers, Cut, INPUTS_LAST, Job, Step};
 use crate::cpu::grid::{even_part, pieces};
 use crate::cpu::kernel::{Finish, Left, Real, Right, Rows, Stage, Target, Terms};
 use crate::cpu::layer::cost::{CALL, Model};
+use crate::cpu::layer::guard::GradientGuard;
 use crate::cpu::layer::patches::odd_lines;
 use crate::cpu::layer::tiling::{Folding, Pitches, Tiling};
 use crate::cpu::layer::transformer::{CHANNELS, Transformer};
@@ -67,7 +68,8 @@ fn cut(model: &Model, problem: &Correlation, tiling: Tiling, channels: [usize; 3
     let [source, target] = cut.exposed(model, problem, CHANNELS);
     cut.cycles = cut.boxes(problem) as f32 * cut.whole_blocks(problem) * per_box
         + folds.min(2) as f32 * source
-        + target;
+        + target
+        + GradientGuard::new(model, problem).cycles();
 
     let contract = tiling.single().cycles(model, Stage::WeightAdjoint, [1; 4], outputs * columns);
     let store = problem.weights() as f32 * model.copy(&problem.weight, CHANNEL, inputs);
@@ -201,12 +203,13 @@ impl Winograd {
         // Taps, outputs, groups and inputs.
         let mut gradient = gradient.permute([2, 3, 4, 1, 0, 5]);
         for rows in pieces(0..outputs, (SUMS / pitch).max(1)) {
-            let taps = transformer.contract(
+            let (taps, is_finite) = transformer.contract(
                 Stage::WeightAdjoint,
                 &sums[rows.start * pitch..],
                 self.sums,
                 rows.len() * pitch,
-            )?;
+            );
+            is_finite.then_some(())?;
             let taps = Raw::of(taps, Layout::dense(&[d, h, w, rows.len(), pitch]));
             for fold in 0..folds {
                 let first = fold * self.folding.pitch;

@@ -1,0 +1,131 @@
+//! A problem's fastest plan and, if that is a transform, its [guard](super::guard) and a direct plan
+//! for what the guard holds back.
+
+use super::cost::{CALL, Model};
+use super::forward::{self, Format, Output, Supply};
+use super::guard::{GradientGuard, OutputGuard};
+use super::{Path, carve, carved_len, gradient};
+use crate::cpu::kernel::Real;
+use crate::cpu::machine::Machine;
+use crate::error::Result;
+use crate::lower::Correlation;
+use crate::op::Update;
+use crate::tensor::{Raw, RawMut};
+
+/// How a correlation's weights are packed for each of its plans.
+#[derive(Clone, Copy)]
+pub(super) struct Formats {
+    pub fast: Format,
+    pub exact: Option<Format>,
+}
+
+pub(super) struct GuardedCorrelation {
+    pub fast: forward::Plan,
+    exact: Option<(OutputGuard, forward::Plan)>,
+}
+
+impl GuardedCorrelation {
+    pub fn new(
+        model: &Model,
+        problem: &Correlation,
+        formats: Formats,
+        is_packed: bool,
+    ) -> Result<Self> {
+        let fast = forward::Plan::new(model, problem, formats.fast, is_packed)?;
+        let Some(exact) = formats.exact else { return Ok(Self { fast, exact: None }) };
+        let exact = forward::Plan::new(model, problem, exact, is_packed)?;
+        // Suspects are computed twice, which must not cost more than the transform saves.
+        let most = if !exact.picks_pixels() {
+            0.0
+        } else if model.insists_on(Path::Winograd) {
+            0.8
+        } else {
+            let copies =
+                if problem.has_native_target() { 0.0 } else { CALL * problem.pixels() as f32 };
+            (0.75 * (exact.cycles() - fast.cycles()) / (exact.cycles() + copies)).max(0.05)
+        };
+        let guard = OutputGuard::new(model, problem, fast.tiling(), most)?;
+        Ok(Self { fast, exact: Some((guard, exact)) })
+    }
+
+    pub fn scratch_len(&self, threads: usize) -> usize {
+        let fast = self.fast.needs().with(threads);
+        self.exact.as_ref().map_or(fast, |(guard, exact)| {
+            let most = fast.max(exact.needs().with(threads)).max(guard.needs().with(threads));
+            most.saturating_add(carved_len(&guard.result_lens()))
+        })
+    }
+
+    /// The weights come for each plan, with whether they may be transformed.
+    pub fn run<A: Real>(
+        &self,
+        machine: &Machine,
+        source: Raw,
+        (weights, may_transform): ([Supply<A>; 2], bool),
+        output: &Output<A>,
+        mut target: RawMut,
+        mut scratch: &mut [A],
+    ) {
+        let Some((guard, exact)) = &self.exact else {
+            self.fast.run(machine, (source, None), weights[0], output, target, scratch);
+            return;
+        };
+        let (verdicts, mut left) = (carve(&mut scratch, guard.result_lens()), None);
+        if may_transform {
+            let suspects = guard.find(machine.family, source, verdicts, scratch);
+            let (source, target) = ((source, suspects), target.reborrow());
+            if !suspects.is_some_and(|suspects| suspects.cover_all())
+                && self.fast.run(machine, source, weights[0], output, target, scratch)
+            {
+                let Some(suspects) = suspects else { return };
+                left = Some(suspects);
+            }
+        }
+        exact.run(machine, (source, left), weights[1], output, target, scratch);
+    }
+}
+
+pub(super) struct GuardedGradient {
+    pub fast: gradient::Plan,
+    exact: Option<(GradientGuard, gradient::Plan)>,
+}
+
+impl GuardedGradient {
+    pub fn new(model: &Model, problem: &Correlation, may_transform: bool) -> Result<Self> {
+        let fast = gradient::Plan::new(model, problem, may_transform)?;
+        let exact = (fast.path() == Path::Winograd).then(|| {
+            Ok((GradientGuard::new(model, problem), gradient::Plan::new(model, problem, false)?))
+        });
+        Ok(Self { fast, exact: exact.transpose()? })
+    }
+
+    pub fn scratch_len(&self, threads: usize) -> usize {
+        let exact = self.exact.as_ref();
+        let exact =
+            exact.map_or(0, |(guard, plan)| plan.needs().with(threads).max(guard.scratch_len()));
+        exact.max(self.fast.needs().with(threads))
+    }
+
+    pub fn run<A: Real>(
+        &self,
+        machine: &Machine,
+        operands: gradient::Operands,
+        mut dweight: RawMut,
+        mut dbias: Option<RawMut>,
+        update: Update,
+        scratch: &mut [A],
+    ) {
+        let is_allowed = self.exact.as_ref().is_none_or(|(guard, _)| {
+            let views = operands.source_and_target.map(|it| operands.lowering.activations(it, 0));
+            guard.allows(machine.family, views, scratch)
+        });
+        let exact = self.exact.as_ref().map(|(_, plan)| plan);
+        // A transform also gives up if it overflows.
+        for plan in is_allowed.then_some(&self.fast).into_iter().chain(exact) {
+            let dbias = dbias.as_mut().map(RawMut::reborrow);
+            if plan.run(machine, operands, dweight.reborrow(), dbias, update, scratch) {
+                return;
+            }
+        }
+    }
+}
