@@ -1,22 +1,28 @@
 //! Memory that activations take turns to use.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use crate::device::Device;
 use crate::element::Element;
 use crate::error::Result;
 use crate::sync::lock;
-use crate::tensor::{Layout, Tensor};
+use crate::tensor::{Layout, MAX_LEN, Tensor};
 
 /// How many times too large a buffer may be. A small result that is kept must not pin a large one.
 const SLACK: usize = 8;
+
+/// The size classes from one power of two to the next. They bound the search for a buffer.
+const CLASSES: usize = 16;
+
+type Buffer<T, D> = Arc<Tensor<T, D>>;
 
 /// The buffers that are not in use. There are never more of about one size than were once in use
 /// together.
 pub(super) struct Buffers<T: Element, D: Device> {
     device: D,
-    /// The most recently used come last.
-    idle: Mutex<Vec<Arc<Tensor<T, D>>>>,
+    /// A stack for each size class: the last buffer to be used is the likeliest to be in the cache.
+    idle: Mutex<BTreeMap<usize, Vec<Buffer<T, D>>>>,
 }
 
 impl<T: Element, D: Device> Buffers<T, D> {
@@ -25,32 +31,54 @@ impl<T: Element, D: Device> Buffers<T, D> {
     }
 
     /// An unshared tensor with arbitrary contents. No two elements of `layout` may overlap.
-    pub fn take(&self, layout: Layout) -> Result<Arc<Tensor<T, D>>> {
-        let (_, needed) = layout.span();
-        if let Some(mut nearest) = self.take_nearest(needed)
-            && let Some(tensor) = Arc::get_mut(&mut nearest).filter(|t| t.capacity() >= needed)
-        {
-            tensor.relabel(layout);
-            return Ok(nearest);
-        }
-        Tensor::for_result(&self.device, layout).map(Arc::new)
+    pub fn take(&self, layout: Layout) -> Result<Buffer<T, D>> {
+        let size = size_class(layout.span().1);
+        // The thread that gave a buffer back may not have let go of it yet.
+        let fits =
+            |buffer: &Buffer<T, D>| buffer.capacity() >= size && Arc::strong_count(buffer) == 1;
+        let mut buffer = match self.take_nearest(size).filter(fits) {
+            Some(buffer) => buffer,
+            None => Arc::new(Tensor::for_result(&self.device, Layout::dense(&[size]))?),
+        };
+        Arc::get_mut(&mut buffer).expect("it is unshared").relabel(layout);
+        Ok(buffer)
     }
 
-    pub fn give_back(&self, tensor: Arc<Tensor<T, D>>) {
-        self.idle().push(tensor);
+    pub fn give_back(&self, buffer: Buffer<T, D>) {
+        lock(&self.idle).entry(buffer.capacity()).or_default().push(buffer);
     }
 
     /// The smallest buffer that is large enough, or else the largest, for a new one to replace.
-    fn take_nearest(&self, needed: usize) -> Option<Arc<Tensor<T, D>>> {
-        let mut idle = self.idle();
-        // Of equals, the last is the likeliest to be in the cache.
-        let (index, _) = (idle.iter().map(|tensor| tensor.capacity()).enumerate().rev())
-            .filter(|(_, capacity)| (needed / SLACK..=needed * SLACK).contains(capacity))
-            .min_by_key(|&(_, capacity)| (capacity < needed, capacity.abs_diff(needed)))?;
-        Some(idle.remove(index))
+    fn take_nearest(&self, size: usize) -> Option<Buffer<T, D>> {
+        let mut idle = lock(&self.idle);
+        let enough = idle.range_mut(size..=size * SLACK).find_map(|(_, stack)| stack.pop());
+        enough
+            .or_else(|| idle.range_mut(size / SLACK..size).rev().find_map(|(_, stack)| stack.pop()))
     }
+}
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Arc<Tensor<T, D>>>> {
-        lock(&self.idle)
+/// The capacity of a buffer for `len` elements.
+fn size_class(len: usize) -> usize {
+    len.next_multiple_of(1 << (len / CLASSES).max(1).ilog2()).min(MAX_LEN)
+}
+
+#[test]
+fn a_search_looks_at_few_stacks_however_many_buffers_are_idle() -> Result<()> {
+    let buffers = Buffers::<f32, _>::new(&crate::Cpu);
+    let taken = (0..20_000).map(|i| buffers.take(Layout::dense(&[i % 1000])));
+    taken.collect::<Result<Vec<_>>>()?.into_iter().for_each(|buffer| buffers.give_back(buffer));
+    let idle = lock(&buffers.idle);
+    assert_eq!(idle.values().map(Vec::len).sum::<usize>(), 20_000);
+    for size in (0..1000).map(size_class) {
+        assert!(idle.range(size / SLACK..=size * SLACK).count() <= 100, "{size}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_size_class_wastes_little() {
+    for len in (0..5000).chain([MAX_LEN / 3, MAX_LEN]) {
+        let size = size_class(len);
+        assert!((len..=len + len / CLASSES).contains(&size) && size_class(size) == size, "{len}");
     }
 }

@@ -37,6 +37,7 @@ mod cache;
 mod collections;
 mod context;
 mod history;
+mod journal;
 mod layer;
 mod layers;
 mod mode;

@@ -10,7 +10,7 @@ use crate::plan::Backend;
 use crate::tensor::Layout;
 
 /// A number that no other has been given in this process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Stamp(u64);
 
 impl Stamp {

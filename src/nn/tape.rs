@@ -1,9 +1,8 @@
 //! The records that a context keeps from forward passes until their backward passes.
 
-use std::ops::Range;
-
 use super::activation::Activation;
 use super::context::Context;
+use super::journal::{Journal, Slot};
 use super::record::{Key, Record, Stamp};
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
@@ -12,16 +11,39 @@ use crate::tensor::TensorRef;
 
 pub(super) struct Tape<T: Element, D: Backend> {
     pub is_recording: bool,
-    /// Each with its key, and its number in the order in which they were made.
-    records: Vec<(Stamp, u64, Record<T, D>)>,
-    next_record: u64,
-    /// For each unanswered forward pass of a container, its key and the numbers of its records.
-    spans: Vec<(Stamp, Range<u64>)>,
+    /// The unanswered forward passes, by their layers' keys, in the order in which they ended.
+    passes: Journal<Stamp, Pass<T, D>>,
+    /// How many passes have started.
+    started: u64,
+}
+
+struct Pass<T: Element, D: Backend> {
+    /// How many passes had started before it. A container's comes before its children's.
+    number: u64,
+    /// A container saves nothing itself.
+    record: Option<Record<T, D>>,
 }
 
 impl<T: Element, D: Backend> Tape<T, D> {
     pub fn new() -> Self {
-        Self { is_recording: false, records: Vec::new(), next_record: 0, spans: Vec::new() }
+        Self { is_recording: false, passes: Journal::new(), started: 0 }
+    }
+
+    fn start(&mut self) -> u64 {
+        self.started += 1;
+        self.started - 1
+    }
+
+    fn last_record(&self, key: &Key) -> Result<(Slot, &Record<T, D>)> {
+        let last = self.passes.last(key.0);
+        last.and_then(|slot| Some((slot, self.passes[slot].record.as_ref()?))).ok_or_else(|| {
+            let expected = "a forward pass, not packed, earlier in the same `Context::record`";
+            Error::new(ErrorKind::Mode, "backward", expected, "none")
+        })
+    }
+
+    fn take_record(&mut self, slot: Slot) -> Record<T, D> {
+        self.passes.remove(slot).record.expect("`last_record` found it")
     }
 }
 
@@ -36,8 +58,7 @@ impl<T: Element, D: Backend> Context<T, D> {
             fn drop(&mut self) {
                 let tape = &mut self.0.tape;
                 tape.is_recording = false;
-                tape.records.clear();
-                tape.spans.clear();
+                tape.passes.clear();
             }
         }
 
@@ -54,14 +75,14 @@ impl<T: Element, D: Backend> Context<T, D> {
 
     /// Takes back the last tensor that was saved under `key`.
     pub fn restore(&mut self, key: &Key) -> Result<Activation<T, D>> {
-        let index = self.last_record(key)?;
-        Ok(self.tape.records.remove(index).2.tensor)
+        let (slot, _) = self.tape.last_record(key)?;
+        Ok(self.tape.take_record(slot).tensor)
     }
 
     pub(super) fn remember(&mut self, key: &Key, record: impl FnOnce() -> Record<T, D>) {
         if self.tape.is_recording {
-            self.tape.records.push((key.0, self.tape.next_record, record()));
-            self.tape.next_record += 1;
+            let number = self.tape.start();
+            self.tape.passes.push(key.0, Pass { number, record: Some(record()) });
         }
     }
 
@@ -71,12 +92,10 @@ impl<T: Element, D: Backend> Context<T, D> {
         key: &Key,
         forward: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<R> {
-        // The span takes a number itself, so that even one with no records lies in its parent's.
-        let first = self.tape.next_record;
-        self.tape.next_record += 1;
+        let number = self.tape.start();
         let output = forward(self)?;
         if self.tape.is_recording {
-            self.tape.spans.push((key.0, first..self.tape.next_record));
+            self.tape.passes.push(key.0, Pass { number, record: None });
         }
         Ok(output)
     }
@@ -84,11 +103,14 @@ impl<T: Element, D: Backend> Context<T, D> {
     /// Drops what the container's backward pass has left of its last span. Otherwise the next
     /// backward pass, which answers an earlier forward pass, would find those records first.
     pub(super) fn close_span(&mut self, key: &Key) {
-        if let Some(index) = self.tape.spans.iter().rposition(|(stamp, _)| *stamp == key.0) {
-            let (_, span) = self.tape.spans.remove(index);
-            self.tape.records.retain(|(_, number, _)| !span.contains(number));
-            self.tape.spans.retain(|(_, inner)| !span.contains(&inner.start));
+        let passes = &mut self.tape.passes;
+        let Some(span) = passes.last(key.0) else { return };
+        while let Some(child) = passes.before(span)
+            && passes[child].number > passes[span].number
+        {
+            passes.remove(child);
         }
+        passes.remove(span);
     }
 
     /// Takes back the last record under `key`, unless `dy` or the weight's version does not fit it.
@@ -98,15 +120,8 @@ impl<T: Element, D: Backend> Context<T, D> {
         dy: &TensorRef<T, D>,
         weight: Option<Stamp>,
     ) -> Result<Record<T, D>> {
-        let index = self.last_record(key)?;
-        self.tape.records[index].2.check(dy.shape(), weight)?;
-        Ok(self.tape.records.remove(index).2)
-    }
-
-    fn last_record(&self, key: &Key) -> Result<usize> {
-        self.tape.records.iter().rposition(|(stamp, ..)| *stamp == key.0).ok_or_else(|| {
-            let expected = "a forward pass, not packed, earlier in the same `Context::record`";
-            Error::new(ErrorKind::Mode, "backward", expected, "none")
-        })
+        let (slot, record) = self.tape.last_record(key)?;
+        record.check(dy.shape(), weight)?;
+        Ok(self.tape.take_record(slot))
     }
 }

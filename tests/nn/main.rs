@@ -15,6 +15,7 @@ mod packing;
 #[cfg(feature = "safetensors")]
 mod pytorch;
 mod refusals;
+mod scale;
 mod state;
 mod streaming;
 mod support;
