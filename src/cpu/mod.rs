@@ -22,10 +22,12 @@ mod grid;
 mod kernel;
 mod layer;
 mod machine;
+mod map;
 mod max_pool;
 mod norm;
 mod parallel;
 mod partial;
+mod runs;
 mod simd;
 mod sliding;
 

@@ -135,13 +135,15 @@ impl<T: Element> TensorRef<T> {
 
     /// The same, for writing.
     ///
+    /// Where the order does not matter, [`map_in_place`](Self::map_in_place) and
+    /// [`zip_in_place`](Self::zip_in_place) are many times faster.
+    ///
     /// ```
     /// use monokern::Tensor;
     ///
-    /// let gate = Tensor::from_fn(&[1, 2, 2], |i| i as f32)?;
-    /// let mut x = Tensor::full(&[1, 2, 2], 10.0)?.to_channels_last()?;
-    /// x.iter_mut().zip(gate.iter()).for_each(|(x, gate)| *x *= gate);
-    /// assert_eq!(x.to_vec()?, [0.0, 10.0, 20.0, 30.0]);
+    /// let mut x = Tensor::<f32>::zeros(&[1, 2, 2])?.to_channels_last()?;
+    /// x.iter_mut().enumerate().for_each(|(i, x)| *x = i as f32);
+    /// assert_eq!(x.to_vec()?, [0.0, 1.0, 2.0, 3.0]);
     /// # Ok::<(), monokern::Error>(())
     /// ```
     pub fn iter_mut(&mut self) -> impl ExactSizeIterator<Item = &mut T> {
