@@ -6,9 +6,11 @@ use std::ops::{self, Deref};
 use std::sync::{Arc, Weak};
 
 use super::buffers::Buffers;
+use super::history::TIME;
+use super::watch::Mark;
 use crate::device::Cpu;
 use crate::element::Element;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::op::Add;
 use crate::plan::Backend;
 use crate::tensor::{Layout, Tensor, TensorRef};
@@ -23,25 +25,71 @@ use crate::tensor::{Layout, Tensor, TensorRef};
 pub struct Activation<T: Element, D: Backend = Cpu> {
     tensor: Arc<Tensor<T, D>>,
     home: Weak<Buffers<T, D>>,
+    pub(super) mark: Option<Mark>,
 }
 
 impl<T: Element, D: Backend> Activation<T, D> {
     /// One whose every element the caller will write.
     pub(super) fn blank(home: &Arc<Buffers<T, D>>, layout: Layout) -> Result<Self> {
-        Ok(Self { tensor: home.take(layout)?, home: Arc::downgrade(home) })
+        Ok(Self { tensor: home.take(layout)?, home: Arc::downgrade(home), mark: None })
+    }
+
+    // Unlike those of `TensorRef`, these four do not count as reading a stream's samples.
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.tensor.shape()
+    }
+
+    /// The step along each axis, in elements.
+    pub fn strides(&self) -> &[isize] {
+        self.tensor.strides()
+    }
+
+    /// The shape and strides.
+    pub fn layout(&self) -> &Layout {
+        self.tensor.layout()
+    }
+
+    /// Where the elements live.
+    pub fn device(&self) -> &D {
+        self.tensor.device()
     }
 
     /// The elements for writing. They are copied first if a clone shares them.
+    #[track_caller]
     pub fn make_mut(&mut self) -> Result<&mut TensorRef<T, D>> {
+        self.note_write();
+        self.unshare()
+    }
+
+    fn unshare(&mut self) -> Result<&mut TensorRef<T, D>> {
         if Arc::get_mut(&mut self.tensor).is_none() {
-            let mut copy = match self.home.upgrade() {
-                Some(home) => Self::blank(&home, *self.layout())?,
-                None => Tensor::for_result(self.device(), *self.layout())?.into(),
-            };
-            copy.make_mut()?.copy_from(self)?;
-            *self = copy;
+            *self = self.rewritten(|copy| copy.copy_from(&self.tensor))?;
         }
         Ok(Arc::get_mut(&mut self.tensor).expect("there is no clone"))
+    }
+
+    /// One to take this one's place, every element of which `write` writes.
+    fn rewritten(&self, write: impl FnOnce(&mut TensorRef<T, D>) -> Result<()>) -> Result<Self> {
+        let mut new = match self.home.upgrade() {
+            Some(home) => Self::blank(&home, *self.layout())?,
+            None => Tensor::for_result(self.device(), *self.layout())?.into(),
+        };
+        write(new.unshare()?)?;
+        Ok(new.marked(self.mark.clone()))
+    }
+
+    pub(super) fn marked(mut self, mark: Option<Mark>) -> Self {
+        self.mark = mark;
+        self
+    }
+
+    #[track_caller]
+    fn note_write(&self) {
+        if let Some(mark) = &self.mark {
+            mark.note_write();
+        }
     }
 
     /// The same values as `U`: a clone if they are of that type, else a copy in `home`.
@@ -58,17 +106,49 @@ impl<T: Element, D: Backend> Activation<T, D> {
     }
 }
 
+/// These work in place unless there is a clone. As with [`TensorRef::map`], the closure is called
+/// on several threads, in no fixed order.
+impl<T: Element> Activation<T> {
+    /// Replaces each element `x` with `f(x)`.
+    #[track_caller]
+    pub fn map(mut self, f: impl Fn(T) -> T + Sync) -> Result<Self> {
+        self.note_write();
+        if let Some(x) = Arc::get_mut(&mut self.tensor) {
+            return x.map_in_place(f).map(|()| self);
+        }
+        self.rewritten(|y| self.tensor.map_into(y, f))
+    }
+
+    /// Replaces each element `x` with `f(x, other)`, given a tensor of the same shape.
+    #[track_caller]
+    pub fn zip<S: Element>(
+        mut self,
+        other: &TensorRef<S>,
+        f: impl Fn(T, S) -> T + Sync,
+    ) -> Result<Self> {
+        self.note_write();
+        if let Some(x) = Arc::get_mut(&mut self.tensor) {
+            return x.zip_in_place(other, f).map(|()| self);
+        }
+        self.rewritten(|y| self.tensor.zip_into(other, y, f))
+    }
+}
+
 impl<T: Element, D: Backend> From<Tensor<T, D>> for Activation<T, D> {
     /// Takes over the tensor, with no copy.
     fn from(tensor: Tensor<T, D>) -> Self {
-        Self { tensor: Arc::new(tensor), home: Weak::new() }
+        Self { tensor: Arc::new(tensor), home: Weak::new(), mark: None }
     }
 }
 
 impl<T: Element, D: Backend> Deref for Activation<T, D> {
     type Target = TensorRef<T, D>;
 
+    #[track_caller]
     fn deref(&self) -> &TensorRef<T, D> {
+        if let Some(mark) = &self.mark {
+            mark.note_read(&self.tensor);
+        }
         &self.tensor
     }
 }
@@ -76,12 +156,30 @@ impl<T: Element, D: Backend> Deref for Activation<T, D> {
 impl<T: Element, D: Backend> ops::Add<&Self> for Activation<T, D> {
     type Output = Result<Self>;
 
+    #[track_caller]
     fn add(mut self, other: &Self) -> Result<Self> {
-        if other.shape() != self.shape() {
-            let expected = format_args!("shape {:?}, as on the left of `+`", self.shape());
-            return Err(Error::shape("other", expected, other.shape()));
+        if self.mark != other.mark {
+            self.note_write();
+            other.note_write();
         }
-        Add::new().forward_in_place(self.make_mut()?, other)?;
+        match (self.shape(), other.shape()) {
+            (left, right) if left == right => {}
+            (left @ [_, _, _], right @ [_, _, _])
+                if self.mark.is_some() && left[..TIME] == right[..TIME] =>
+            {
+                let expected = format_args!("{} samples, as on the left of `+`", left[TIME]);
+                let got = format_args!(
+                    "{}: in a stream, use a `Residual`, which delays the side that is ahead",
+                    right[TIME]
+                );
+                return Err(Error::new(ErrorKind::Shape, "other", expected, got));
+            }
+            (left, right) => {
+                let expected = format_args!("shape {left:?}, as on the left of `+`");
+                return Err(Error::shape("other", expected, right));
+            }
+        }
+        Add::new().forward_in_place(self.unshare()?, &other.tensor)?;
         Ok(self)
     }
 }
@@ -109,7 +207,8 @@ impl<T: Element, D: Backend> fmt::Display for Activation<T, D> {
 }
 
 impl<T: Element> PartialEq for Activation<T> {
+    #[track_caller]
     fn eq(&self, other: &Self) -> bool {
-        self.tensor == other.tensor
+        **self == **other
     }
 }

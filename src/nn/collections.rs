@@ -8,7 +8,7 @@ use crate::plan::Backend;
 impl<T: Element, D: Backend, M: Module<T, D>> Module<T, D> for Option<M> {
     fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {
         if let Some(module) = self {
-            module.list(parts);
+            parts.add("", module);
         }
     }
 
@@ -26,6 +26,10 @@ impl<T: Element, D: Backend, M: Module<T, D> + ?Sized> Module<T, D> for Box<M> {
 
     fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
         M::list_mut(self, parts);
+    }
+
+    fn type_name(&self) -> &'static str {
+        M::type_name(self)
     }
 }
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::activation::Activation;
 use super::buffers::Buffers;
-use super::history::Histories;
+use super::history::{Histories, TIME};
 use super::tape::Tape;
+use super::watch::Mark;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
@@ -28,6 +29,8 @@ pub struct Context<T: Element, D: Backend = Cpu> {
     pub(super) tape: Tape<T, D>,
     /// Only the context of a [`Stream`](super::Stream) has them.
     pub(super) histories: Option<Histories<T, D>>,
+    /// That of a stream's latest chunk.
+    pub(super) mark: Option<Mark>,
 }
 
 impl<T: Element, D: Backend> Context<T, D> {
@@ -41,6 +44,7 @@ impl<T: Element, D: Backend> Context<T, D> {
             zero: None,
             tape: Tape::new(),
             histories: None,
+            mark: None,
         }
     }
 
@@ -50,15 +54,21 @@ impl<T: Element, D: Backend> Context<T, D> {
     }
 
     /// A copy of a tensor of any type, on any device: channels-last if that is, else row-major.
+    #[track_caller]
     pub fn input(
         &self,
         tensor: &TensorRef<impl Element, impl Backend>,
     ) -> Result<Activation<T, D>> {
-        self.copy(tensor, tensor.layout().result_like(tensor.shape())?)
+        let layout = tensor.layout().result_like(tensor.shape())?;
+        self.copy_watched(&[tensor], true, || self.copy(tensor, layout))
     }
 
     /// An activation of zeros, for a layer of your own to write its result into.
+    #[track_caller]
     pub fn zeros(&mut self, layout: Layout) -> Result<Activation<T, D>> {
+        if let Some(mark) = &self.mark {
+            mark.note_write();
+        }
         check_distinct(&layout)?;
         let mut zeros = self.blank(layout)?;
         self.clear(zeros.make_mut()?)?;
@@ -68,7 +78,12 @@ impl<T: Element, D: Backend> Context<T, D> {
     /// The tensors end to end along `axis`, as `torch.cat` gives them, laid out after the first.
     ///
     /// For the backward pass, give slices of `dy` to [`input`](Self::input).
+    #[track_caller]
     pub fn concat(&self, tensors: &[&TensorRef<T, D>], axis: usize) -> Result<Activation<T, D>> {
+        self.copy_watched(tensors, axis != TIME, || self.join(tensors, axis))
+    }
+
+    fn join(&self, tensors: &[&TensorRef<T, D>], axis: usize) -> Result<Activation<T, D>> {
         let [first, ..] = tensors else {
             return Err(Error::option("tensors", "at least one", "none"));
         };
@@ -139,8 +154,8 @@ impl<T: Element, D: Backend> Context<T, D> {
         }
     }
 
-    /// Whether this is the context of a [`Stream`](super::Stream). A layer of your own that looks
-    /// along time should then return an error.
+    /// Whether this is the context of a [`Stream`](super::Stream). A layer of your own that can
+    /// stream with some of its options, but not with these, should then return an error.
     pub fn is_streaming(&self) -> bool {
         self.histories.is_some()
     }

@@ -48,6 +48,7 @@ mod record;
 mod state;
 mod stream;
 mod tape;
+mod watch;
 
 /// Implements [`Module`](trait@Module) for a struct whose fields are modules or [`Parameter`]s.
 ///

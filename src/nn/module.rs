@@ -123,6 +123,12 @@ pub trait Module<T: Element, D: Backend = Cpu>: Send + Sync {
     {
         self.state()?.write(path)
     }
+
+    /// For errors. It sees through `dyn` and `Box`.
+    #[doc(hidden)]
+    fn type_name(&self) -> &'static str {
+        std::any::type_name::<Self>()
+    }
 }
 
 /// Each mode in the tree, with the name of the module that has it.

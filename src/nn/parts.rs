@@ -13,7 +13,11 @@ use crate::plan::Backend;
 
 /// The list to which [`Module::list`] adds a module's children.
 #[derive(Debug)]
-pub struct Parts<'a, T: Element, D: Backend = Cpu>(Leaves<Part<'a, T, D>>);
+pub struct Parts<'a, T: Element, D: Backend = Cpu> {
+    leaves: Leaves<Part<'a, T, D>>,
+    /// Only [`user_types`](Self::user_types) collects them.
+    user_types: Option<Vec<(String, &'static str)>>,
+}
 
 /// The list to which [`Module::list_mut`] adds a module's children.
 #[derive(Debug)]
@@ -69,19 +73,42 @@ impl<P> fmt::Debug for Leaves<P> {
 impl<'a, T: Element, D: Backend> Parts<'a, T, D> {
     /// Adds a child. With an empty name, its parts are named as if they were its parent's.
     pub fn add(&mut self, name: &str, child: &'a (impl Module<T, D> + ?Sized)) {
-        let parent = self.0.enter(name);
-        child.list(self);
-        self.0.path.truncate(parent);
+        let parent = self.leaves.enter(name);
+        if self.visit(child.type_name()) {
+            child.list(self);
+        }
+        self.leaves.path.truncate(parent);
     }
 
     pub(super) fn push(&mut self, name: &str, part: Part<'a, T, D>) {
-        self.0.push(name, part);
+        self.leaves.push(name, part);
     }
 
     pub(super) fn of(module: &'a (impl Module<T, D> + ?Sized)) -> Vec<(String, Part<'a, T, D>)> {
-        let mut parts = Self(Leaves::new());
+        let mut parts = Self { leaves: Leaves::new(), user_types: None };
         module.list(&mut parts);
-        parts.0.found
+        parts.leaves.found
+    }
+
+    /// The user's own types within `module`, but not within one of this crate's containers. Each
+    /// comes with the first name that it has there.
+    pub(super) fn user_types(
+        module: &'a (impl Module<T, D> + ?Sized),
+    ) -> Vec<(String, &'static str)> {
+        let mut parts = Self { leaves: Leaves::new(), user_types: Some(Vec::new()) };
+        module.list(&mut parts);
+        parts.user_types.unwrap_or_default()
+    }
+
+    /// Notes the type of the module that is being listed, and says whether to go into it.
+    fn visit(&mut self, type_name: &'static str) -> bool {
+        let Some(types) = &mut self.user_types else { return true };
+        let is_ours = type_name.starts_with("monokern::");
+        let is_collection = ["alloc::", "core::", "["].iter().any(|it| type_name.starts_with(it));
+        if !is_ours && !is_collection && types.iter().all(|(_, known)| *known != type_name) {
+            types.push((self.leaves.path.clone(), type_name));
+        }
+        !is_ours
     }
 }
 

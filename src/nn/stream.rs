@@ -15,8 +15,9 @@ use crate::tensor::{Layout, TensorRef};
 /// Each convolution's history is kept here, so the model stays as it is and can serve many streams
 /// at once. The answers, end to end, are the model's output for the whole signal.
 ///
-/// Pooling, `Flatten`, circular padding and batch statistics need the whole signal, and are
-/// refused. Your own layers must treat each sample alone, apart from their convolutions.
+/// Pooling, `Flatten`, `Linear`, circular padding and batch statistics need the whole signal, and
+/// are refused. So is a layer of your own that handles samples outside [`Context::streamable`]. One
+/// that only calls other layers, and adds their outputs or concatenates their channels, streams.
 ///
 /// ```
 /// use monokern::nn::{Conv1d, Module, Stream};
@@ -86,7 +87,7 @@ impl<T: Element, D: Backend> Stream<T, D> {
         is_last: bool,
     ) -> Result<Activation<T, D>> {
         self.cx.histories().begin(is_last);
-        let y = model.forward(chunk, &mut self.cx)?;
+        let y = self.cx.forward_chunk(model, chunk)?;
         self.cx.histories().commit()?;
         Ok(y)
     }

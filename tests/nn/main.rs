@@ -11,6 +11,7 @@ mod fine_tuning;
 #[cfg(feature = "cuda")]
 #[path = "../common/gpu.rs"]
 mod gpu;
+mod map;
 mod packing;
 #[cfg(feature = "safetensors")]
 mod pytorch;
@@ -18,6 +19,7 @@ mod refusals;
 mod scale;
 mod state;
 mod streaming;
+mod streaming_own;
 mod support;
 mod synchronized;
 mod training;

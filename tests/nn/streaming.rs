@@ -9,7 +9,7 @@ use crate::common::assert_refused;
 use crate::support::{assert_close, assert_mentions, noise, run, trained};
 
 /// The answers to `x` in chunks of the given lengths, and to its end, joined up.
-fn streamed<D: Backend>(
+pub fn streamed<D: Backend>(
     stream: &mut Stream<f64, D>,
     net: &impl Layer<f64, D>,
     x: &TensorRef<f64>,
@@ -33,7 +33,7 @@ fn streamed<D: Backend>(
 }
 
 /// Either both ways give the same output, or both refuse the signal.
-fn check(mut net: impl Layer<f64> + Clone, chunks: &[usize]) -> Result<()> {
+pub fn check(mut net: impl Layer<f64> + Clone, chunks: &[usize]) -> Result<()> {
     let x = noise(&[2, 2, chunks.iter().sum()], 0);
     net.initialize(&Cpu, 0)?;
     let mut stream = Stream::new(&Cpu);
@@ -156,6 +156,7 @@ fn layers_that_need_the_whole_signal_are_refused() -> Result<()> {
         (start().then(MaxPool1d::new(2)), "pooling"),
         (start().then(GlobalAvgPool::new()), "pooling"),
         (start().then(Flatten::new()), "Flatten"),
+        (start().then(Linear::new(8, 8)), "Linear"),
         (start().then(BatchNorm1d::new(2)), "batch's statistics"),
         (
             start().then(Conv1d::new(2, 2, 3).padding(1).padding_mode(PaddingMode::Circular)),

@@ -44,7 +44,7 @@ pub(super) fn forward<'a, T: Element, D: Backend>(
     while let Some(step) = steps.next() {
         x = match step {
             Step::Add { other, key, .. } if cx.is_streaming() => {
-                cx.add_in_step(key, [x, other.clone()])?
+                cx.streamable(x, |x, cx| cx.add_in_step(key, [x, other.clone()]))?
             }
             Step::Add { other, .. } => {
                 check_shape("residual", other.shape(), x.shape())?;
@@ -60,13 +60,13 @@ pub(super) fn forward<'a, T: Element, D: Backend>(
                     fusion.is_inner = !ends_row_major || steps.peek().is_some();
                     layer.forward_fused(x, fusion, cx)
                 }
-                _ => child.layer().forward(x, cx),
+                _ => cx.forward_watched(child.layer(), x),
             }
             .map_err(|error| error.within(&child.name))?,
         };
     }
     if ends_row_major && !x.layout().is_row_major() {
-        return cx.copy(&x, Layout::row_major(x.shape())?);
+        return cx.streamable(x, |x, cx| cx.copy(&x, Layout::row_major(x.shape())?));
     }
     Ok(x)
 }

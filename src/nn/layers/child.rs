@@ -1,6 +1,5 @@
 //! A layer of any type, with its name in a container.
 
-use std::any::type_name;
 use std::fmt;
 
 use crate::element::Element;
@@ -10,7 +9,6 @@ use crate::plan::Backend;
 
 pub(super) struct Child<T: Element, D: Backend> {
     pub name: String,
-    type_name: &'static str,
     layer: Box<dyn CloneLayer<T, D>>,
 }
 
@@ -26,13 +24,13 @@ impl<T: Element, D: Backend, L: Layer<T, D> + Clone + 'static> CloneLayer<T, D> 
 
 impl<T: Element, D: Backend> Clone for Child<T, D> {
     fn clone(&self) -> Self {
-        Self { name: self.name.clone(), type_name: self.type_name, layer: self.layer.boxed_clone() }
+        Self { name: self.name.clone(), layer: self.layer.boxed_clone() }
     }
 }
 
 impl<T: Element, D: Backend> Child<T, D> {
     pub fn new<L: Layer<T, D> + Clone + 'static>(name: impl Into<String>, layer: L) -> Self {
-        Self { name: name.into(), type_name: type_name::<L>(), layer: Box::new(layer) }
+        Self { name: name.into(), layer: Box::new(layer) }
     }
 
     pub fn layer(&self) -> &dyn Layer<T, D> {
@@ -67,7 +65,7 @@ impl<T: Element, D: Backend> Module<T, D> for Child<T, D> {
 /// A layer need not be `Debug`, so this prints what is known of any: its type and its parameters.
 impl<T: Element, D: Backend> fmt::Debug for Child<T, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path = self.type_name.split('<').next().unwrap_or_default();
+        let path = self.layer.type_name().split('<').next().unwrap_or_default();
         write!(f, "{:?}: ", self.name)?;
         let mut fields = f.debug_struct(path.rsplit("::").next().unwrap_or_default());
         for (name, parameter) in self.layer.parameters() {

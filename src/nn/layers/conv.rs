@@ -213,7 +213,7 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Fusing<T
                 padding_mode: self.padding_mode,
                 outputs: self.size.outputs,
             };
-            return layer.forward(&self.weights, x, fusion, cx);
+            return cx.streamable(x, |x, cx| layer.forward(&self.weights, x, fusion, cx));
         }
         cx.check_whole_signal("a convolution over several axes")?;
         if let Some(padding) = self.separate_padding()? {

@@ -128,7 +128,7 @@ impl<const RANK: usize, T: Element, D: Backend> Layer<T, D> for BatchNorm<RANK, 
         if (RANK, x.shape().len()) != (1, 2) {
             check_rank(x.shape(), RANK)?;
         }
-        self.0.forward(x, cx)
+        cx.streamable(x, |x, cx| self.0.forward(x, cx))
     }
 
     fn backward(

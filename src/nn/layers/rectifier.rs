@@ -25,10 +25,12 @@ impl Relu {
 }
 
 impl<T: Element, D: Backend> Layer<T, D> for Relu {
-    fn forward(&self, mut x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
-        op::Relu::new().forward_in_place(x.make_mut()?)?;
-        cx.save(&self.key, &x);
-        Ok(x)
+    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+        cx.streamable(x, |mut x, cx| {
+            op::Relu::new().forward_in_place(x.make_mut()?)?;
+            cx.save(&self.key, &x);
+            Ok(x)
+        })
     }
 
     fn backward(
@@ -69,11 +71,13 @@ impl<T: Element, D: Backend> PRelu<T, D> {
 
 impl<T: Element, D: Backend> Layer<T, D> for PRelu<T, D> {
     fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
-        let (slopes, mut y) = (self.weight.rounded(cx)?, cx.blank_like(&x, x.shape())?);
-        op::PRelu::new().forward_into(&x, &slopes, y.make_mut()?)?;
-        let weight = Some(self.weight.version);
-        cx.remember(&self.key, || Record { weight, ..Record::new(&x, y.layout()) });
-        Ok(y)
+        cx.streamable(x, |x, cx| {
+            let (slopes, mut y) = (self.weight.rounded(cx)?, cx.blank_like(&x, x.shape())?);
+            op::PRelu::new().forward_into(&x, &slopes, y.make_mut()?)?;
+            let weight = Some(self.weight.version);
+            cx.remember(&self.key, || Record { weight, ..Record::new(&x, y.layout()) });
+            Ok(y)
+        })
     }
 
     fn backward(

@@ -1,11 +1,11 @@
 //! Fits a state to a module.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::State;
 use super::entry::{Entry, Kind};
 use super::replace::{Named, replace, stateful_names};
+use super::source::{Source, Sources};
+use super::{State, weight_norm};
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::nn::parameter::Parameter;
@@ -21,69 +21,86 @@ impl State {
         parts: Vec<Named<T, D>>,
         device: &D,
     ) -> Result<()> {
-        let wanted = BTreeSet::from_iter(stateful_names(&parts));
-        let state = Unprefixed { state: self, prefix: self.prefix_for(&wanted) };
-        state.check_fit(&parts, &wanted)?;
+        let sources = Sources::new(self, stateful_names(&parts).map(str::to_owned).collect())?;
+        check_fit(&sources, &parts)?;
+        let entry = |name: &str| sources.get(name).expect("none is missing");
         let value = |name: &str, parameter: &Parameter<T, D>| {
             let mut value = parameter.blank(device)?;
-            state.get(name).expect("none is missing").copy_to(&mut value)?;
+            match sources.of_parameter(name) {
+                Source::Whole(name) => entry(name).copy_to(&mut value)?,
+                Source::WeightNorm([g, v]) => {
+                    value.copy_from(&*weight_norm::join(entry(&g), entry(&v))?)?;
+                }
+            }
             Ok(value)
         };
-        replace(parts, value, |name| state.get(name).and_then(Entry::count).unwrap_or(0))
-    }
-
-    /// Of the dotted prefixes that all the entries have, the shortest that leaves the most `wanted`.
-    fn prefix_for(&self, wanted: &BTreeSet<&str>) -> &str {
-        // The names are sorted, so all share what the first and the last do.
-        let [first, last] =
-            [self.names().next(), self.names().last()].map(Option::unwrap_or_default);
-        let shared = first.bytes().zip(last.bytes()).take_while(|(a, b)| a == b).enumerate();
-        let ends = shared.filter_map(|(i, (byte, _))| (byte == b'.').then_some(i + 1));
-        let matches =
-            |end: usize| self.names().filter(|name| wanted.contains(&name[end..])).count();
-        &first
-            [..std::iter::once(0).chain(ends).min_by_key(|&end| Reverse(matches(end))).unwrap_or(0)]
+        replace(parts, value, |name| sources.get(name).and_then(Entry::count).unwrap_or(0))
     }
 }
 
-/// A state, seen without a prefix that all its names have.
-struct Unprefixed<'a> {
-    state: &'a State,
-    prefix: &'a str,
+fn check_fit<T: Element, D: Backend>(sources: &Sources, parts: &[Named<T, D>]) -> Result<()> {
+    let mut fit = Fit { sources, used: BTreeSet::new(), missing: Vec::new(), misshapen: Vec::new() };
+    for (name, part) in parts {
+        match part {
+            PartMut::Parameter(parameter) => {
+                let shape = parameter.layout().map_err(|error| error.within(name))?.shape();
+                fit.check_parameter(name, shape);
+            }
+            PartMut::Count(_) if sources.get(name).is_some() => {
+                fit.check(name, "one i64", |entry| entry.count().is_some());
+            }
+            _ => {}
+        }
+    }
+    fit.verdict()
 }
 
-impl Unprefixed<'_> {
-    fn get(&self, name: &str) -> Option<&Entry> {
-        self.state.entries.get(&[self.prefix, name].concat())
-    }
+/// What has been found so far of how a state fits a module.
+struct Fit<'a> {
+    sources: &'a Sources,
+    used: BTreeSet<String>,
+    missing: Vec<String>,
+    misshapen: Vec<String>,
+}
 
-    fn check_fit<T: Element, D: Backend>(
-        &self,
-        parts: &[Named<T, D>],
-        wanted: &BTreeSet<&str>,
-    ) -> Result<()> {
-        let (mut missing, mut misshapen) = (Vec::new(), Vec::new());
-        for (name, part) in parts {
-            match (part, self.get(name)) {
-                (PartMut::Parameter(_), None) => missing.push(name.clone()),
-                (PartMut::Parameter(parameter), Some(entry)) => {
-                    let shape = parameter.layout().map_err(|error| error.within(name))?.shape();
-                    if !matches!(entry.kind, Kind::Float(_)) || entry.shape != shape {
-                        misshapen.push(format!(
-                            "{name} (found {entry:?}, not floats of shape {shape:?})"
-                        ));
-                    }
-                }
-                (PartMut::Count(_), Some(entry)) if entry.count().is_none() => {
-                    misshapen.push(format!("{name} (found {entry:?}, not one i64)"));
-                }
-                _ => {}
+impl Fit<'_> {
+    fn check_parameter(&mut self, name: &str, shape: &[usize]) {
+        let is_float = |entry: &Entry| matches!(entry.kind, Kind::Float(_));
+        let fits = |entry: &Entry| is_float(entry) && entry.shape == shape;
+        let floats = format!("floats of shape {shape:?}");
+        match self.sources.of_parameter(name) {
+            Source::Whole(name) => self.check(name, &floats, fits),
+            Source::WeightNorm([g, v]) => {
+                let norms = format!("the norms of {floats}");
+                self.check(&g, &norms, |g| is_float(g) && weight_norm::fits(&g.shape, shape));
+                self.check(&v, &floats, fits);
             }
         }
+    }
+
+    fn check(&mut self, name: &str, expected: &str, fits: impl FnOnce(&Entry) -> bool) {
+        self.used.insert(name.to_owned());
+        match self.sources.get(name) {
+            None => self.missing.push(name.to_owned()),
+            Some(entry) if fits(entry) => {}
+            Some(entry) => self.misshapen.push(format!("{name} (found {entry:?}, not {expected})")),
+        }
+    }
+
+    fn unexpected(&self) -> Vec<String> {
+        let mut unexpected = self.sources.names().filter(|&name| !self.used.contains(name));
+        let mut listed = Vec::from_iter(unexpected.by_ref().take(MOST_LISTED).map(str::to_owned));
+        if let more @ 1.. = unexpected.count() {
+            listed.push(format!("and {more} more"));
+        }
+        listed
+    }
+
+    fn verdict(&self) -> Result<()> {
         let faults = [
-            ("missing", missing),
-            ("unexpected", self.unexpected(wanted)),
-            ("misshapen", misshapen),
+            ("missing", &self.missing),
+            ("unexpected", &self.unexpected()),
+            ("misshapen", &self.misshapen),
         ];
         let lines: String = (faults.iter().filter(|(_, entries)| !entries.is_empty()))
             .map(|(fault, entries)| format!("\n  {fault}: {}", entries.join(", ")))
@@ -91,20 +108,7 @@ impl Unprefixed<'_> {
         if lines.is_empty() {
             return Ok(());
         }
-        Err(Error::with_message(
-            ErrorKind::State,
-            "state",
-            format!("does not fit the module{lines}"),
-        ))
-    }
-
-    fn unexpected(&self, wanted: &BTreeSet<&str>) -> Vec<String> {
-        let names = self.state.names().map(|name| &name[self.prefix.len()..]);
-        let mut unexpected = names.filter(|name| !wanted.contains(name));
-        let mut listed = Vec::from_iter(unexpected.by_ref().take(MOST_LISTED).map(str::to_owned));
-        if let more @ 1.. = unexpected.count() {
-            listed.push(format!("and {more} more"));
-        }
-        listed
+        let message = format!("does not fit the module{lines}");
+        Err(Error::with_message(ErrorKind::State, "state", message))
     }
 }
