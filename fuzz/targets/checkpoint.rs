@@ -57,8 +57,15 @@ fn check(state: &State) {
     match outcome {
         Ok(()) => {
             for name in after.names().filter(|name| !name.ends_with("num_batches_tracked")) {
-                let source = state.names().find(|source| source.ends_with(name)).unwrap();
-                assert_eq!(values(&after, name), values(state, source));
+                let find = |name: &str| {
+                    state.names().find(|source| source.replace("_orig_mod.", "").ends_with(name))
+                };
+                match find(name) {
+                    Some(source) => assert_eq!(values(&after, name), values(state, source)),
+                    None => assert!(
+                        halves(name).iter().any(|it| it.iter().all(|it| find(it).is_some()))
+                    ),
+                }
             }
         }
         Err(error) => {
@@ -66,6 +73,14 @@ fn check(state: &State) {
             assert_eq!(after.to_bytes().unwrap(), *SEED);
         }
     }
+}
+
+/// The names of a weight's norms and direction, in each form of weight norm.
+fn halves(name: &str) -> [[String; 2]; 2] {
+    [
+        ["g", "v"].map(|half| format!("{name}_{half}")),
+        [0, 1].map(|half| format!("{}.original{half}", name.replace('.', ".parametrizations."))),
+    ]
 }
 
 /// The bits of an entry as `f32`, with `None` for a NaN.
@@ -94,13 +109,22 @@ fn file(u: &mut Unstructured) -> Result<Vec<u8>> {
 /// A header and data that nearly fit the net.
 fn parts(u: &mut Unstructured) -> Result<(Vec<u8>, Vec<u8>)> {
     let prefix = *u.choose(&["", "module.", "fc.", "é.\\u0000."])?;
-    let (mut entries, mut end) = (Vec::new(), 0u128);
-    let extra = u.int_in_range(0..=3)?;
+    let (mut tensors, extra) = (Vec::new(), u.int_in_range(0..=3)?);
     for name in STATE.names().chain(["fc", "bn.weight.", "__metadata__"].into_iter().take(extra)) {
+        let shape = STATE.get::<f32>(name).map_or(Vec::new(), |it| it.shape().to_vec());
+        if rarely(u, 8)? {
+            let ([g, v], dim) = (u.choose(&halves(name))?.clone(), u.int_in_range(0..=2)?);
+            let norms = (0..shape.len()).map(|axis| if axis == dim { shape[axis] } else { 1 });
+            tensors.extend([(g, norms.collect()), (v, shape)]);
+        } else {
+            tensors.push((name.replace('.', u.choose(&[".", "._orig_mod."])?), shape));
+        }
+    }
+    let (mut entries, mut end) = (Vec::new(), 0u128);
+    for (name, mut shape) in tensors {
         if rarely(u, 16)? {
             continue;
         }
-        let mut shape = STATE.get::<f32>(name).map_or(Vec::new(), |it| it.shape().to_vec());
         if rarely(u, 8)? {
             let rank = u.int_in_range(0..=9)?;
             shape = several(u, rank, |u| mostly(u, 0, 2))?;

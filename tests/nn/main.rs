@@ -23,6 +23,7 @@ mod streaming_own;
 mod support;
 mod synchronized;
 mod training;
+mod wrappers;
 mod zoo;
 
 #[cfg(feature = "cuda")]

@@ -2,6 +2,7 @@
 
 Run it as `benches/peers/run tests/nn/pytorch.py COMMAND`.
   expect FILE      writes what PyTorch computes in float64, which is data/expected.safetensors
+  wrap FILE        writes a network's state under torch.compile and weight norm, which is data/wrapped.safetensors
   exchange FOLDER  loads the checkpoints that monokern has saved there, and saves them again in each type
 """
 
@@ -16,6 +17,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 warnings.filterwarnings("ignore", "Using padding='same'")
+warnings.filterwarnings("ignore", "`torch.nn.utils.weight_norm` is deprecated")
 
 
 class Residual(nn.Module):
@@ -83,6 +85,26 @@ def expect(file: Path) -> None:
     save_file(expected, file)
 
 
+def wrap(file: Path) -> None:
+    torch.compiler.set_stance("force_eager")
+    torch.manual_seed(7)
+    x = torch.randn(1, 4, 6, dtype=torch.float64)
+    tensors = {"x": x}
+    for form, norm in (("hook", nn.utils.weight_norm), ("parametrized", nn.utils.parametrizations.weight_norm)):
+        for dim in (0, 1, 2, -2, None):
+            inner = nn.Sequential(norm(nn.Conv1d(4, 6, 3, groups=2), dim=dim), nn.BatchNorm1d(6))
+            net = nn.Sequential(
+                torch.compile(inner), norm(nn.ConvTranspose1d(6, 2, 2), dim=dim),
+                norm(norm(nn.Linear(5, 3), dim=1), "bias"),
+            ).double().eval()
+            for parameter in net.parameters():
+                parameter.data += 0.2 * torch.randn_like(parameter)
+            state = nn.DataParallel(net).state_dict()
+            tensors |= {f"{form} {dim}/{name}": tensor for name, tensor in state.items()}
+            tensors[f"{form} {dim}.y"] = net(x).detach()
+    save_file(tensors, file)
+
+
 def exchange(folder: Path) -> None:
     for name, (net, _) in zoo().items():
         net.double().load_state_dict(load_file(folder / f"{name}.safetensors"))
@@ -97,4 +119,4 @@ def exchange(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    {"expect": expect, "exchange": exchange}[sys.argv[1]](Path(sys.argv[2]))
+    {"expect": expect, "wrap": wrap, "exchange": exchange}[sys.argv[1]](Path(sys.argv[2]))

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use monokern::nn::{Context, Layer, Module, Sequential, State};
+use monokern::nn::*;
 use monokern::{Backend, Cpu, Element, Result, TensorRef, bf16, f16};
 
 use crate::support::{assert_close, assert_mentions, noise, run, trained};
@@ -99,6 +99,28 @@ fn inference_agrees_in_every_type_packed_or_not() -> Result<()> {
     check_inference::<f32, _>(&Cpu, 1e-5)?;
     check_inference::<f16, _>(&Cpu, 5e-3)?;
     check_inference::<bf16, _>(&Cpu, 4e-2)
+}
+
+#[test]
+fn a_compiled_submodule_and_weight_norm_along_any_axis_load() -> Result<()> {
+    let all = State::from_bytes(include_bytes!("data/wrapped.safetensors"))?;
+    let inner = Sequential::new().then(Conv1d::new(4, 6, 3).groups(2)).then(BatchNorm1d::new(6));
+    let mut net = Sequential::<f64>::new()
+        .then(inner)
+        .then(ConvTranspose1d::new(6, 2, 2))
+        .then(Linear::new(5, 3));
+    net.eval();
+    for form in ["hook", "parametrized"] {
+        for case in ["0", "1", "2", "-2", "None"].map(|dim| format!("{form} {dim}")) {
+            let state =
+                all.renamed(|name| name.strip_prefix(&format!("{case}/")).map(str::to_owned))?;
+            assert!(state.names().any(|name| name.starts_with("module.0._orig_mod.0.")));
+            net.load_state(&Cpu, &state)?;
+            let y = all.get::<f64>(&format!("{case}.y"))?;
+            assert_close(&*run(&net, &*all.get("x")?)?, &y, 1e-13, &case);
+        }
+    }
+    Ok(())
 }
 
 #[test]

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::device::Contents;
+use crate::device::{Contents, Cpu};
 use crate::element::{DType, Element, with_element};
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::Backend;
-use crate::tensor::{HostBuffer, TensorRef, View, ViewMut, reinterpret, reinterpret_mut};
+use crate::tensor::{
+    HostBuffer, Layout, Tensor, TensorRef, View, ViewMut, reinterpret, reinterpret_mut,
+};
 
 #[derive(Clone)]
 pub(super) struct Entry {
@@ -64,6 +66,12 @@ impl Entry {
             #[cfg(feature = "safetensors")]
             Kind::Foreign(_) => None,
         }
+    }
+
+    pub fn to_tensor<T: Element>(&self) -> Result<Tensor<T>> {
+        let mut tensor = Tensor::for_result(&Cpu, Layout::row_major(&self.shape)?)?;
+        self.copy_to(&mut tensor)?;
+        Ok(tensor)
     }
 
     pub fn copy_to(&self, target: &mut TensorRef<impl Element, impl Backend>) -> Result<()> {

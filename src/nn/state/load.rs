@@ -39,7 +39,8 @@ impl State {
 }
 
 fn check_fit<T: Element, D: Backend>(sources: &Sources, parts: &[Named<T, D>]) -> Result<()> {
-    let mut fit = Fit { sources, used: BTreeSet::new(), missing: Vec::new(), misshapen: Vec::new() };
+    let mut fit =
+        Fit { sources, used: BTreeSet::new(), missing: Vec::new(), misshapen: Vec::new() };
     for (name, part) in parts {
         match part {
             PartMut::Parameter(parameter) => {

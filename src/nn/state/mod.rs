@@ -5,6 +5,8 @@ mod entry;
 mod file;
 mod load;
 mod replace;
+mod source;
+mod weight_norm;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,11 +15,10 @@ use entry::Entry;
 pub(super) use replace::replace;
 
 use super::parts::Part;
-use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::Backend;
-use crate::tensor::{Layout, Tensor, TensorRef};
+use crate::tensor::{Tensor, TensorRef};
 
 /// PyTorch's `state_dict`: dense, row-major tensors on the host, by name. Clones share them.
 ///
@@ -42,10 +43,7 @@ impl State {
     /// A copy of an entry, converted to `T`.
     pub fn get<T: Element>(&self, name: &str) -> Result<Tensor<T>> {
         let missing = || Error::new(ErrorKind::State, "name", "that of an entry", name);
-        let entry = self.entries.get(name).ok_or_else(missing)?;
-        let mut tensor = Tensor::for_result(&Cpu, Layout::row_major(&entry.shape)?)?;
-        entry.copy_to(&mut tensor)?;
-        Ok(tensor)
+        self.entries.get(name).ok_or_else(missing)?.to_tensor()
     }
 
     /// Adds a copy of `tensor`, or replaces the entry of that name.
