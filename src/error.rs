@@ -38,7 +38,7 @@ pub enum ErrorKind {
     State,
     /// A module cannot do this in its present mode, such as a backward pass when it is packed.
     Mode,
-    /// A checkpoint is damaged, or is not a safetensors file.
+    /// A checkpoint is damaged, or is neither safetensors nor an index of shards.
     Format,
     /// A file could not be read or written.
     Io,

@@ -99,14 +99,16 @@ pub trait Module<T: Element, D: Backend = Cpu>: Send + Sync {
     /// Takes every value from `state`, and puts it on `device`. A packed module packs again on its
     /// next run, for the same example.
     ///
-    /// Floats of any type are converted. A prefix that all the entries have, such as `module.`, is
-    /// ignored, and so is a missing `num_batches_tracked`. Every other entry that is missing,
-    /// unexpected or misshapen is listed in one error.
+    /// Floats of any type are converted, and a weight that was saved under weight norm is computed
+    /// from its two halves. A prefix that all the entries have, such as `module.`, is ignored. So are
+    /// `_orig_mod.` anywhere in a name, and a missing `num_batches_tracked`. Every other entry that
+    /// is missing, unexpected or misshapen is listed in one error.
     fn load_state(&mut self, device: &D, state: &State) -> Result<()> {
         state.load_into(PartsMut::of(self), device)
     }
 
-    /// Loads the state in a safetensors file, as [`load_state`](Self::load_state) does.
+    /// [Reads](State::read) a safetensors file or an index of shards, and loads it as
+    /// [`load_state`](Self::load_state) does.
     #[cfg(feature = "safetensors")]
     fn load(&mut self, device: &D, path: impl AsRef<Path>) -> Result<()>
     where

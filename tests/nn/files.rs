@@ -13,7 +13,7 @@ fn safetensors(header: &str, data: &[u8]) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
 }
 
-fn small() -> PRelu<f32> {
+pub fn small() -> PRelu<f32> {
     trained(PRelu::new(2), &noise(&[1, 2], 0))
 }
 
@@ -153,30 +153,5 @@ fn errors_name_the_file() {
         small().save(folder.path().join("missing/model")),
         &["cannot write", "missing"],
     );
-    assert_mentions(small().save(folder.path()), &["not a regular file"]);
-}
-
-#[cfg(unix)]
-#[test]
-fn saving_replaces_a_file_whole_or_not_at_all() -> Result<()> {
-    use std::io::Read;
-    use std::os::unix::fs::{PermissionsExt, symlink};
-
-    let folder = tempfile::tempdir().unwrap();
-    let (path, link) = (folder.path().join("model"), folder.path().join("latest"));
-    fs::write(&path, "old").unwrap();
-    fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
-    symlink(&path, &link).unwrap();
-    assert_refused(PRelu::<f32>::new(2).save(&link), ErrorKind::State, "parameter");
-    assert_eq!(fs::read(&path).unwrap(), b"old");
-
-    // A reader of the old file never sees the new one being written.
-    let (mut reader, mut seen) = (fs::File::open(&path).unwrap(), String::new());
-    small().save(&link)?;
-    reader.read_to_string(&mut seen).unwrap();
-    assert_eq!(seen, "old");
-    assert!(State::read(&path)?.names().eq(["weight"]) && link.is_symlink());
-    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o640);
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
-    Ok(())
+    assert_refused(small().save(folder.path()), ErrorKind::Io, "path");
 }

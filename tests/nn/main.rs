@@ -16,7 +16,11 @@ mod packing;
 #[cfg(feature = "safetensors")]
 mod pytorch;
 mod refusals;
+#[cfg(all(unix, feature = "safetensors"))]
+mod saving;
 mod scale;
+#[cfg(feature = "safetensors")]
+mod shards;
 mod state;
 mod streaming;
 mod streaming_own;

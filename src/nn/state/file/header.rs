@@ -49,15 +49,19 @@ pub(super) fn check_size(size: u64) -> Result<usize> {
     Ok(size as usize)
 }
 
-/// The tensors that a header lists, in the order of their bytes, which have no gaps.
-pub(super) fn decode(json: &[u8]) -> Result<Vec<(String, TensorInfo)>> {
-    // The parser builds a tree of the whole text, and aborts without room for it.
+/// The parser builds a tree of the whole text, and aborts without room for it.
+pub(super) fn check_room_to_parse(json: &[u8]) -> Result<()> {
     let room = |byte: &u8| match byte {
         b'[' | b'{' => 320,
         b',' | b':' => 128,
         _ => 8,
     };
-    check_room(json.iter().map(room).fold(0, usize::saturating_add))?;
+    check_room(json.iter().map(room).fold(0, usize::saturating_add))
+}
+
+/// The tensors that a header lists, in the order of their bytes, which have no gaps.
+pub(super) fn decode(json: &[u8]) -> Result<Vec<(String, TensorInfo)>> {
+    check_room_to_parse(json)?;
     let metadata: Metadata = serde_json::from_slice(json)
         // The message may quote a string of any length.
         .map_err(|error| {
@@ -111,6 +115,6 @@ fn check_tensor(name: &str, shape: &[usize]) -> Result<()> {
     Ok(())
 }
 
-fn too_large(expected: impl std::fmt::Display, got: impl std::fmt::Display) -> Error {
+pub(super) fn too_large(expected: impl std::fmt::Display, got: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::TooLarge, "checkpoint", expected, got)
 }

@@ -2,8 +2,13 @@
 
 use super::header::SIZE_BYTES;
 
+/// What some Windows editors put before UTF-8.
+pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+const UTF_16: &str = "text in UTF-16: save an index of shards as UTF-8";
+
 /// How the files start that are most often mistaken for safetensors, and what they are.
-const IMPOSTORS: [(&[u8], &str); 9] = [
+const IMPOSTORS: [(&[u8], &str); 11] = [
     (b"version https://git-lfs", "a Git LFS pointer: fetch the file itself with `git lfs pull`"),
     (
         b"PK\x03\x04",
@@ -15,7 +20,9 @@ const IMPOSTORS: [(&[u8], &str); 9] = [
     (b"\x89HDF", "an HDF5 file"),
     (b"<", "a web page, which a failed download may have left"),
     (b"{", "JSON, such as a model's configuration or an index of its shards"),
-    (b"\xef\xbb\xbf", "text"),
+    (BYTE_ORDER_MARK, "text"),
+    (b"\xff\xfe", UTF_16),
+    (b"\xfe\xff", UTF_16),
 ];
 
 /// What a file is, unless it may be safetensors. `start` must be longer than a header's size.
@@ -28,4 +35,10 @@ pub(super) fn identify(start: &[u8]) -> Option<&'static str> {
     }
     let known = IMPOSTORS.iter().find(|(mark, _)| start.trim_ascii_start().starts_with(mark));
     known.map(|&(_, what)| what).or((!opens_json).then_some("a file of another kind"))
+}
+
+/// Whether a file is a JSON object. A header's size may start with a brace too, but has zeros.
+pub(super) fn is_json(start: &[u8]) -> bool {
+    let text = start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(start);
+    text.trim_ascii_start().starts_with(b"{") && !start.contains(&0)
 }

@@ -5,10 +5,13 @@
 
 mod header;
 mod impostors;
+mod index;
+mod overwrite;
 mod read;
 mod write;
 
 use std::io;
+use std::path::Path;
 
 use crate::error::{Error, ErrorKind};
 
@@ -21,6 +24,10 @@ fn failed(action: &str, error: &io::Error) -> Error {
         _ => ErrorKind::Io,
     };
     Error::with_message(kind, "path", format!("cannot {action} it: {error}"))
+}
+
+fn within_file(error: Error, path: &Path) -> Error {
+    error.within(&path.display().to_string())
 }
 
 fn not_safetensors(what: impl std::fmt::Display) -> Error {

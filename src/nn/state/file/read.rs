@@ -1,11 +1,12 @@
 //! Reads a file a tensor at a time, and trusts no size before it is checked.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use super::header::{self, SIZE_BYTES};
-use super::{failed, impostors, not_safetensors};
+use super::index::{self, Shard};
+use super::{failed, impostors, not_safetensors, within_file};
 use crate::device::Contents;
 use crate::error::Result;
 use crate::nn::state::State;
@@ -16,15 +17,21 @@ use crate::tensor::{HostBuffer, check_room};
 const START_BYTES: u64 = 64;
 
 impl State {
-    /// Reads a safetensors file.
+    /// Reads a safetensors file, or a sharded checkpoint from its `*.index.json`.
+    ///
+    /// An index may name only files within its folder, and each must hold exactly the tensors that
+    /// are listed for it.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let state = File::open(path).map_err(|error| failed("read", &error)).and_then(|file| {
-            // A pipe has no length.
-            let len = file.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
-            decode(&mut BufReader::new(file), len)
-        });
-        state.map_err(|error| error.within(&path.display().to_string()))
+        let in_file = |error| within_file(error, path);
+        let (mut file, len) = open(path).map_err(in_file)?;
+        let start = at_most(&mut file, START_BYTES).map_err(in_file)?;
+        let file = &mut start.as_slice().chain(file);
+        if !impostors::is_json(&start) {
+            return decode(file, len).map_err(in_file);
+        }
+        let json = at_most(file, index::MAX_SIZE + 1).map_err(in_file)?;
+        join(&index::decode(&json, path.parent().unwrap_or(path)).map_err(in_file)?)
     }
 
     /// Reads the contents of a safetensors file.
@@ -32,6 +39,31 @@ impl State {
         let len = bytes.len() as u64;
         decode(&mut bytes, Some(len))
     }
+}
+
+fn join(shards: &[Shard]) -> Result<State> {
+    // An unfinished download is reported before gigabytes are read. Opening a pipe would hang.
+    for Shard { path, .. } in shards {
+        let found = fs::metadata(path).and_then(|found| match found.is_file() {
+            true => Ok(()),
+            false => Err(io::Error::other("it is not a regular file")),
+        });
+        found.map_err(|error| within_file(failed("read", &error), path))?;
+    }
+    let mut whole = State::new();
+    for shard in shards {
+        let part = open(&shard.path).and_then(|(mut file, len)| decode(&mut file, len));
+        let part = part.and_then(|part| shard.check(&part).map(|()| part));
+        whole.merge(part.map_err(|error| within_file(error, &shard.path))?);
+    }
+    Ok(whole)
+}
+
+/// A file and its length, which a pipe does not have.
+fn open(path: &Path) -> Result<(BufReader<File>, Option<u64>)> {
+    let file = File::open(path).map_err(|error| failed("read", &error))?;
+    let len = file.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
+    Ok((BufReader::new(file), len))
 }
 
 fn decode(file: &mut dyn Read, len: Option<u64>) -> Result<State> {

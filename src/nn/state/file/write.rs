@@ -1,11 +1,10 @@
 //! Writes a file from the entries where they lie.
 
 use std::cmp::Reverse;
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use super::{failed, header};
+use super::overwrite::overwrite;
+use super::{failed, header, within_file};
 use crate::error::{Error, Result};
 use crate::nn::state::State;
 use crate::tensor::check_room;
@@ -21,11 +20,16 @@ impl State {
         })
     }
 
-    /// Writes a safetensors file. Whatever was at `path` stays there until the new file is whole.
+    /// Writes a safetensors file. Like a plain write, it follows symbolic links and refuses a
+    /// write-protected file.
+    ///
+    /// An old file stays until the new one is whole, and its other hard links keep the old contents.
+    /// Only what cannot be replaced is written in place: a pipe, a device, a mount point, or a file
+    /// in a write-protected folder.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        self.with_pieces(|pieces| replace_file(path, pieces).map_err(|it| failed("write", &it)))
-            .map_err(|error| error.within(&path.display().to_string()))
+        self.with_pieces(|pieces| overwrite(path, pieces).map_err(|it| failed("write", &it)))
+            .map_err(|error| within_file(error, path))
     }
 
     /// Lends `consume` the bytes of a file, in order.
@@ -39,25 +43,4 @@ impl State {
         let data = entries.iter().map(|(_, entry)| entry.bytes.bytes());
         consume(&Vec::from_iter([&size[..], &json].into_iter().chain(data)))
     }
-}
-
-/// Writes a file beside `path`, and renames it once it is on the disk.
-fn replace_file(path: &Path, pieces: &[&[u8]]) -> io::Result<()> {
-    // A link stays a link.
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let old = fs::metadata(&path).ok();
-    let (Some(folder), true) = (path.parent(), old.as_ref().is_none_or(fs::Metadata::is_file))
-    else {
-        return Err(io::Error::other("it is not a regular file"));
-    };
-    // A plain temporary file would be readable by its owner alone.
-    let mut new = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-    if let Some(old) = old {
-        new.as_file().set_permissions(old.permissions())?;
-    }
-    let mut buffered = BufWriter::new(new.as_file_mut());
-    pieces.iter().try_for_each(|piece| buffered.write_all(piece))?;
-    buffered.into_inner()?.sync_all()?;
-    new.persist(&path)?;
-    Ok(())
 }
