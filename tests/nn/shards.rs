@@ -154,6 +154,7 @@ fn other_json_is_called_what_it_is() -> Result<()> {
         (b"{}".to_vec(), "no `weight_map`"),
         (INDEX.replace("44", "44,").into_bytes(), "line 4"),
         (br#"{"a":"#.repeat(10_000), "damaged JSON"),
+        (format!("```json\n{INDEX}```").into_bytes(), "text of another kind"),
         (utf_16, "UTF-16"),
     ] {
         checkpoint.assert_refused(json, ErrorKind::Format, &["index.json", what]);

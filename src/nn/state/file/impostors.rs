@@ -34,7 +34,12 @@ pub(super) fn identify(start: &[u8]) -> Option<&'static str> {
         return None;
     }
     let known = IMPOSTORS.iter().find(|(mark, _)| start.trim_ascii_start().starts_with(mark));
-    known.map(|&(_, what)| what).or((!opens_json).then_some("a file of another kind"))
+    let is_text = size.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+    match known {
+        Some(&(_, what)) => Some(what),
+        None if is_text => Some("text of another kind"),
+        None => (!opens_json).then_some("a file of another kind"),
+    }
 }
 
 /// Whether a file is a JSON object. A header's size may start with a brace too, but has zeros.
