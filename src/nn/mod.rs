@@ -37,6 +37,7 @@ mod cache;
 mod collections;
 mod context;
 mod history;
+mod journal;
 mod layer;
 mod layers;
 mod mode;
@@ -47,6 +48,7 @@ mod record;
 mod state;
 mod stream;
 mod tape;
+mod watch;
 
 /// Implements [`Module`](trait@Module) for a struct whose fields are modules or [`Parameter`]s.
 ///

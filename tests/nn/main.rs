@@ -11,15 +11,23 @@ mod fine_tuning;
 #[cfg(feature = "cuda")]
 #[path = "../common/gpu.rs"]
 mod gpu;
+mod map;
 mod packing;
 #[cfg(feature = "safetensors")]
 mod pytorch;
 mod refusals;
+#[cfg(all(unix, feature = "safetensors"))]
+mod saving;
+mod scale;
+#[cfg(feature = "safetensors")]
+mod shards;
 mod state;
 mod streaming;
+mod streaming_own;
 mod support;
 mod synchronized;
 mod training;
+mod wrappers;
 mod zoo;
 
 #[cfg(feature = "cuda")]
