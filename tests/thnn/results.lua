@@ -65,6 +65,26 @@ for name, options in pairs(LAYERS) do
   end)
 end
 
+test('any switch between the passes', function()
+  local wanted, modes = stock(), { { false }, { true }, { true, true } }
+  for _, forward in ipairs(modes) do
+    for _, backward in ipairs(modes) do
+      -- An earlier stock pass on other values leaves a finput of the right shape.
+      for _, layer in ipairs { Layer.new(Real), Layer.new(Real, { stale = true }) } do
+        if layer.stale then
+          layer.finput = tensors.random(Real, tensors.shape(wanted.finput))
+        end
+        monokern(unpack(forward))
+        layer:updateOutput()
+        monokern(unpack(backward))
+        layer:updateGradInput()
+        layer:accGradParameters()
+        assert_agrees(layer, wanted)
+      end
+    end
+  end
+end)
+
 test('outputs follow a change of shape', function()
   for _, options in ipairs { { batch = 3 }, { batch = false } } do
     local used, wanted = stock(), stock(options)

@@ -1,5 +1,6 @@
 //! monokern's kernels as candle's custom operations.
 
+mod gradient;
 mod normalize;
 mod product;
 mod storage;

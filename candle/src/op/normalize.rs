@@ -4,7 +4,8 @@ use candle_core::backend::BackendStorage;
 use candle_core::{CpuStorage, CustomOp3, Layout, Result, Shape, Tensor, Var};
 use monokern::{SavedStatistics, Statistics};
 
-use super::storage::{Locked, Operand, Output, into_gradient, parameter_gradients};
+use super::gradient::gradients;
+use super::storage::{Locked, Operand, Output, parameter_gradients};
 use super::{Fallible, Float, Gradients, dispatch};
 
 /// One call of batch norm on `x`, a weight and a bias. Everything that has a value for each channel
@@ -75,6 +76,7 @@ impl Normalize {
         bias: &Tensor,
         dy: &Tensor,
     ) -> Fallible<Gradients> {
+        let sources = [x, weight, dy];
         let mut dx = Output::for_gradient(x)?;
 
         let [mean, spread] = self.saved.as_ref().unwrap_or(&self.running);
@@ -87,13 +89,13 @@ impl Normalize {
         };
 
         let norm = self.descriptor;
-        let [dweight, dbias] = parameter_gradients(weight, Some(bias), |grads| match &mut dx {
+        let parameters = parameter_gradients(weight, Some(bias), |grads| match &mut dx {
             Some(dx) => {
                 norm.backward_into(&x, &dy, Some(&scale), saved, grads, &mut *dx.view_mut()?)
             }
             None => norm.backward_params_into(&x, &dy, saved, grads),
         })?;
-        Ok((into_gradient(dx)?, dweight, dbias))
+        gradients(sources, dx, parameters)
     }
 }
 

@@ -3,7 +3,8 @@
 use candle_core::backend::BackendStorage;
 use candle_core::{CpuStorage, CustomOp2, CustomOp3, Layout, Result, Shape, Tensor};
 
-use super::storage::{Locked, Operand, Output, into_gradient, parameter_gradients};
+use super::gradient::gradients;
+use super::storage::{Locked, Operand, Output, parameter_gradients};
 use super::{Fallible, Float, Gradients, dispatch};
 
 /// The product of an input and a weight, plus a bias if there is a third operand.
@@ -51,6 +52,7 @@ impl Product {
         bias: Option<&Tensor>,
         dy: &Tensor,
     ) -> Fallible<Gradients> {
+        let sources = [x, weight, dy];
         let dy = Locked::new(dy);
         let dy = dy.view::<T>("dy")?;
 
@@ -63,10 +65,10 @@ impl Product {
 
         let x = Locked::new(x);
         let x = x.view("x")?;
-        let [dweight, dbias] = parameter_gradients(weight, bias, |grads| {
+        let parameters = parameter_gradients(weight, bias, |grads| {
             either!(self.backward_params_into(&x, &dy, grads))
         })?;
-        Ok((into_gradient(dx)?, dweight, dbias))
+        gradients(sources, dx, parameters)
     }
 }
 

@@ -83,7 +83,7 @@ pub(super) fn parameter_gradients<T: Float>(
     weight: &Tensor,
     bias: Option<&Tensor>,
     pass: impl FnOnce(ParamGrads<T>) -> monokern::Result<()>,
-) -> Fallible<[Option<Tensor>; 2]> {
+) -> Fallible<[Option<Output<T>>; 2]> {
     let mut dweight = Output::for_gradient(weight)?;
     let mut dbias = bias.map_or(Ok(None), Output::for_gradient)?;
 
@@ -98,9 +98,5 @@ pub(super) fn parameter_gradients<T: Float>(
     }
     pass(grads)?;
 
-    Ok([into_gradient(dweight)?, into_gradient(dbias)?])
-}
-
-pub(super) fn into_gradient<T: Float>(output: Option<Output<T>>) -> Fallible<Option<Tensor>> {
-    Ok(output.map(Output::into_tensor).transpose()?)
+    Ok([dweight, dbias])
 }

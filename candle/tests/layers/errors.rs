@@ -83,3 +83,14 @@ fn a_refused_batch_leaves_the_running_statistics_alone() -> Result<()> {
     assert_eq!([values(norm.running_mean())?, values(norm.running_var())?], [[1.0; 3]; 2]);
     Ok(())
 }
+
+#[test]
+fn second_derivatives() -> Result<()> {
+    for (layer, [x, weight, bias]) in cases()? {
+        let x = candle_core::Var::from_tensor(&x)?;
+        let gradients = layer([x.as_tensor().clone(), weight, bias])?.sqr()?.backward()?;
+        let penalty = gradients.get(&x).unwrap().sqr()?.sum_all()?;
+        assert_refused(penalty.backward(), "no second derivatives");
+    }
+    Ok(())
+}

@@ -10,19 +10,19 @@ use super::Real;
 use super::nest::{Loop, Nest};
 use crate::tensor::{Layout, Raw, RawMut};
 
-/// The capacity of a [`List`].
+/// The most rows, or terms, that a [`List`] describes.
 pub(crate) const MAX_ROWS: usize = 1024;
 
 /// A list on the stack, which costs nothing to create.
-pub(crate) struct List<T> {
-    items: [MaybeUninit<T>; MAX_ROWS],
+pub(crate) struct List<T, const N: usize = MAX_ROWS> {
+    items: [MaybeUninit<T>; N],
     len: usize,
 }
 
-impl<T: Copy> List<T> {
+impl<T: Copy, const N: usize> List<T, N> {
     #[inline]
     pub fn new() -> Self {
-        Self { items: [const { MaybeUninit::uninit() }; MAX_ROWS], len: 0 }
+        Self { items: [const { MaybeUninit::uninit() }; N], len: 0 }
     }
 
     /// Replaces the contents with an item for each turn of `nest`.
@@ -46,7 +46,7 @@ impl<T: Copy> List<T> {
     }
 }
 
-impl<T> Deref for List<T> {
+impl<T, const N: usize> Deref for List<T, N> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {

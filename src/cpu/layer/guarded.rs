@@ -86,16 +86,16 @@ impl GuardedCorrelation {
 }
 
 pub(super) struct GuardedGradient {
-    pub fast: gradient::Plan,
-    exact: Option<(GradientGuard, gradient::Plan)>,
+    pub fast: Box<gradient::Plan>,
+    exact: Option<(GradientGuard, Box<gradient::Plan>)>,
 }
 
 impl GuardedGradient {
     pub fn new(model: &Model, problem: &Correlation, may_transform: bool) -> Result<Self> {
-        let fast = gradient::Plan::new(model, problem, may_transform)?;
-        let exact = (fast.path() == Path::Winograd).then(|| {
-            Ok((GradientGuard::new(model, problem), gradient::Plan::new(model, problem, false)?))
-        });
+        let plan = |may_transform| gradient::Plan::new(model, problem, may_transform).map(Box::new);
+        let fast = plan(may_transform)?;
+        let exact = (fast.path() == Path::Winograd)
+            .then(|| Ok((GradientGuard::new(model, problem), plan(false)?)));
         Ok(Self { fast, exact: exact.transpose()? })
     }
 

@@ -35,6 +35,7 @@ impl Depthwise {
         )
     }
 
+    #[inline(never)]
     pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<&mut [A]>, sums: RawMut) {
         let (Self { source, target }, [window, positions, spare, ..]) = (self, buffers);
         let (x_pixel, dy_pixel, [groups, ..]) =

@@ -189,6 +189,7 @@ impl Direct {
         Ok((Self { columns, patches, vectors, rows, has_pairs: model.has_pairs }, buffers))
     }
 
+    #[inline(never)]
     pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<&mut [A]>, mut sums: RawMut) {
         let [source, target, source_twin, target_twin, spare] = buffers;
         let (mut buffers, mut twins) = ([source, target], [source_twin, target_twin]);

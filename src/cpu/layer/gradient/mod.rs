@@ -16,6 +16,7 @@ pub(super) use job::Operands;
 use self::cut::{Cut, GROUPS_LAST, INPUTS_LAST, OUTPUTS_LAST};
 use self::job::{Job, Step};
 use super::cost::{Model, cheapest};
+use super::tiling::Tiling;
 use super::{Needs, Path, carve, carved_len, volume};
 use crate::cpu::grid::{Grid, even_part};
 use crate::cpu::kernel::{Family, Real};
@@ -45,29 +46,35 @@ pub(super) struct Plan {
     repeats: usize,
 }
 
+enum Choice {
+    Direct(direct::Columns),
+    Depthwise,
+    Winograd(Tiling),
+}
+
+/// The cheapest path, with its cut and its splits. It is not inlined, to spare the stack.
+#[inline(never)]
+fn choose(model: &Model, problem: &Correlation, may_transform: bool) -> (Choice, Cut, usize) {
+    let rank = |path, choice, cut: Cut| {
+        let (cut, splits) = cut.with_splits(model, problem);
+        ((choice, cut, splits), model.rank(path, cut.cycles))
+    };
+    let [first, second] = direct::cuts(model, problem)
+        .map(|(columns, cut)| Some(rank(Path::Direct, Choice::Direct(columns), cut)));
+    let depthwise =
+        depthwise::cut(model, problem).map(|cut| rank(Path::Depthwise, Choice::Depthwise, cut));
+    let tilings = Tiling::candidates(model, problem).filter(|_| may_transform);
+    let transform = cheapest(tilings.filter_map(|tiling| {
+        let cuts = winograd::cuts(model, problem, tiling);
+        cheapest(cuts.map(|cut| rank(Path::Winograd, Choice::Winograd(tiling), cut)))
+    }));
+    let ranked = [first, second, depthwise, transform].into_iter().flatten();
+    cheapest(ranked).expect("the direct path always applies").0
+}
+
 impl Plan {
     pub fn new(model: &Model, problem: &Correlation, may_transform: bool) -> Result<Self> {
-        enum Choice {
-            Direct(direct::Columns),
-            Depthwise,
-            Winograd(super::tiling::Tiling),
-        }
-        let directs = direct::cuts(model, problem)
-            .into_iter()
-            .map(|(columns, cut)| (Path::Direct, Choice::Direct(columns), cut));
-        let depthwise =
-            depthwise::cut(model, problem).map(|cut| (Path::Depthwise, Choice::Depthwise, cut));
-        let transforms =
-            may_transform.then(|| winograd::cuts(model, problem)).into_iter().flatten();
-        let choices = directs
-            .chain(depthwise)
-            .chain(transforms.map(|(tiling, cut)| (Path::Winograd, Choice::Winograd(tiling), cut)));
-        let ranked = choices.map(|(path, choice, cut)| {
-            let (cut, splits) = cut.with_splits(model, problem);
-            ((choice, cut, splits), model.rank(path, cut.cycles))
-        });
-        let ((choice, mut cut, splits), _) =
-            cheapest(ranked).expect("the direct path always applies");
+        let (choice, mut cut, splits) = choose(model, problem, may_transform);
 
         // Dividing the outputs changes no sum, so it may follow the threads.
         let (threads, tasks) = (parallel::threads_for(cut.cycles), splits * cut.blocks(problem));

@@ -20,11 +20,9 @@ use crate::tensor::{Layout, Raw, RawMut};
 const SUMS: usize = 256;
 
 /// Tries a block of channels whose sums stay in the cache, and larger ones that transform less.
-pub(super) fn cuts(model: &Model, problem: &Correlation) -> impl Iterator<Item = (Tiling, Cut)> {
+pub(super) fn cuts(model: &Model, problem: &Correlation, tiling: Tiling) -> [Cut; 3] {
     let sides = [2048, 1024, 512].map(|share| (model.l2 / share).clamp(LINE, 256));
-    Tiling::candidates(model, problem).flat_map(move |tiling| {
-        sides.map(|side| (tiling, cut(model, problem, tiling, channels(problem, tiling, side))))
-    })
+    sides.map(|side| cut(model, problem, tiling, channels(problem, tiling, side)))
 }
 
 /// A block's groups, outputs and inputs.
@@ -117,6 +115,7 @@ impl Winograd {
     }
 
     /// Gives up if a sum is not finite.
+    #[inline(never)]
     pub fn compute<A: Real>(
         &self,
         mut job: Job<A>,
