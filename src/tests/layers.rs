@@ -8,7 +8,7 @@ use super::{check_drawn, check_large, for_all};
 use crate::cpu::Trial;
 use crate::testing::case::LayerCase;
 use crate::testing::{Arrangement, Axis, ConvCase, LinearCase, Problem, Setup, Values, strategies};
-use crate::tests::calls::{Fused, Planned, Poisoned, Repurposed};
+use crate::tests::calls::{Fused, Planned, Poisoned, PoisonedWeight, Repurposed};
 use crate::tests::cases;
 use crate::{Algorithm, Cpu, DType};
 
@@ -78,6 +78,17 @@ fn a_non_finite_activation_reaches_only_its_windows() {
 fn a_non_finite_activation_reaches_only_its_windows_among_many_tiles() {
     let layer = LayerCase::Conv(ConvCase::new(1, 32, 32, &[Axis::new(18, 3).padded(1); 2]));
     check_large(Values::Reals, &[f64::NAN, f64::INFINITY].map(|bad| Poisoned(layer.clone(), bad)));
+}
+
+#[test]
+fn a_non_finite_weight_reaches_only_its_channel() {
+    let layer = LayerCase::Conv(ConvCase::new(2, 9, 7, &[Axis::new(14, 3); 2]));
+    for (seed, values) in (0..).zip([Values::Reals, Values::Outliers]) {
+        let setup = Setup::new(DType::F32, Arrangement::ChannelsLast, values, seed);
+        for &bad in NON_FINITE {
+            check(&PoisonedWeight(layer.clone(), bad), setup, &Trial::transforming());
+        }
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ use monokern_macros::unroll;
 use num_traits::{Float, Zero};
 
 use super::nest::{Loop, Nest};
+use super::prefetch::prefetch;
 use super::{Real, Table};
 use crate::cpu::simd::{MAX_LANES, Stored, Vector, load_some, store_some};
 use crate::element::Element;
@@ -13,6 +14,8 @@ use crate::tensor::{Raw, RawMut};
 const BAND: usize = 12;
 /// Fewer contiguous channels than this are quicker to read one by one.
 const FEW_CHANNELS: usize = 4;
+/// How far ahead the source is prefetched, in elements.
+const LEAD: usize = 1024;
 
 pub(super) type Kernel<A> = unsafe fn(&Arguments<A>);
 
@@ -22,8 +25,8 @@ pub(super) struct Arguments<A> {
     /// The length and the stride of each of the source's two axes.
     pixels: (usize, isize),
     channels: (usize, isize),
-    /// Has a place for each pixel.
-    target: *mut A,
+    /// Has a place for each pixel, this far apart.
+    target: (*mut A, isize),
 }
 
 impl<A: Real> Table<A> {
@@ -36,14 +39,16 @@ impl<A: Real> Table<A> {
         assert!(axes.clone().map(|(len, _)| len).eq(target.shape().iter().copied()));
         let loops = axes.zip(target.strides());
         let mut nest = Nest::new(loops.map(|((len, from), &to)| Loop { len, steps: [from, to] }));
-        let run = nest.take(|each| each.steps[1] == 1).unwrap_or(Loop::ONCE);
+        // The source is the larger, so it is read in order.
+        let least = nest.loops().iter().map(|each| each.steps[0].abs()).min();
+        let run = nest.take(|each| Some(each.steps[0].abs()) == least).unwrap_or(Loop::ONCE);
         let kernel = self.magnitudes[source.dtype() as usize].expect("it is summed in this type");
         nest.for_each(|[from, to]| {
             let arguments = Arguments {
                 source: source.first().wrapping_offset(from * source.dtype().size() as isize),
                 pixels: (run.len, run.steps[0]),
                 channels,
-                target: target.first().cast::<A>().wrapping_offset(to),
+                target: (target.first().cast::<A>().wrapping_offset(to), run.steps[1]),
             };
             // SAFETY: the loops are the axes of both views.
             unsafe { kernel(&arguments) }
@@ -64,7 +69,7 @@ pub(super) unsafe fn magnitudes<V: Vector, T: Stored<V>>(args: &Arguments<V::Sca
     unsafe {
         match (args.pixels, args.channels) {
             (_, (FEW_CHANNELS.., 1)) => along_channels::<V, T>(args),
-            ((_, 1), _) => along_pixels::<V, T>(args),
+            ((_, 1), _) if args.target.1 == 1 => along_pixels::<V, T>(args),
             _ => one_by_one::<V, T>(args),
         }
     }
@@ -73,8 +78,15 @@ pub(super) unsafe fn magnitudes<V: Vector, T: Stored<V>>(args: &Arguments<V::Sca
 impl<A> Arguments<A> {
     #[inline(always)]
     fn at<T>(&self, pixel: usize, channel: usize) -> *const T {
-        let offset = pixel as isize * self.pixels.1 + channel as isize * self.channels.1;
+        let offset = (pixel as isize)
+            .wrapping_mul(self.pixels.1)
+            .wrapping_add(channel as isize * self.channels.1);
         self.source.cast::<T>().wrapping_offset(offset)
+    }
+
+    #[inline(always)]
+    fn place(&self, pixel: usize) -> *mut A {
+        self.target.0.wrapping_offset(pixel as isize * self.target.1)
     }
 }
 
@@ -82,17 +94,20 @@ impl<A> Arguments<A> {
 #[inline(always)]
 unsafe fn along_channels<V: Vector, T: Stored<V>>(args: &Arguments<V::Scalar>) {
     let (pixels, channels) = (args.pixels.0, args.channels.0);
-    let whole = channels - channels % V::LANES;
+    let (whole, lead) = (channels - channels % V::LANES, LEAD.div_ceil(channels));
     // SAFETY: only the addresses that the arguments imply are accessed.
     unsafe {
         for first in (0..pixels).step_by(V::LANES) {
             let (count, mut square) = (V::LANES.min(pixels - first), [V::zero(); MAX_LANES]);
             for (pixel, slot) in (first..).zip(&mut square[..count]) {
                 let (row, mut largest) = (args.at::<T>(pixel, 0), V::zero());
+                let ahead = args.at::<T>(pixel + lead, 0);
                 for channel in (0..whole).step_by(V::LANES) {
+                    prefetch(ahead.wrapping_add(channel));
                     largest = largest.max_magnitude(T::load(row.add(channel), V::LANES));
                 }
                 if whole < channels {
+                    prefetch(ahead.wrapping_add(whole));
                     largest = largest.max_magnitude(T::load(row.add(whole), channels - whole));
                 }
                 *slot = largest;
@@ -104,7 +119,13 @@ unsafe fn along_channels<V: Vector, T: Stored<V>>(args: &Arguments<V::Scalar>) {
                     largest = largest.max_magnitude(square[i]);
                 }
             });
-            store_some(largest, args.target.add(first), count);
+            if args.target.1 == 1 {
+                store_some(largest, args.place(first), count);
+            } else {
+                for (pixel, &value) in (first..).zip(&largest.to_array()[..count]) {
+                    args.place(pixel).write(value);
+                }
+            }
         }
     }
 }
@@ -118,7 +139,7 @@ unsafe fn along_pixels<V: Vector, T: Stored<V>>(args: &Arguments<V::Scalar>) {
         for first in (0..channels).step_by(BAND) {
             macro_rules! raise {
                 ($pixel:expr, $count:expr) => {{
-                    let target = args.target.add($pixel);
+                    let target = args.place($pixel);
                     let mut largest =
                         if first == 0 { V::zero() } else { load_some(target, $count) };
                     for channel in first..channels.min(first + BAND) {
@@ -147,6 +168,6 @@ unsafe fn one_by_one<V: Vector, T: Stored<V>>(args: &Arguments<V::Scalar>) {
             largest = largest.max(value.abs().min(V::Scalar::infinity()));
         }
         // SAFETY: the target has a place for each pixel.
-        unsafe { args.target.add(pixel).write(largest) };
+        unsafe { args.place(pixel).write(largest) };
     }
 }

@@ -1,7 +1,7 @@
 //! A problem's fastest plan and, if that is a transform, its [guard](super::guard) and a direct plan
 //! for what the guard holds back.
 
-use super::cost::{CALL, Model};
+use super::cost::Model;
 use super::forward::{self, Format, Output, Supply};
 use super::guard::{GradientGuard, OutputGuard};
 use super::{Path, carve, carved_len, gradient};
@@ -35,15 +35,8 @@ impl GuardedCorrelation {
         let Some(exact) = formats.exact else { return Ok(Self { fast, exact: None }) };
         let exact = forward::Plan::new(model, problem, exact, is_packed)?;
         // Suspects are computed twice, which must not cost more than the transform saves.
-        let most = if !exact.picks_pixels() {
-            0.0
-        } else if model.insists_on(Path::Winograd) {
-            0.8
-        } else {
-            let copies =
-                if problem.has_native_target() { 0.0 } else { CALL * problem.pixels() as f32 };
-            (0.75 * (exact.cycles() - fast.cycles()) / (exact.cycles() + copies)).max(0.05)
-        };
+        let spent = if model.insists_on(Path::Winograd) { 0.0 } else { fast.cycles() };
+        let most = 0.75 * exact.share_within(problem, exact.cycles() - spent);
         let guard = OutputGuard::new(model, problem, fast.tiling(), most)?;
         Ok(Self { fast, exact: Some((guard, exact)) })
     }

@@ -169,3 +169,15 @@ impl Calls for Poisoned {
         (if transposed { bad_dy } else { bad_x }).backward_params(source, judge);
     }
 }
+
+/// A layer with no padding, and one weight replaced by a NaN or an infinity.
+#[derive(Clone, Debug)]
+pub struct PoisonedWeight(pub LayerCase, pub f64);
+
+impl Calls for PoisonedWeight {
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
+        let mut layer = Operands::<T, D>::new(&self.0, source);
+        source.plant(&mut layer.weight, self.1);
+        layer.forward(source, judge);
+    }
+}

@@ -10,4 +10,4 @@ mod max_pool;
 mod norm;
 mod sliding;
 
-pub use layer_variants::{Fused, Planned, Poisoned, Repurposed};
+pub use layer_variants::{Fused, Planned, Poisoned, PoisonedWeight, Repurposed};

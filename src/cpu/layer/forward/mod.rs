@@ -22,7 +22,7 @@ pub(super) use panels::{Format, Supply};
 
 use self::panels::Panels;
 use self::schedule::{Estimate, Packing, Schedule};
-use super::cost::{Model, cheapest};
+use super::cost::{CALL, Model, cheapest};
 use super::guard::Suspects;
 use super::patches::window_ahead;
 use super::tiling::Tiling;
@@ -231,8 +231,15 @@ impl Plan {
     }
 
     /// Whether it can compute some pixels of a sample and leave the others alone.
-    pub fn picks_pixels(&self) -> bool {
+    fn picks_pixels(&self) -> bool {
         self.format.path == Path::Direct
+    }
+
+    /// The share of `problem`'s pixels that it can pick and compute within `cycles`.
+    pub fn share_within(&self, problem: &Correlation, cycles: f32) -> f32 {
+        let Schedule { cycles: whole, work, .. } = self.schedule;
+        let copies = if problem.has_native_target() { 0.0 } else { CALL * problem.pixels() as f32 };
+        if self.picks_pixels() { (cycles - (whole - work)) / (work + copies) } else { 0.0 }
     }
 
     /// The runs of `samples` to compute. Winograd's method and the direct path pass over samples

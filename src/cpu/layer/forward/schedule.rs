@@ -40,6 +40,8 @@ pub(super) struct Schedule {
     pub packing: Packing,
     /// On one thread.
     pub cycles: f32,
+    /// Those of them that go on products and their results, not on the weights or the source.
+    pub work: f32,
     prepare: f32,
     /// What each further block of pixels costs.
     per_box: f32,
@@ -91,7 +93,7 @@ impl Schedule {
         let schedules = options.map(|(packing, once, per_box)| {
             let per_box = per_box + 4.0 * CALL;
             let cycles = once + boxes * per_box + prepare + work;
-            (Self { block, bands, packing, cycles, prepare, per_box }, cycles)
+            (Self { block, bands, packing, cycles, work, prepare, per_box }, cycles)
         });
         cheapest(schedules).expect("there are two").0
     }

@@ -17,9 +17,11 @@ use crate::tensor::{Raw, RawMut};
 /// How many times the source's largest magnitude may exceed that average.
 const MOST_CONTRAST: f64 = 32.0;
 /// The elements whose signs are looked at together.
-const PIECE: usize = 2048;
-/// The elements that a thread takes at a time.
-const TASK: usize = 1 << 15;
+const PIECE: usize = 1024;
+/// The most such pieces that are looked at.
+const MOST_PIECES: usize = 32;
+/// The pixels that a thread takes at a time.
+const TASK: usize = 1024;
 
 pub(in crate::cpu::layer) struct GradientGuard {
     axes: [Axis; 3],
@@ -110,9 +112,8 @@ impl GradientGuard {
 
 /// Writes the largest magnitude of each pixel of `view` to `map`, whose first axis is the groups.
 fn fill_map<A: Real>(table: &Table<A>, view: Raw, map: RawMut, cycles: f32) {
-    let &[n, d, h, w, groups, channels] = view.shape() else { unreachable!("it has six axes") };
-    let [n, d, h, w] =
-        fill_block([n, d, h, w], (TASK / (groups * channels)).max(1024 / groups).max(64));
+    let &[n, d, h, w, groups, _] = view.shape() else { unreachable!("it has six axes") };
+    let [n, d, h, w] = fill_block([n, d, h, w], TASK);
     let view = view.permute([GROUP, 0, 1, 2, 3, CHANNEL]);
     Dealer::new([(map, &[groups, n, d, h, w][..])]).run(cycles, |hand| {
         hand.for_each(|(block, [map])| table.magnitudes(block.of(view), map));
@@ -125,11 +126,13 @@ fn total<A: Real>(table: &Table<A>, values: &[A]) -> A {
     sum[0]
 }
 
+/// It may miss a sign that is rare, which only costs speed.
 fn has_both_signs<A: Real>(family: &Family, view: Raw, buffer: &mut [A]) -> bool {
     let view = view.permute(view.layout().memory_order());
     let (block, mut signs) = (block_of(view.shape(), 0..6, buffer.len()), Signs::default());
-    Grid::new(view.shape(), &block[..6]).blocks().any(|block| {
-        let piece = block.of(view);
+    let grid = Grid::new(view.shape(), &block[..6]);
+    (0..grid.count()).step_by(grid.count().div_ceil(MOST_PIECES).max(1)).any(|index| {
+        let piece = grid.block(index).of(view);
         family.copy(piece, RawMut::dense(buffer, piece.shape()));
         signs.see(&buffer[..piece.layout().len()])
     })
