@@ -29,7 +29,15 @@ fn check(u: &mut Unstructured, case: impl Case) -> Result<()> {
     let dtype = *u.choose(&[DType::F32, DType::F64, DType::F16, DType::Bf16])?;
     let layouts =
         *u.choose(&[RowMajor, ChannelsLast, Mixed, Permuted, Gapped, Reversed, Broadcast])?;
-    let values = *u.choose(&[Values::Integers, Values::Reals, Values::Outliers, Values::Silence, Values::Holes, Values::Masks, Values::OneSign])?;
+    let values = *u.choose(&[
+        Values::Integers,
+        Values::Reals,
+        Values::Outliers,
+        Values::Silence,
+        Values::Holes,
+        Values::Masks,
+        Values::OneSign,
+    ])?;
     let setup = Setup::new(dtype, layouts, values, u.arbitrary::<u16>()?.into());
     let mut problem = Problem::new(case, setup);
     problem.setup.shift = u.int_in_range(0..=3)?;
