@@ -31,7 +31,7 @@ fn check_arithmetic<V: Vector>() {
                 (
                     "max_magnitude",
                     x.constant(1.0).max_magnitude(x),
-                    V::Scalar::narrow(a[i].widen().abs().min(f64::INFINITY).max(1.0)),
+                    V::Scalar::narrow(1f64.max(a[i].widen().abs().min(f64::INFINITY))),
                 ),
                 ("if_positive", x.if_positive(y, z), if a[i] > zero { b[i] } else { c[i] }),
                 (
