@@ -16,7 +16,7 @@ fn noise(shape: &[usize], seed: u64) -> Result<Tensor<f32>> {
 /// Weights that keep the outputs at about the scale of the inputs.
 fn weights(shape: &[usize]) -> Result<Tensor<f32>> {
     let scale = (3.0 / shape[1..].iter().product::<usize>() as f32).sqrt();
-    changed(&*noise(shape, 1)?, |_, weight| weight * scale)
+    changed(&noise(shape, 1)?, |_, weight| weight * scale)
 }
 
 /// `tensor` with each element replaced by a function of its index and its value.
@@ -108,15 +108,15 @@ fn an_outlier_in_dy_spoils_only_the_gradients_that_it_reaches() -> Result<()> {
         |outlier, rest| changed(&dy, |i, dy| if i == [1, 3, 9, 9] { outlier } else { dy * rest });
     let reach = gradient(direct(padded()), &with(1.0, 0.0)?)?;
     let exact = gradient(direct(padded()), &dy)?;
-    assert_close_outside(&*gradient(padded(), &with(1e8, 1.0)?)?, &exact, &reach);
+    assert_close_outside(&gradient(padded(), &with(1e8, 1.0)?)?, &exact, &reach);
     Ok(())
 }
 
 #[test]
 fn a_masked_loss_hides_an_outlier_from_the_weight_gradient() -> Result<()> {
     let is_within = |i: &[usize], radius| i[2..].iter().all(|&i| i.abs_diff(21) <= radius);
-    let x = changed(&*noise(&[1, 64, 56, 56], 0)?, |i, x| if is_within(i, 0) { 1e8 } else { x })?;
-    let dy = changed(&*noise(x.shape(), 2)?, |i, dy| if is_within(i, 1) { 0.0 } else { dy })?;
+    let x = changed(&noise(&[1, 64, 56, 56], 0)?, |i, x| if is_within(i, 0) { 1e8 } else { x })?;
+    let dy = changed(&noise(x.shape(), 2)?, |i, dy| if is_within(i, 1) { 0.0 } else { dy })?;
     // The second order has the outlier in `dy`, over a hole in `x`.
     for [x, dy] in [[&x, &dy], [&dy, &x]] {
         let [x, dy] = [x.to_channels_last()?, dy.to_channels_last()?];
@@ -131,7 +131,7 @@ fn a_masked_loss_hides_an_outlier_from_the_weight_gradient() -> Result<()> {
 
 #[test]
 fn a_window_of_zeros_gives_exactly_the_bias() -> Result<()> {
-    let x = changed(&*noise(&[1, 32, 12, 12], 0)?, |i, _| f32::from(i[2..] == [0, 0]))?;
+    let x = changed(&noise(&[1, 32, 12, 12], 0)?, |i, _| f32::from(i[2..] == [0, 0]))?;
     let bias = noise(&[32], 2)?;
     for weight in [Tensor::full(&[32, 32, 3, 3], 1.0)?, weights(&[32, 32, 3, 3])?] {
         let packed = padded().pack(x.layout(), &weight, Some(&bias))?;
@@ -146,7 +146,7 @@ fn a_window_of_zeros_gives_exactly_the_bias() -> Result<()> {
 #[test]
 fn no_pixel_deep_in_a_masks_hole_is_valid() -> Result<()> {
     let is_within = |i: &[usize], radius| i[2..].iter().all(|&i| i.abs_diff(27) <= radius);
-    let mask = changed(&*noise(&[1, 64, 56, 56], 0)?, |i, _| f32::from(!is_within(i, 14)))?;
+    let mask = changed(&noise(&[1, 64, 56, 56], 0)?, |i, _| f32::from(!is_within(i, 14)))?;
     for weight in [Tensor::full(&[64, 64, 3, 3], 1.0)?, weights(&[64, 64, 3, 3])?] {
         for y in outputs(padded(), &mask, &weight)? {
             assert!(y == changed(&y, |i, y| if is_within(i, 13) { 0.0 } else { y })?);
@@ -159,9 +159,9 @@ fn no_pixel_deep_in_a_masks_hole_is_valid() -> Result<()> {
 fn terms_of_one_sign_give_sums_of_that_sign() -> Result<()> {
     // Every pixel has a large value in channel 0, which the weights and `dy` all but ignore.
     let sparse = |i: &[usize], x: f32| if i[1] == 0 { 1.0 } else { (x - 0.99).max(0.0) };
-    let x = changed(&*noise(&[2, 32, 40, 40], 0)?, sparse)?;
-    let weight = changed(&*noise(&[32, 32, 3, 3], 1)?, |i, w| w.abs() * [1e-12, 1.0][i[1].min(1)])?;
-    let dy = changed(&*noise(x.shape(), 2)?, sparse)?;
+    let x = changed(&noise(&[2, 32, 40, 40], 0)?, sparse)?;
+    let weight = changed(&noise(&[32, 32, 3, 3], 1)?, |i, w| w.abs() * [1e-12, 1.0][i[1].min(1)])?;
+    let dy = changed(&noise(x.shape(), 2)?, sparse)?;
     let mut results = outputs(padded(), &x, &weight)?;
     results.push(padded().backward_input(&dy, &weight, x.shape())?);
     results.push(padded().backward_params(&x, &dy, weight.shape())?.0);
@@ -173,7 +173,7 @@ fn terms_of_one_sign_give_sums_of_that_sign() -> Result<()> {
 fn a_masked_kernel_ignores_later_pixels() -> Result<()> {
     let is_later = |i: &[usize], than: [usize; 2]| i[2..] >= than[..];
     let weight =
-        changed(&*weights(&[64, 64, 3, 3])?, |i, w| if is_later(i, [1, 1]) { 0.0 } else { w })?;
+        changed(&weights(&[64, 64, 3, 3])?, |i, w| if is_later(i, [1, 1]) { 0.0 } else { w })?;
     let x = noise(&[1, 64, 28, 28], 0)?;
     let other = changed(&x, |i, x| if is_later(i, [13, 14]) { -2.0 * x } else { x })?;
     let earlier = |y: &Tensor<f32>| changed(y, |i, y| if is_later(i, [13, 15]) { 0.0 } else { y });
@@ -192,8 +192,8 @@ fn a_causal_layer_is_silent_until_the_sound() -> Result<()> {
     for (taps, dilation, onset) in [(3, 1, 1001), (7, 1, 1002), (3, 4, 1003)] {
         let conv = Conv::new().dilation(dilation).asymmetric_padding((taps - 1) * dilation, 0);
         let silenced = |x: &Tensor<f32>| changed(x, |i, x| if i[2] < onset { 0.0 } else { x });
-        let x = changed(&*silenced(&noise(&[1, 64, 2000], 0)?)?, |_, x| 1000.0 * x)?;
-        for y in outputs(conv, &x, &*weights(&[64, 64, taps])?)? {
+        let x = changed(&silenced(&noise(&[1, 64, 2000], 0)?)?, |_, x| 1000.0 * x)?;
+        for y in outputs(conv, &x, &weights(&[64, 64, taps])?)? {
             assert!(y == silenced(&y)?);
         }
     }
@@ -208,16 +208,36 @@ fn no_sample_changes_the_bits_of_another() -> Result<()> {
         (padded().groups(16), [4, 128, 28, 28], [128, 8, 3, 3]),
     ] {
         // Sample 1 has suspects of its own.
-        let x = changed(&*noise(&x, 0)?, |i, x| if i == [1, 0, 0, 0] { 1e6 } else { x })?;
+        let x = changed(&noise(&x, 0)?, |i, x| if i == [1, 0, 0, 0] { 1e6 } else { x })?;
         let (weight, odd) = (weights(&weight)?, |y| changed(y, |i, y| [0.0, y][i[0] % 2]));
         let before = outputs(conv, &x, &weight)?;
         for (bad, every) in [(f32::NAN, 100), (f32::NAN, 1), (3e38, 100), (1e9, 3)] {
-            let is_bad = |i: &[usize]| i[0] % 2 == 0 && i[2] % every + i[3] % every == 0;
+            let is_bad = |i: &[usize]| i[0].is_multiple_of(2) && i[2] % every + i[3] % every == 0;
             let x = changed(&x, |i, x| if is_bad(i) { bad } else { x })?;
             for (y, again) in before.iter().zip(outputs(conv, &x, &weight)?) {
                 assert!(odd(y)? == changed(&again, |i, y| [0.0, y][i[0] % 2])?);
             }
         }
     }
+    Ok(())
+}
+
+#[test]
+fn tiny_factors_keep_their_precision() -> Result<()> {
+    let (large, tiny) = (|_: &[usize], it| it * 1e15, |_: &[usize], it| it * 1e-41);
+    let (x, weight) = (noise(&[1, 64, 900], 0)?, noise(&[64, 64, 3], 1)?);
+    for (x, weight) in [
+        (changed(&x, large)?, changed(&weight, tiny)?),
+        (changed(&x, tiny)?, changed(&weight, large)?),
+    ] {
+        let exact = direct(padded()).forward(&x, &weight, None)?;
+        for y in outputs(padded(), &x, &weight)? {
+            assert!(y.iter().zip(exact.iter()).all(|(y, exact)| (y - exact).abs() < 1e-4 * 1e-26));
+        }
+    }
+    let (x, dy) = (changed(&x, tiny)?, changed(&noise(x.shape(), 2)?, large)?);
+    let [got, exact] =
+        [padded(), direct(padded())].map(|it| it.backward_params(&x, &dy, &[64, 64, 3]));
+    assert!(got?.0.iter().zip(exact?.0.iter()).all(|(a, b)| (a - b).abs() < 1e-4 * 1e-26));
     Ok(())
 }

@@ -82,6 +82,20 @@ fn a_file_keeps_its_mode_and_owner() -> Result<()> {
 }
 
 #[test]
+fn another_users_file_keeps_its_owner() -> Result<()> {
+    let (folder, state) = (tempfile::tempdir().unwrap(), small().state()?);
+    let path = folder.path().join("model");
+    fs::write(&path, "old").unwrap();
+    set_mode(folder.path(), 0o777);
+    set_mode(&path, 0o666);
+    let (owner, shared) = (fs::metadata(&path).unwrap().uid(), path.clone());
+    unprivileged(move |_| state.write(shared))?;
+    assert!(is_saved(&path) && count_files(folder.path()) == 1);
+    assert_eq!(fs::metadata(&path).unwrap().uid(), owner);
+    Ok(())
+}
+
+#[test]
 fn a_write_protected_file_is_refused_and_untouched() -> Result<()> {
     let state = small().state()?;
     unprivileged(move |folder| {

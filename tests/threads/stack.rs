@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::thread;
 
+use monokern::nn::{self, Context, Layer, Module, Residual, Sequential};
 use monokern::{
     Add, Algorithm, AvgPool, BatchNorm, Conv, Cpu, Element, Layout, Linear, MaxPool, PRelu,
     ParamGrads, Relu, Result, SavedStatistics, Statistics, Tensor, Unfold, bf16,
@@ -76,9 +77,21 @@ fn everything<T: Element>() -> Result<()> {
     })
 }
 
+fn nested_model() -> Result<()> {
+    let inner = Sequential::new().then(nn::Conv2d::<f64>::new(32, 32, 3).padding(1).groups(32));
+    let mut model = (0..8).fold(inner, |inner, _| Sequential::new().then(Residual::new(inner)));
+    model.initialize(&Cpu, 0)?;
+    let x = tensor(Layout::channels_last, &[2, 32, 20, 20])?;
+    _ = model.to_packed(&x)?;
+    Context::new(&Cpu).record(|cx| {
+        let y = model.forward(cx.input(&x)?, cx)?;
+        model.backward(y, cx).map(drop)
+    })
+}
+
 #[test]
 fn every_call_fits_64_kib() -> Result<()> {
-    for calls in [everything::<f32>, everything::<f64>, everything::<bf16>] {
+    for calls in [everything::<f32>, everything::<f64>, everything::<bf16>, nested_model] {
         thread::Builder::new().stack_size(64 << 10).spawn(calls).unwrap().join().unwrap()?;
     }
     Ok(())

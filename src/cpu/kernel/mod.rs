@@ -25,7 +25,7 @@ pub(super) use map::{Along, Formula};
 pub(super) use maximum::{Sweep, Winners};
 pub(super) use multiply::{Addend, Finish, Terms};
 pub(super) use nest::{Loop, Nest};
-pub(super) use operand::{Left, List, MAX_ROWS, Right, Rows, Segment, Target};
+pub(super) use operand::{Left, Lists, MAX_ROWS, Right, Rows, Segment, Target};
 pub(super) use pairs::Pairs;
 pub(super) use prefetch::{Ahead, Lookahead};
 pub(super) use reduce::Sum;

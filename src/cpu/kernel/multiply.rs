@@ -5,7 +5,7 @@ use std::ptr;
 
 use super::lanewise::SLIDE;
 use super::nest::Nest;
-use super::operand::{Left, List, MAX_ROWS, Right, Segment, Target};
+use super::operand::{Left, Right, Segment, Target, tabulate};
 use super::tile::{Arguments, Kernel};
 use super::{Ahead, Real, Table};
 use crate::op::Activation;
@@ -35,13 +35,12 @@ impl<'a> Terms<'a> {
     }
 
     /// A term for each turn of `nest`, and the distance between a segment's terms in each operand.
-    /// A loop has two turns at least, so there are half as many segments as terms at most.
     #[inline]
-    pub fn of(mut nest: Nest, list: &'a mut List<Segment, { MAX_ROWS / 2 }>) -> (Self, [usize; 2]) {
+    pub fn of(mut nest: Nest, list: &'a mut [Segment]) -> (Self, [usize; 2]) {
         let inner = nest.pop();
-        let segment = |[a, b]: [isize; 2]| Segment { a: a as usize, b: b as usize };
+        let segment = |[a, b]: [isize; 2]| Some(Segment { a: a as usize, b: b as usize });
         let terms =
-            Self::new(if inner.len == 0 { &[] } else { list.fill(&nest, segment) }, inner.len);
+            Self::new(if inner.len == 0 { &[] } else { tabulate(list, &nest, segment) }, inner.len);
         (terms, inner.steps.map(|step| step as usize))
     }
 

@@ -1,8 +1,7 @@
 //! The operands of a product, described so that their bounds are quick to check.
 
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
-use std::ops::{Deref, Range};
+use std::ops::Range;
 
 use monokern_macros::unroll;
 
@@ -10,53 +9,52 @@ use super::Real;
 use super::nest::{Loop, Nest};
 use crate::tensor::{Layout, Raw, RawMut};
 
-/// The most rows, or terms, that a [`List`] describes.
+/// The most rows, or terms, that [`Lists`] have room for.
 pub(crate) const MAX_ROWS: usize = 1024;
 
-/// A list on the stack, which costs nothing to create.
-pub(crate) struct List<T, const N: usize = MAX_ROWS> {
-    items: [MaybeUninit<T>; N],
-    len: usize,
+/// Room for the tables of a product whose rows or terms no one stride describes. It comes from the
+/// scratch, because it would take much of a small stack.
+pub(crate) struct Lists<'a> {
+    pub rows: [&'a mut [isize]; 2],
+    pub segments: &'a mut [Segment],
 }
 
-impl<T: Copy, const N: usize> List<T, N> {
-    #[inline]
-    pub fn new() -> Self {
-        Self { items: [const { MaybeUninit::uninit() }; N], len: 0 }
-    }
+#[repr(C)]
+struct Room([[isize; MAX_ROWS]; 2], [Segment; MAX_ROWS]);
 
-    /// Replaces the contents with an item for each turn of `nest`.
-    #[inline]
-    pub fn fill(&mut self, nest: &Nest, item: impl Fn([isize; 2]) -> T) -> &[T] {
-        self.fill_some(nest, |offsets| Some(item(offsets)))
-    }
+impl<'a> Lists<'a> {
+    /// The elements of scratch that they take.
+    pub const LEN: usize = size_of::<Room>() / size_of::<f32>();
 
-    /// The same, for the turns that give one.
     #[inline]
-    fn fill_some(&mut self, nest: &Nest, mut item: impl FnMut([isize; 2]) -> Option<T>) -> &[T] {
-        let mut len = 0;
-        nest.for_each(|offsets| {
-            if let Some(item) = item(offsets) {
-                self.items[len].write(item);
-                len += 1;
-            }
-        });
-        self.len = len;
-        self
+    pub fn new<A: Real>(buffer: &'a mut [A]) -> Self {
+        let room = buffer.as_mut_ptr().cast::<Room>();
+        assert!(size_of_val(buffer) >= size_of::<Room>() && room.is_aligned());
+        // SAFETY: the buffer holds the room, and every bit pattern is valid in both.
+        let Room([first, second], segments) = unsafe { &mut *room };
+        Self { rows: [first, second], segments }
     }
 }
 
-impl<T, const N: usize> Deref for List<T, N> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        // SAFETY: the first `len` items have been written.
-        unsafe { std::slice::from_raw_parts(self.items.as_ptr().cast(), self.len) }
-    }
+/// Fills the start of `list` with an item for each turn of `nest` that gives one.
+#[inline]
+pub(super) fn tabulate<'a, T>(
+    list: &'a mut [T],
+    nest: &Nest,
+    mut item: impl FnMut([isize; 2]) -> Option<T>,
+) -> &'a [T] {
+    let mut len = 0;
+    nest.for_each(|offsets| {
+        if let Some(item) = item(offsets) {
+            list[len] = item;
+            len += 1;
+        }
+    });
+    &list[..len]
 }
 
 /// Where a run of a sum's terms starts in each operand.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Segment {
     pub a: usize,
     pub b: usize,
@@ -90,7 +88,7 @@ impl<'a> Rows<'a> {
 
     /// A row for each index of `axes`, which are lengths and strides. If one stride cannot
     /// describe them they go in `list`, and so must be at most [`MAX_ROWS`].
-    pub fn grid(axes: impl IntoIterator<Item = (usize, isize)>, list: &'a mut List<isize>) -> Self {
+    pub fn grid(axes: impl IntoIterator<Item = (usize, isize)>, list: &'a mut [isize]) -> Self {
         let nest =
             Nest::new(axes.into_iter().map(|(len, stride)| Loop { len, steps: [stride; 2] }));
         let reach = |each: &Loop| each.len.saturating_sub(1).saturating_mul(each.steps[0] as usize);
@@ -101,7 +99,7 @@ impl<'a> Rows<'a> {
                 Self { count: only.len, table: &[], stride: only.steps[0], run: only.len, end }
             }
             [.., inner] => {
-                let table = list.fill(&nest, |[offset, _]| offset);
+                let table = tabulate(list, &nest, |[offset, _]| Some(offset));
                 Self { count: table.len(), table, stride: inner.steps[0], run: inner.len, end }
             }
         }
@@ -112,13 +110,13 @@ impl<'a> Rows<'a> {
     pub fn selected(
         axes: impl IntoIterator<Item = (usize, isize)>,
         wanted: Option<&[bool]>,
-        list: &'a mut List<isize>,
+        list: &'a mut [isize],
     ) -> Self {
         let Some(wanted) = wanted else { return Self::grid(axes, list) };
         let nest =
             Nest::new(axes.into_iter().map(|(len, stride)| Loop { len, steps: [stride; 2] }));
         let mut wanted = wanted.iter();
-        Self::table(list.fill_some(&nest, |[offset, _]| wanted.next()?.then_some(offset)))
+        Self::table(tabulate(list, &nest, |[offset, _]| wanted.next()?.then_some(offset)))
     }
 
     #[inline]
@@ -210,16 +208,12 @@ impl<'a, A: Real> Target<'a, A> {
 
     /// The view's last axis, which must be contiguous, gives the columns, and the others the rows.
     #[inline]
-    pub fn of_view(view: &'a mut RawMut, list: &'a mut List<isize>) -> Self {
+    pub fn of_view(view: &'a mut RawMut, list: &'a mut [isize]) -> Self {
         Self::selected(view, None, list)
     }
 
     /// The same, with only the rows that are `wanted`, if that is given.
-    pub fn selected(
-        view: &'a mut RawMut,
-        wanted: Option<&[bool]>,
-        list: &'a mut List<isize>,
-    ) -> Self {
+    pub fn selected(view: &'a mut RawMut, wanted: Option<&[bool]>, list: &'a mut [isize]) -> Self {
         let layout = view.layout();
         let mut axes = layout.axes();
         let (columns, stride) = axes.next_back().expect("the view has an axis");

@@ -19,7 +19,7 @@ const IDENTITY: Variant = Variant { outputs: 1, taps: 1 };
 /// With more points than this, one transformed axis has about the error of two. So they serve one
 /// axis only, or two in `f64`, which has precision to spare.
 const FEW_POINTS: usize = 6;
-const MOST_FOLDS: usize = 16;
+pub(super) const MOST_FOLDS: usize = 16;
 /// The most channels of all the folds together for which a fold would leave vectors part empty.
 const MOST_TOGETHER: usize = 48;
 const MOST_INTERLEAVED: usize = 1024;

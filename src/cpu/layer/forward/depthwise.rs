@@ -5,7 +5,9 @@
 
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
-use crate::cpu::kernel::{Addend, Ahead, Left, List, Loop, Nest, Real, Right, Rows, Target, Terms};
+use crate::cpu::kernel::{
+    Addend, Ahead, Left, Lists, Loop, Nest, Real, Right, Rows, Target, Terms,
+};
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::lanes::{self, Lanes};
 use crate::cpu::layer::tiling::Tiling;
@@ -51,34 +53,33 @@ impl Depthwise {
         let lanes = Lanes::new(model, &problem.axes, &problem.source, [n, d, h, w], groups);
         let weight_steps = [height * width, width, 1].map(|taps| taps * format.width);
         let staged = if problem.has_native_target() { 0 } else { volume(block) };
-        (Self { lanes, weight_steps }, [lanes.patches.buffer_len(), staged, 0, 0])
+        (Self { lanes, weight_steps }, [lanes.patches.buffer_len(), staged, Lists::LEN, 0])
     }
 
     #[inline(never)]
     pub fn compute<A: Real>(&self, job: Job<A>, buffers: Buffers<&mut [A]>, target: RawMut) {
-        let (Self { lanes, weight_steps }, [window, staged, ..], block) =
+        let (Self { lanes, weight_steps }, [window, staged, lists, _], block) =
             (self, buffers, job.block);
         let (data, first) = lanes.fetch(job.family, job.source, &block, window);
         let ahead = [job.upcoming_source(lanes.patches.axes()), Ahead::NOTHING];
         let weights = job.panels.slot(0, &block.range(GROUP), &(0..1));
-        let (mut source_rows, mut target_rows, mut segments) =
-            (List::new(), List::new(), List::new());
+        let Lists { rows: [source_rows, target_rows], segments } = Lists::new(lists);
         job.output.in_tiles(job.family, &block, target, None, staged, |mut view, addend| {
             lanes.for_each_region(&block, ahead, |region| {
                 let taps = (0..3)
                     .map(|i| Loop::new(region.taps[i].len(), lanes.tap_steps[i], weight_steps[i]));
-                let (terms, [a_step, b_step]) = Terms::of(Nest::new(taps), &mut segments);
+                let (terms, [a_step, b_step]) = Terms::of(Nest::new(taps), segments);
                 let first_weight = (0..3).map(|i| region.taps[i].start * weight_steps[i]).sum();
                 let starts = if region.has_taps() {
                     [first.wrapping_add(region.offset), first_weight]
                 } else {
                     [0; 2]
                 };
-                let rows = Rows::grid(lanes.patches.outputs(&region.len), &mut source_rows);
+                let rows = Rows::grid(lanes.patches.outputs(&region.len), source_rows);
                 let a = Left::new(&data[starts[0]..], rows, a_step);
                 let b = Right::new(&weights[starts[1]..], b_step);
                 let mut view = view.reborrow().block(&region.start, &region.len);
-                let c = Target::of_view(&mut view, &mut target_rows);
+                let c = Target::of_view(&mut view, target_rows);
                 let addend = match addend {
                     Addend::Twin(twin) => Addend::Twin(&twin.block(&region.start, &region.len)),
                     other => other,

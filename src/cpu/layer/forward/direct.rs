@@ -5,7 +5,7 @@ use super::segments::TapSegments;
 use super::{Buffers, Format, Job};
 use crate::cpu::grid::{Block, even_part, fill_block, pieces};
 use crate::cpu::kernel::{
-    Addend, Ahead, Finish, Left, List, Lookahead, MAX_ROWS, Real, Right, Rows, Segment, Table,
+    Addend, Ahead, Finish, Left, Lists, Lookahead, MAX_ROWS, Real, Right, Rows, Segment, Table,
     Target, Terms,
 };
 use crate::cpu::layer::cost::Model;
@@ -135,7 +135,7 @@ impl Direct {
         let staged_span = STAGED_COLUMNS.next_multiple_of(format.width).min(outputs);
         let span = if is_native || groups > 1 { outputs } else { staged_span };
         let staged = if is_native { 0 } else { volume([n, d, h, w, groups, span]) };
-        let buffers = [patches.buffer_len() / format.unit, staged, 0, 0];
+        let buffers = [patches.buffer_len() / format.unit, staged, Lists::LEN, 0];
         Ok((Self { patches, segments, merged, span }, buffers))
     }
 
@@ -147,7 +147,7 @@ impl Direct {
         buffers: Buffers<&mut [A]>,
         mut target: RawMut,
     ) {
-        let ([buffer, staged, ..], window) = (buffers, job.window());
+        let ([buffer, staged, lists, _], window) = (buffers, job.window());
         let Job { family, output, block, .. } = job;
         let &Format { width, chunk, unit, .. } = job.panels.format;
         let mut flags = [false; MAX_ROWS];
@@ -167,14 +167,14 @@ impl Direct {
         }
         let (data, first) = self.patches.locate(job.source, &window, buffer);
         let patches = if unit == 2 { self.patches.in_pairs() } else { self.patches };
-        let (mut source_rows, mut target_rows) = (List::new(), List::new());
+        let [source_rows, target_rows] = Lists::new(lists).rows;
         let ahead = [job.upcoming_source(patches.axes()), Ahead::of(&target).following()];
         let panels = block.len[GROUP] * block.len[CHANNEL].div_ceil(width);
         let mut prepared = Prepared {
             table: pairs.map_or(job.table, |pairs| pairs.table),
             data: &data[first..],
             group: patches.group,
-            rows: Rows::selected(patches.outputs(&block.len), wanted, &mut source_rows),
+            rows: Rows::selected(patches.outputs(&block.len), wanted, source_rows),
             terms: self.segments.terms(&block),
             lookahead: Lookahead::new(ahead, panels * job.inputs().div_ceil(chunk)),
         };
@@ -185,7 +185,7 @@ impl Direct {
                     &mut job,
                     &mut prepared,
                     &part,
-                    Target::selected(&mut view, wanted, &mut target_rows),
+                    Target::selected(&mut view, wanted, target_rows),
                     addend,
                 );
             });

@@ -7,7 +7,7 @@
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
 use crate::cpu::grid::{Block, fill_block};
-use crate::cpu::kernel::{Finish, Left, List, MAX_ROWS, Real, Right, Rows, Target, Terms};
+use crate::cpu::kernel::{Finish, Left, Lists, MAX_ROWS, Real, Right, Rows, Target, Terms};
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::patches::{Order, Patches};
 use crate::cpu::layer::tiling::Tiling;
@@ -104,12 +104,12 @@ impl Scatter {
         let (vectors, _) =
             model.best_product(rows(&axes, [n, d, h, w]), axes[2].kernel * outputs, inputs, 1);
         let sums = volume([n, d, h, w + 2 * margin, outputs]);
-        (Self { axes, patches, vectors, margin }, [patches.buffer_len(), sums, 0, 0])
+        (Self { axes, patches, vectors, margin }, [patches.buffer_len(), sums, Lists::LEN, 0])
     }
 
     #[inline(never)]
     pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<&mut [A]>, target: RawMut) {
-        let ([staged, sums, ..], [n, d, h, w, _, outputs, ..]) = (buffers, job.block.len);
+        let ([staged, sums, lists, _], [n, d, h, w, _, outputs, ..]) = (buffers, job.block.len);
         let shape = [n, d, h, w + 2 * self.margin, outputs];
         sums[..volume(shape)].fill(A::zero());
         let axes = [0, 1, 2].map(|i| self.axes[i].within(job.block.range(1 + i)));
@@ -120,7 +120,14 @@ impl Scatter {
         if !window.len.contains(&0) {
             self.patches.stage(job.family, job.source, &window, staged);
             let (data, first) = self.patches.locate(job.source, &window, staged);
-            self.spread(&mut job, &axes, &window, &data[first..], Layout::dense(&shape), sums);
+            self.spread(
+                &mut job,
+                &axes,
+                &window,
+                &data[first..],
+                Layout::dense(&shape),
+                [sums, lists],
+            );
         }
         job.output.store_pixels(job.family, &job.block, sums, shape, self.margin, target);
     }
@@ -133,7 +140,7 @@ impl Scatter {
         window: &Block,
         data: &[A],
         layout: Layout,
-        sums: &mut [A],
+        [sums, lists]: [&mut [A]; 2],
     ) {
         let (inputs, outputs, pitch) =
             (job.inputs(), job.block.len[CHANNEL], job.panels.format.width);
@@ -142,7 +149,7 @@ impl Scatter {
         let strides = [1, axes[0].stride, axes[1].stride, axes[2].stride * classes];
         let weights = job.panels.slot(job.block.start[GROUP], &(0..outputs), &(0..inputs));
         let taps = (0..axes[0].kernel).flat_map(|d| (0..axes[1].kernel).map(move |h| [d, h, 0]));
-        let (mut source_rows, mut sum_rows) = (List::new(), List::new());
+        let [source_rows, sum_rows] = Lists::new(lists).rows;
         for (taps, weights) in taps.zip(weights.chunks(inputs * pitch)) {
             // Classes are counted from the image's edge, so that no sum depends on the blocks.
             for class in 0..classes {
@@ -169,11 +176,11 @@ impl Scatter {
                     .sum();
                 let to = (self.margin * outputs).strict_add_signed(to);
                 let rows = (0..4).map(|i| (lens[i], (steps[i] * pixel[i]) as isize));
-                let a = Left::new(&data[from..], Rows::grid(rows, &mut source_rows), 1);
+                let a = Left::new(&data[from..], Rows::grid(rows, source_rows), 1);
                 let rows = (0..4).map(|i| (lens[i], strides[i] as isize * sum_pixel[i]));
                 let c = Target::in_slice(
                     &mut sums[to..],
-                    Rows::grid(rows, &mut sum_rows),
+                    Rows::grid(rows, sum_rows),
                     axes[2].kernel * outputs,
                 );
                 let (b, terms) = (Right::new(weights, pitch), Terms::run(inputs));

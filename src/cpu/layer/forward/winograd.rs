@@ -6,12 +6,12 @@ use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
 use crate::cpu::grid::{Block, even_part, pieces};
 use crate::cpu::kernel::{
-    Ahead, Finish, Left, List, Loop, Nest, Real, Right, Rows, Stage, Target, Terms,
+    Ahead, Finish, Left, Loop, Nest, Real, Right, Rows, Segment, Stage, Target, Terms,
 };
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::guard::magnitude_cycles;
 use crate::cpu::layer::patches::odd_lines;
-use crate::cpu::layer::tiling::{Folding, Pitches, Sets, Tiling};
+use crate::cpu::layer::tiling::{Folding, MOST_FOLDS, Pitches, Sets, Tiling};
 use crate::cpu::layer::transformer::{CHANNELS, Transformer};
 use crate::cpu::layer::{Path, volume};
 use crate::lower::axis::Axis;
@@ -202,7 +202,7 @@ impl Winograd {
         let tiles = tiling.tiles(tiling.sets(&job.block.len));
         let (rows, sum_rows) =
             (Rows::strided(tiles, self.inputs.tile), Rows::strided(tiles, self.sums.tile));
-        let mut segments = List::new();
+        let mut segments = [Segment::default(); MOST_FOLDS];
         let folds = Loop::new(tiling.folds(), self.folding.pitch, chunk * width);
         let weights_are_far = job.panels.are_far(tiles);
         // The transform reads whole vectors, so the lanes past the last column must be finite.

@@ -1,7 +1,7 @@
 //! The depthwise path of the weight gradient: a tile's rows are taps, and its columns groups.
 
 use super::{Buffers, Cut, GROUPS_LAST, Job};
-use crate::cpu::kernel::{Finish, Left, List, Loop, Nest, Real, Right, Rows, Target, Terms};
+use crate::cpu::kernel::{Finish, Left, Lists, Loop, Nest, Real, Right, Rows, Target, Terms};
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::lanes::{self, Lanes};
 use crate::cpu::layer::volume;
@@ -31,19 +31,19 @@ impl Depthwise {
         let target = Lanes::new(model, &problem.positions(), &problem.target, cut.pixels, groups);
         (
             Self { source, target },
-            [source.patches.buffer_len(), target.patches.buffer_len(), groups, 0, 0],
+            [source.patches.buffer_len(), target.patches.buffer_len(), groups, Lists::LEN, 0, 0],
         )
     }
 
     #[inline(never)]
     pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<&mut [A]>, sums: RawMut) {
-        let (Self { source, target }, [window, positions, spare, ..]) = (self, buffers);
+        let (Self { source, target }, [window, positions, spare, lists, ..]) = (self, buffers);
         let (x_pixel, dy_pixel, [groups, ..]) =
             (source.patches.pixel, target.patches.pixel, job.channels());
         // Taps and groups.
         let mut sums = sums.index(5, 0).index(1, 0).permute([1, 2, 3, 0]);
         job.family.zero(sums.reborrow());
-        let (mut segments, mut tap_rows, mut sum_rows) = (List::new(), List::new(), List::new());
+        let Lists { rows: [tap_rows, sum_rows], segments } = Lists::new(lists);
         for step in job.steps() {
             let (x, first) = source.fetch(job.family, step.source, &step.window, window);
             let (dy, dy_first) = target.fetch(job.family, step.target, &step.positions, positions);
@@ -53,18 +53,18 @@ impl Depthwise {
                     return;
                 }
                 let pixels = (0..4).map(|i| Loop::new(region.len[i], x_pixel[i], dy_pixel[i]));
-                let (terms, [a_step, b_step]) = Terms::of(Nest::new(pixels), &mut segments);
+                let (terms, [a_step, b_step]) = Terms::of(Nest::new(pixels), segments);
                 let taps = (0..3).map(|i| (region.taps[i].len(), source.tap_steps[i] as isize));
                 let a = Left::new(
                     &x[first.wrapping_add(region.offset)..],
-                    Rows::grid(taps, &mut tap_rows),
+                    Rows::grid(taps, tap_rows),
                     a_step,
                 );
                 let first_output: usize = (0..4).map(|i| region.start[i] * dy_pixel[i]).sum();
                 let b = Right::new(&dy[first_output..], b_step);
                 let mut sums =
                     (0..3).fold(sums.reborrow(), |sums, i| sums.narrow(i, region.taps[i].clone()));
-                let c = Target::of_view(&mut sums, &mut sum_rows);
+                let c = Target::of_view(&mut sums, sum_rows);
                 job.table.multiply_lanewise(
                     a,
                     b,

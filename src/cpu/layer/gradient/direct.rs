@@ -3,7 +3,7 @@
 use super::{Buffers, Cut, INPUTS_LAST, Job, OUTPUTS_LAST, Step};
 use crate::cpu::grid::{even_part, fill_block};
 use crate::cpu::kernel::{
-    Ahead, Finish, Left, List, Lookahead, Loop, Nest, Real, Right, Rows, Table, Target, Terms,
+    Ahead, Finish, Left, Lists, Lookahead, Loop, Nest, Real, Right, Rows, Table, Target, Terms,
 };
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::patches::{Order, Patches};
@@ -185,13 +185,14 @@ impl Direct {
         let [source, target] = patches.map(|patches| patches.buffer_len());
         let twins = if model.has_pairs { [source, target] } else { [0; 2] };
         // The bias is summed in whole panels.
-        let buffers = [source, target, twins[0], twins[1], groups * (outputs + 4 * LINE)];
+        let buffers =
+            [source, target, twins[0], twins[1], groups * (outputs + 4 * LINE), Lists::LEN];
         Ok((Self { columns, patches, vectors, rows, has_pairs: model.has_pairs }, buffers))
     }
 
     #[inline(never)]
     pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<&mut [A]>, mut sums: RawMut) {
-        let [source, target, source_twin, target_twin, spare] = buffers;
+        let [source, target, source_twin, target_twin, spare, lists] = buffers;
         let (mut buffers, mut twins) = ([source, target], [source_twin, target_twin]);
         let [_, outputs, inputs] = job.channels();
         for ((buffer, patches), channels) in
@@ -216,7 +217,14 @@ impl Direct {
                 }
                 (table, ahead) = (pairs.table, twin.ahead(self.patches.each_ref()));
             }
-            self.multiply(table, &step, self.locate(&step, &buffers), ahead, sums.reborrow());
+            self.multiply(
+                table,
+                &step,
+                self.locate(&step, &buffers),
+                ahead,
+                sums.reborrow(),
+                lists,
+            );
         }
     }
 
@@ -257,6 +265,7 @@ impl Direct {
         data: [&[A]; 2],
         ahead: [Ahead; 2],
         mut sums: RawMut,
+        lists: &mut [A],
     ) {
         let &[groups, outputs, d, h, w, inputs] = sums.shape() else {
             unreachable!("there are six axes");
@@ -268,9 +277,9 @@ impl Direct {
         );
         let (rows, strip) =
             (Rows::table(&self.rows[..count]), patches[1].panels().map(|(_, stride)| stride));
-        let (mut segments, mut list) = (List::new(), List::new());
+        let Lists { rows: [list, _], segments } = Lists::new(lists);
         let (terms, [a_step, b_step]) =
-            Terms::of(pixel_loops(&patches, &step.positions.len), &mut segments);
+            Terms::of(pixel_loops(&patches, &step.positions.len), segments);
         let (mut lookahead, finish) =
             (Lookahead::new(ahead, groups * products), Finish::plain(!step.is_first));
         for group in 0..groups {
@@ -286,7 +295,7 @@ impl Direct {
                 let b =
                     Right { data: &b[group * patches[1].group + offset..], step: b_step, strip };
                 let (terms, c) =
-                    (terms.fetching([lookahead.share()]), Target::of_view(&mut sums, &mut list));
+                    (terms.fetching([lookahead.share()]), Target::of_view(&mut sums, list));
                 table.multiply(self.vectors, a, b, terms, c, finish);
             }
         }

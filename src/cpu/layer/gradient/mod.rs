@@ -34,7 +34,7 @@ enum Method {
     Winograd(winograd::Winograd),
 }
 
-type Buffers<T> = [T; 5];
+type Buffers<T> = [T; 6];
 
 pub(super) struct Plan {
     cut: Cut,

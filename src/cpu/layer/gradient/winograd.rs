@@ -110,6 +110,7 @@ impl Winograd {
             points * sums.point,
             spare,
             spare,
+            0,
         ];
         (Self { tiling, axes: problem.axes, vectors, folding, source, target, sums }, buffers)
     }
@@ -122,7 +123,7 @@ impl Winograd {
         buffers: Buffers<&mut [A]>,
         gradient: RawMut,
     ) -> Option<()> {
-        let [x, dy, sums, first, second] = buffers;
+        let [x, dy, sums, first, second, _] = buffers;
         let (tiling, [groups, outputs, inputs]) = (self.tiling, job.channels());
         let pitch = self.folding.len;
         // The transform reads whole vectors, so the lanes past the last column must be finite.

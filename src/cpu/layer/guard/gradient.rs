@@ -4,7 +4,7 @@
 //! largest source of its tile, which a mask on the target does not hide. So at each tap the source's
 //! magnitude, averaged with the target's as weights, must be a fair share of its largest.
 
-use super::{Signs, magnitude_cycles};
+use super::{Signs, least_safe, magnitude_cycles};
 use crate::cpu::grid::{Grid, block_of, fill_block};
 use crate::cpu::kernel::{Along, Family, Real, Sum, Table};
 use crate::cpu::layer::cost::Model;
@@ -70,7 +70,9 @@ impl GradientGuard {
     fn is_even<A: Real>(&self, table: &Table<A>, source: &[A], target: &[A]) -> bool {
         let (largest, total) = (table.largest(source).widen(), total(table, target).widen());
         let needed = largest * total / MOST_CONTRAST;
-        if !needed.is_normal() {
+        if !needed.is_normal()
+            || largest.min(total / target.len() as f64) < least_safe::<A>().widen()
+        {
             return needed == 0.0 && (largest == 0.0 || total == 0.0);
         }
         // A few outliers in the target must not vouch for all the other positions.

@@ -19,6 +19,11 @@ use crate::cpu::kernel::Real;
 use crate::lower::{CHANNEL, GROUP};
 use crate::tensor::Outline;
 
+/// The least magnitude whose transforms stay clear of the subnormal numbers.
+fn least_safe<A: Real>() -> A {
+    A::min_positive_value() / A::epsilon()
+}
+
 /// Whether some values, seen a part at a time, include both signs.
 #[derive(Default)]
 struct Signs {

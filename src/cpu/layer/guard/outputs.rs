@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::magnitude_cycles;
+use super::{least_safe, magnitude_cycles};
 use crate::cpu::grid::{Block, fill_block};
 use crate::cpu::kernel::{Family, Real, Table};
 use crate::cpu::layer::cost::Model;
@@ -218,11 +218,12 @@ impl OutputGuard {
     }
 }
 
-/// Whether a window with this largest magnitude may be computed in a tile with that one. The limit
-/// on the tile's keeps a transform of sane weights from overflowing.
+/// Whether a window with this largest magnitude may be computed in a tile with that one. The limits
+/// keep a transform of sane weights from overflowing or underflowing.
 #[inline]
 fn is_trusted<A: Real>(window: A, tile: A) -> bool {
-    (tile <= window * A::narrow(MOST_CONTRAST)) & (tile <= A::max_value().sqrt())
+    let is_in_range = (tile <= A::max_value().sqrt()) & ((window >= least_safe()) | tile.is_zero());
+    is_in_range & (tile <= window * A::narrow(MOST_CONTRAST))
 }
 
 /// Gives each place of the first buffer the largest value in the box of `map` that starts there. The box has

@@ -1,9 +1,10 @@
 //! Finds the weights that promise something exact, which a transform would not keep.
 //!
 //! A filter of one sign never turns inputs of one sign into the other. A filter with a tap of zeros,
-//! as in a masked convolution, ignores the pixel there.
+//! as in a masked convolution, ignores the pixel there. Tiny weights count as zeros, because their
+//! transforms would underflow.
 
-use super::Signs;
+use super::{Signs, least_safe};
 use crate::cpu::grid::Grid;
 use crate::cpu::kernel::{Family, Real};
 use crate::cpu::layer::volume;
@@ -65,8 +66,8 @@ fn are_ordinary<A: Real>(family: &Family, filters: Raw, scratch: &mut [A]) -> bo
     })
 }
 
-/// Whether `filter` has both signs, and a weight that is neither zero nor NaN at each tap.
+/// Whether `filter` has both signs, and a weight that is neither NaN nor near zero at each tap.
 fn is_ordinary<A: Real>(filter: &[A], taps: usize) -> bool {
-    let is_live = |tap: &[A]| tap.iter().any(|weight| weight.abs() > A::zero());
+    let is_live = |tap: &[A]| tap.iter().any(|weight| weight.abs() >= least_safe());
     filter.chunks(filter.len() / taps).all(is_live) && Signs::default().see(filter)
 }

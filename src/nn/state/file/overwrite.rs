@@ -23,7 +23,7 @@ pub(super) fn overwrite(path: &Path, pieces: &[&[u8]]) -> io::Result<()> {
     drop(old);
     let replaced = fs::canonicalize(path).and_then(|path| replace(&path, Some(&metadata), pieces));
     match replaced.as_ref().map_err(io::Error::kind) {
-        // The folder is not ours to change, or the file is a mount point, or it has no name.
+        // The folder or the file is not ours, or the file is a mount point, or it has no name.
         Err(PermissionDenied | ReadOnlyFilesystem | ResourceBusy | NotFound) => {
             fill(&File::create(path)?, pieces)
         }
@@ -50,7 +50,7 @@ fn replace(path: &Path, old: Option<&Metadata>, pieces: &[&[u8]]) -> io::Result<
     let new = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
     if let Some(old) = old {
         #[cfg(unix)]
-        keep_owner(new.as_file(), old);
+        keep_owner(new.as_file(), old)?;
         new.as_file().set_permissions(old.permissions())?;
     }
     fill(new.as_file(), pieces)?;
@@ -59,13 +59,17 @@ fn replace(path: &Path, old: Option<&Metadata>, pieces: &[&[u8]]) -> io::Result<
     Ok(())
 }
 
-/// Does what it may: only root can give a file away, and others can choose among their own groups.
+/// Only root can give a file away, and others can choose among their own groups.
 #[cfg(unix)]
-fn keep_owner(new: &File, old: &Metadata) {
+fn keep_owner(new: &File, old: &Metadata) -> io::Result<()> {
     use std::os::unix::fs::{MetadataExt, fchown};
 
-    _ = fchown(new, None, Some(old.gid()));
-    _ = fchown(new, Some(old.uid()), None);
+    // Some file systems have no owners, and refuse even a call that changes nothing.
+    let owners = |file: &Metadata| (file.uid(), file.gid());
+    if owners(&new.metadata()?) == owners(old) {
+        return Ok(());
+    }
+    fchown(new, Some(old.uid()), Some(old.gid()))
 }
 
 fn fill(file: &File, pieces: &[&[u8]]) -> io::Result<()> {
