@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Debug, Display};
 
+use bytemuck::Pod;
 use half::{bf16, f16};
 use num_traits::Float;
 
@@ -66,7 +67,7 @@ macro_rules! with_element {
 }
 pub(crate) use with_element;
 
-pub(crate) trait Sealed {}
+pub(crate) trait Sealed: Pod {}
 
 /// A type that tensors hold: `f64`, `f32`, [`f16`](struct@f16) or [`bf16`]. The trait is sealed.
 #[expect(private_bounds, reason = "sealed")]

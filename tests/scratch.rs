@@ -39,7 +39,8 @@ fn results(dense: DenseLayout, threads: usize) -> Result<Vec<Vec<f32>>> {
     let mut dweight = zeros(weight.shape())?;
 
     let plan = conv.plan_forward(&Cpu, x.layout(), weight.layout(), y.layout())?;
-    let scratch = &mut Scratch::new(plan.scratch_size(threads))?;
+    // A scratch need not be a whole number of elements.
+    let scratch = &mut Scratch::new(plan.scratch_size(threads) + 3)?;
     plan.run(&x, &weight, None, &Epilogue::new(), &mut y, scratch)?;
 
     let plan = conv.plan_backward_input(&Cpu, y.layout(), weight.layout(), dx.layout())?;

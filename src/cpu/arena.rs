@@ -7,10 +7,12 @@
 use std::cell::Cell;
 use std::ptr;
 
+use bytemuck::cast_slice_mut;
+
 use crate::device::Contents;
 use crate::element::Element;
 use crate::error::Result;
-use crate::tensor::{HostBuffer, reinterpret_mut};
+use crate::tensor::HostBuffer;
 
 /// The deepest user, max pooling's gradient in `f64`, takes 288 KiB.
 const BYTES: usize = 320 << 10;
@@ -57,5 +59,5 @@ pub(super) fn with_buffer<T: Element, R>(len: usize, work: impl FnOnce(&mut [T])
         // NaN in every type, which exposes a result that depends on the values.
         buffer.fill(0xff);
     }
-    work(reinterpret_mut(buffer))
+    work(cast_slice_mut(buffer))
 }

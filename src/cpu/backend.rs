@@ -8,7 +8,7 @@ use crate::op::{
     NormBackward, NormForward, Pooling, Product, RawEpilogue, RawGrads, Update, Windows,
 };
 use crate::plan::{Backend, InOut, Kernels, Pass, Weights};
-use crate::tensor::{HostBuffer, Raw, RawMut, reinterpret_mut};
+use crate::tensor::{HostBuffer, Raw, RawMut};
 
 impl Backend for Cpu {}
 
@@ -68,7 +68,7 @@ impl Kernels for Cpu {
             weights,
             epilogue,
             y,
-            reinterpret_mut(scratch.bytes_mut())
+            scratch.elements_mut()
         ));
         Ok(())
     }
@@ -92,9 +92,8 @@ impl Kernels for Cpu {
         grads: RawGrads,
         scratch: &mut HostBuffer,
     ) -> Result<()> {
-        let scratch = scratch.bytes_mut();
         arena::open(|| {
-            with_real!(x.dtype(), |A| plan.gradients::<A>(x, dy, grads, reinterpret_mut(scratch)));
+            with_real!(x.dtype(), |A| plan.gradients::<A>(x, dy, grads, scratch.elements_mut()));
         })
     }
 

@@ -5,13 +5,15 @@
 
 use std::{array, iter};
 
+use bytemuck::cast_slice_mut;
+
 use super::grid::{block_of, even_part, fill_block_in_order};
 use super::kernel::Family;
 use super::machine::Machine;
 use super::parallel::Dealer;
 use crate::element::with_element;
 use crate::error::Result;
-use crate::tensor::{Layout, MAX_RANK, Raw, RawMut, Strided, reinterpret_mut};
+use crate::tensor::{Layout, MAX_RANK, Raw, RawMut, Strided};
 
 /// A guess at the caller's loop, between a sum and a `tanh`.
 const CYCLES_PER_ELEMENT: f32 = 4.0;
@@ -132,7 +134,7 @@ impl<const N: usize> Tiling<N> {
         let mut gather = |view: Raw| {
             let share = shares.next().expect("each staged operand has one");
             let mut staged = with_element!(view.dtype(), |T| RawMut::dense::<T>(
-                reinterpret_mut(share),
+                cast_slice_mut(share),
                 view.shape()
             ));
             family.fetch(view, staged.reborrow());

@@ -17,6 +17,6 @@ pub(crate) use overlap::gcd;
 pub use owned::Tensor;
 pub(crate) use raw::{Outline, Raw, RawMut, RawSums, Strided};
 pub use reference::TensorRef;
-pub(crate) use storage::{HostBuffer, as_bf16_mut, check_room, reinterpret, reinterpret_mut};
+pub(crate) use storage::{HostBuffer, check_room};
 pub(crate) use view::check_distinct;
 pub use view::{View, ViewMut};

@@ -6,6 +6,8 @@ use std::cell::Cell;
 use std::mem::{self, ManuallyDrop};
 use std::ptr;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::raw::{Outline, Raw, RawMut};
 use crate::device::{Contents, Cpu, Memory};
 use crate::element::{DType, Element};
@@ -132,6 +134,16 @@ impl HostBuffer {
         unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
     }
 
+    /// As many elements as fit.
+    pub fn elements<T: Element>(&self) -> &[T] {
+        cast_slice(&self.bytes()[..self.len - self.len % size_of::<T>()])
+    }
+
+    pub fn elements_mut<T: Element>(&mut self) -> &mut [T] {
+        let len = self.len - self.len % size_of::<T>();
+        cast_slice_mut(&mut self.bytes_mut()[..len])
+    }
+
     /// The buffer's start as a tensor with a dense layout.
     pub fn view(&self, dtype: DType, layout: super::Layout) -> Raw<'_> {
         self.check_holds(dtype, layout);
@@ -193,29 +205,5 @@ impl Memory for Cpu {
 
     fn address(buffer: &HostBuffer) -> *mut u8 {
         buffer.start
-    }
-}
-
-/// Aligned bytes as elements.
-pub(crate) fn reinterpret<T: Element>(bytes: &[u8]) -> &[T] {
-    assert!(bytes.as_ptr().cast::<T>().is_aligned());
-    // SAFETY: the bytes are aligned, and every bit pattern is a valid element.
-    unsafe { std::slice::from_raw_parts(bytes.as_ptr().cast(), bytes.len() / size_of::<T>()) }
-}
-
-/// The bits of `elements` as `bf16`.
-pub(crate) fn as_bf16_mut<T: Element>(elements: &mut [T]) -> &mut [half::bf16] {
-    // SAFETY: no element is less aligned, and every bit pattern is valid in both types.
-    unsafe {
-        std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements) / 2)
-    }
-}
-
-/// Aligned bytes as mutable elements.
-pub(crate) fn reinterpret_mut<T: Element>(bytes: &mut [u8]) -> &mut [T] {
-    assert!(bytes.as_ptr().cast::<T>().is_aligned());
-    // SAFETY: as in `reinterpret`, and elements have no padding to leave bytes undefined.
-    unsafe {
-        std::slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), bytes.len() / size_of::<T>())
     }
 }

@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
+use bytemuck::cast_slice;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::for_all;
 use crate::device::Contents;
-use crate::tensor::{HostBuffer, reinterpret};
+use crate::tensor::HostBuffer;
 use crate::testing::array::unravel;
 use crate::testing::random::Random;
 use crate::{Cpu, Element, ErrorKind, Layout, Result, Tensor, TensorRef, View, ViewMut, f16};
@@ -60,7 +61,7 @@ fn a_small_layout_is_writable_exactly_if_its_elements_are_distinct() {
 fn views_of_any_strides_and_types_that_share_a_byte_are_never_proved_disjoint() {
     let memory = HostBuffer::new(4096, Contents::Zeros).unwrap();
     fn view<T: Element>(bytes: &[u8], (start, layout): (usize, Layout)) -> View<'_, T> {
-        View::with_layout(&reinterpret(bytes)[start..], layout).unwrap()
+        View::with_layout(&cast_slice(bytes)[start..], layout).unwrap()
     }
     let placed = || (0..40usize, any_layout());
     for_all(4000, (placed(), placed()), |(a, b)| {

@@ -6,7 +6,7 @@ use crate::cpu::kernel::{Family, Real};
 use crate::element::DType;
 use crate::error::Result;
 use crate::op::Update;
-use crate::tensor::{HostBuffer, Raw, RawMut, reinterpret_mut};
+use crate::tensor::{HostBuffer, Raw, RawMut};
 
 /// A buffer that stands in for an argument, unless the argument itself will do.
 pub(super) struct Mirror {
@@ -27,7 +27,7 @@ impl Mirror {
         if self.is_bypassed {
             return source.dense_slice().expect("an activation is dense");
         }
-        let array = reinterpret_mut(self.buffer.bytes_mut());
+        let array = self.buffer.elements_mut();
         family.copy(source.reshape(self.frame.tensor), self.frame.place(array));
         array
     }
@@ -48,7 +48,7 @@ impl Mirror {
         update: Update,
         work: impl FnOnce(&mut [A]),
     ) {
-        let array = reinterpret_mut(self.buffer.bytes_mut());
+        let array = self.buffer.elements_mut();
         work(array);
         family.update(self.frame.place(array).as_raw(), target, update);
     }

@@ -8,7 +8,7 @@ use crate::cpu::machine::Machine;
 use crate::element::{DType, Element};
 use crate::error::Result;
 use crate::op::{BatchNorm, RawGrads};
-use crate::tensor::{HostBuffer, Layout, Raw, RawMut, reinterpret, reinterpret_mut};
+use crate::tensor::{HostBuffer, Layout, Raw, RawMut};
 
 /// How a batch norm was declared.
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +67,7 @@ impl FixedNorm {
 
     /// The running mean and variance, whose type is `A`.
     pub fn running<A: Element>(&self) -> [&[A]; 2] {
-        let all = reinterpret::<A>(self.channels.bytes());
+        let all = self.channels.elements::<A>();
         let len = all.len() / CHANNEL_BUFFERS;
         [&all[..len], &all[len..2 * len]]
     }
@@ -150,7 +150,7 @@ struct Channels<'a, A> {
 
 impl<'a, A: Real> Channels<'a, A> {
     fn of(buffer: &'a mut HostBuffer) -> Self {
-        let all = reinterpret_mut::<A>(buffer.bytes_mut());
+        let all = buffer.elements_mut::<A>();
         let mut chunks = all.chunks_mut(all.len() / CHANNEL_BUFFERS);
         let mut next = || chunks.next().expect("there is a buffer for each field");
         Self {

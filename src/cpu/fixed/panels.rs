@@ -6,7 +6,7 @@ use super::zeros;
 use crate::cpu::kernel::{Family, Real};
 use crate::error::Result;
 use crate::op::Side;
-use crate::tensor::{HostBuffer, Raw, reinterpret, reinterpret_mut};
+use crate::tensor::{HostBuffer, Raw};
 
 /// For each group, strips of output channels, each in the order that a tile reads it.
 pub(super) struct Panels {
@@ -36,7 +36,7 @@ impl Panels {
 
     pub fn pack<A: Real>(&mut self, family: &Family, weight: Raw) {
         let (rows, width) = (weight.shape()[0] / self.groups, self.strip.outer.shape()[0]);
-        let groups = reinterpret_mut::<A>(self.buffer.bytes_mut()).chunks_mut(self.group_step);
+        let groups = self.buffer.elements_mut::<A>().chunks_mut(self.group_step);
         for (group, strips) in groups.enumerate() {
             let mut weight = weight.narrow(0, group * rows..(group + 1) * rows);
             if self.output == Side::Image {
@@ -51,6 +51,6 @@ impl Panels {
     }
 
     pub fn elements<A: Real>(&self) -> &[A] {
-        reinterpret(self.buffer.bytes())
+        self.buffer.elements()
     }
 }

@@ -10,7 +10,7 @@ use crate::cpu::kernel::{Family, Real, Table};
 use crate::element::DType;
 use crate::error::Result;
 use crate::op::Side;
-use crate::tensor::{HostBuffer, Raw, RawMut, reinterpret, reinterpret_mut};
+use crate::tensor::{HostBuffer, Raw, RawMut};
 
 /// What it costs to transpose a vector of sums, in multiply-adds.
 const TRANSPOSE_COST: usize = 8;
@@ -149,14 +149,14 @@ impl Pass {
         let frame = &self.target.frame;
         let axes = frame.tensor.shape().iter().enumerate().filter(|&(axis, _)| axis != 1);
         let everywhere = axes.fold(bias, |bias, (axis, &len)| bias.repeat(axis, len));
-        family.copy(everywhere, frame.place(reinterpret_mut::<A>(self.initial.bytes_mut())));
+        family.copy(everywhere, frame.place(self.initial.elements_mut::<A>()));
     }
 
     pub fn run<A: Real>(&mut self, family: &Family, source: &Raw, target: RawMut) {
         let (source, weights) = (self.source.read::<A>(family, source), self.panels.elements());
         let (a, b) = if self.is_planar { (weights, source) } else { (source, weights) };
         self.target.write(family, target, |sums| {
-            sums.copy_from_slice(reinterpret(self.initial.bytes()));
+            sums.copy_from_slice(self.initial.elements());
             self.product.run(A::table(family), a, b, sums, true);
         });
     }

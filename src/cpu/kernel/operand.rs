@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use monokern_macros::unroll;
 
 use super::Real;
@@ -19,20 +20,18 @@ pub(crate) struct Lists<'a> {
     pub segments: &'a mut [Segment],
 }
 
-#[repr(C)]
-struct Room([[isize; MAX_ROWS]; 2], [Segment; MAX_ROWS]);
-
 impl<'a> Lists<'a> {
+    const ROWS_BYTES: usize = 2 * MAX_ROWS * size_of::<isize>();
     /// The elements of scratch that they take.
-    pub const LEN: usize = size_of::<Room>() / size_of::<f32>();
+    pub const LEN: usize = (Self::ROWS_BYTES + MAX_ROWS * size_of::<Segment>()) / size_of::<f32>();
 
     #[inline]
     pub fn new<A: Real>(buffer: &'a mut [A]) -> Self {
-        let room = buffer.as_mut_ptr().cast::<Room>();
-        assert!(size_of_val(buffer) >= size_of::<Room>() && room.is_aligned());
-        // SAFETY: the buffer holds the room, and every bit pattern is valid in both.
-        let Room([first, second], segments) = unsafe { &mut *room };
-        Self { rows: [first, second], segments }
+        let (rows, segments) = cast_slice_mut::<A, u8>(buffer).split_at_mut(Self::ROWS_BYTES);
+        Self {
+            rows: cast_slice_mut(rows).split_at_mut(MAX_ROWS).into(),
+            segments: cast_slice_mut(segments),
+        }
     }
 }
 
@@ -54,7 +53,8 @@ pub(super) fn tabulate<'a, T>(
 }
 
 /// Where a run of a sum's terms starts in each operand.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
 pub(crate) struct Segment {
     pub a: usize,
     pub b: usize,

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::lower::Lowering;
 use crate::op::Product;
 use crate::plan::Pass;
-use crate::tensor::{HostBuffer, Layout, Raw, reinterpret, reinterpret_mut};
+use crate::tensor::{HostBuffer, Layout, Raw};
 
 pub(crate) struct Packed {
     pub(super) machine: Machine,
@@ -64,7 +64,7 @@ impl Packed {
         if choice.1.iter().any(|formats| formats.exact.is_some()) {
             let weights = lowering.grouped_weights(weight);
             let mut scratch = allocate(WeightGuard::scratch_len(&weights))?;
-            let scratch = reinterpret_mut::<A>(scratch.bytes_mut());
+            let scratch = scratch.elements_mut::<A>();
             if !WeightGuard::allows(machine.family, weights, scratch) {
                 choice = choose(&model, &example, lowering.without_transforms(), true)?;
             }
@@ -76,8 +76,8 @@ impl Packed {
             let mut panels = allocate(needs.shared)?;
             let mut scratch = allocate(needs.with(crate::Cpu::num_threads()) - needs.shared)?;
             if needs.shared > 0 {
-                let [panels, scratch] = [&mut panels, &mut scratch]
-                    .map(|buffer| reinterpret_mut::<A>(buffer.bytes_mut()));
+                let [panels, scratch] =
+                    [&mut panels, &mut scratch].map(|buffer| buffer.elements_mut::<A>());
                 let weights = lowering.weights(weight, &lowering.phase(phase));
                 format.pack_all(&machine, weights, panels, scratch);
             }
@@ -97,7 +97,7 @@ impl Packed {
     }
 
     pub(super) fn panels<A: Real>(&self, phase: usize) -> [&[A]; 2] {
-        self.panels[phase].each_ref().map(|panels| reinterpret(panels.bytes()))
+        self.panels[phase].each_ref().map(|panels| panels.elements())
     }
 
     pub(super) fn dense(&self) -> Option<Raw<'_>> {

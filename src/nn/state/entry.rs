@@ -3,13 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use crate::device::{Contents, Cpu};
 use crate::element::{DType, Element, with_element};
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::Backend;
-use crate::tensor::{
-    HostBuffer, Layout, Tensor, TensorRef, View, ViewMut, reinterpret, reinterpret_mut,
-};
+use crate::tensor::{HostBuffer, Layout, Tensor, TensorRef, View, ViewMut};
 
 #[derive(Clone)]
 pub(super) struct Entry {
@@ -50,7 +50,7 @@ impl Entry {
     pub fn of_tensor<T: Element>(tensor: &TensorRef<T, impl Backend>) -> Result<Self> {
         let (shape, size) = (tensor.shape(), tensor.layout().len() * size_of::<T>());
         Self::new(Kind::Float(T::DTYPE), shape, size, |bytes| {
-            ViewMut::<T>::new(reinterpret_mut(bytes), shape)?.copy_from(tensor)
+            ViewMut::<T>::new(cast_slice_mut(bytes), shape)?.copy_from(tensor)
         })
     }
 
@@ -59,7 +59,7 @@ impl Entry {
         let bytes = self.bytes.bytes();
         match self.kind {
             Kind::I64 => bytes.try_into().ok().map(i64::from_ne_bytes),
-            Kind::Float(dtype) => with_element!(dtype, |T| match reinterpret::<T>(bytes) {
+            Kind::Float(dtype) => with_element!(dtype, |T| match cast_slice::<u8, T>(bytes) {
                 [only] => Some(only.widen() as i64),
                 _ => None,
             }),
@@ -79,7 +79,7 @@ impl Entry {
             return Err(Error::new(ErrorKind::State, "entry", "floats", format_args!("{self:?}")));
         };
         with_element!(dtype, |T| {
-            target.copy_from(&*View::<T>::new(reinterpret(self.bytes.bytes()), &self.shape)?)
+            target.copy_from(&*View::<T>::new(self.bytes.elements(), &self.shape)?)
         })
     }
 }

@@ -1,5 +1,8 @@
 //! The direct path: a tile's rows are output pixels, and its columns output channels.
 
+use bytemuck::cast_slice_mut;
+use half::bf16;
+
 use super::schedule::{Estimate, Schedule, block, boxes};
 use super::segments::TapSegments;
 use super::{Buffers, Format, Job};
@@ -14,7 +17,7 @@ use crate::cpu::layer::tiling::Tiling;
 use crate::cpu::layer::{Path, volume};
 use crate::error::Result;
 use crate::lower::{CHANNEL, Correlation, GROUP};
-use crate::tensor::{Outline, RawMut, as_bf16_mut};
+use crate::tensor::{Outline, RawMut};
 
 /// The output channels that pass through a buffer at a time, if the target is not native.
 const STAGED_COLUMNS: usize = 64;
@@ -162,7 +165,9 @@ impl Direct {
         let pairs = A::pairs(family).filter(|_| unit == 2);
         match pairs {
             _ if job.is_prepared => {}
-            Some(_) => self.patches.stage(family, job.source, &window, as_bf16_mut(buffer)),
+            Some(_) => {
+                self.patches.stage(family, job.source, &window, cast_slice_mut::<A, bf16>(buffer))
+            }
             None => self.patches.stage(family, job.source, &window, buffer),
         }
         let (data, first) = self.patches.locate(job.source, &window, buffer);
