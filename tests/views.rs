@@ -142,6 +142,20 @@ fn elements_out_of_range_and_slices_over_gaps_are_withheld() -> Result<()> {
 }
 
 #[test]
+fn expanding_repeats_missing_and_unit_axes() -> Result<()> {
+    let (column, scalar) = (counting(&[2, 1])?, counting(&[])?);
+    assert_eq!(rows(&column.view().expand(&[2, 3])?), [[0, 0, 0], [1, 1, 1]]);
+    assert_eq!(column.view().expand(&[4, 2, 3])?.strides(), [0, 1, 0]);
+    assert_eq!(column.view().expand(&[2, 0])?.to_vec()?, []);
+    assert_eq!(rows(&scalar.view().expand(&[1, 2])?), [[0, 0]]);
+    for shape in [&[][..], &[2], &[3, 1], &[1, 1], &[0, 1], &[2, 1, 1], &[2; 9]] {
+        assert_refused(column.view().expand(shape), Shape, "shape");
+    }
+    assert_refused(column.view().expand(&[2, usize::MAX]), ErrorKind::TooLarge, "shape");
+    Ok(())
+}
+
+#[test]
 fn bad_rearrangements_are_refused() -> Result<()> {
     let matrix = counting(&[2, 3])?;
     let view = || matrix.view();

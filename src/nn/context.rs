@@ -140,8 +140,7 @@ impl<T: Element, D: Backend> Context<T, D> {
             Some(zero) => zero,
             none => none.insert(Tensor::zeros_on(&self.device, Layout::dense(&[]))?),
         };
-        let zeros = zero.view().reshape(&[1; MAX_RANK][..target.shape().len()])?;
-        target.copy_from(&zeros.expand(target.shape()))
+        target.copy_from(&*zero.view().expand(target.shape())?)
     }
 
     /// Scratch that is as large as `size` asks for, given the number of threads.

@@ -74,3 +74,18 @@ pub(crate) fn reshape<B>(raw: Strided<B>, shape: &[usize]) -> Result<Strided<B>>
     let layout = filling(raw.layout().len(), shape)?;
     Ok(raw.reshape(layout))
 }
+
+pub(crate) fn expand<B: Copy>(raw: Strided<B>, shape: &[usize]) -> Result<Strided<B>> {
+    // It checks the number of axes and of elements.
+    Layout::row_major(shape)?;
+    let mut pairs = raw.shape().iter().rev().zip(shape.iter().rev());
+    if shape.len() < raw.shape().len() || pairs.any(|(&old, &new)| old != new && old != 1) {
+        let expected = format_args!("one that shape {:?} broadcasts to", raw.shape());
+        return Err(Error::shape("shape", expected, shape));
+    }
+    let raw = (raw.shape().len()..shape.len()).fold(raw, |raw, _| raw.insert(0));
+    Ok(shape.iter().enumerate().fold(raw, |raw, (axis, &len)| match raw.shape()[axis] {
+        1 => raw.index(axis, 0).repeat(axis, len),
+        _ => raw,
+    }))
+}

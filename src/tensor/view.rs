@@ -7,7 +7,7 @@ use std::ops::RangeBounds;
 use super::layout::Layout;
 use super::overlap;
 use super::raw::{Raw, RawMut};
-use super::rearrange::{axis_len, permute, reshape, slice, step_by};
+use super::rearrange::{axis_len, expand, permute, reshape, slice, step_by};
 use super::reference::{Parts, TensorRef, stands_for_tensor_ref};
 use crate::device::{Cpu, Device};
 use crate::element::Element;
@@ -176,15 +176,18 @@ rearrangements!(View, Raw);
 rearrangements!(ViewMut, RawMut);
 
 impl<T: Element, D: Device> View<'_, T, D> {
-    /// Repeats the elements along each axis that is one long, to fill `shape`.
-    pub(crate) fn expand(self, shape: &[usize]) -> Self {
-        let (raw, device) = self.into_raw();
-        let repeated =
-            shape.iter().enumerate().fold(raw, |raw, (axis, &len)| match raw.shape()[axis] {
-                1 => raw.index(axis, 0).repeat(axis, len),
-                _ => raw,
-            });
-        Self::from_raw(repeated, device)
+    /// Broadcasts to `shape` with no copy, as PyTorch's `expand` does. The axes are matched from the
+    /// last. One that is missing or one long is repeated, and any other must keep its length.
+    ///
+    /// ```
+    /// use monokern::Tensor;
+    ///
+    /// let row = Tensor::from_vec(vec![1.0f32, 2.0], &[2])?;
+    /// assert_eq!(row.view().expand(&[2, 2])?.to_vec()?, [1.0, 2.0, 1.0, 2.0]);
+    /// # Ok::<(), monokern::Error>(())
+    /// ```
+    pub fn expand(self, shape: &[usize]) -> Result<Self> {
+        self.rearrange(|raw| expand(raw, shape))
     }
 }
 

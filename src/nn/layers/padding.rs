@@ -67,7 +67,7 @@ impl Padding {
             match self.mode {
                 PaddingMode::Zeros => cx.clear(&mut padding)?,
                 _ => {
-                    let source = source.view().expand(padding.shape());
+                    let source = source.view().expand(padding.shape())?;
                     padding.copy_from(&source)?;
                 }
             }
