@@ -29,13 +29,13 @@ extern crate self as monokern;
 pub mod __specialize;
 #[cfg(feature = "capi")]
 mod capi;
+mod const_error;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod device;
 mod element;
 mod error;
-mod flaw;
 #[cfg(feature = "ndarray-0_17")]
 mod interop;
 mod lower;

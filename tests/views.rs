@@ -146,7 +146,7 @@ fn expanding_repeats_missing_and_unit_axes() -> Result<()> {
     let (column, scalar) = (counting(&[2, 1])?, counting(&[])?);
     assert_eq!(rows(&column.view().expand(&[2, 3])?), [[0, 0, 0], [1, 1, 1]]);
     assert_eq!(column.view().expand(&[4, 2, 3])?.strides(), [0, 1, 0]);
-    assert_eq!(column.view().expand(&[2, 0])?.to_vec()?, []);
+    assert!(column.view().expand(&[2, 0])?.to_vec()?.is_empty());
     assert_eq!(rows(&scalar.view().expand(&[1, 2])?), [[0, 0]]);
     for shape in [&[][..], &[2], &[3, 1], &[1, 1], &[0, 1], &[2, 1, 1], &[2; 9]] {
         assert_refused(column.view().expand(shape), Shape, "shape");

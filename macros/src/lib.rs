@@ -1,7 +1,7 @@
 //! Generates the kernels of monokern, and implements its macros. It has no API of its own.
 
 mod cook_toom;
-mod family;
+mod kernel_table;
 mod module;
 mod specialize;
 mod transform;
@@ -20,15 +20,15 @@ pub fn unroll(input: TokenStream) -> TokenStream {
     parse_macro_input!(input as unroll::Unroll).expand().into()
 }
 
-/// Instantiates every kernel for one instruction set, and defines its dispatch table, `FAMILY`.
+/// Instantiates every kernel for one instruction set, and defines its dispatch table, `KERNELS`.
 ///
 /// The input is `features: "avx2,fma", vectors: [F32x8, F64x4], tile_rows: [10, 6, 4]`. The `n`th
 /// of `tile_rows` is the height of the tallest tile that is `n` vectors wide. A further field,
-/// `pair_features`, also defines `FAMILY_WITH_PAIRS`, which has tiles for `bf16` dot products.
+/// `pair_features`, also defines `KERNELS_WITH_PAIRS`, which has tiles for `bf16` dot products.
 #[doc(hidden)]
 #[proc_macro]
-pub fn kernel_family(input: TokenStream) -> TokenStream {
-    parse_macro_input!(input as family::Family).expand().into()
+pub fn kernel_table(input: TokenStream) -> TokenStream {
+    parse_macro_input!(input as kernel_table::KernelTable).expand().into()
 }
 
 /// Defines the Winograd transforms as straight-line vector code, and their list, `VARIANTS`.

@@ -1,6 +1,6 @@
 //! Connects the device seam to the module of each operation.
 
-use super::machine::Machine;
+use super::info::CpuInfo;
 use super::{activation, add, arena, channelwise, layer, max_pool, norm, sliding};
 use crate::device::Cpu;
 use crate::error::Result;
@@ -12,17 +12,17 @@ use crate::tensor::{HostBuffer, Raw, RawMut};
 
 impl Backend for Cpu {}
 
-/// Calls a function that is generic over the type of `$dtype`'s sums, on the current machine.
+/// Calls a function that is generic over the type of `$dtype`'s sums, on this processor.
 macro_rules! dispatch {
     ($dtype:expr, $module:ident::$function:ident($($argument:expr),*)) => {
-        with_arena(|machine| with_real!($dtype, |A| $module::$function::<A>(&machine, $($argument),*)))
+        with_arena(|cpu| with_real!($dtype, |A| $module::$function::<A>(&cpu, $($argument),*)))
     };
 }
 
-/// Runs `work` on the current machine, with this thread's arena open.
-fn with_arena(work: impl FnOnce(Machine)) -> Result<()> {
-    let machine = Machine::current()?;
-    arena::open(|| work(machine))
+/// Runs `work` on this processor, with this thread's arena open.
+fn with_arena(work: impl FnOnce(CpuInfo)) -> Result<()> {
+    let cpu = CpuInfo::current()?;
+    arena::open(|| work(cpu))
 }
 
 impl Kernels for Cpu {
@@ -34,12 +34,12 @@ impl Kernels for Cpu {
             // The bias gradient may need the arena, and a run must not be the one to allocate it.
             arena::open(|| ())?;
         }
-        layer::Plan::new(Machine::current()?, product, pass)
+        layer::Plan::new(CpuInfo::current()?, product, pass)
     }
 
     fn pack(&self, example: &Product, weight: Raw, bias: Option<Raw>) -> Result<layer::Packed> {
-        let machine = Machine::current()?;
-        with_real!(example.dtype, |A| layer::Packed::new::<A>(machine, example, weight, bias))
+        let cpu = CpuInfo::current()?;
+        with_real!(example.dtype, |A| layer::Packed::new::<A>(cpu, example, weight, bias))
     }
 
     fn plan_packed(&self, product: &Product, packed: &layer::Packed) -> Result<layer::Plan> {
@@ -130,11 +130,11 @@ impl Kernels for Cpu {
     }
 
     fn pool_forward(&self, pooling: &Pooling, x: Raw, y: RawMut) -> Result<()> {
-        with_arena(|machine| sliding::pool_forward(machine.family, pooling, x, y))
+        with_arena(|cpu| sliding::pool_forward(cpu.kernels, pooling, x, y))
     }
 
     fn pool_backward(&self, pooling: &Pooling, dy: Raw, dx: RawMut) -> Result<()> {
-        with_arena(|machine| sliding::pool_backward(machine.family, pooling, dy, dx))
+        with_arena(|cpu| sliding::pool_backward(cpu.kernels, pooling, dy, dx))
     }
 
     fn max_pool_forward(&self, windows: &Windows, x: Raw, y: RawMut) -> Result<()> {
@@ -146,11 +146,11 @@ impl Kernels for Cpu {
     }
 
     fn im2col(&self, windows: &Windows, image: Raw, columns: RawMut) -> Result<()> {
-        Machine::current().map(|machine| sliding::im2col(machine.family, windows, image, columns))
+        CpuInfo::current().map(|cpu| sliding::im2col(cpu.kernels, windows, image, columns))
     }
 
     fn col2im(&self, windows: &Windows, columns: Raw, image: RawMut) -> Result<()> {
-        with_arena(|machine| sliding::col2im(machine.family, windows, columns, image))
+        with_arena(|cpu| sliding::col2im(cpu.kernels, windows, columns, image))
     }
 
     fn add(&self, scales: [f64; 2], other: Raw, data: InOut) -> Result<()> {
@@ -158,7 +158,7 @@ impl Kernels for Cpu {
     }
 
     fn copy(&self, source: Raw, destination: RawMut) -> Result<()> {
-        Machine::current().map(|machine| channelwise::copy(machine.family, source, destination))
+        CpuInfo::current().map(|cpu| channelwise::copy(cpu.kernels, source, destination))
     }
 
     fn upload(&self, source: Raw, destination: RawMut) -> Result<()> {

@@ -20,9 +20,9 @@ mod backend;
 mod channelwise;
 mod fixed;
 mod grid;
+mod info;
 mod kernel;
 mod layer;
-mod machine;
 mod map;
 mod max_pool;
 mod norm;
@@ -35,7 +35,7 @@ mod sliding;
 pub(crate) use fixed::{FixedLayer, FixedNorm};
 pub use fixed::{Geometry, NormOptions};
 #[cfg(test)]
-pub(crate) use machine::trial::Trial;
+pub(crate) use info::trial::Trial;
 pub use simd::Isa;
 
 use crate::device::Cpu;

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::arena::with_buffer;
 use super::channelwise::{Arrangement, SLAB, load, per_channel, store};
+use super::info::CpuInfo;
 use super::kernel::{Formula, Real, Sum};
-use super::machine::Machine;
 use super::partial;
 use crate::op::{NormBackward, NormForward, RawStatistics, Spread, Update};
 use crate::plan::InOut;
@@ -20,34 +20,34 @@ fn with_buffers<A: Real, const N: usize>(work: impl FnOnce([&mut [A]; N], [&mut 
 
 /// The slab's means and sums of squared distances from them. Returns the count of each.
 fn own_moments<A: Real>(
-    machine: &Machine,
+    cpu: &CpuInfo,
     arrangement: &Arrangement,
     slab: &Range<usize>,
     x: Raw,
     spare: &mut [A],
     [mean, squares]: [&mut [f64]; 2],
 ) -> f64 {
-    let zeros = load(machine.family, None, slab, A::zero(), spare);
+    let zeros = load(cpu.kernels, None, slab, A::zero(), spare);
     arrangement.reduce(slab, Sum::Moments, [x; 2], zeros, [mean, squares]);
     // Rounding can leave a sum of squares just below zero.
     squares[..slab.len()].iter_mut().filter(|sum| **sum < 0.0).for_each(|sum| *sum = 0.0);
     arrangement.pixels() as f64
 }
 
-pub(super) fn moments<A: Real>(machine: &Machine, x: Raw, mut target: RawMut) {
-    let arrangement = Arrangement::new(machine, Some(1), &[x.layout()]);
+pub(super) fn moments<A: Real>(cpu: &CpuInfo, x: Raw, mut target: RawMut) {
+    let arrangement = Arrangement::new(cpu, Some(1), &[x.layout()]);
     with_buffers::<A, 1>(|[spare], [mean, squares]| {
         for slab in arrangement.slabs() {
-            let count = own_moments(machine, &arrangement, &slab, x, spare, [mean, squares]);
-            partial::store(machine.family, count, [mean, squares], &slab, target.reborrow());
+            let count = own_moments(cpu, &arrangement, &slab, x, spare, [mean, squares]);
+            partial::store(cpu.kernels, count, [mean, squares], &slab, target.reborrow());
         }
     });
 }
 
-pub(super) fn forward<A: Real>(machine: &Machine, mut norm: NormForward, mut data: InOut) {
-    let (family, eps, momentum) = (machine.family, norm.eps, norm.momentum);
+pub(super) fn forward<A: Real>(cpu: &CpuInfo, mut norm: NormForward, mut data: InOut) {
+    let (kernels, eps, momentum) = (cpu.kernels, norm.eps, norm.momentum);
     let arrangement =
-        Arrangement::new(machine, Some(1), &[data.source().layout(), data.output.layout()]);
+        Arrangement::new(cpu, Some(1), &[data.source().layout(), data.output.layout()]);
     let has_results = matches!(&norm.statistics, RawStatistics::Batch { running, saved, .. }
         if running.iter().chain(saved).any(Option::is_some));
     with_buffers::<A, 4>(|[centre, scale, shift, invstd], [mean, squares]| {
@@ -55,16 +55,16 @@ pub(super) fn forward<A: Real>(machine: &Machine, mut norm: NormForward, mut dat
             let (invstd, len) = (&mut invstd[..slab.len()], slab.len());
             match &mut norm.statistics {
                 RawStatistics::Running { mean, var } => {
-                    load(family, Some(*mean), &slab, A::zero(), centre);
-                    invert_variance(load(family, Some(*var), &slab, A::zero(), invstd), eps);
+                    load(kernels, Some(*mean), &slab, A::zero(), centre);
+                    invert_variance(load(kernels, Some(*var), &slab, A::zero(), invstd), eps);
                 }
                 RawStatistics::Batch { parts, running, saved } => {
                     let count = match parts {
                         Some(parts) => {
-                            partial::merge_moments(family, *parts, &slab, [mean, squares])
+                            partial::merge_moments(kernels, *parts, &slab, [mean, squares])
                         }
                         None => own_moments(
-                            machine,
+                            cpu,
                             &arrangement,
                             &slab,
                             data.source(),
@@ -82,7 +82,7 @@ pub(super) fn forward<A: Real>(machine: &Machine, mut norm: NormForward, mut dat
                     }
                     for (saved, values) in saved.iter_mut().zip([&*centre, invstd]) {
                         if let Some(saved) = saved {
-                            family.copy(
+                            kernels.copy(
                                 Raw::flat(&values[..len]),
                                 saved.reborrow().narrow(0, slab.clone()),
                             );
@@ -94,18 +94,18 @@ pub(super) fn forward<A: Real>(machine: &Machine, mut norm: NormForward, mut dat
                     {
                         if let Some(running) = running {
                             let blend =
-                                load(family, Some(running.as_raw()), &slab, A::zero(), scale);
+                                load(kernels, Some(running.as_raw()), &slab, A::zero(), scale);
                             for (old, new) in blend.iter_mut().zip(values) {
                                 *old = A::narrow(old.widen() * (1.0 - momentum) + new * share);
                             }
-                            family
+                            kernels
                                 .copy(Raw::flat(blend), running.reborrow().narrow(0, slab.clone()));
                         }
                     }
                 }
             }
-            multiply(load(family, norm.weight, &slab, A::one(), scale), invstd);
-            load(family, norm.bias, &slab, A::zero(), shift);
+            multiply(load(kernels, norm.weight, &slab, A::one(), scale), invstd);
+            load(kernels, norm.bias, &slab, A::zero(), shift);
             arrangement.map(
                 &slab,
                 Formula::Normalize,
@@ -119,24 +119,23 @@ pub(super) fn forward<A: Real>(machine: &Machine, mut norm: NormForward, mut dat
 
 /// `dy` is `None` if it is `dx`.
 pub(super) fn backward<A: Real>(
-    machine: &Machine,
+    cpu: &CpuInfo,
     mut norm: NormBackward,
     dy: Option<Raw>,
     mut dx: Option<RawMut>,
 ) {
-    let family = machine.family;
+    let kernels = cpu.kernels;
     let layouts =
         [dy, dx.as_ref().map(RawMut::as_raw)].map(|view| *view.unwrap_or(norm.x).layout());
-    let arrangement =
-        Arrangement::new(machine, Some(1), &[norm.x.layout(), &layouts[0], &layouts[1]]);
+    let arrangement = Arrangement::new(cpu, Some(1), &[norm.x.layout(), &layouts[0], &layouts[1]]);
     let pixels = arrangement.pixels() as f64;
     let has_results =
         norm.partial.is_some() || norm.grads.weight.is_some() || norm.grads.bias.is_some();
     let needs_own_sums = has_results || (norm.training && norm.parts.is_none() && dx.is_some());
     with_buffers::<A, 4>(|[centre, scale, slope, shift], [dy_sum, correlation]| {
         for slab in arrangement.busy_slabs(has_results) {
-            load(family, Some(norm.mean), &slab, A::zero(), centre);
-            let invstd = load(family, Some(norm.deviation), &slab, A::zero(), slope);
+            load(kernels, Some(norm.mean), &slab, A::zero(), centre);
+            let invstd = load(kernels, Some(norm.deviation), &slab, A::zero(), slope);
             if let Spread::Variance { eps } = norm.spread {
                 invert_variance(invstd, eps);
             }
@@ -153,25 +152,25 @@ pub(super) fn backward<A: Real>(
                     [dy_sum, correlation],
                 );
                 if let Some(target) = &mut norm.partial {
-                    partial::store(family, pixels, [dy_sum, correlation], &slab, target.reborrow());
+                    partial::store(
+                        kernels,
+                        pixels,
+                        [dy_sum, correlation],
+                        &slab,
+                        target.reborrow(),
+                    );
                 }
                 normalize(correlation);
-                store_gradient(
-                    machine,
-                    correlation,
-                    &slab,
-                    &mut norm.grads.weight,
-                    norm.grads.update,
-                );
-                store_gradient(machine, dy_sum, &slab, &mut norm.grads.bias, norm.grads.update);
+                store_gradient(cpu, correlation, &slab, &mut norm.grads.weight, norm.grads.update);
+                store_gradient(cpu, dy_sum, &slab, &mut norm.grads.bias, norm.grads.update);
             }
             let Some(dx) = &mut dx else { continue };
             let count = norm.parts.map_or(pixels, |parts| {
-                let count = partial::merge_sums(family, parts, &slab, [dy_sum, correlation]);
+                let count = partial::merge_sums(kernels, parts, &slab, [dy_sum, correlation]);
                 normalize(correlation);
                 count
             });
-            multiply(load(family, norm.weight, &slab, A::one(), scale), invstd);
+            multiply(load(kernels, norm.weight, &slab, A::one(), scale), invstd);
             if norm.training {
                 for c in 0..slab.len() {
                     let factor = -scale[c].widen() * count.recip();
@@ -186,7 +185,7 @@ pub(super) fn backward<A: Real>(
                     dx.reborrow(),
                 );
             } else {
-                let zeros = load(family, None, &slab, A::zero(), shift);
+                let zeros = load(kernels, None, &slab, A::zero(), shift);
                 arrangement.map(
                     &slab,
                     Formula::Normalize,
@@ -200,14 +199,14 @@ pub(super) fn backward<A: Real>(
 }
 
 fn store_gradient(
-    machine: &Machine,
+    cpu: &CpuInfo,
     values: &[f64],
     slab: &Range<usize>,
     target: &mut Option<RawMut>,
     update: Update,
 ) {
     if let Some(target) = target {
-        store(machine, values, slab, target.reborrow(), update);
+        store(cpu, values, slab, target.reborrow(), update);
     }
 }
 

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use super::arena::with_buffer;
 use super::channelwise::{SLAB, load, per_channel};
-use super::kernel::Family;
+use super::kernel::KernelTable;
 use crate::tensor::{Layout, Raw, RawMut};
 
 pub(super) fn store(
-    family: &Family,
+    kernels: &KernelTable,
     count: f64,
     [first, second]: [&[f64]; 2],
     slab: &Range<usize>,
@@ -19,7 +19,7 @@ pub(super) fn store(
     for (index, values) in
         [counts, Raw::of(first, row), Raw::of(second, row)].into_iter().enumerate()
     {
-        family.copy(values, target.reborrow().index(0, index).narrow(0, slab.clone()));
+        kernels.copy(values, target.reborrow().index(0, index).narrow(0, slab.clone()));
     }
 }
 
@@ -37,27 +37,27 @@ pub(super) fn pooled_moments(
 
 /// Merges means and sums of squares. Returns the count.
 pub(super) fn merge_moments(
-    family: &Family,
+    kernels: &KernelTable,
     parts: Raw,
     slab: &Range<usize>,
     merged: [&mut [f64]; 2],
 ) -> f64 {
-    merge(family, parts, slab, merged, pooled_moments)
+    merge(kernels, parts, slab, merged, pooled_moments)
 }
 
 /// Adds up plain sums. Returns the count.
 pub(super) fn merge_sums(
-    family: &Family,
+    kernels: &KernelTable,
     parts: Raw,
     slab: &Range<usize>,
     merged: [&mut [f64]; 2],
 ) -> f64 {
-    merge(family, parts, slab, merged, |_, own, other| [own[0] + other[0], own[1] + other[1]])
+    merge(kernels, parts, slab, merged, |_, own, other| [own[0] + other[0], own[1] + other[1]])
 }
 
 /// `combine` takes the two counts, the sums so far, and those of a part that is not empty.
 fn merge(
-    family: &Family,
+    kernels: &KernelTable,
     parts: Raw,
     slab: &Range<usize>,
     [first, second]: [&mut [f64]; 2],
@@ -68,7 +68,7 @@ fn merge(
         let (mut rows, mut count) = (per_channel::<_, 3>(buffer), 0.0);
         for part in (0..parts.shape()[0]).map(|part| parts.index(0, part)) {
             for (index, row) in rows.iter_mut().enumerate() {
-                load(family, Some(part.index(0, index)), slab, 0.0, row);
+                load(kernels, Some(part.index(0, index)), slab, 0.0, row);
             }
             let [counts, other_first, other_second] = &rows;
             for c in (0..slab.len()).filter(|&c| counts[c] > 0.0) {

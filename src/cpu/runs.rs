@@ -8,9 +8,9 @@ use std::{array, iter};
 use bytemuck::cast_slice_mut;
 
 use super::grid::{block_of, even_part, fill_block_in_order};
-use super::kernel::Family;
-use super::machine::Machine;
-use super::parallel::Dealer;
+use super::info::CpuInfo;
+use super::kernel::KernelTable;
+use super::parallel::WorkQueue;
 use crate::element::with_element;
 use crate::error::Result;
 use crate::tensor::{Layout, MAX_RANK, Raw, RawMut, Strided};
@@ -48,18 +48,18 @@ pub(super) fn for_each_run<const N: usize>(
     visit: Visit<N>,
 ) -> Result<()> {
     assert!(sources.iter().all(|source| source.shape() == target.shape()));
-    let (family, len) = (Machine::current()?.family, target.layout().len());
+    let (kernels, len) = (CpuInfo::current()?.kernels, target.layout().len());
     if len == 0 {
         return Ok(());
     }
     let (target, sources) = simplify(target, sources);
     let tiling = Tiling::new(target.as_raw(), &sources);
     let tile = &tiling.tile[..target.layout().rank()];
-    Dealer::new([(target, tile)]).run(len as f32 * CYCLES_PER_ELEMENT, |hand| {
+    WorkQueue::new([(target, tile)]).run(len as f32 * CYCLES_PER_ELEMENT, |worker| {
         let stage: &mut [u8] =
             if tiling.share == 0 { &mut [] } else { &mut Stage([0; STAGE_BYTES]).0 };
-        for (block, [target]) in hand {
-            tiling.visit(family, target, sources.map(|source| block.of(source)), stage, visit);
+        for (block, [target]) in worker {
+            tiling.visit(kernels, target, sources.map(|source| block.of(source)), stage, visit);
         }
     });
     Ok(())
@@ -124,7 +124,7 @@ impl<const N: usize> Tiling<N> {
 
     fn visit<'a>(
         &self,
-        family: &Family,
+        kernels: &KernelTable,
         target: RawMut,
         sources: [Raw<'a>; N],
         stage: &'a mut [u8],
@@ -137,7 +137,7 @@ impl<const N: usize> Tiling<N> {
                 cast_slice_mut(share),
                 view.shape()
             ));
-            family.fetch(view, staged.reborrow());
+            kernels.fetch(view, staged.reborrow());
             staged
         };
         let staged: [_; N] = array::from_fn(|i| self.stages_source[i].then(|| gather(sources[i])));
@@ -145,7 +145,7 @@ impl<const N: usize> Tiling<N> {
         if self.stages_target {
             let mut staged = gather(target.as_raw());
             Tile { target: staged.reborrow(), sources }.visit(visit);
-            family.copy(staged.as_raw(), target);
+            kernels.copy(staged.as_raw(), target);
         } else {
             Tile { target, sources }.visit(visit);
         }

@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use super::arena::with_buffer;
 use super::grid::{Block, block_of};
-use super::kernel::{Family, Real};
-use super::parallel::{Dealer, Hand};
+use super::kernel::{KernelTable, Real};
+use super::parallel::{WorkQueue, Worker};
 use crate::element::DType;
 use crate::lower::axis::{Axis, Run, for_each_region};
 use crate::op::{Divisor, Pooling, Windows};
@@ -20,29 +20,29 @@ const BLOCK: usize = 4096;
 /// Longer sums are kept in `f64`.
 const MOST_NARROW_TERMS: usize = 4096;
 
-pub(super) fn pool_forward(family: &Family, pooling: &Pooling, x: Raw, y: RawMut) {
+pub(super) fn pool_forward(kernels: &KernelTable, pooling: &Pooling, x: Raw, y: RawMut) {
     let (axes, x) = (pooling.windows.axes.map(Axis::from), x.with_three_spatial_axes());
-    sum_blocks(family, &pooling.windows, y, |block, sums| {
+    sum_blocks(kernels, &pooling.windows, y, |block, sums| {
         for_each_region([0, 1, 2].map(|i| axes[i].runs(block.range(2 + i))), |runs| {
             let start = |i: usize| block.start[2 + i];
             let sums = (0..3).fold(sums, |sums, i| {
                 sums.narrow(2 + i, runs[i].outputs.start - start(i)..runs[i].outputs.end - start(i))
             });
-            family.add(windows_of(planes(x, block), &axes, runs), over_taps(sums, runs), 1.0);
-            family.divide(sums, divisor(pooling, runs));
+            kernels.add(windows_of(planes(x, block), &axes, runs), over_taps(sums, runs), 1.0);
+            kernels.divide(sums, divisor(pooling, runs));
         });
     });
 }
 
-pub(super) fn pool_backward(family: &Family, pooling: &Pooling, dy: Raw, dx: RawMut) {
+pub(super) fn pool_backward(kernels: &KernelTable, pooling: &Pooling, dy: Raw, dx: RawMut) {
     let dy = dy.with_three_spatial_axes();
-    scatter(family, &pooling.windows, dx, |runs| {
+    scatter(kernels, &pooling.windows, dx, |runs| {
         let dy = (0..3).fold(dy, |dy, i| dy.narrow(2 + i, runs[i].outputs.clone()));
         (over_taps(dy, runs), divisor(pooling, runs).recip())
     });
 }
 
-pub(super) fn im2col(family: &Family, windows: &Windows, image: Raw, columns: RawMut) {
+pub(super) fn im2col(kernels: &KernelTable, windows: &Windows, image: Raw, columns: RawMut) {
     let (axes, image) = (windows.axes.map(Axis::from), image.with_three_spatial_axes());
     if columns.layout().is_empty() {
         return;
@@ -50,15 +50,15 @@ pub(super) fn im2col(family: &Family, windows: &Windows, image: Raw, columns: Ra
     let (cycles, columns) = (columns.layout().len() as f32, unflatten(columns, windows));
     let mut task = block_of(columns.shape(), 0..8, 16 * BLOCK);
     task[2..].copy_from_slice(&columns.shape()[2..]);
-    let dealer = Dealer::new([(columns, &task[..])]);
-    dealer.run(cycles, |hand| {
-        for (block, [mut columns]) in hand {
+    let queue = WorkQueue::new([(columns, &task[..])]);
+    queue.run(cycles, |worker| {
+        for (block, [mut columns]) in worker {
             if axes.iter().any(Axis::is_padded) {
-                family.zero(columns.reborrow());
+                kernels.zero(columns.reborrow());
             }
             for_each_region(axes.map(|axis| axis.runs(0..axis.output)), |runs| {
                 if runs.iter().all(|run| !run.taps.is_empty()) {
-                    family.copy(
+                    kernels.copy(
                         windows_of(planes(image, &block), &axes, runs),
                         region(columns.reborrow(), runs),
                     );
@@ -68,29 +68,29 @@ pub(super) fn im2col(family: &Family, windows: &Windows, image: Raw, columns: Ra
     });
 }
 
-pub(super) fn col2im(family: &Family, windows: &Windows, columns: Raw, image: RawMut) {
+pub(super) fn col2im(kernels: &KernelTable, windows: &Windows, columns: Raw, image: RawMut) {
     if !columns.layout().is_empty() {
         let columns = unflatten(columns, windows);
-        scatter(family, windows, image, |runs| (region(columns, runs), 1.0));
+        scatter(kernels, windows, image, |runs| (region(columns, runs), 1.0));
     }
 }
 
 /// Fills `image` with the sum of its windows. `source` gives a region's, and a factor for them.
 fn scatter<'a>(
-    family: &Family,
+    kernels: &KernelTable,
     windows: &Windows,
     image: RawMut,
     source: impl Fn([&Run; 3]) -> (Raw<'a>, f64) + Sync,
 ) {
     let whole = windows.axes.map(Axis::from);
-    sum_blocks(family, windows, image, |block, sums| {
+    sum_blocks(kernels, windows, image, |block, sums| {
         let axes = [0, 1, 2].map(|i| whole[i].within(block.range(2 + i)));
         // Windows that are cut by the image come first, because that decides their divisor.
         for_each_region([0, 1, 2].map(|i| whole[i].runs(axes[i].live_outputs())), |outer| {
             for_each_region([0, 1, 2].map(|i| axes[i].runs(outer[i].outputs.clone())), |runs| {
                 if runs.iter().all(|run| !run.taps.is_empty()) {
                     let (values, scale) = source(runs);
-                    family.add(planes(values, block), windows_of(sums, &axes, runs), scale);
+                    kernels.add(planes(values, block), windows_of(sums, &axes, runs), scale);
                 }
             });
         });
@@ -99,7 +99,7 @@ fn scatter<'a>(
 
 /// Lets `sum` fill each block of `output`, starting from zero, and rounds the result once.
 fn sum_blocks(
-    family: &Family,
+    kernels: &KernelTable,
     windows: &Windows,
     output: RawMut,
     sum: impl Fn(&Block, RawSums) + Sync,
@@ -111,20 +111,26 @@ fn sum_blocks(
     order.iter_mut().zip(layout.memory_order()).for_each(|(slot, axis)| *slot = axis);
     let positions: f32 = windows.axes.iter().map(|window| window.positions as f32).product();
     let cycles = 0.3 * (layout.shape()[0] * layout.shape()[1]) as f32 * positions * taps as f32;
-    let dealer = Dealer::new([(output, &block_of(layout.shape(), order.into_iter(), BLOCK)[..5])]);
+    let queue =
+        WorkQueue::new([(output, &block_of(layout.shape(), order.into_iter(), BLOCK)[..5])]);
 
-    fn work<A: Real>(family: &Family, hand: Hand, order: &[usize], sum: &dyn Fn(&Block, RawSums)) {
+    fn work<A: Real>(
+        kernels: &KernelTable,
+        worker: Worker,
+        order: &[usize],
+        sum: &dyn Fn(&Block, RawSums),
+    ) {
         with_buffer::<A, _>(BLOCK, |buffer| {
-            for (block, [output]) in hand {
+            for (block, [output]) in worker {
                 buffer[..output.layout().len()].fill(A::zero());
                 let mut sums = RawMut::dense_in_order(buffer, output.shape(), order);
                 sum(&block, sums.reborrow().into_sums());
-                family.copy(sums.as_raw(), output);
+                kernels.copy(sums.as_raw(), output);
             }
         });
     }
     let work = if is_wide { work::<f64> } else { work::<f32> };
-    dealer.run(cycles, |hand| work(family, hand, &order, &sum));
+    queue.run(cycles, |worker| work(kernels, worker, &order, &sum));
 }
 
 /// The divisor of a region's windows, which is the same for all.

@@ -16,7 +16,7 @@ use super::stream::Stream;
 use crate::device::{Contents, Memory};
 use crate::element::DType;
 use crate::error::{Error, ErrorKind, Result};
-use crate::tensor::{Layout, Outline, Raw, RawMut};
+use crate::tensor::{Layout, Raw, RawMut, TensorDesc};
 
 /// What the driver aligns every allocation to.
 pub(super) const ALIGNMENT: CUdeviceptr = 256;
@@ -124,7 +124,7 @@ impl DeviceBuffer {
     }
 
     fn first(&self, offset: usize, dtype: DType, layout: Layout) -> *mut u8 {
-        assert!(layout.is_empty() || Outline::of(dtype, layout).is_dense(dtype));
+        assert!(layout.is_empty() || TensorDesc::of(dtype, layout).is_dense(dtype));
         assert!(offset + layout.len() * dtype.size() <= self.len);
         assert!(offset.is_multiple_of(dtype.size()));
         Cuda::address(self).wrapping_add(offset)

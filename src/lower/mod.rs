@@ -12,7 +12,7 @@ pub(crate) mod axis;
 
 use crate::op::{Algorithm, Product};
 use crate::plan::Pass;
-use crate::tensor::{Layout, Outline, Strided, gcd};
+use crate::tensor::{Layout, Strided, TensorDesc, gcd};
 use axis::Axis;
 
 /// The axis of a lowered activation that holds the groups, after the four of the pixels.
@@ -38,9 +38,9 @@ pub(crate) struct Correlation {
     pub axes: [Axis; 3],
     /// Whether this is the transpose instead: the axes lead from the source's pixels to the target's.
     pub scatters: bool,
-    pub source: Outline,
-    pub weight: Outline,
-    pub target: Outline,
+    pub source: TensorDesc,
+    pub weight: TensorDesc,
+    pub target: TensorDesc,
 }
 
 impl Correlation {
@@ -264,9 +264,9 @@ impl Lowering {
 
     pub fn correlation(&self, product: &Product, phase: &Phase) -> Correlation {
         let [source, target] =
-            self.source_and_target(product).map(|layout| Outline::of(product.dtype, layout));
+            self.source_and_target(product).map(|layout| TensorDesc::of(product.dtype, layout));
         let (source, target) = (self.source(source, 0, phase), self.target(target, 0, phase));
-        let weight = Outline::of(product.dtype, product.weight);
+        let weight = TensorDesc::of(product.dtype, product.weight);
         let weight = if phase.is_fill { weight } else { self.weights(weight, phase) };
         self.assemble(phase.axes(), source, weight, target)
     }
@@ -277,11 +277,11 @@ impl Lowering {
             let layouts =
                 if self.is_spread { [product.y, product.x] } else { [product.x, product.y] };
             let [source, target] =
-                layouts.map(|layout| self.activations(Outline::of(product.dtype, layout), 0));
+                layouts.map(|layout| self.activations(TensorDesc::of(product.dtype, layout), 0));
             self.assemble(
                 self.windows,
                 source,
-                self.grouped_weights(Outline::of(product.dtype, product.weight)),
+                self.grouped_weights(TensorDesc::of(product.dtype, product.weight)),
                 target,
             )
         })
@@ -290,9 +290,9 @@ impl Lowering {
     fn assemble(
         &self,
         axes: [Axis; 3],
-        source: Outline,
-        weight: Outline,
-        target: Outline,
+        source: TensorDesc,
+        weight: TensorDesc,
+        target: TensorDesc,
     ) -> Correlation {
         let (batch, inputs, outputs) =
             (target.shape()[0], source.shape()[CHANNEL], target.shape()[CHANNEL]);

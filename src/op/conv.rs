@@ -2,8 +2,8 @@
 
 use super::per_axis::PerAxis;
 use super::window::{Placement, SPATIAL_AXES, Side, Windows, spatial_rank};
+use crate::const_error::{ConstError, ConstResult, attempt};
 use crate::error::{Error, Result};
-use crate::flaw::{Flaw, Ruling, attempt};
 use crate::tensor::{Layout, MAX_LEN};
 
 /// How a convolution may be computed.
@@ -144,16 +144,20 @@ impl Conv {
 
     /// The shape of `y`, for an `x` and a `weight` of the given shapes.
     pub fn output_shape(&self, x: &[usize], weight: &[usize]) -> Result<Vec<usize>> {
-        Ok(self.resolve(x, weight).map_err(Flaw::error)?.1.shape().to_vec())
+        Ok(self.resolve(x, weight).map_err(ConstError::error)?.1.shape().to_vec())
     }
 
     /// The windows and the row-major output. A transposed convolution's windows slide over `y`.
-    pub(crate) const fn resolve(&self, x: &[usize], weight: &[usize]) -> Ruling<(Windows, Layout)> {
+    pub(crate) const fn resolve(
+        &self,
+        x: &[usize],
+        weight: &[usize],
+    ) -> ConstResult<(Windows, Layout)> {
         attempt!(spatial_rank("x", x));
         attempt!(Layout::checked(weight));
         if weight.len() != x.len() {
             let message = "expected {} axes, as x has, got shape []";
-            return Err(Flaw::shape("weight", message, &[x.len()]).listing(weight));
+            return Err(ConstError::shape("weight", message, &[x.len()]).listing(weight));
         }
         let channels = attempt!(self.output_channels(x, weight));
         let windows = attempt!(self.windows(x, PerAxis::each(weight.split_at(2).1)));
@@ -163,7 +167,7 @@ impl Conv {
 
     /// Checks what can be checked of `x` and `dy` when the weight's shape is not known.
     pub(super) fn check_without_weight(&self, x: &[usize], dy: &[usize]) -> Result<()> {
-        self.placement.over("x", x, 1.into()).map_err(Flaw::error)?;
+        self.placement.over("x", x, 1.into()).map_err(ConstError::error)?;
         if dy.len() != x.len() || dy[0] != x[0] {
             return Err(Error::shape(
                 "dy",
@@ -171,26 +175,26 @@ impl Conv {
                 dy,
             ));
         }
-        self.check_groups(x[1]).map_err(Flaw::error)?;
-        self.check_groups(dy[1]).map_err(Flaw::error)
+        self.check_groups(x[1]).map_err(ConstError::error)?;
+        self.check_groups(dy[1]).map_err(ConstError::error)
     }
 
-    const fn check_groups(&self, channels: usize) -> Ruling<()> {
+    const fn check_groups(&self, channels: usize) -> ConstResult<()> {
         if self.groups == 0 || !channels.is_multiple_of(self.groups) {
             let message = "expected a number of groups that divides {} channels, got {}";
-            return Err(Flaw::option("groups", message, &[channels, self.groups]));
+            return Err(ConstError::option("groups", message, &[channels, self.groups]));
         }
         Ok(())
     }
 
-    const fn output_channels(&self, x: &[usize], weight: &[usize]) -> Ruling<usize> {
+    const fn output_channels(&self, x: &[usize], weight: &[usize]) -> ConstResult<usize> {
         attempt!(self.check_groups(x[1]));
         let (axis, inputs) = if self.transposed { (0, x[1]) } else { (1, x[1] / self.groups) };
         if weight[axis] != inputs {
             let message = "expected {} input channels on axis {}, \
                            for x's {} channels in {} group(s), got shape []";
             let numbers = [inputs, axis, x[1], self.groups];
-            return Err(Flaw::shape("weight", message, &numbers).listing(weight));
+            return Err(ConstError::shape("weight", message, &numbers).listing(weight));
         }
         attempt!(self.check_groups(weight[0]));
         Ok(if self.transposed { weight[1].saturating_mul(self.groups) } else { weight[0] })
@@ -203,12 +207,12 @@ impl Conv {
         kernel: PerAxis,
         rank: usize,
     ) -> Result<Vec<usize>> {
-        self.check_groups(inputs).map_err(Flaw::error)?;
-        self.check_groups(outputs).map_err(Flaw::error)?;
+        self.check_groups(inputs).map_err(ConstError::error)?;
+        self.check_groups(outputs).map_err(ConstError::error)?;
         let (outer, inner) = if self.transposed { (inputs, outputs) } else { (outputs, inputs) };
         Ok([
             &[outer, inner / self.groups],
-            &kernel.resolve("kernel", rank, 1).map_err(Flaw::error)?[..rank],
+            &kernel.resolve("kernel", rank, 1).map_err(ConstError::error)?[..rank],
         ]
         .concat())
     }
@@ -218,7 +222,7 @@ impl Conv {
         &self,
         kernel: PerAxis,
         rank: usize,
-    ) -> Ruling<(Windows, [usize; SPATIAL_AXES])> {
+    ) -> ConstResult<(Windows, [usize; SPATIAL_AXES])> {
         let pixel = [1; 2 + SPATIAL_AXES].split_at(2 + rank).0;
         let mut windows = attempt!(self.placement.over("x", pixel, kernel));
         let extras = attempt!(self.output_padding.resolve("output_padding", rank, 0));
@@ -232,25 +236,25 @@ impl Conv {
                     } else {
                         "expected stride 1 for \"same\" padding, got {}"
                     };
-                    return Err(Flaw::option("padding", message, &[window.stride]));
+                    return Err(ConstError::option("padding", message, &[window.stride]));
                 }
                 (window.pad_begin, window.pad_end) =
                     (window.reach() / 2, window.reach().div_ceil(2));
             }
             if !self.transposed && extra > 0 {
                 let message = "expected 0 unless transposed, got {}";
-                return Err(Flaw::option("output_padding", message, &[extra]));
+                return Err(ConstError::option("output_padding", message, &[extra]));
             }
             if extra >= window.stride && extra >= window.dilation {
                 let message = "expected less than the stride or the dilation, got {}";
-                return Err(Flaw::option("output_padding", message, &[extra]));
+                return Err(ConstError::option("output_padding", message, &[extra]));
             }
             axis += 1;
         }
         Ok((windows, extras))
     }
 
-    const fn windows(&self, x: &[usize], kernel: PerAxis) -> Ruling<Windows> {
+    const fn windows(&self, x: &[usize], kernel: PerAxis) -> ConstResult<Windows> {
         let (mut windows, extras) = attempt!(self.placed(kernel, x.len() - 2));
         let mut axis = 0;
         while axis < windows.rank {
@@ -263,11 +267,15 @@ impl Conv {
             }
             if window.image == 0 {
                 let message = "expected padding that leaves some of the output, got {} and {}";
-                return Err(Flaw::option("padding", message, &[window.pad_begin, window.pad_end]));
+                return Err(ConstError::option(
+                    "padding",
+                    message,
+                    &[window.pad_begin, window.pad_end],
+                ));
             }
             if window.image > MAX_LEN {
                 let message = "expected an output that is not too large to address, got {}";
-                return Err(Flaw::too_large("stride", message, &[window.stride]));
+                return Err(ConstError::too_large("stride", message, &[window.stride]));
             }
             axis += 1;
         }

@@ -1,7 +1,7 @@
 //! The linear descriptor.
 
+use crate::const_error::{ConstError, ConstResult, attempt};
 use crate::error::{Error, Result};
-use crate::flaw::{Flaw, Ruling, attempt};
 use crate::tensor::{Layout, MAX_RANK};
 
 /// A linear layer, `y = x · weightᵀ + bias`, as in `torch.nn.functional.linear`.
@@ -43,21 +43,21 @@ impl Linear {
 
     /// The shape of `y`, for an `x` and a `weight` of the given shapes.
     pub fn output_shape(&self, x: &[usize], weight: &[usize]) -> Result<Vec<usize>> {
-        Ok(self.resolve(x, weight).map_err(Flaw::error)?.shape().to_vec())
+        Ok(self.resolve(x, weight).map_err(ConstError::error)?.shape().to_vec())
     }
 
     /// The row-major output.
-    pub(crate) const fn resolve(&self, x: &[usize], weight: &[usize]) -> Ruling<Layout> {
+    pub(crate) const fn resolve(&self, x: &[usize], weight: &[usize]) -> ConstResult<Layout> {
         attempt!(Layout::checked(x));
         let &[outputs, inputs] = weight else {
             let message = "expected two axes, (output features, input features), got shape []";
-            return Err(Flaw::shape("weight", message, weight));
+            return Err(ConstError::shape("weight", message, weight));
         };
         let rows = match x {
             [rows @ .., features] if *features == inputs => rows,
             _ => {
                 let message = "expected the weight's {} features on the last axis, got shape []";
-                return Err(Flaw::shape("x", message, &[inputs]).listing(x));
+                return Err(ConstError::shape("x", message, &[inputs]).listing(x));
             }
         };
         let mut y = [outputs; MAX_RANK];

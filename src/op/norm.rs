@@ -2,10 +2,10 @@
 
 use super::gradients::RawGrads;
 use super::{check_per_channel, check_shape};
+use crate::const_error::{ConstError, ConstResult};
 use crate::device::{Cpu, Device};
 use crate::element::Element;
 use crate::error::{Error, Result};
-use crate::flaw::{Flaw, Ruling};
 use crate::tensor::{Raw, RawMut, TensorRef};
 
 /// Batch normalization, `y = (x - mean) / sqrt(var + eps) × weight + bias`, as in
@@ -55,30 +55,30 @@ impl BatchNorm {
     }
 
     /// Checks the options and `x`, and returns the number of channels.
-    pub(crate) const fn check(&self, x: &[usize]) -> Ruling<usize> {
+    pub(crate) const fn check(&self, x: &[usize]) -> ConstResult<usize> {
         if !(self.eps >= 0.0 && self.eps.is_finite()) {
-            return Err(Flaw::real(
+            return Err(ConstError::real(
                 "eps",
                 "expected a finite number that is not negative",
                 self.eps,
             ));
         }
         if !self.momentum.is_finite() {
-            return Err(Flaw::real("momentum", "expected a finite number", self.momentum));
+            return Err(ConstError::real("momentum", "expected a finite number", self.momentum));
         }
         if !matches!(x.len(), 2..=5) {
             let message = "expected (batch, channels) and up to 3 spatial axes, got shape []";
-            return Err(Flaw::shape("x", message, x));
+            return Err(ConstError::shape("x", message, x));
         }
         Ok(x[1])
     }
 
     /// Checks that `x` has a variance.
-    pub(crate) const fn check_training(x: &[usize]) -> Ruling<()> {
+    pub(crate) const fn check_training(x: &[usize]) -> ConstResult<()> {
         if let [1, _] | [1, _, 1] | [1, _, 1, 1] | [1, _, 1, 1, 1] = x {
             let message =
                 "expected more than one value for each channel when training, got shape []";
-            return Err(Flaw::shape("x", message, x));
+            return Err(ConstError::shape("x", message, x));
         }
         Ok(())
     }
@@ -89,7 +89,7 @@ impl BatchNorm {
         [weight, bias]: [Option<Raw<'a>>; 2],
         statistics: RawStatistics<'a>,
     ) -> Result<NormForward<'a>> {
-        let channels = self.check(x).map_err(Flaw::error)?;
+        let channels = self.check(x).map_err(ConstError::error)?;
         check_per_channel("weight", weight, channels)?;
         check_per_channel("bias", bias, channels)?;
         match &statistics {
@@ -100,7 +100,7 @@ impl BatchNorm {
             RawStatistics::Batch { parts, running, saved } => {
                 check_parts(*parts, channels)?;
                 if parts.is_none() {
-                    Self::check_training(x).map_err(Flaw::error)?;
+                    Self::check_training(x).map_err(ConstError::error)?;
                 }
                 let names = ["running_mean", "running_var", "save_mean", "save_invstd"];
                 for (name, tensor) in names.into_iter().zip(running.iter().chain(saved)) {
@@ -120,7 +120,7 @@ impl BatchNorm {
         parts: Option<Raw<'a>>,
         grads: RawGrads<'a>,
     ) -> Result<NormBackward<'a>> {
-        let channels = self.check(x.shape()).map_err(Flaw::error)?;
+        let channels = self.check(x.shape()).map_err(ConstError::error)?;
         check_shape("dy", dy, x.shape())?;
         let spread = match origin {
             Origin::Running => Spread::Variance { eps: self.eps },

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::window::SPATIAL_AXES;
-use crate::flaw::{Flaw, Ruling};
+use crate::const_error::{ConstError, ConstResult};
 use crate::tensor::MAX_LEN;
 
 /// One value for every spatial axis, as in `.stride(2)`, or one for each, outermost first, as in
@@ -35,21 +35,25 @@ impl PerAxis {
         name: &'static str,
         rank: usize,
         least: usize,
-    ) -> Ruling<[usize; SPATIAL_AXES]> {
+    ) -> ConstResult<[usize; SPATIAL_AXES]> {
         if let Some(count) = self.count
             && count != rank
         {
             let message = "expected a value for each of {} spatial axes, got {} values";
-            return Err(Flaw::option(name, message, &[rank, count]));
+            return Err(ConstError::option(name, message, &[rank, count]));
         }
         let mut values = self.values.split_at(rank).0;
         while let [value, rest @ ..] = values {
             if *value < least {
-                return Err(Flaw::option(name, "expected at least {}, got {}", &[least, *value]));
+                return Err(ConstError::option(
+                    name,
+                    "expected at least {}, got {}",
+                    &[least, *value],
+                ));
             }
             if *value > MAX_LEN {
                 let message = "expected a value that is not too large to address, got {}";
-                return Err(Flaw::too_large(name, message, &[*value]));
+                return Err(ConstError::too_large(name, message, &[*value]));
             }
             values = rest;
         }

@@ -2,8 +2,8 @@
 
 use super::per_axis::PerAxis;
 use super::window::{Placement, Side, Windows};
+use crate::const_error::ConstError;
 use crate::error::{Error, Result};
-use crate::flaw::Flaw;
 use crate::tensor::Layout;
 
 /// Average pooling in one, two or three dimensions, as in `torch.nn.functional.avg_pool2d`.
@@ -172,13 +172,13 @@ fn place(
     ceil_mode: bool,
     x: &[usize],
 ) -> Result<(Windows, Layout)> {
-    let windows = placement.over("x", x, kernel).map_err(Flaw::error)?;
+    let windows = placement.over("x", x, kernel).map_err(ConstError::error)?;
     if let Some(window) =
         windows.spatial().iter().find(|window| window.pad_begin > window.kernel / 2)
     {
         let expected = format_args!("at most half of the kernel's {}", window.kernel);
         return Err(Error::option("padding", expected, window.pad_begin));
     }
-    let windows = windows.count_positions(ceil_mode).map_err(Flaw::error)?;
-    Ok((windows, windows.layout(x[0], x[1], Side::Positions).map_err(Flaw::error)?))
+    let windows = windows.count_positions(ceil_mode).map_err(ConstError::error)?;
+    Ok((windows, windows.layout(x[0], x[1], Side::Positions).map_err(ConstError::error)?))
 }

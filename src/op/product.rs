@@ -4,9 +4,9 @@ use super::check_shape;
 use super::conv::{Algorithm, Conv};
 use super::linear::Linear;
 use super::window::Windows;
+use crate::const_error::{ConstError, ConstResult};
 use crate::element::DType;
 use crate::error::Result;
-use crate::flaw::{Flaw, Ruling};
 use crate::tensor::Layout;
 
 /// The most taps in a kernel. A plan has an entry for each.
@@ -15,12 +15,12 @@ const MAX_TAPS: usize = 1 << 18;
 const MAX_WEIGHTS: u64 = 1 << 40;
 
 /// Checks that a weight of two axes or more is within the limits.
-pub(crate) const fn check_weight_size(weight: &Layout) -> Ruling<()> {
+pub(crate) const fn check_weight_size(weight: &Layout) -> ConstResult<()> {
     let taps = Layout::dense(weight.shape().split_at(2).1).len();
     if taps > MAX_TAPS || weight.len() as u64 > MAX_WEIGHTS {
         let message = "expected a weight that is not too large: \
                        at most 2^18 taps and 2^40 elements, got shape []";
-        return Err(Flaw::too_large("weight", message, weight.shape()));
+        return Err(ConstError::too_large("weight", message, weight.shape()));
     }
     Ok(())
 }
@@ -36,10 +36,13 @@ pub(crate) enum Layer {
 impl Layer {
     fn resolve(&self, x: &[usize], weight: &[usize]) -> Result<(Option<Windows>, Layout)> {
         match self {
-            Self::Conv(conv) => {
-                conv.resolve(x, weight).map(|(windows, y)| (Some(windows), y)).map_err(Flaw::error)
+            Self::Conv(conv) => conv
+                .resolve(x, weight)
+                .map(|(windows, y)| (Some(windows), y))
+                .map_err(ConstError::error),
+            Self::Linear(linear) => {
+                Ok((None, linear.resolve(x, weight).map_err(ConstError::error)?))
             }
-            Self::Linear(linear) => Ok((None, linear.resolve(x, weight).map_err(Flaw::error)?)),
         }
     }
 
@@ -101,7 +104,7 @@ impl Product {
         y_name: &'static str,
     ) -> Result<Self> {
         let (windows, expected) = layer.resolve(x.shape(), weight.shape())?;
-        check_weight_size(weight).map_err(Flaw::error)?;
+        check_weight_size(weight).map_err(ConstError::error)?;
         check_shape(y_name, y.shape(), expected.shape())?;
         Ok(Self { layer, windows, dtype, x: *x, weight: *weight, y: *y })
     }

@@ -2,8 +2,8 @@
 
 use super::per_axis::PerAxis;
 use super::window::{Placement, Window, Windows};
+use crate::const_error::ConstError;
 use crate::error::Result;
-use crate::flaw::Flaw;
 use crate::tensor::Layout;
 
 /// Sliding windows laid out as columns: `torch.nn.functional.unfold` and `fold`, in one, two or
@@ -72,9 +72,9 @@ impl Unfold {
         let windows = self
             .placement
             .over("image", image, self.kernel)
-            .map_err(Flaw::error)?
+            .map_err(ConstError::error)?
             .count_positions(false)
-            .map_err(Flaw::error)?;
+            .map_err(ConstError::error)?;
         let product = |start: usize, len: fn(&Window) -> usize| {
             windows.axes.iter().map(len).fold(start, usize::saturating_mul)
         };

@@ -1,7 +1,7 @@
 //! The geometry of a sliding window, shared by convolution, pooling and unfolding.
 
 use super::per_axis::PerAxis;
-use crate::flaw::{Flaw, Ruling, attempt};
+use crate::const_error::{ConstError, ConstResult, attempt};
 use crate::tensor::{Layout, MAX_LEN};
 
 /// The most spatial axes that an operation has.
@@ -88,7 +88,7 @@ impl Windows {
     }
 
     /// The row-major layout of `(batch, channels, spatial...)`.
-    pub const fn layout(&self, batch: usize, channels: usize, side: Side) -> Ruling<Layout> {
+    pub const fn layout(&self, batch: usize, channels: usize, side: Side) -> ConstResult<Layout> {
         let (mut shape, mut axis) = ([batch, channels, 0, 0, 0], 0);
         while axis < self.rank {
             shape[2 + axis] = match side {
@@ -101,7 +101,7 @@ impl Windows {
     }
 
     /// Counts the positions on each axis, of which there must be some.
-    pub const fn count_positions(mut self, ceil: bool) -> Ruling<Self> {
+    pub const fn count_positions(mut self, ceil: bool) -> ConstResult<Self> {
         let mut axis = 0;
         while axis < self.rank {
             let window = &mut self.spatial_mut()[axis];
@@ -110,7 +110,11 @@ impl Windows {
                 let padded = window.image + window.pad_begin + window.pad_end;
                 let message = "expected a kernel within the padded input's {} on spatial axis {}, \
                                got one that spans {}";
-                return Err(Flaw::shape("kernel", message, &[padded, axis, window.reach() + 1]));
+                return Err(ConstError::shape(
+                    "kernel",
+                    message,
+                    &[padded, axis, window.reach() + 1],
+                ));
             }
             axis += 1;
         }
@@ -141,7 +145,7 @@ impl Placement {
         argument: &'static str,
         shape: &[usize],
         kernel: PerAxis,
-    ) -> Ruling<Windows> {
+    ) -> ConstResult<Windows> {
         let rank = attempt!(spatial_rank(argument, shape));
         let kernel = attempt!(kernel.resolve("kernel", rank, 1));
         let stride = attempt!(self.stride.resolve("stride", rank, 1));
@@ -160,7 +164,7 @@ impl Placement {
             };
             if window.reach() > MAX_LEN {
                 let message = "expected a dilated kernel that is not too large to address, got {}";
-                return Err(Flaw::too_large("dilation", message, &[window.dilation]));
+                return Err(ConstError::too_large("dilation", message, &[window.dilation]));
             }
             windows.spatial_mut()[i] = window;
             i += 1;
@@ -170,12 +174,12 @@ impl Placement {
 }
 
 /// The number of spatial axes in the shape of a batch of images.
-pub(super) const fn spatial_rank(argument: &'static str, shape: &[usize]) -> Ruling<usize> {
+pub(super) const fn spatial_rank(argument: &'static str, shape: &[usize]) -> ConstResult<usize> {
     attempt!(Layout::checked(shape));
     if let [_, _, (1..)] | [_, _, (1..), (1..)] | [_, _, (1..), (1..), (1..)] = shape {
         return Ok(shape.len() - 2);
     }
     let message =
         "expected (batch, channels) and 1 to 3 spatial axes that are not empty, got shape []";
-    Err(Flaw::shape(argument, message, shape))
+    Err(ConstError::shape(argument, message, shape))
 }

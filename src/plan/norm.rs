@@ -2,9 +2,9 @@
 
 use super::backend::{Backend, InOut};
 use super::call::Call;
+use crate::const_error::ConstError;
 use crate::element::Element;
 use crate::error::{Error, Result};
-use crate::flaw::Flaw;
 use crate::op::{
     BatchNorm, NormBackward, PARTIAL_ROWS, ParamGrads, RawStatistics, SavedStatistics, Statistics,
 };
@@ -193,7 +193,7 @@ impl BatchNorm {
     }
 
     fn blank_partial<T: Element, D: Backend>(&self, x: &TensorRef<T, D>) -> Result<Tensor<f64, D>> {
-        let channels = self.check(x.shape()).map_err(Flaw::error)?;
+        let channels = self.check(x.shape()).map_err(ConstError::error)?;
         Tensor::for_result(x.device(), Layout::row_major(&[PARTIAL_ROWS, channels])?)
     }
 }

@@ -4,9 +4,9 @@ use std::any::Any;
 use std::fmt;
 
 use super::call::Call;
-use super::kept::Kept;
 use super::operations::{Pass, SIGNATURES, Stock, position};
 use super::overrides::Overrides;
+use super::plan_cache::PlanCache;
 use super::signature::Signature;
 use super::tensor::DynTensor;
 use super::value::Value;
@@ -115,17 +115,17 @@ impl DynBackend {
     /// The arguments are in the order of its [`Signature`], outputs included. They are borrowed for
     /// the call, and an output that may overlap another is refused.
     pub fn call(&self, name: &str, arguments: &[Value]) -> Result<()> {
-        self.dispatch(position(name)?, arguments, Kept { plan: &mut None, scratch: &mut None })
+        self.dispatch(position(name)?, arguments, PlanCache { plan: &mut None, scratch: &mut None })
     }
 
     pub(super) fn dispatch<'a>(
         &self,
         pass: usize,
         arguments: &'a [Value],
-        kept: Kept<'a>,
+        cache: PlanCache<'a>,
     ) -> Result<()> {
         SIGNATURES[pass].check(arguments, self.dtype, self.device)?;
-        let mut call = Call::new(&SIGNATURES[pass], arguments, self.stock[pass], kept)?;
+        let mut call = Call::new(&SIGNATURES[pass], arguments, self.stock[pass], cache)?;
         match self.overrides.newest(pass) {
             Some(function) => function(&mut call),
             None => call.stock(),

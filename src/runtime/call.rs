@@ -5,8 +5,8 @@ use std::ops::Deref;
 
 use super::borrow::MultiBorrow;
 use super::entry::Entry;
-use super::kept::Kept;
 use super::operations::Pass;
+use super::plan_cache::PlanCache;
 use super::signature::Signature;
 use super::value::Value;
 use crate::error::Result;
@@ -20,7 +20,7 @@ pub struct Call<'a> {
     signature: &'static Signature,
     borrow: MultiBorrow<'a>,
     stock: Pass,
-    kept: Kept<'a>,
+    cache: PlanCache<'a>,
 }
 
 impl<'a> Call<'a> {
@@ -29,14 +29,14 @@ impl<'a> Call<'a> {
         signature: &'static Signature,
         arguments: &'a [Value],
         stock: Pass,
-        kept: Kept<'a>,
+        cache: PlanCache<'a>,
     ) -> Result<Self> {
         let requests = signature
             .bind(arguments)
             .map(|(parameter, value)| (parameter.name, value, parameter.access()));
         let borrow = MultiBorrow::new(requests)?;
         borrow.entries().iter().try_for_each(Entry::check_overlap)?;
-        Ok(Self { signature, borrow, stock, kept })
+        Ok(Self { signature, borrow, stock, cache })
     }
 
     /// The pass that was called.
@@ -46,7 +46,7 @@ impl<'a> Call<'a> {
 
     /// Runs the stock implementation on the arguments.
     pub fn stock(&mut self) -> Result<()> {
-        (self.stock)(self.borrow.entries(), &mut self.kept)
+        (self.stock)(self.borrow.entries(), &mut self.cache)
     }
 }
 

@@ -99,11 +99,11 @@ impl<X: Declared> Declared for Option<X> {
 /// Defines `SIGNATURES` and, in the same order, `Stock::PASSES`.
 ///
 /// A pass is `operation.pass(parameters) body`. A parameter is `name: Declared`, and an output adds
-/// `= rule` for its layout in a net. The first name given is that of the body's [`Kept`].
+/// `= rule` for its layout in a net. The first name given is that of the body's [`PlanCache`].
 ///
-/// [`Kept`]: super::kept::Kept
+/// [`PlanCache`]: super::plan_cache::Kept
 macro_rules! operations {
-    ($kept:ident; $($operation:ident.$pass:ident($($name:ident: $type:ty $(= $rule:expr)?),* $(,)?) $body:block)*) => {
+    ($cache:ident; $($operation:ident.$pass:ident($($name:ident: $type:ty $(= $rule:expr)?),* $(,)?) $body:block)*) => {
         pub(super) static SIGNATURES: &[Signature] = &[$(Signature {
             name: concat!(stringify!($operation), ".", stringify!($pass)),
             operation: stringify!($operation),
@@ -120,7 +120,7 @@ macro_rules! operations {
 
         impl<T: Element, D: Backend> Stock<T, D> {
             #[allow(unused_mut, unused_variables, reason = "bodies differ in what they need")]
-            pub(super) const PASSES: &[Pass] = &[$(|entries, $kept| {
+            pub(super) const PASSES: &[Pass] = &[$(|entries, $cache| {
                 let [$($name),*] = entries else { unreachable!("each parameter has one") };
                 $(let mut $name = <$type as Declared>::take::<T, D>($name)?;)*
                 $body

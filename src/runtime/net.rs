@@ -6,10 +6,10 @@ use super::backend::{DynBackend, DynDevice};
 use super::blobs::Blobs;
 use super::borrow::MultiBorrow;
 use super::call::Call;
-use super::dry::Dry;
-use super::kept::{Kept, Slot};
+use super::meta::Meta;
 use super::op::{Op, Operand, Resolved};
 use super::operations::Stock;
+use super::plan_cache::{PlanCache, Slot};
 use super::signature::{Parameter, Role};
 use super::storage::Access;
 use super::tensor::DynTensor;
@@ -52,11 +52,11 @@ impl Net {
             let (signature, Prepared { arguments, dtype, device, .. }) =
                 (step.signature(), prepared);
             signature.check(arguments, *dtype, *device)?;
-            let (stock, kept) = (
-                Stock::<f32, Dry>::PASSES[step.pass],
-                Kept { plan: &mut None, scratch: &mut None },
+            let (stock, cache) = (
+                Stock::<f32, Meta>::PASSES[step.pass],
+                PlanCache { plan: &mut None, scratch: &mut None },
             );
-            Call::new(signature, arguments, stock, kept)?.stock()
+            Call::new(signature, arguments, stock, cache)?.stock()
         })
     }
 
@@ -72,11 +72,11 @@ impl Net {
                 if self.plans[index].0 != device {
                     self.plans[index] = (device, None);
                 }
-                let kept = Kept {
+                let cache = PlanCache {
                     plan: &mut self.plans[index].1,
                     scratch: self.scratch.entry(device).or_default(),
                 };
-                DynBackend::find(dtype, device)?.dispatch(step.pass, arguments, kept)
+                DynBackend::find(dtype, device)?.dispatch(step.pass, arguments, cache)
             },
         )
     }

@@ -7,8 +7,8 @@ use std::marker::PhantomData;
 
 use super::declared::{AccIn, AccMut, AccOut, Declared, In, ListIn, ListMut, Mut, Out, operations};
 use super::entry::{Entry, Lent};
-use super::kept::Kept;
 use super::not_found;
+use super::plan_cache::PlanCache;
 use super::shapes::flattened;
 use super::signature::{Parameter, Signature};
 use crate::element::Element;
@@ -21,7 +21,7 @@ use crate::plan::Backend;
 use crate::tensor::TensorRef;
 
 /// The stock implementation of one pass, given an entry for each parameter.
-pub(super) type Pass = fn(&[Entry], &mut Kept) -> Result<()>;
+pub(super) type Pass = fn(&[Entry], &mut PlanCache) -> Result<()>;
 
 /// The passes for one element type and one kind of device.
 pub(super) struct Stock<T, D>(PhantomData<(T, D)>);
@@ -35,7 +35,7 @@ pub(super) fn position(name: &str) -> Result<usize> {
 /// The table: the three passes of each layer with weights, and then the other operations.
 macro_rules! table {
     ($($layer:ident: $Layer:ident),*; $($others:tt)*) => { operations! {
-        kept;
+        cache;
         $(
             $layer.forward(
                 x: In, weight: In, bias: Option<In>,
@@ -43,13 +43,13 @@ macro_rules! table {
                 $layer: Option<$Layer>,
             ) {
                 let layer = Layer::$Layer($layer.unwrap_or_default());
-                kept.forward(layer, [&x, &weight], bias.as_deref(), &mut y)
+                cache.forward(layer, [&x, &weight], bias.as_deref(), &mut y)
             }
             $layer.backward_input(
                 dy: In, weight: In, dx: Out = |a| a.like("x"), $layer: Option<$Layer>, x: Option<In>,
             ) {
                 let layer = Layer::$Layer($layer.unwrap_or_default());
-                kept.backward_input(layer, [&dy, &weight], &mut dx)
+                cache.backward_input(layer, [&dy, &weight], &mut dx)
             }
             $layer.backward_params(
                 x: In, dy: In,
@@ -59,7 +59,7 @@ macro_rules! table {
                 weight: Option<In>,
             ) {
                 let grads = grads(&mut dweight, &mut dbias, scale, accumulate);
-                kept.backward_params(Layer::$Layer($layer.unwrap_or_default()), [&x, &dy], grads)
+                cache.backward_params(Layer::$Layer($layer.unwrap_or_default()), [&x, &dy], grads)
             }
         )*
         $($others)*

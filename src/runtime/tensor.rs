@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use super::backend::DynDevice;
 use super::borrow::MultiBorrow;
-use super::dry::Dry;
+use super::meta::Meta;
 use super::storage::{Access, Storage};
 use super::value::Value;
 use crate::device::Cpu;
 use crate::element::{DType, Element};
 use crate::error::Result;
 use crate::plan::Backend;
-use crate::tensor::{Layout, Outline, Tensor, TensorRef, rearrange};
+use crate::tensor::{Layout, Tensor, TensorDesc, TensorRef, rearrange};
 
 /// A view of a storage, which it keeps alive. Clones and slices share that storage, and with it one
 /// borrow flag. The elements are reached through a [`MultiBorrow`].
@@ -22,14 +22,14 @@ pub struct DynTensor {
     /// It holds the [`Tensor`] that this was made from.
     pub(super) storage: Arc<Storage>,
     /// Some of that tensor's elements, each at one index only.
-    pub(super) elements: Outline,
+    pub(super) elements: TensorDesc,
     device: DynDevice,
 }
 
 impl<T: Element, D: Backend> From<Tensor<T, D>> for DynTensor {
     /// Takes over the tensor, with no copy.
     fn from(mut tensor: Tensor<T, D>) -> Self {
-        let elements = Outline::at(tensor.as_mut_ptr().cast(), T::DTYPE, *tensor.layout());
+        let elements = TensorDesc::at(tensor.as_mut_ptr().cast(), T::DTYPE, *tensor.layout());
         Self { elements, device: DynDevice::of(tensor.device()), storage: Storage::new(tensor) }
     }
 }
@@ -37,8 +37,8 @@ impl<T: Element, D: Backend> From<Tensor<T, D>> for DynTensor {
 impl DynTensor {
     /// A tensor with no memory, for a dry run. Whatever type it claims, it is lent as `f32`.
     pub(super) fn dry(dtype: DType, device: DynDevice, layout: Layout) -> Result<Self> {
-        let storage = Storage::new(Tensor::<f32, _>::for_result(&Dry, Layout::dense(&[]))?);
-        Ok(Self { storage, elements: Outline::of(dtype, layout), device })
+        let storage = Storage::new(Tensor::<f32, _>::for_result(&Meta, Layout::dense(&[]))?);
+        Ok(Self { storage, elements: TensorDesc::of(dtype, layout), device })
     }
 
     /// The element type.
@@ -86,7 +86,7 @@ impl DynTensor {
         rearrange::reshape(self.elements, shape).map(|elements| self.view(elements))
     }
 
-    fn view(&self, elements: Outline) -> Self {
+    fn view(&self, elements: TensorDesc) -> Self {
         Self { elements, ..self.clone() }
     }
 

@@ -1,11 +1,11 @@
 //! A layer's shapes, as the descriptors' rules found them at compile time.
 
-use crate::flaw::{Flaw, Ruling, Text};
+use crate::const_error::{ConstError, ConstResult, Text};
 use crate::tensor::Layout;
 
 /// A layer that keeps the rules, or the first that it breaks.
 #[derive(Debug)]
-pub struct Declaration<Op>(pub(super) Ruling<Valid<Op>>);
+pub struct Declaration<Op>(pub(super) ConstResult<Valid<Op>>);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Valid<Op> {
@@ -15,7 +15,7 @@ pub(super) struct Valid<Op> {
     pub y: Layout,
 }
 
-/// Stands for the shapes of a flawed layer, so that its flaw is the only error.
+/// Stands for the shapes of an invalid layer, so that it gives only one error.
 const UNKNOWN: &Layout = &Layout::dense(&[]);
 
 impl<Op> Declaration<Op> {
@@ -31,15 +31,15 @@ impl<Op> Declaration<Op> {
         if let Ok(valid) = &self.0 { &valid.y } else { UNKNOWN }
     }
 
-    /// If there is a flaw: the last of `arguments` that is at fault, if any, and the message.
+    /// If there is an error: the last of `arguments` that is at fault, if any, and the message.
     pub const fn complaint(&self, mut arguments: &[&str]) -> Option<(Option<usize>, Text)> {
-        let Err(flaw) = &self.0 else { return None };
+        let Err(error) = &self.0 else { return None };
         let mut text = Text::new();
-        text.push(flaw.argument);
+        text.push(error.argument);
         text.push(": ");
-        flaw.spell(&mut text);
+        error.spell(&mut text);
         while let [others @ .., last] = arguments {
-            if blames(flaw, last) {
+            if blames(error, last) {
                 return Some((Some(others.len()), text));
             }
             arguments = others;
@@ -48,9 +48,9 @@ impl<Op> Declaration<Op> {
     }
 }
 
-const fn blames(flaw: &Flaw, argument: &str) -> bool {
+const fn blames(error: &ConstError, argument: &str) -> bool {
     // A declaration's kernel is part of its weight.
-    let culprit = match flaw.argument.as_bytes() {
+    let culprit = match error.argument.as_bytes() {
         b"kernel" => b"weight",
         other => other,
     };

@@ -4,10 +4,10 @@ use std::marker::PhantomData;
 
 use super::admit;
 use super::declaration::{Declaration, Valid};
+use crate::const_error::ConstError;
 use crate::cpu::{FixedLayer, Geometry};
 use crate::element::Element;
 use crate::error::Result;
-use crate::flaw::Flaw;
 use crate::op::{ParamGrads, check_per_channel, check_shape};
 use crate::tensor::{Layout, Raw, RawMut, TensorRef};
 
@@ -27,7 +27,7 @@ impl<T: Element> Layer<T> {
         weight: &TensorRef<T>,
         bias: Option<&TensorRef<T>>,
     ) -> Result<Self> {
-        let Valid { op, weight: layout, .. } = declaration.0.map_err(Flaw::error)?;
+        let Valid { op, weight: layout, .. } = declaration.0.map_err(ConstError::error)?;
         let mut layer = Self {
             fixed: Box::new(FixedLayer::new(&op, T::DTYPE)?),
             weight: layout,

@@ -4,10 +4,10 @@ use std::marker::PhantomData;
 
 use super::admit;
 use super::declaration::{Declaration, Valid};
+use crate::const_error::ConstError;
 use crate::cpu::{FixedNorm, NormOptions};
 use crate::element::Element;
 use crate::error::Result;
-use crate::flaw::Flaw;
 use crate::op::{ParamGrads, check_per_channel};
 use crate::tensor::{Raw, RawMut, TensorRef, View};
 
@@ -26,7 +26,7 @@ impl<T: Element> Norm<T> {
         weight: Option<&TensorRef<T::Acc>>,
         bias: Option<&TensorRef<T::Acc>>,
     ) -> Result<Self> {
-        let Valid { op, x, .. } = declaration.0.map_err(Flaw::error)?;
+        let Valid { op, x, .. } = declaration.0.map_err(ConstError::error)?;
         let fixed = Box::new(FixedNorm::new(op, x.shape(), T::DTYPE)?);
         let mut norm = Self { fixed, channels: x.shape()[1], element: PhantomData };
         norm.set_weights(weight, bias)?;

@@ -1,8 +1,8 @@
 //! The descriptors' options as `const fn`s, which their `impl Into<PerAxis>` arguments cannot be.
 
 use super::declaration::{Declaration, Valid};
+use crate::const_error::{ConstError, ConstResult, attempt};
 use crate::cpu::{Geometry, NormOptions};
-use crate::flaw::{Flaw, Ruling, attempt};
 use crate::op::{self, PerAxis, Windows, check_weight_size};
 use crate::tensor::Layout;
 
@@ -67,7 +67,7 @@ impl Conv {
         Declaration(self.resolve(x, weight))
     }
 
-    const fn resolve(self, x: &[usize], weight: &[usize]) -> Ruling<Valid<Geometry>> {
+    const fn resolve(self, x: &[usize], weight: &[usize]) -> ConstResult<Valid<Geometry>> {
         let (x, weight) = (attempt!(occupied("x", x)), attempt!(occupied("weight", weight)));
         let (windows, y) = attempt!(self.0.resolve(x.shape(), weight.shape()));
         attempt!(check_weight_size(&weight));
@@ -93,7 +93,7 @@ impl Linear {
         Declaration(self.resolve(x, weight))
     }
 
-    const fn resolve(self, x: &[usize], weight: &[usize]) -> Ruling<Valid<Geometry>> {
+    const fn resolve(self, x: &[usize], weight: &[usize]) -> ConstResult<Valid<Geometry>> {
         let (x, weight) = (attempt!(occupied("x", x)), attempt!(occupied("weight", weight)));
         let y = attempt!(self.0.resolve(x.shape(), weight.shape()));
         attempt!(check_weight_size(&weight));
@@ -131,13 +131,13 @@ impl BatchNorm {
         Declaration(self.resolve(x))
     }
 
-    const fn resolve(self, x: &[usize]) -> Ruling<Valid<NormOptions>> {
+    const fn resolve(self, x: &[usize]) -> ConstResult<Valid<NormOptions>> {
         let x = attempt!(occupied("x", x));
         let channels = attempt!(self.0.norm.check(x.shape()));
         // Its sums are kept in one level, where longer ones would drift.
         if x.len() / channels > 1 << 22 {
             let message = "expected at most 2^22 values in each channel, got shape []";
-            return Err(Flaw::too_large("x", message, x.shape()));
+            return Err(ConstError::too_large("x", message, x.shape()));
         }
         if self.0.training {
             attempt!(op::BatchNorm::check_training(x.shape()));
@@ -147,13 +147,13 @@ impl BatchNorm {
 }
 
 /// The layout of a declared tensor, which must have elements.
-const fn occupied(argument: &'static str, shape: &[usize]) -> Ruling<Layout> {
+const fn occupied(argument: &'static str, shape: &[usize]) -> ConstResult<Layout> {
     match Layout::checked(shape) {
         Ok(layout) if !layout.is_empty() => Ok(layout),
-        Ok(_) => Err(Flaw::shape(argument, "expected no empty axis, got shape []", shape)),
-        Err(mut flaw) => {
-            flaw.argument = argument;
-            Err(flaw)
+        Ok(_) => Err(ConstError::shape(argument, "expected no empty axis, got shape []", shape)),
+        Err(mut error) => {
+            error.argument = argument;
+            Err(error)
         }
     }
 }

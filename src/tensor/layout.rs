@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use crate::const_error::{ConstError, ConstResult, attempt};
 use crate::error::{Error, ErrorKind, Result};
-use crate::flaw::{Flaw, Ruling, attempt};
 
 pub(crate) const MAX_RANK: usize = 8;
 
@@ -25,11 +25,11 @@ pub struct Layout {
 impl Layout {
     /// The dense layout whose last axis varies fastest: PyTorch's default.
     pub fn row_major(shape: &[usize]) -> Result<Self> {
-        Self::checked(shape).map_err(Flaw::error)
+        Self::checked(shape).map_err(ConstError::error)
     }
 
     /// [`Self::row_major`] for the rules that also run at compile time.
-    pub(crate) const fn checked(shape: &[usize]) -> Ruling<Self> {
+    pub(crate) const fn checked(shape: &[usize]) -> ConstResult<Self> {
         attempt!(check_shape(shape));
         Ok(Self::dense(shape))
     }
@@ -38,7 +38,7 @@ impl Layout {
     ///
     /// The shape stays in PyTorch's order, `(N, C, spatial...)`. Convolution is fastest in it.
     pub fn channels_last(shape: &[usize]) -> Result<Self> {
-        check_shape(shape).map_err(Flaw::error)?;
+        check_shape(shape).map_err(ConstError::error)?;
         let rank = shape.len();
         Ok(Self::dense_in_order(
             shape,
@@ -52,7 +52,7 @@ impl Layout {
 
     /// The layout with the given strides, in elements.
     pub fn strided(shape: &[usize], strides: &[isize]) -> Result<Self> {
-        check_shape(shape).map_err(Flaw::error)?;
+        check_shape(shape).map_err(ConstError::error)?;
         if strides.len() != shape.len() {
             let expected = format_args!("a stride for each axis of shape {shape:?}");
             return Err(Error::new(
@@ -244,10 +244,10 @@ impl fmt::Debug for Layout {
     }
 }
 
-const fn check_shape(shape: &[usize]) -> Ruling<()> {
+const fn check_shape(shape: &[usize]) -> ConstResult<()> {
     if shape.len() > MAX_RANK {
         let numbers = [MAX_RANK, shape.len()];
-        return Err(Flaw::shape("shape", "expected at most {} axes, got {}", &numbers));
+        return Err(ConstError::shape("shape", "expected at most {} axes, got {}", &numbers));
     }
     let (mut count, mut axis) = (1usize, 0);
     while axis < shape.len() {
@@ -259,7 +259,7 @@ const fn check_shape(shape: &[usize]) -> Ruling<()> {
     }
     if count > MAX_LEN {
         let message = "expected a number of elements that is not too large to address, got []";
-        return Err(Flaw::too_large("shape", message, shape));
+        return Err(ConstError::too_large("shape", message, shape));
     }
     Ok(())
 }

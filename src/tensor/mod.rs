@@ -15,7 +15,7 @@ pub use layout::Layout;
 pub(crate) use layout::{MAX_LEN, MAX_RANK};
 pub(crate) use overlap::gcd;
 pub use owned::Tensor;
-pub(crate) use raw::{Outline, Raw, RawMut, RawSums, Strided};
+pub(crate) use raw::{Raw, RawMut, RawSums, Strided, TensorDesc};
 pub use reference::TensorRef;
 pub(crate) use storage::{HostBuffer, check_room};
 pub(crate) use view::check_distinct;

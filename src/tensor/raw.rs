@@ -32,7 +32,7 @@ pub(crate) type RawMut<'a> = Strided<&'a mut ()>;
 /// A view to add to, in which several indices may share an element. It stays on one thread.
 pub(crate) type RawSums<'a> = Strided<&'a Cell<()>>;
 /// A view of nothing, which lets a plan work out layouts with the code that a run uses.
-pub(crate) type Outline = Strided<()>;
+pub(crate) type TensorDesc = Strided<()>;
 
 // SAFETY: a view is a borrow of plain numbers, as `&[f32]` or `&mut [f32]` is.
 unsafe impl<B: Send> Send for Strided<B> {}
@@ -280,12 +280,12 @@ impl<B: Copy> Strided<B> {
     }
 }
 
-impl Outline {
+impl TensorDesc {
     pub fn of(dtype: DType, layout: Layout) -> Self {
         Self::at(std::ptr::null_mut(), dtype, layout)
     }
 
-    /// An outline that carries an address along, and gives no right to it.
+    /// A descriptor that carries an address along, and gives no right to it.
     pub fn at(first: *mut u8, dtype: DType, layout: Layout) -> Self {
         Self { first, is_on_host: false, dtype, layout, borrow: PhantomData }
     }

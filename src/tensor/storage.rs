@@ -8,7 +8,7 @@ use std::ptr;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::raw::{Outline, Raw, RawMut};
+use super::raw::{Raw, RawMut, TensorDesc};
 use crate::device::{Contents, Cpu, Memory};
 use crate::element::{DType, Element};
 use crate::error::{Error, Result};
@@ -159,7 +159,7 @@ impl HostBuffer {
     }
 
     fn check_holds(&self, dtype: DType, layout: super::Layout) {
-        assert!(layout.is_empty() || Outline::of(dtype, layout).is_dense(dtype));
+        assert!(layout.is_empty() || TensorDesc::of(dtype, layout).is_dense(dtype));
         assert!(
             layout.len() * dtype.size() <= self.len
                 && self.start.addr().is_multiple_of(dtype.size())

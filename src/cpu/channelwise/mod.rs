@@ -12,10 +12,10 @@ pub(super) use sums::{store, total};
 
 use super::arena::with_buffer;
 use super::grid::{Grid, block_of, even_part, pieces};
-use super::kernel::{Along, Family, Formula, Real};
-use super::machine::Machine;
-use super::parallel::Dealer;
-use crate::tensor::{Layout, MAX_RANK, Outline, Raw, RawMut, Strided};
+use super::info::CpuInfo;
+use super::kernel::{Along, Formula, KernelTable, Real};
+use super::parallel::WorkQueue;
+use crate::tensor::{Layout, MAX_RANK, Raw, RawMut, Strided, TensorDesc};
 
 /// The most channels that are handled at a time, which bounds the per-channel buffers.
 pub(super) const SLAB: usize = 1024;
@@ -29,7 +29,7 @@ const CYCLES_PER_ELEMENT: f32 = 0.2;
 /// A way to see each tensor as `(outer pixel axes..., rows, columns)`, with the channels on one of
 /// the last two axes.
 pub(super) struct Arrangement {
-    machine: Machine,
+    cpu: CpuInfo,
     /// The pixel axes from slowest to fastest in the first tensor, then the channel axis.
     order: [usize; MAX_RANK],
     /// Which of the pixel axes, so ordered, join the next.
@@ -42,7 +42,7 @@ pub(super) struct Arrangement {
 
 impl Arrangement {
     /// With no channel axis, every element belongs to one channel.
-    pub fn new(machine: &Machine, channel_axis: Option<usize>, layouts: &[&Layout]) -> Self {
+    pub fn new(cpu: &CpuInfo, channel_axis: Option<usize>, layouts: &[&Layout]) -> Self {
         let lead = layouts[0];
         // The slowest axis stands in for a missing one if there is no room to add it.
         let channel_axis =
@@ -52,7 +52,7 @@ impl Arrangement {
         order.iter_mut().zip(pixel_axes.chain(channel_axis)).for_each(|(slot, axis)| *slot = axis);
         let channels = channel_axis.map_or(1, |axis| lead.shape()[axis]);
         let mut arrangement = Self {
-            machine: *machine,
+            cpu: *cpu,
             order,
             joins: [false; MAX_RANK],
             has_channels: channel_axis.is_some(),
@@ -61,15 +61,15 @@ impl Arrangement {
             pixels: lead.len() / channels.max(1),
         };
         let pixel_rank = lead.rank() - usize::from(arrangement.has_channels);
-        let outline = |layout: &Layout| Outline::of(crate::element::DType::F32, *layout);
+        let desc = |layout: &Layout| TensorDesc::of(crate::element::DType::F32, *layout);
         for axis in 0..pixel_rank.saturating_sub(1) {
             // Axes of length one come first, so neighbours that join in pairs join all together.
             let joins = |layout: &&Layout| {
-                outline(layout).permute(order.into_iter().take(lead.rank())).can_join(axis)
+                desc(layout).permute(order.into_iter().take(lead.rank())).can_join(axis)
             };
             arrangement.joins[axis] = layouts.iter().all(joins);
         }
-        let arranged = arrangement.arrange(outline(lead));
+        let arranged = arrangement.arrange(desc(lead));
         let mut axes = arranged.layout().axes().rev();
         let ((_, channel_stride), (run, pixel_stride)) =
             (axes.next().unwrap_or_default(), axes.next().unwrap_or_default());
@@ -89,7 +89,7 @@ impl Arrangement {
     /// The ranges of channels to handle in turn. If each is a run of memory, they are kept small
     /// enough for a second pass to find them in the cache.
     pub fn slabs(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let cached = 8 * self.machine.l2_bytes / size_of::<f32>() / self.pixels.max(1);
+        let cached = 8 * self.cpu.l2_bytes / size_of::<f32>() / self.pixels.max(1);
         let most = if self.along == Along::Rows { cached.clamp(1, SLAB) } else { SLAB };
         pieces(0..self.channels, even_part(self.channels, most, 1))
     }
@@ -141,7 +141,7 @@ impl Arrangement {
         coefficients: [&[A]; 4],
         output: RawMut,
     ) {
-        let (family, table) = (self.machine.family, self.machine.table::<A>());
+        let (kernels, table) = (self.cpu.kernels, self.cpu.table::<A>());
         let (inputs, output) = (
             inputs.map(|input| input.map(|input| self.slab_of(input, slab))),
             self.slab_of(output, slab),
@@ -153,10 +153,10 @@ impl Arrangement {
         let task = block_of(output.shape(), 0..rank, TASK);
         let matrix =
             block_of(&task[..rank], rank - 2..rank, if all_native { TASK } else { STAGED });
-        let dealer = Dealer::new([(output, &task[..rank])]);
-        dealer.run(cycles, |hand| {
+        let queue = WorkQueue::new([(output, &task[..rank])]);
+        queue.run(cycles, |worker| {
             with_buffer::<A, _>(3 * STAGED, |buffers| {
-                for (block, [mut output]) in hand {
+                for (block, [mut output]) in worker {
                     let inputs = inputs.map(|input| input.map(|input| block.of(input)));
                     for piece in Grid::new(&block.len[..rank], &matrix[..rank]).blocks() {
                         let [a, b, y] = thirds(buffers);
@@ -165,9 +165,9 @@ impl Arrangement {
                             .map(|values| &values[block.start[axis] + piece.start[axis]..]);
                         let [first, second] =
                             inputs.map(|input| input.map(|input| last_two(piece.of(input))));
-                        let first = first.map(|input| native(family, input, a));
+                        let first = first.map(|input| native(kernels, input, a));
                         let second = if formula.is_binary() {
-                            second.map(|input| native(family, input, b))
+                            second.map(|input| native(kernels, input, b))
                         } else {
                             first
                         };
@@ -178,7 +178,7 @@ impl Arrangement {
                         }
                         let mut staged = RawMut::dense(y, output.shape());
                         if first.is_none() || second.is_none() {
-                            family.copy(output.as_raw(), staged.reborrow());
+                            kernels.copy(output.as_raw(), staged.reborrow());
                         }
                         table.map(
                             formula,
@@ -187,7 +187,7 @@ impl Arrangement {
                             coefficients,
                             staged.reborrow(),
                         );
-                        family.copy(staged.as_raw(), output);
+                        kernels.copy(staged.as_raw(), output);
                     }
                 }
             });
@@ -196,20 +196,20 @@ impl Arrangement {
 }
 
 /// Copies a whole tensor, on as many threads as pay.
-pub(super) fn copy(family: &Family, source: Raw, target: RawMut) {
+pub(super) fn copy(kernels: &KernelTable, source: Raw, target: RawMut) {
     let (rank, layout) = (target.layout().rank(), *target.layout());
     let task = block_of(layout.shape(), layout.memory_order(), 4 * TASK);
-    let dealer = Dealer::new([(target, &task[..rank])]);
-    dealer.run(2.0 * CYCLES_PER_ELEMENT * layout.len() as f32, |hand| {
-        for (block, [target]) in hand {
-            family.copy(block.of(source), target);
+    let queue = WorkQueue::new([(target, &task[..rank])]);
+    queue.run(2.0 * CYCLES_PER_ELEMENT * layout.len() as f32, |worker| {
+        for (block, [target]) in worker {
+            kernels.copy(block.of(source), target);
         }
     });
 }
 
 /// The values of a slab's channels as `A`, or `default` for each if there is no tensor.
 pub(super) fn load<'a, A: Real>(
-    family: &Family,
+    kernels: &KernelTable,
     tensor: Option<Raw>,
     slab: &Range<usize>,
     default: A,
@@ -218,7 +218,7 @@ pub(super) fn load<'a, A: Real>(
     let values = &mut buffer[..slab.len()];
     match tensor {
         Some(tensor) => {
-            family.copy(tensor.narrow(0, slab.clone()), RawMut::dense(values, &[slab.len()]))
+            kernels.copy(tensor.narrow(0, slab.clone()), RawMut::dense(values, &[slab.len()]))
         }
         None => values.fill(default),
     }
@@ -251,13 +251,13 @@ fn is_native<A: Real>(view: &Raw) -> bool {
 
 /// `matrix` as the kernels need it: itself, or a copy in `buffer`.
 pub(super) fn native<'a, A: Real>(
-    family: &Family,
+    kernels: &KernelTable,
     matrix: Raw<'a>,
     buffer: &'a mut [A],
 ) -> Raw<'a> {
     if is_native::<A>(&matrix) {
         return matrix;
     }
-    family.copy(matrix, RawMut::dense(buffer, matrix.shape()));
+    kernels.copy(matrix, RawMut::dense(buffer, matrix.shape()));
     Raw::of(buffer, Layout::dense(matrix.shape()))
 }

@@ -9,9 +9,9 @@ use super::{
 };
 use crate::cpu::arena::with_buffer;
 use crate::cpu::grid::{Grid, even_part, pieces};
+use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{Along, Real, Sum};
-use crate::cpu::machine::Machine;
-use crate::cpu::parallel::Dealer;
+use crate::cpu::parallel::WorkQueue;
 use crate::cpu::partial::pooled_moments;
 use crate::op::Update;
 use crate::tensor::{Layout, MAX_RANK, Raw, RawMut};
@@ -79,10 +79,12 @@ impl Arrangement {
         let cycles = 2.0 * CYCLES_PER_ELEMENT * inputs[0].layout().len() as f32;
 
         with_buffer::<f64, _>(PARTIALS, |partials| {
-            let dealer =
-                Dealer::new([(RawMut::dense(partials, &[parts, columns, row]), &[1, 1, row][..])]);
-            dealer.run(cycles, |hand| {
-                for (task, [partial]) in hand {
+            let queue = WorkQueue::new([(
+                RawMut::dense(partials, &[parts, columns, row]),
+                &[1, 1, row][..],
+            )]);
+            queue.run(cycles, |worker| {
+                for (task, [partial]) in worker {
                     let [part, column, ..] = task.start;
                     let channels = column * width..slab.len().min((column + 1) * width);
                     let blocks = part * pixel_blocks.count() / parts
@@ -115,7 +117,7 @@ impl Arrangement {
     /// The shape of the matrices that kernels sum, of at most `most` elements.
     fn summed_matrix<A: Real>(&self, shape: &[usize], most: usize) -> [usize; MAX_RANK] {
         let (mut matrix, rank) = ([1; MAX_RANK], shape.len());
-        let lanes = self.machine.table::<A>().lanes;
+        let lanes = self.cpu.table::<A>().lanes;
         let (most_columns, most_rows) = match self.along {
             Along::Columns => (most / 64, MOST_TERMS),
             Along::Rows => (2 * lanes * MOST_TERMS, MOST_TERMS),
@@ -134,8 +136,7 @@ impl Arrangement {
         centres: &[A],
         partial: &mut [f64],
     ) {
-        let (family, table, channels) =
-            (self.machine.family, self.machine.table::<A>(), centres.len());
+        let (kernels, table, channels) = (self.cpu.kernels, self.cpu.table::<A>(), centres.len());
         partial.fill(0.0);
         let (count, rows) = partial.split_last_mut().expect("a partial has a count");
         let (mean, squares) = rows.split_at_mut(rows.len() / 2);
@@ -146,8 +147,8 @@ impl Arrangement {
             let [centre, first, second] = per_channel(rest).map(|values| &mut values[..channels]);
             centre.copy_from_slice(centres);
             for [a, b] in matrices {
-                let a = native(family, a, a_buffer);
-                let b = if sum == Sum::Moments { a } else { native(family, b, b_buffer) };
+                let a = native(kernels, a, a_buffer);
+                let b = if sum == Sum::Moments { a } else { native(kernels, b, b_buffer) };
                 let count = (a.layout().len() / channels) as f64;
                 // Squares about the mean so far exceed those about the final mean by no more than
                 // merging adds, so nothing cancels. The first matrix has a pass to find a centre.
@@ -202,13 +203,13 @@ impl Moments<'_> {
 
 /// Stores `values` in a slab of `target`, as `update` says, rounding once.
 pub(in crate::cpu) fn store(
-    machine: &Machine,
+    cpu: &CpuInfo,
     values: &[f64],
     slab: &Range<usize>,
     target: RawMut,
     update: Update,
 ) {
-    machine.family.update(
+    cpu.kernels.update(
         Raw::of(values, Layout::dense(&[slab.len()])),
         target.narrow(0, slab.clone()),
         update,
@@ -217,13 +218,13 @@ pub(in crate::cpu) fn store(
 
 /// Sums `tensor` over every axis but `axis`.
 pub(in crate::cpu) fn total<A: Real>(
-    machine: &Machine,
+    cpu: &CpuInfo,
     tensor: Raw,
     axis: usize,
     mut totals: RawMut,
     update: Update,
 ) {
-    let arrangement = Arrangement::new(machine, Some(axis), &[tensor.layout()]);
+    let arrangement = Arrangement::new(cpu, Some(axis), &[tensor.layout()]);
     with_buffer::<f64, _>(2 * SLAB, |buffer| {
         let [sums, unused] = per_channel(buffer);
         for slab in arrangement.slabs() {
@@ -234,7 +235,7 @@ pub(in crate::cpu) fn total<A: Real>(
                 &[A::zero(); SLAB],
                 [sums, unused],
             );
-            store(machine, sums, &slab, totals.reborrow(), update);
+            store(cpu, sums, &slab, totals.reborrow(), update);
         }
     });
 }

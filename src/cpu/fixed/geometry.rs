@@ -1,8 +1,8 @@
 //! The shape of a convolution or a linear layer.
 
 use super::frame::{Frame, Order};
+use crate::const_error::ConstError;
 use crate::error::Result;
-use crate::flaw::Flaw;
 use crate::op::{Side, Windows};
 
 /// Windows that relate an image to a tensor with a pixel for each of their positions. The weight
@@ -58,8 +58,10 @@ impl Geometry {
             Side::Image => self.image_channels,
             Side::Positions => self.position_channels,
         };
-        let layout =
-            self.windows.layout(self.batch, self.groups * channels, side).map_err(Flaw::error)?;
+        let layout = self
+            .windows
+            .layout(self.batch, self.groups * channels, side)
+            .map_err(ConstError::error)?;
         Frame::with_margins(layout.shape(), order, margins)
     }
 

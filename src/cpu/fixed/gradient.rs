@@ -2,9 +2,9 @@
 
 use super::frame::{Frame, Order};
 use super::geometry::Geometry;
-use super::mirror::Mirror;
 use super::product::{Loop, Loops, Product, Tiling};
-use crate::cpu::kernel::{Family, Real, Table};
+use super::staging::StagingBuffer;
+use crate::cpu::kernel::{KernelTable, Microkernels, Real};
 use crate::element::DType;
 use crate::error::Result;
 use crate::op::{Side, Update};
@@ -12,14 +12,18 @@ use crate::tensor::{Raw, RawMut};
 
 /// Rows are the taps of each image channel, and columns the channels of the positions.
 pub(super) struct WeightGradient {
-    image: Mirror,
-    positions: Mirror,
-    sums: Mirror,
+    image: StagingBuffer,
+    positions: StagingBuffer,
+    sums: StagingBuffer,
     product: Product,
 }
 
 impl WeightGradient {
-    pub fn new<A: Real>(table: &Table<A>, geometry: &Geometry, dtype: DType) -> Result<Self> {
+    pub fn new<A: Real>(
+        table: &Microkernels<A>,
+        geometry: &Geometry,
+        dtype: DType,
+    ) -> Result<Self> {
         let &Geometry { batch, groups, image_channels, position_channels: columns, .. } = geometry;
         let image = geometry.padded_image(Order::RowMajor)?;
         let positions = geometry.frame(Side::Positions, Order::ChannelsLast, [])?;
@@ -39,36 +43,41 @@ impl WeightGradient {
             loops.terms.push(Loop(axis.positions, [axis.window_step, axis.position_step, 0]));
         }
         Ok(Self {
-            image: Mirror::new::<A>(image, dtype, 0)?,
-            positions: Mirror::new::<A>(positions, dtype, table.padded(columns) - columns)?,
-            sums: Mirror::new::<A>(sums, dtype, 0)?,
+            image: StagingBuffer::new::<A>(image, dtype, 0)?,
+            positions: StagingBuffer::new::<A>(positions, dtype, table.padded(columns) - columns)?,
+            sums: StagingBuffer::new::<A>(sums, dtype, 0)?,
             product: Product::new(loops)?,
         })
     }
 
     pub fn run<A: Real>(
         &mut self,
-        family: &Family,
+        kernels: &KernelTable,
         [image, positions]: [&Raw; 2],
         dweight: RawMut,
         update: Update,
     ) {
-        let (a, b) = (self.image.read::<A>(family, image), self.positions.read(family, positions));
-        self.sums.update(family, dweight, update, |sums| {
-            self.product.run(A::table(family), a, b, sums, false);
+        let (a, b) =
+            (self.image.read::<A>(kernels, image), self.positions.read(kernels, positions));
+        self.sums.update(kernels, dweight, update, |sums| {
+            self.product.run(A::table(kernels), a, b, sums, false);
         });
     }
 }
 
 /// A row of ones times `dy`.
 pub(super) struct BiasGradient {
-    dy: Mirror,
-    sums: Mirror,
+    dy: StagingBuffer,
+    sums: StagingBuffer,
     product: Product,
 }
 
 impl BiasGradient {
-    pub fn new<A: Real>(table: &Table<A>, geometry: &Geometry, dtype: DType) -> Result<Self> {
+    pub fn new<A: Real>(
+        table: &Microkernels<A>,
+        geometry: &Geometry,
+        dtype: DType,
+    ) -> Result<Self> {
         let side = if geometry.transposed { Side::Image } else { Side::Positions };
         let dy = geometry.frame(side, Order::ChannelsLast, [])?;
         let channels = dy.tensor.shape()[1];
@@ -81,16 +90,16 @@ impl BiasGradient {
             strip: None,
         };
         Ok(Self {
-            dy: Mirror::new::<A>(dy, dtype, table.padded(channels) - channels)?,
-            sums: Mirror::new::<A>(Frame::new(&[channels], Order::RowMajor)?, dtype, 0)?,
+            dy: StagingBuffer::new::<A>(dy, dtype, table.padded(channels) - channels)?,
+            sums: StagingBuffer::new::<A>(Frame::new(&[channels], Order::RowMajor)?, dtype, 0)?,
             product: Product::new(loops)?,
         })
     }
 
-    pub fn run<A: Real>(&mut self, family: &Family, dy: &Raw, dbias: RawMut, update: Update) {
-        let dy = self.dy.read(family, dy);
-        self.sums.update(family, dbias, update, |sums| {
-            self.product.run(A::table(family), &[A::one()], dy, sums, false);
+    pub fn run<A: Real>(&mut self, kernels: &KernelTable, dy: &Raw, dbias: RawMut, update: Update) {
+        let dy = self.dy.read(kernels, dy);
+        self.sums.update(kernels, dbias, update, |sums| {
+            self.product.run(A::table(kernels), &[A::one()], dy, sums, false);
         });
     }
 }

@@ -8,11 +8,11 @@ mod frame;
 mod geometry;
 mod gradient;
 mod layer;
-mod mirror;
 mod norm;
 mod panels;
 mod pass;
 mod product;
+mod staging;
 
 pub use geometry::Geometry;
 pub(crate) use layer::FixedLayer;

@@ -1,10 +1,10 @@
 //! Batch norm, with its per-channel buffers on the heap.
 
 use super::frame::{Frame, Order};
-use super::mirror::Mirror;
+use super::staging::StagingBuffer;
 use super::zeros;
-use crate::cpu::kernel::{Along, Family, Formula, Real, Sum};
-use crate::cpu::machine::Machine;
+use crate::cpu::info::CpuInfo;
+use crate::cpu::kernel::{Along, Formula, KernelTable, Real, Sum};
 use crate::element::{DType, Element};
 use crate::error::Result;
 use crate::op::{BatchNorm, RawGrads};
@@ -21,9 +21,9 @@ pub(crate) struct FixedNorm {
     options: NormOptions,
     dtype: DType,
     matrices: Matrices,
-    x: Mirror,
-    dy: Mirror,
-    output: Mirror,
+    x: StagingBuffer,
+    dy: StagingBuffer,
+    output: StagingBuffer,
     /// Holds a [`Channels`].
     channels: HostBuffer,
 }
@@ -31,14 +31,14 @@ pub(crate) struct FixedNorm {
 impl FixedNorm {
     /// A layer whose weight and running variance are ones, and bias and running mean zeros.
     pub fn new(options: NormOptions, shape: &[usize], dtype: DType) -> Result<Self> {
-        let matrices = Matrices::new(Machine::current()?.family, shape);
+        let matrices = Matrices::new(CpuInfo::current()?.kernels, shape);
         with_real!(dtype, |A| {
-            let mirror = || Mirror::new::<A>(Frame::new(shape, Order::RowMajor)?, dtype, 0);
+            let staging = || StagingBuffer::new::<A>(Frame::new(shape, Order::RowMajor)?, dtype, 0);
             let mut channels = zeros::<A>(CHANNEL_BUFFERS.saturating_mul(shape[1]))?;
             let Channels { weight, running_var, .. } = Channels::<A>::of(&mut channels);
             weight.fill(1.0);
             running_var.fill(1.0);
-            let (x, dy, output) = (mirror()?, mirror()?, mirror()?);
+            let (x, dy, output) = (staging()?, staging()?, staging()?);
             Ok(Self { options, dtype, matrices, x, dy, output, channels })
         })
     }
@@ -50,7 +50,7 @@ impl FixedNorm {
                 [(weight, channels.weight, 1.0), (bias, channels.bias, 0.0)]
             {
                 match given {
-                    Some(given) => self.matrices.family.copy(given, RawMut::flat(values)),
+                    Some(given) => self.matrices.kernels.copy(given, RawMut::flat(values)),
                     None => values.fill(default),
                 }
             }
@@ -60,8 +60,8 @@ impl FixedNorm {
     pub fn set_running(&mut self, mean: Raw, var: Raw) {
         with_real!(self.dtype, |A| {
             let channels = Channels::<A>::of(&mut self.channels);
-            self.matrices.family.copy(mean, RawMut::flat(channels.running_mean));
-            self.matrices.family.copy(var, RawMut::flat(channels.running_var));
+            self.matrices.kernels.copy(mean, RawMut::flat(channels.running_mean));
+            self.matrices.kernels.copy(var, RawMut::flat(channels.running_var));
         });
     }
 
@@ -82,7 +82,7 @@ impl FixedNorm {
 
     fn forward_in<A: Real>(&mut self, x: &Raw, y: RawMut) {
         let Self { options, matrices, .. } = *self;
-        let (x, mut c) = (self.x.read(matrices.family, x), Channels::<A>::of(&mut self.channels));
+        let (x, mut c) = (self.x.read(matrices.kernels, x), Channels::<A>::of(&mut self.channels));
         c.find_statistics(options, &matrices, x);
         if options.training {
             let (momentum, count) = (options.norm.momentum, matrices.count);
@@ -94,22 +94,22 @@ impl FixedNorm {
                     blend(c.running_var[i], c.var[i].widen() * count / (count - 1.0));
             }
         }
-        self.output.write(matrices.family, y, |y| {
+        self.output.write(matrices.kernels, y, |y| {
             matrices.map(Formula::Normalize, [x; 2], [c.mean, c.scale, c.bias, c.bias], y);
         });
     }
 
     fn backward_in<A: Real>(&mut self, x: &Raw, dy: &Raw, grads: RawGrads, dx: Option<RawMut>) {
         let Self { options, matrices, .. } = *self;
-        let (family, mut c) = (matrices.family, Channels::<A>::of(&mut self.channels));
-        let (x, dy) = (self.x.read(family, x), self.dy.read(family, dy));
+        let (kernels, mut c) = (matrices.kernels, Channels::<A>::of(&mut self.channels));
+        let (x, dy) = (self.x.read(kernels, x), self.dy.read(kernels, dy));
         c.find_statistics(options, &matrices, x);
         let [dbias, dweight] = c.sums;
         matrices.reduce(Sum::Correlation, [dy, x], c.mean, [dbias, dweight]);
         dweight.iter_mut().zip(&*c.invstd).for_each(|(sum, &invstd)| *sum = *sum * invstd);
         for (values, target) in [(&*dweight, grads.weight), (&*dbias, grads.bias)] {
             if let Some(target) = target {
-                family.update(Raw::flat(values), target, grads.update);
+                kernels.update(Raw::flat(values), target, grads.update);
             }
         }
         let Some(dx) = dx else { return };
@@ -117,7 +117,7 @@ impl FixedNorm {
         if !options.training {
             shift.fill(A::zero());
             let coefficients = [&*shift, c.scale, shift, shift];
-            return self.output.write(family, dx, |dx| {
+            return self.output.write(kernels, dx, |dx| {
                 matrices.map(Formula::Normalize, [dy; 2], coefficients, dx);
             });
         }
@@ -126,7 +126,7 @@ impl FixedNorm {
             slope[i] = A::narrow(factor * slope[i].widen() * c.invstd[i].widen());
             shift[i] = A::narrow(factor * shift[i].widen());
         }
-        self.output.write(family, dx, |dx| {
+        self.output.write(kernels, dx, |dx| {
             matrices.map(Formula::NormGradient, [dy, x], [c.mean, c.scale, slope, shift], dx);
         });
     }
@@ -200,7 +200,7 @@ impl<'a, A: Real> Channels<'a, A> {
 /// A row-major tensor as equal matrices of channels and pixels.
 #[derive(Clone, Copy)]
 struct Matrices {
-    family: &'static Family,
+    kernels: &'static KernelTable,
     along: Along,
     shape: [usize; 2],
     /// The values in each channel.
@@ -208,12 +208,12 @@ struct Matrices {
 }
 
 impl Matrices {
-    fn new(family: &'static Family, x: &[usize]) -> Self {
+    fn new(kernels: &'static KernelTable, x: &[usize]) -> Self {
         let (along, shape) = match x[2..].iter().product() {
             1 => (Along::Columns, [x[0], x[1]]),
             pixels => (Along::Rows, [x[1], pixels]),
         };
-        Self { family, along, shape, count: (x.iter().product::<usize>() / x[1]) as f64 }
+        Self { kernels, along, shape, count: (x.iter().product::<usize>() / x[1]) as f64 }
     }
 
     fn len(&self) -> usize {
@@ -231,14 +231,14 @@ impl Matrices {
         first.fill(A::zero());
         second.fill(A::zero());
         for pair in self.pairs(inputs) {
-            A::table(self.family).reduce(sum, self.along, pair, centres, [first, second]);
+            A::table(self.kernels).reduce(sum, self.along, pair, centres, [first, second]);
         }
     }
 
     fn map<A: Real>(&self, formula: Formula, inputs: [&[A]; 2], p: [&[A]; 4], output: &mut [A]) {
         for (pair, output) in self.pairs(inputs).zip(output.chunks_mut(self.len())) {
             let output = RawMut::dense(output, &self.shape);
-            A::table(self.family).map(formula, self.along, pair.map(Some), p, output);
+            A::table(self.kernels).map(formula, self.along, pair.map(Some), p, output);
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::frame::{Frame, Order};
 use super::geometry::Geometry;
 use super::zeros;
-use crate::cpu::kernel::{Family, Real};
+use crate::cpu::kernel::{KernelTable, Real};
 use crate::error::Result;
 use crate::op::Side;
 use crate::tensor::{HostBuffer, Raw};
@@ -34,7 +34,7 @@ impl Panels {
         Ok(Self { strip, group_step, output, groups, buffer })
     }
 
-    pub fn pack<A: Real>(&mut self, family: &Family, weight: Raw) {
+    pub fn pack<A: Real>(&mut self, kernels: &KernelTable, weight: Raw) {
         let (rows, width) = (weight.shape()[0] / self.groups, self.strip.outer.shape()[0]);
         let groups = self.buffer.elements_mut::<A>().chunks_mut(self.group_step);
         for (group, strips) in groups.enumerate() {
@@ -45,7 +45,7 @@ impl Panels {
             for (i, strip) in strips.chunks_mut(self.strip.outer.len()).enumerate() {
                 let outputs = i * width..weight.shape()[0].min((i + 1) * width);
                 let target = self.strip.place(strip).narrow(0, 0..outputs.len());
-                family.copy(weight.narrow(0, outputs), target);
+                kernels.copy(weight.narrow(0, outputs), target);
             }
         }
     }

@@ -2,11 +2,11 @@
 
 use super::frame::Order;
 use super::geometry::Geometry;
-use super::mirror::Mirror;
 use super::panels::Panels;
 use super::product::{Loop, Loops, Product, Tiling};
+use super::staging::StagingBuffer;
 use super::zeros;
-use crate::cpu::kernel::{Family, Real, Table};
+use crate::cpu::kernel::{KernelTable, Microkernels, Real};
 use crate::element::DType;
 use crate::error::Result;
 use crate::op::Side;
@@ -16,8 +16,8 @@ use crate::tensor::{HostBuffer, Raw, RawMut};
 const TRANSPOSE_COST: usize = 8;
 
 pub(super) struct Pass {
-    source: Mirror,
-    target: Mirror,
+    source: StagingBuffer,
+    target: StagingBuffer,
     panels: Panels,
     /// What the sums start from: the bias, spread over the target's frame.
     initial: HostBuffer,
@@ -28,7 +28,11 @@ pub(super) struct Pass {
 
 impl Pass {
     /// Sums each window, with vectors along whichever of the channels and the pixels is cheaper.
-    pub fn gather<A: Real>(table: &Table<A>, geometry: &Geometry, dtype: DType) -> Result<Self> {
+    pub fn gather<A: Real>(
+        table: &Microkernels<A>,
+        geometry: &Geometry,
+        dtype: DType,
+    ) -> Result<Self> {
         let &Geometry { batch, position_channels: outputs, windows, .. } = geometry;
         let (pixels, terms) = (geometry.pixels(), geometry.image_channels * geometry.taps());
         let direct = Tiling::cheapest(table, [pixels, outputs, terms]);
@@ -47,7 +51,7 @@ impl Pass {
 
     /// Rows are positions, and columns their channels.
     fn direct<A: Real>(
-        table: &Table<A>,
+        table: &Microkernels<A>,
         geometry: &Geometry,
         dtype: DType,
         tiling: Tiling,
@@ -71,14 +75,17 @@ impl Pass {
             loops.terms.push(Loop(axis.kernel, [axis.tap_step, panels.strip.step(i), 0]));
         }
         loops.terms.push(Loop(inputs, [image.step(1), panels.strip.step(1), 0]));
-        let mirrors = [Mirror::new::<A>(image, dtype, 0)?, Mirror::new::<A>(positions, dtype, 0)?];
-        Self::new::<A>(mirrors, panels, loops)
+        let stagings = [
+            StagingBuffer::new::<A>(image, dtype, 0)?,
+            StagingBuffer::new::<A>(positions, dtype, 0)?,
+        ];
+        Self::new::<A>(stagings, panels, loops)
     }
 
     /// Rows are output channels. The columns run through a whole plane of the padded image, so the
     /// sums of windows that wrap around an edge land in the target's margins.
     fn planar<A: Real>(
-        table: &Table<A>,
+        table: &Microkernels<A>,
         geometry: &Geometry,
         dtype: DType,
         tiling: Tiling,
@@ -107,14 +114,20 @@ impl Pass {
         }
         loops.terms.push(Loop(inputs, [panels.strip.step(1), image.step(1), 0]));
         let slack = table.padded(tiling.columns) - tiling.columns;
-        let mirrors =
-            [Mirror::new::<A>(image, dtype, slack)?, Mirror::new::<A>(positions, dtype, 0)?];
-        Ok(Self { is_planar: true, ..Self::new::<A>(mirrors, panels, loops)? })
+        let stagings = [
+            StagingBuffer::new::<A>(image, dtype, slack)?,
+            StagingBuffer::new::<A>(positions, dtype, 0)?,
+        ];
+        Ok(Self { is_planar: true, ..Self::new::<A>(stagings, panels, loops)? })
     }
 
     /// Adds each position to its window, with a product for each tap, so that no stride makes it
     /// multiply zeros. Rows are positions, and columns the image's channels.
-    pub fn spread<A: Real>(table: &Table<A>, geometry: &Geometry, dtype: DType) -> Result<Self> {
+    pub fn spread<A: Real>(
+        table: &Microkernels<A>,
+        geometry: &Geometry,
+        dtype: DType,
+    ) -> Result<Self> {
         let &Geometry { batch, groups, image_channels: outputs, position_channels: inputs, .. } =
             geometry;
         let tiling = Tiling::cheapest(table, [geometry.pixels(), outputs, inputs]);
@@ -132,32 +145,39 @@ impl Pass {
             loops.repeats.push(Loop(axis.kernel, [0, panels.strip.step(i), axis.tap_step]));
             loops.rows.push(Loop(axis.positions, [axis.position_step, 0, axis.window_step]));
         }
-        let mirrors = [Mirror::new::<A>(positions, dtype, 0)?, Mirror::new::<A>(image, dtype, 0)?];
-        Self::new::<A>(mirrors, panels, loops)
+        let stagings = [
+            StagingBuffer::new::<A>(positions, dtype, 0)?,
+            StagingBuffer::new::<A>(image, dtype, 0)?,
+        ];
+        Self::new::<A>(stagings, panels, loops)
     }
 
-    fn new<A: Real>([source, target]: [Mirror; 2], panels: Panels, loops: Loops) -> Result<Self> {
+    fn new<A: Real>(
+        [source, target]: [StagingBuffer; 2],
+        panels: Panels,
+        loops: Loops,
+    ) -> Result<Self> {
         let (initial, product) = (zeros::<A>(target.frame.outer.len())?, Product::new(loops)?);
         Ok(Self { source, target, panels, initial, product, is_planar: false })
     }
 
-    pub fn set_weights<A: Real>(&mut self, family: &Family, weight: Raw, bias: Option<Raw>) {
-        self.panels.pack::<A>(family, weight);
+    pub fn set_weights<A: Real>(&mut self, kernels: &KernelTable, weight: Raw, bias: Option<Raw>) {
+        self.panels.pack::<A>(kernels, weight);
         let Some(bias) = bias else {
             return self.initial.bytes_mut().fill(0);
         };
         let frame = &self.target.frame;
         let axes = frame.tensor.shape().iter().enumerate().filter(|&(axis, _)| axis != 1);
         let everywhere = axes.fold(bias, |bias, (axis, &len)| bias.repeat(axis, len));
-        family.copy(everywhere, frame.place(self.initial.elements_mut::<A>()));
+        kernels.copy(everywhere, frame.place(self.initial.elements_mut::<A>()));
     }
 
-    pub fn run<A: Real>(&mut self, family: &Family, source: &Raw, target: RawMut) {
-        let (source, weights) = (self.source.read::<A>(family, source), self.panels.elements());
+    pub fn run<A: Real>(&mut self, kernels: &KernelTable, source: &Raw, target: RawMut) {
+        let (source, weights) = (self.source.read::<A>(kernels, source), self.panels.elements());
         let (a, b) = if self.is_planar { (weights, source) } else { (source, weights) };
-        self.target.write(family, target, |sums| {
+        self.target.write(kernels, target, |sums| {
             sums.copy_from_slice(self.initial.elements());
-            self.product.run(A::table(family), a, b, sums, true);
+            self.product.run(A::table(kernels), a, b, sums, true);
         });
     }
 }

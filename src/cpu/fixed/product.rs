@@ -1,7 +1,9 @@
 //! A product whose addresses have all been worked out.
 
 use crate::cpu::grid::pieces;
-use crate::cpu::kernel::{Finish, Left, Real, Right, Rows, Segment, Table, Target, Terms};
+use crate::cpu::kernel::{
+    KLoop, MatrixA, MatrixB, MatrixC, Microkernels, Real, Rows, Segment, TileEpilogue,
+};
 use crate::error::{Error, Result};
 
 /// The multiply-adds that must be in flight to hide their latency.
@@ -36,7 +38,7 @@ pub(super) struct Tiling {
 }
 
 impl Tiling {
-    pub fn cheapest<A: Real>(table: &Table<A>, [rows, columns, terms]: [usize; 3]) -> Self {
+    pub fn cheapest<A: Real>(table: &Microkernels<A>, [rows, columns, terms]: [usize; 3]) -> Self {
         let across = columns.div_ceil(table.lanes);
         let strip_cost = |vectors: usize| {
             let tiles = rows.div_ceil(table.tile_rows(vectors));
@@ -85,25 +87,32 @@ impl Product {
     }
 
     /// Stores the product in `c`, or adds it.
-    pub fn run<A: Real>(&self, table: &Table<A>, a: &[A], b: &[A], c: &mut [A], accumulate: bool) {
+    pub fn run<A: Real>(
+        &self,
+        table: &Microkernels<A>,
+        a: &[A],
+        b: &[A],
+        c: &mut [A],
+        accumulate: bool,
+    ) {
         let Loop(len, [a_step, b_step, _]) = self.run;
         let (a_rows, c_rows) = (self.a_rows.rows(), self.c_rows.rows());
-        let mut finish = Finish::plain(accumulate);
+        let mut epilogue = TileEpilogue::plain(accumulate);
         for segments in self.segments.chunks(self.together) {
             for run in pieces(0..len, MOST_TERMS) {
                 let (a, b) = (&a[run.start * a_step..], &b[run.start * b_step..]);
-                let terms = Terms::new(segments, run.len());
+                let terms = KLoop::new(segments, run.len());
                 for &[a_start, b_start, c_start] in &self.starts {
                     table.multiply(
                         self.tiling.vectors,
-                        Left::new(&a[a_start..], a_rows, a_step),
-                        Right { data: &b[b_start..], step: b_step, strip: self.strip },
+                        MatrixA::new(&a[a_start..], a_rows, a_step),
+                        MatrixB { data: &b[b_start..], step: b_step, strip: self.strip },
                         terms,
-                        Target::in_slice(&mut c[c_start..], c_rows, self.tiling.columns),
-                        finish,
+                        MatrixC::in_slice(&mut c[c_start..], c_rows, self.tiling.columns),
+                        epilogue,
                     );
                 }
-                finish = Finish::plain(true);
+                epilogue = TileEpilogue::plain(true);
             }
         }
     }
@@ -112,7 +121,7 @@ impl Product {
 /// A stride where one will do, because a table's bounds take time to check.
 enum RowStarts {
     Even { count: usize, stride: usize },
-    Table(Vec<isize>),
+    Microkernels(Vec<isize>),
 }
 
 impl RowStarts {
@@ -121,7 +130,7 @@ impl RowStarts {
         if table.windows(2).all(|pair| pair[1] - pair[0] == stride) {
             Self::Even { count: table.len(), stride: stride as usize }
         } else {
-            Self::Table(table)
+            Self::Microkernels(table)
         }
     }
 
@@ -129,7 +138,7 @@ impl RowStarts {
     fn rows(&self) -> Rows<'_> {
         match self {
             Self::Even { count, stride } => Rows::strided(*count, *stride),
-            Self::Table(table) => Rows::table(table),
+            Self::Microkernels(table) => Rows::table(table),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use monokern_macros::unroll;
 
-use super::{Real, Table};
+use super::{Microkernels, Real};
 use crate::cpu::simd::{Stored, Vector, load_some};
 use crate::tensor::Raw;
 
@@ -23,7 +23,7 @@ pub(super) struct Arguments<A> {
     products: *mut [A; WEIGHT_ROWS],
 }
 
-impl<A: Real> Table<A> {
+impl<A: Real> Microkernels<A> {
     /// Adds `x[i] · weights[j]` to `sums[i × pitch + j]`. `x` is dense, and `weights` is a matrix
     /// with contiguous rows that are as long.
     pub fn add_dot_products(&self, x: &[A], weights: Raw, sums: &mut [A], pitch: usize) {

@@ -5,7 +5,7 @@ use num_traits::{Float, Zero};
 
 use super::nest::{Loop, Nest};
 use super::prefetch::prefetch;
-use super::{Real, Table};
+use super::{Microkernels, Real};
 use crate::cpu::simd::{MAX_LANES, Stored, Vector, load_some, store_some};
 use crate::element::Element;
 use crate::tensor::{Raw, RawMut};
@@ -29,7 +29,7 @@ pub(super) struct Arguments<A> {
     target: (*mut A, isize),
 }
 
-impl<A: Real> Table<A> {
+impl<A: Real> Microkernels<A> {
     /// Writes the largest magnitude along the last axis of `source` to `target`, which has the
     /// other axes. NaN counts as infinity.
     pub fn magnitudes(&self, source: Raw, target: RawMut) {

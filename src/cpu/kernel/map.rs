@@ -2,7 +2,7 @@
 
 use monokern_macros::unroll;
 
-use super::{Real, Table};
+use super::{Microkernels, Real};
 use crate::cpu::simd::{Vector, load_some, store_some};
 use crate::op::Activation;
 use crate::tensor::{Raw, RawMut, Strided};
@@ -75,7 +75,7 @@ pub(super) struct Arguments<A> {
     coefficients: [*const A; 4],
 }
 
-impl<A: Real> Table<A> {
+impl<A: Real> Microkernels<A> {
     /// Applies `formula` to matrices with contiguous rows. An input that is `None` is the output.
     /// Each list of coefficients has one for each channel, even if the formula ignores it.
     pub fn map(

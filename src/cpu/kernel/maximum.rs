@@ -1,7 +1,7 @@
 //! Running maxima of windows that slide down the rows of a matrix.
 
 use super::map::Matrix;
-use super::{Real, Table};
+use super::{Microkernels, Real};
 use crate::cpu::simd::{Vector, load_some, store_some};
 use crate::tensor::Raw;
 
@@ -32,7 +32,7 @@ pub(super) struct Arguments<A> {
     winners: Option<(*const A, *mut A)>,
 }
 
-impl<A: Real> Table<A> {
+impl<A: Real> Microkernels<A> {
     /// Raises `maxima`, which has a row for each window, to the windows' values in `pixels`, whose
     /// rows are contiguous. Taps are taken in order, and one wins if it is larger or NaN.
     pub fn raise(&self, pixels: Raw, sweep: Sweep, maxima: &mut [A], winners: Option<Winners<A>>) {

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::ptr;
 
-use super::lanewise::SLIDE;
+use super::depthwise::SLIDE;
 use super::nest::Nest;
-use super::operand::{Left, Right, Segment, Target, tabulate};
+use super::operand::{MatrixA, MatrixB, MatrixC, Segment, tabulate};
 use super::tile::{Arguments, Kernel};
-use super::{Ahead, Real, Table};
+use super::{Ahead, Microkernels, Real};
 use crate::op::Activation;
 use crate::tensor::Raw;
 
@@ -15,16 +15,16 @@ const FEW_TERMS: usize = 32;
 /// A shorter sliding tile has too few sums to hide the latency of a multiply-add.
 const LEAST_SLIDING_ROWS: usize = 5;
 
-/// The terms of a sum: `len` from the start of each segment.
+/// The loop over K, the terms of a sum: `len` from the start of each segment.
 #[derive(Clone, Copy)]
-pub(crate) struct Terms<'a> {
+pub(crate) struct KLoop<'a> {
     segments: &'a [Segment],
     len: usize,
     highest: Segment,
     ahead: [Ahead; 2],
 }
 
-impl<'a> Terms<'a> {
+impl<'a> KLoop<'a> {
     #[inline]
     pub fn new(segments: &'a [Segment], len: usize) -> Self {
         let highest = segments.iter().fold(Segment { a: 0, b: 0 }, |highest, segment| Segment {
@@ -50,7 +50,7 @@ impl<'a> Terms<'a> {
         Self { len, ..self }
     }
 
-    /// Prefetches while the terms are summed. Only a lanewise product has time for a second range.
+    /// Prefetches while the terms are summed. Only a depthwise product has time for a second range.
     #[inline]
     pub fn fetching<const N: usize>(mut self, ahead: [Ahead; N]) -> Self {
         self.ahead[..N].copy_from_slice(&ahead);
@@ -87,30 +87,30 @@ impl<'a> Terms<'a> {
 pub(crate) enum Addend<'a> {
     None,
     /// What the target already holds.
-    Target,
+    C,
     /// A view laid out as the one that the target was made of.
-    Twin(&'a Raw<'a>),
+    Residual(&'a Raw<'a>),
 }
 
 /// A product's epilogue. The bias and the slopes start at the target's first column, and run to a
 /// whole number of vectors.
 #[derive(Clone, Copy)]
-pub(crate) struct Finish<'a, A> {
+pub(crate) struct TileEpilogue<'a, A> {
     pub addend: Addend<'a>,
     pub bias: Option<&'a [A]>,
     pub activation: Activation<&'a [A]>,
 }
 
-impl<A> Finish<'_, A> {
+impl<A> TileEpilogue<'_, A> {
     /// Stores the sums, or adds them to the target.
     #[inline]
     pub fn plain(accumulate: bool) -> Self {
-        let addend = if accumulate { Addend::Target } else { Addend::None };
+        let addend = if accumulate { Addend::C } else { Addend::None };
         Self { addend, bias: None, activation: Activation::Identity }
     }
 }
 
-impl<A: Real> Table<A> {
+impl<A: Real> Microkernels<A> {
     /// The height of the tallest tile that is `vectors` wide.
     #[inline]
     pub fn tile_rows(&self, vectors: usize) -> usize {
@@ -133,11 +133,11 @@ impl<A: Real> Table<A> {
     pub fn multiply(
         &self,
         vectors: usize,
-        a: Left<A>,
-        b: Right<A>,
-        terms: Terms,
-        c: Target<A>,
-        finish: Finish<A>,
+        a: MatrixA<A>,
+        b: MatrixB<A>,
+        terms: KLoop,
+        c: MatrixC<A>,
+        epilogue: TileEpilogue<A>,
     ) {
         let (rows, width) = (c.rows.count(), vectors * self.lanes);
         let strips =
@@ -153,7 +153,7 @@ impl<A: Real> Table<A> {
             || rows.div_ceil(self.tile_rows(vectors)) * c.columns.div_ceil(width) * turns;
         let mut args = Arguments {
             b_strip,
-            ..self.arguments([1, b_width], a, b, terms, &c, finish, all_turns)
+            ..self.arguments([1, b_width], a, b, terms, &c, epilogue, all_turns)
         };
         // With few terms the time goes on writing `c`, which is best done a row at a time.
         let is_by_rows = terms.count() <= FEW_TERMS && strips > 1;
@@ -170,13 +170,13 @@ impl<A: Real> Table<A> {
     }
 
     /// Computes sums of lane-by-lane products, in which `a` has the columns too.
-    pub fn multiply_lanewise(
+    pub fn multiply_depthwise(
         &self,
-        a: Left<A>,
-        b: Right<A>,
-        terms: Terms,
-        c: Target<A>,
-        finish: Finish<A>,
+        a: MatrixA<A>,
+        b: MatrixB<A>,
+        terms: KLoop,
+        c: MatrixC<A>,
+        epilogue: TileEpilogue<A>,
     ) {
         let (rows, run) = (c.rows.count(), a.rows.run_with(a.step));
         let slides =
@@ -184,12 +184,12 @@ impl<A: Real> Table<A> {
         let (kernels, run, width) = if slides {
             (self.sliding, run, self.lanes)
         } else {
-            (self.lanewise, rows.max(1), 2 * self.lanes)
+            (self.depthwise, rows.max(1), 2 * self.lanes)
         };
         let turns = c.columns.div_ceil(width)
             * terms.segments.len()
             * if slides { terms.len / SLIDE } else { terms.len };
-        let mut args = self.arguments([c.columns; 2], a, b, terms, &c, finish, || {
+        let mut args = self.arguments([c.columns; 2], a, b, terms, &c, epilogue, || {
             rows / run * run.div_ceil(kernels.len()) * turns
         });
         for first in (0..rows).step_by(run) {
@@ -204,11 +204,11 @@ impl<A: Real> Table<A> {
     fn arguments<'a>(
         &self,
         widths: [usize; 2],
-        a: Left<'a, A>,
-        b: Right<A>,
-        terms: Terms<'a>,
-        c: &Target<'a, A>,
-        finish: Finish<A>,
+        a: MatrixA<'a, A>,
+        b: MatrixB<A>,
+        terms: KLoop<'a>,
+        c: &MatrixC<'a, A>,
+        epilogue: TileEpilogue<A>,
         turns: impl Fn() -> usize,
     ) -> Arguments<'a, A> {
         assert!(a.rows.count() == c.rows.count());
@@ -230,13 +230,13 @@ impl<A: Real> Table<A> {
             tiles: 0,
             columns: 0..c.columns,
             first_strip: 0,
-            addend: match finish.addend {
+            addend: match epilogue.addend {
                 Addend::None => ptr::null(),
-                Addend::Target => c.first,
-                Addend::Twin(twin) => c.counterpart(twin),
+                Addend::C => c.first,
+                Addend::Residual(residual) => c.counterpart(residual),
             },
-            bias: finish.bias.map_or(ptr::null(), per_column),
-            activation: finish.activation.map(per_column),
+            bias: epilogue.bias.map_or(ptr::null(), per_column),
+            activation: epilogue.activation.map(per_column),
             ahead: terms.ahead.map(|ahead| ahead.spread(&turns, terms.segments.as_ptr().cast())),
         }
     }

@@ -158,39 +158,39 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// The operand that has the product's rows. A sum's terms lie `step` apart in it.
+/// A in `C = A · B`, which has the product's rows. A sum's terms lie `step` apart in it.
 #[derive(Clone, Copy)]
-pub(crate) struct Left<'a, A> {
+pub(crate) struct MatrixA<'a, A> {
     pub data: &'a [A],
     pub rows: Rows<'a>,
     pub step: usize,
 }
 
-impl<'a, A> Left<'a, A> {
+impl<'a, A> MatrixA<'a, A> {
     #[inline]
     pub fn new(data: &'a [A], rows: Rows<'a>, step: usize) -> Self {
         Self { data, rows, step }
     }
 }
 
-/// The operand that has the product's columns, side by side. A sum's terms lie `step` apart in it.
+/// B, which has the product's columns side by side. A sum's terms lie `step` apart in it.
 #[derive(Clone, Copy)]
-pub(crate) struct Right<'a, A> {
+pub(crate) struct MatrixB<'a, A> {
     pub data: &'a [A],
     pub step: usize,
     /// The distance between the columns of one tile and the next, if they are not side by side.
     pub strip: Option<usize>,
 }
 
-impl<'a, A> Right<'a, A> {
+impl<'a, A> MatrixB<'a, A> {
     #[inline]
     pub fn new(data: &'a [A], step: usize) -> Self {
         Self { data, step, strip: None }
     }
 }
 
-/// Rows that may be written, each a run of elements.
-pub(crate) struct Target<'a, A> {
+/// C: rows that may be written, each a run of elements.
+pub(crate) struct MatrixC<'a, A> {
     pub(super) first: *mut A,
     pub(super) rows: Rows<'a>,
     pub(super) columns: usize,
@@ -199,7 +199,7 @@ pub(crate) struct Target<'a, A> {
     borrow: PhantomData<&'a mut A>,
 }
 
-impl<'a, A: Real> Target<'a, A> {
+impl<'a, A: Real> MatrixC<'a, A> {
     #[inline]
     pub fn in_slice(data: &'a mut [A], rows: Rows<'a>, columns: usize) -> Self {
         assert!(rows.fit(columns, data.len()));
@@ -230,9 +230,9 @@ impl<'a, A: Real> Target<'a, A> {
 
     /// The same rows, with only the columns in `range`.
     #[inline]
-    pub fn columns(&mut self, range: Range<usize>) -> Target<'_, A> {
+    pub fn columns(&mut self, range: Range<usize>) -> MatrixC<'_, A> {
         assert!(range.start <= range.end && range.end <= self.columns);
-        Target {
+        MatrixC {
             first: self.first.wrapping_add(range.start),
             rows: self.rows,
             columns: range.len(),
@@ -241,11 +241,11 @@ impl<'a, A: Real> Target<'a, A> {
         }
     }
 
-    /// What corresponds to the first element in `twin`, which must be laid out as the view was.
+    /// What corresponds to the first element in `residual`, which must be laid out as the view was.
     #[inline]
-    pub(super) fn counterpart(&self, twin: &Raw) -> *const A {
+    pub(super) fn counterpart(&self, residual: &Raw) -> *const A {
         let (layout, skipped) = self.origin.expect("the target is a view");
-        assert!(twin.dtype() == A::DTYPE && twin.layout().same_addresses(layout));
-        twin.first().cast::<A>().wrapping_add(skipped)
+        assert!(residual.dtype() == A::DTYPE && residual.layout().same_addresses(layout));
+        residual.first().cast::<A>().wrapping_add(skipped)
     }
 }

@@ -3,12 +3,12 @@
 //! A pair takes the place of one `f32`, so the tiles and their callers' arithmetic are unchanged.
 //! The instruction treats subnormal numbers as zero.
 
-use super::Table;
+use super::Microkernels;
 
 /// What multiplying by pairs takes.
 pub(crate) struct Pairs<A: 'static> {
     /// Its tiles read pairs, and sum in `A`.
-    pub table: &'static Table<A>,
+    pub table: &'static Microkernels<A>,
     /// Replaces each value with its pair with the corresponding one. All must be exact in `bf16`.
     pub merge: fn(&mut [A], &[A]),
 }
@@ -16,9 +16,9 @@ pub(crate) struct Pairs<A: 'static> {
 impl Pairs<f32> {
     #[cfg_attr(
         not(any(test, target_arch = "x86_64")),
-        expect(dead_code, reason = "no family has pairs")
+        expect(dead_code, reason = "no table has pairs")
     )]
-    pub(super) const fn new(table: &'static Table<f32>) -> Self {
+    pub(super) const fn new(table: &'static Microkernels<f32>) -> Self {
         Self { table, merge }
     }
 }

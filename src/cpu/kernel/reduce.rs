@@ -3,7 +3,7 @@
 use monokern_macros::unroll;
 
 use super::map::{Along, Matrix};
-use super::{Real, Table};
+use super::{Microkernels, Real};
 use crate::cpu::simd::{MAX_LANES, Vector, load_some, store_some};
 use crate::element::Element;
 use crate::tensor::Raw;
@@ -34,7 +34,7 @@ pub(super) struct Arguments<A> {
     sums: [*mut A; 2],
 }
 
-impl<A: Real> Table<A> {
+impl<A: Real> Microkernels<A> {
     /// Adds each channel's pair to `sums`. The inputs are matrices with contiguous rows.
     pub fn reduce(
         &self,

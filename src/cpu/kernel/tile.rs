@@ -30,7 +30,7 @@ pub(super) struct Arguments<'a, A> {
     pub first_row: usize,
     /// The tiles down a strip.
     pub tiles: usize,
-    /// Whole strips, or one narrower strip, or for `lanewise` any.
+    /// Whole strips, or one narrower strip, or for `depthwise` any.
     pub columns: Range<usize>,
     pub first_strip: usize,
     /// Null, or values to add, addressed as `c` is.
@@ -81,7 +81,7 @@ pub(super) unsafe fn outer<V: Vector, M: Multiply<V>, const ROWS: usize, const V
                         accumulate::<V, M, ROWS, VECTORS>(&mut sums, &a, k, b);
                     }
                 }
-                finish(sums, args, c, column, last);
+                epilogue(sums, args, c, column, last);
             }
             strip = strip.wrapping_add(args.b_strip);
         }
@@ -127,7 +127,7 @@ unsafe fn accumulate<V: Vector, M: Multiply<V>, const ROWS: usize, const VECTORS
 /// Applies the epilogue to a tile that starts at `column`, and stores it in the rows `c`. The last
 /// vector has `last` lanes.
 #[inline(always)]
-pub(super) unsafe fn finish<V: Vector, const ROWS: usize, const VECTORS: usize>(
+pub(super) unsafe fn epilogue<V: Vector, const ROWS: usize, const VECTORS: usize>(
     mut sums: [[V; VECTORS]; ROWS],
     args: &Arguments<V::Scalar>,
     c: [*const V::Scalar; ROWS],

@@ -1,7 +1,7 @@
 //! Copies between any strides and element types: the one mechanism behind staging, packing,
 //! conversion and the storing of results.
 
-use super::Family;
+use super::KernelTable;
 use super::copy::{Arguments, SOURCE, TARGET};
 use super::nest::{Loop, Nest};
 use crate::element::Element;
@@ -11,7 +11,7 @@ use crate::tensor::{Layout, MAX_RANK, Raw, RawMut, RawSums};
 /// How far ahead rows are prefetched, in elements.
 const LEAD: usize = 512;
 
-impl Family {
+impl KernelTable {
     /// Copies `source` to `target`, which has its shape.
     #[inline]
     pub fn copy(&self, source: Raw, target: RawMut) {

@@ -4,7 +4,7 @@ use monokern_macros::{unroll, winograd_transforms};
 use num_traits::Float;
 
 use super::nest::{Loop, Nest};
-use super::{Real, Table};
+use super::{Microkernels, Real};
 use crate::cpu::simd::Vector;
 
 /// `F(outputs, taps)`.
@@ -65,7 +65,7 @@ pub(super) struct Arguments<A> {
     loops: [Loop; 3],
 }
 
-impl<A: Real> Table<A> {
+impl<A: Real> Microkernels<A> {
     /// Transforms `channels` lanes, a whole number of vectors, on each turn of `loops`.
     ///
     /// Returns `false` if the stage contracts and a result is not finite.

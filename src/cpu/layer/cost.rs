@@ -4,11 +4,11 @@
 //! its choices decide the order of sums. Its constants were fitted on an AMD Zen 3.
 
 use super::Path;
+use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
-use crate::cpu::machine::Machine;
 use crate::element::DType;
 use crate::lower::{CHANNEL, GROUP};
-use crate::tensor::Outline;
+use crate::tensor::TensorDesc;
 
 /// The cycles from one multiply-add to the next that needs its result.
 const LATENCY: f32 = 4.0;
@@ -34,9 +34,9 @@ pub(super) struct Model {
 }
 
 impl Model {
-    pub fn new(machine: &Machine, dtype: DType) -> Self {
+    pub fn new(cpu: &CpuInfo, dtype: DType) -> Self {
         let (lanes, tile_rows) = with_real!(dtype, |A| {
-            let table = machine.table::<A>();
+            let table = cpu.table::<A>();
             (
                 table.lanes,
                 [1, 2, 3, 4].map(|vectors| {
@@ -45,14 +45,14 @@ impl Model {
             )
         });
         let (has_pairs, dtype) =
-            (dtype == DType::Bf16 && f32::pairs(machine.family).is_some(), dtype.accumulator());
+            (dtype == DType::Bf16 && f32::pairs(cpu.kernels).is_some(), dtype.accumulator());
         Self {
             dtype,
             lanes,
-            l2: machine.l2_bytes / dtype.size(),
+            l2: cpu.l2_bytes / dtype.size(),
             tile_rows,
             has_pairs,
-            preferred: machine.preferred,
+            preferred: cpu.preferred,
         }
     }
 
@@ -124,13 +124,13 @@ impl Model {
     }
 
     /// Sums of lane-by-lane products, which load an operand for each.
-    pub fn lanewise(&self, rows: f32, columns: usize, terms: f32) -> f32 {
+    pub fn depthwise(&self, rows: f32, columns: usize, terms: f32) -> f32 {
         rows * columns.div_ceil(self.lanes) as f32 * (0.65 * terms + 3.0)
     }
 
     /// One element of a copy between `view` and a buffer that is contiguous along `run` elements
     /// of `axis`.
-    pub fn copy(&self, view: &Outline, axis: usize, run: usize) -> f32 {
+    pub fn copy(&self, view: &TensorDesc, axis: usize, run: usize) -> f32 {
         let lanes = self.lanes as f32;
         let waste = |len: usize| self.padded(len.max(1)) as f32 / len.max(1) as f32;
         let contiguous = |axis: usize| view.shape()[axis] > 1 && view.strides()[axis].abs() == 1;
@@ -174,7 +174,7 @@ impl Model {
 
     /// What copies that nothing overlaps wait for one pass over a caller's tensor, if they take it
     /// `run` channels at a time. Parts of cache lines waste the rest.
-    pub fn exposed(&self, view: &Outline, run: usize) -> f32 {
+    pub fn exposed(&self, view: &TensorDesc, run: usize) -> f32 {
         let (elements, size) = (view.layout().len() as f32, view.dtype().size());
         let is_piecemeal =
             view.strides()[CHANNEL] == 1 && run < view.shape()[GROUP] * view.shape()[CHANNEL];

@@ -5,8 +5,8 @@ use super::cost::Model;
 use super::forward::{self, Format, Output, Supply};
 use super::guard::{GradientGuard, OutputGuard};
 use super::{Path, carve, carved_len, gradient};
+use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
-use crate::cpu::machine::Machine;
 use crate::error::Result;
 use crate::lower::Correlation;
 use crate::op::Update;
@@ -52,7 +52,7 @@ impl GuardedCorrelation {
     /// The weights come for each plan, with whether they may be transformed.
     pub fn run<A: Real>(
         &self,
-        machine: &Machine,
+        cpu: &CpuInfo,
         source: Raw,
         (weights, may_transform): ([Supply<A>; 2], bool),
         output: &Output<A>,
@@ -60,21 +60,21 @@ impl GuardedCorrelation {
         mut scratch: &mut [A],
     ) {
         let Some((guard, exact)) = &self.exact else {
-            self.fast.run(machine, (source, None), weights[0], output, target, scratch);
+            self.fast.run(cpu, (source, None), weights[0], output, target, scratch);
             return;
         };
         let (verdicts, mut left) = (carve(&mut scratch, guard.result_lens()), None);
         if may_transform {
-            let suspects = guard.find(machine.family, source, verdicts, scratch);
+            let suspects = guard.find(cpu.kernels, source, verdicts, scratch);
             let (source, target) = ((source, suspects), target.reborrow());
             if !suspects.is_some_and(|suspects| suspects.cover_all())
-                && self.fast.run(machine, source, weights[0], output, target, scratch)
+                && self.fast.run(cpu, source, weights[0], output, target, scratch)
             {
                 let Some(suspects) = suspects else { return };
                 left = Some(suspects);
             }
         }
-        exact.run(machine, (source, left), weights[1], output, target, scratch);
+        exact.run(cpu, (source, left), weights[1], output, target, scratch);
     }
 }
 
@@ -101,7 +101,7 @@ impl GuardedGradient {
 
     pub fn run<A: Real>(
         &self,
-        machine: &Machine,
+        cpu: &CpuInfo,
         operands: gradient::Operands,
         mut dweight: RawMut,
         mut dbias: Option<RawMut>,
@@ -110,13 +110,13 @@ impl GuardedGradient {
     ) {
         let is_allowed = self.exact.as_ref().is_none_or(|(guard, _)| {
             let views = operands.source_and_target.map(|it| operands.lowering.activations(it, 0));
-            guard.allows(machine.family, views, scratch)
+            guard.allows(cpu.kernels, views, scratch)
         });
         let exact = self.exact.as_ref().map(|(_, plan)| plan);
         // A transform also gives up if it overflows.
         for plan in is_allowed.then_some(&self.fast).into_iter().chain(exact) {
             let dbias = dbias.as_mut().map(RawMut::reborrow);
-            if plan.run(machine, operands, dweight.reborrow(), dbias, update, scratch) {
+            if plan.run(cpu, operands, dweight.reborrow(), dbias, update, scratch) {
                 return;
             }
         }

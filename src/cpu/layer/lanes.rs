@@ -6,10 +6,10 @@ use super::cost::Model;
 use super::patches::{Order, Patches};
 use super::volume;
 use crate::cpu::grid::{Block, even_part, fill_block};
-use crate::cpu::kernel::{Ahead, Family, MAX_ROWS, Real};
+use crate::cpu::kernel::{Ahead, KernelTable, MAX_ROWS, Real};
 use crate::lower::axis::{Axis, for_each_region};
 use crate::lower::{CHANNEL, Correlation, GROUP};
-use crate::tensor::{Outline, Raw, Strided};
+use crate::tensor::{Raw, Strided, TensorDesc};
 
 /// The groups that a block takes together, if `problem` is depthwise and its window not vast.
 pub(super) fn width(model: &Model, problem: &Correlation) -> Option<usize> {
@@ -76,7 +76,7 @@ impl Lanes {
     pub fn new(
         model: &Model,
         axes: &[Axis; 3],
-        source: &Outline,
+        source: &TensorDesc,
         [n, d, h, w]: [usize; 4],
         groups: usize,
     ) -> Self {
@@ -96,7 +96,7 @@ impl Lanes {
     /// The data of `block`, staged if need be, and the offset of its first patch, which may wrap.
     pub fn fetch<'a, A: Real>(
         &self,
-        family: &Family,
+        kernels: &KernelTable,
         source: Raw<'a>,
         block: &Block,
         buffer: &'a mut [A],
@@ -104,7 +104,7 @@ impl Lanes {
         let (source, mut window) = (groups_as_channels(source), *block);
         window.start.swap(GROUP, CHANNEL);
         window.len.swap(GROUP, CHANNEL);
-        self.patches.stage(family, source, &window, buffer);
+        self.patches.stage(kernels, source, &window, buffer);
         self.patches.locate(source, &window, buffer)
     }
 

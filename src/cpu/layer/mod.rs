@@ -16,7 +16,7 @@ mod plan;
 #[cfg(test)]
 mod tests;
 mod tiling;
-mod transformer;
+mod winograd_transform;
 
 use crate::lower::volume;
 use memory::{LINE, Needs, aligned, carve, carved_len, try_collect};

@@ -7,8 +7,8 @@ use super::guarded::Formats;
 use super::plan::choose;
 use super::try_collect;
 use crate::cpu::channelwise;
+use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
-use crate::cpu::machine::Machine;
 use crate::device::Contents;
 use crate::element::DType;
 use crate::error::Result;
@@ -18,7 +18,7 @@ use crate::plan::Pass;
 use crate::tensor::{HostBuffer, Layout, Raw};
 
 pub(crate) struct Packed {
-    pub(super) machine: Machine,
+    pub(super) cpu: CpuInfo,
     pub(super) scatters: bool,
     /// For each phase.
     pub(super) formats: Vec<Formats>,
@@ -37,10 +37,10 @@ struct Copied {
 }
 
 impl Copied {
-    fn new(machine: &Machine, source: Raw, dtype: DType) -> Result<Self> {
+    fn new(cpu: &CpuInfo, source: Raw, dtype: DType) -> Result<Self> {
         let layout = Layout::channels_last(source.shape())?;
         let mut buffer = HostBuffer::new(layout.len() * dtype.size(), Contents::Arbitrary)?;
-        channelwise::copy(machine.family, source, buffer.view_mut(dtype, layout));
+        channelwise::copy(cpu.kernels, source, buffer.view_mut(dtype, layout));
         Ok(Self { buffer, dtype, layout })
     }
 
@@ -51,21 +51,21 @@ impl Copied {
 
 impl Packed {
     pub(in crate::cpu) fn new<A: Real>(
-        machine: Machine,
+        cpu: CpuInfo,
         example: &Product,
         weight: Raw,
         bias: Option<Raw>,
     ) -> Result<Self> {
         let allocate =
             |len: usize| HostBuffer::new(len.saturating_mul(size_of::<A>()), Contents::Arbitrary);
-        let (model, example) = (Model::new(&machine, example.dtype), with_dense_weights(example));
+        let (model, example) = (Model::new(&cpu, example.dtype), with_dense_weights(example));
         let lowering = Lowering::new(&example, Pass::Forward);
         let mut choice = choose(&model, &example, lowering, true)?;
         if choice.1.iter().any(|formats| formats.exact.is_some()) {
             let weights = lowering.grouped_weights(weight);
             let mut scratch = allocate(WeightGuard::scratch_len(&weights))?;
             let scratch = scratch.elements_mut::<A>();
-            if !WeightGuard::allows(machine.family, weights, scratch) {
+            if !WeightGuard::allows(cpu.kernels, weights, scratch) {
                 choice = choose(&model, &example, lowering.without_transforms(), true)?;
             }
         }
@@ -79,7 +79,7 @@ impl Packed {
                 let [panels, scratch] =
                     [&mut panels, &mut scratch].map(|buffer| buffer.elements_mut::<A>());
                 let weights = lowering.weights(weight, &lowering.phase(phase));
-                format.pack_all(&machine, weights, panels, scratch);
+                format.pack_all(&cpu, weights, panels, scratch);
             }
             Ok(panels)
         };
@@ -90,10 +90,9 @@ impl Packed {
         let keeps_dense = formats
             .iter()
             .any(|formats| formats.exact.unwrap_or(formats.fast).needs_dense_weights());
-        let dense =
-            keeps_dense.then(|| Copied::new(&machine, weight, weight.dtype())).transpose()?;
-        let bias = bias.map(|bias| Copied::new(&machine, bias, A::DTYPE)).transpose()?;
-        Ok(Self { machine, scatters: lowering.scatters, formats, panels, dense, bias })
+        let dense = keeps_dense.then(|| Copied::new(&cpu, weight, weight.dtype())).transpose()?;
+        let bias = bias.map(|bias| Copied::new(&cpu, bias, A::DTYPE)).transpose()?;
+        Ok(Self { cpu, scatters: lowering.scatters, formats, panels, dense, bias })
     }
 
     pub(super) fn panels<A: Real>(&self, phase: usize) -> [&[A]; 2] {

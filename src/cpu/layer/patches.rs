@@ -9,12 +9,12 @@ use std::ops::Range;
 use super::cost::CALL;
 use super::{LINE, volume};
 use crate::cpu::grid::Block;
-use crate::cpu::kernel::{Ahead, Family, Real};
+use crate::cpu::kernel::{Ahead, KernelTable, Real};
 use crate::element::{DType, Element};
 use crate::lower::axis::{Axis, inside};
 use crate::lower::{CHANNEL, GROUP};
 use crate::tensor::gcd;
-use crate::tensor::{Outline, Raw, RawMut};
+use crate::tensor::{Raw, RawMut, TensorDesc};
 
 /// Which axis of a staged block is contiguous.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +91,7 @@ pub(super) struct Patches {
 impl Patches {
     /// The patches in `source` itself, if it is dense, channels-last and of type `dtype`.
     /// Taps in the padding have no address.
-    pub fn in_place(axes: &[Axis; 3], source: &Outline, dtype: DType) -> Option<Self> {
+    pub fn in_place(axes: &[Axis; 3], source: &TensorDesc, dtype: DType) -> Option<Self> {
         let stride = |axis: usize| {
             if source.shape()[axis] > 1 { source.strides()[axis] as usize } else { 0 }
         };
@@ -108,7 +108,7 @@ impl Patches {
     }
 
     /// The same, if every tap has an address.
-    pub fn unpadded(axes: &[Axis; 3], source: &Outline, dtype: DType) -> Option<Self> {
+    pub fn unpadded(axes: &[Axis; 3], source: &TensorDesc, dtype: DType) -> Option<Self> {
         Self::in_place(axes, source, dtype).filter(|_| !axes.iter().any(Axis::is_padded))
     }
 
@@ -222,7 +222,13 @@ impl Patches {
 
     /// Stages the window of `block`, whose last two axes are groups and source channels, unless
     /// the patches are in place.
-    pub fn stage<A: Element>(&self, family: &Family, source: Raw, block: &Block, buffer: &mut [A]) {
+    pub fn stage<A: Element>(
+        &self,
+        kernels: &KernelTable,
+        source: Raw,
+        block: &Block,
+        buffer: &mut [A],
+    ) {
         let Some(Staging { planes, order, capacity: [batch, groups, channels], pixels }) =
             self.staging
         else {
@@ -265,7 +271,7 @@ impl Patches {
                 let walks = [0, 1, 2]
                     .map(|i| (self.axes[i].position(block.start[1 + i], plane[i]), planes[i].step));
                 gather(
-                    family,
+                    kernels,
                     source,
                     1,
                     walks,
@@ -320,7 +326,7 @@ pub(super) fn odd_lines(len: usize) -> usize {
 /// Fills `target` from `source`. Along the three axes from `first_axis`, index `i` takes the
 /// source's `start + i × step`, or zero if there is none.
 pub(super) fn gather(
-    family: &Family,
+    kernels: &KernelTable,
     mut source: Raw,
     first_axis: usize,
     walks: [(isize, usize); 3],
@@ -330,11 +336,11 @@ pub(super) fn gather(
         let len = target.shape()[axis];
         let Range { start: first, end } = inside(start, step, len, source.shape()[axis]);
         if first >= end {
-            return family.zero(target);
+            return kernels.zero(target);
         }
         for padding in [0..first, end..len] {
             if !padding.is_empty() {
-                family.zero(target.reborrow().narrow(axis, padding));
+                kernels.zero(target.reborrow().narrow(axis, padding));
             }
         }
         target = target.narrow(axis, first..end);
@@ -345,5 +351,5 @@ pub(super) fn gather(
             end - first,
         );
     }
-    family.fetch(source, target);
+    kernels.fetch(source, target);
 }

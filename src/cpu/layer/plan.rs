@@ -6,17 +6,17 @@ use super::guard::WeightGuard;
 use super::guarded::{Formats, GuardedCorrelation, GuardedGradient};
 use super::{Packed, Path, gradient, packed, try_collect, volume};
 use crate::cpu::channelwise;
+use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
-use crate::cpu::machine::Machine;
 use crate::error::{Error, Result};
 use crate::lower::{Lowering, Phase};
 use crate::op::{Product, RawEpilogue, RawGrads};
 use crate::plan::{Pass, Weights};
-use crate::tensor::{Outline, Raw, RawMut};
+use crate::tensor::{Raw, RawMut, TensorDesc};
 
 /// How one pass of one layer runs.
 pub(crate) struct Plan {
-    machine: Machine,
+    cpu: CpuInfo,
     lowering: Lowering,
     element_size: usize,
     work: Work,
@@ -72,18 +72,18 @@ pub(super) fn choose(
 }
 
 impl Plan {
-    pub(in crate::cpu) fn new(machine: Machine, product: &Product, pass: Pass) -> Result<Self> {
-        let model = Model::new(&machine, product.dtype);
+    pub(in crate::cpu) fn new(cpu: CpuInfo, product: &Product, pass: Pass) -> Result<Self> {
+        let model = Model::new(&cpu, product.dtype);
         let lowering = Lowering::new(product, pass);
         if pass != Pass::BackwardParams {
             let (lowering, formats) = choose(&model, product, lowering, false)?;
-            return Self::correlations(machine, lowering, product, &formats, false);
+            return Self::correlations(cpu, lowering, product, &formats, false);
         }
         let plan = lowering.gradient(product).map(|problem| {
             GuardedGradient::new(&model, &problem, lowering.may_transform).map(Box::new)
         });
         Ok(Self {
-            machine,
+            cpu,
             lowering,
             element_size: model.dtype.size(),
             work: Work::Gradient(plan.transpose()?),
@@ -94,7 +94,7 @@ impl Plan {
         let lowering = Lowering::new(product, Pass::Forward);
         let lowering = lowering.scattering().filter(|_| packed.scatters).unwrap_or(lowering);
         Self::correlations(
-            packed.machine,
+            packed.cpu,
             lowering,
             &packed::with_dense_weights(product),
             &packed.formats,
@@ -103,14 +103,14 @@ impl Plan {
     }
 
     fn correlations(
-        machine: Machine,
+        cpu: CpuInfo,
         lowering: Lowering,
         product: &Product,
         formats: &[Formats],
         is_packed: bool,
     ) -> Result<Self> {
         let (model, channels) =
-            (Model::new(&machine, product.dtype), lowering.target_channels(product));
+            (Model::new(&cpu, product.dtype), lowering.target_channels(product));
         let formats = if lowering.source_and_target(product)[1].is_empty() { &[] } else { formats };
         let phases = formats
             .iter()
@@ -122,12 +122,12 @@ impl Plan {
                 Ok((index, phase, GuardedCorrelation::new(&model, &problem, formats, is_packed)?))
             });
         let weight_check = (!is_packed && formats.iter().any(|it| it.exact.is_some())).then(|| {
-            let weights = Outline::of(product.dtype, product.weight);
+            let weights = TensorDesc::of(product.dtype, product.weight);
             WeightGuard::scratch_len(&lowering.grouped_weights(weights))
         });
         let phases = try_collect(formats.len(), plans)?;
         let work = Work::Correlations { channels, phases, weight_check };
-        Ok(Self { machine, lowering, element_size: model.dtype.size(), work })
+        Ok(Self { cpu, lowering, element_size: model.dtype.size(), work })
     }
 
     /// The path that does most of the work.
@@ -173,16 +173,16 @@ impl Plan {
         if phases.is_empty() {
             return;
         }
-        let (machine, lowering) = (&self.machine, &self.lowering);
+        let (cpu, lowering) = (&self.cpu, &self.lowering);
         let (dense, packed, epilogue) = match weights {
             Weights::Dense(dense) => (Some(dense), None, epilogue),
             Weights::Packed(packed) => {
                 (packed.dense(), Some(packed), RawEpilogue { bias: packed.bias(), ..epilogue })
             }
         };
-        let output = Output::new(machine, &epilogue, *channels, lowering.groups, &mut scratch);
+        let output = Output::new(cpu, &epilogue, *channels, lowering.groups, &mut scratch);
         let may_transform = dense.filter(|_| weight_check.is_some()).is_none_or(|dense| {
-            WeightGuard::allows(machine.family, lowering.grouped_weights(dense), scratch)
+            WeightGuard::allows(cpu.kernels, lowering.grouped_weights(dense), scratch)
         });
         for outer in 0..lowering.outer_count {
             for (index, phase, plan) in phases {
@@ -197,7 +197,7 @@ impl Plan {
                     panels: packed.map(|packed| packed.panels(*index)[which]),
                 });
                 let target = lowering.target(target.reborrow(), outer, phase);
-                plan.run(machine, source, (supplies, may_transform), &output, target, scratch);
+                plan.run(cpu, source, (supplies, may_transform), &output, target, scratch);
             }
         }
     }
@@ -213,12 +213,12 @@ impl Plan {
         let Work::Gradient(plan) = &self.work else {
             unreachable!("the plan's type says which pass it is for");
         };
-        let (machine, lowering, update) = (&self.machine, &self.lowering, grads.update);
+        let (cpu, lowering, update) = (&self.cpu, &self.lowering, grads.update);
         let (dweight, mut dbias) = (grads.weight.expect("the caller has checked"), grads.bias);
         // The weight gradient sums what it multiplies the windows by, which is `x` if transposed.
         if let Some(dbias) = dbias.take_if(|_| plan.is_none() || lowering.is_spread) {
             channelwise::total::<A>(
-                machine,
+                cpu,
                 dy,
                 lowering.channel_axis(dy.layout().rank()),
                 dbias,
@@ -227,7 +227,7 @@ impl Plan {
         }
         let Some(plan) = plan else {
             if !update.accumulate {
-                machine.family.zero(dweight);
+                cpu.kernels.zero(dweight);
             }
             return;
         };
@@ -237,6 +237,6 @@ impl Plan {
         };
         let (dweight, dbias) =
             (lowering.grouped_weights(dweight), dbias.map(|dbias| dbias.split(0, lowering.groups)));
-        plan.run(machine, operands, dweight, dbias, update, scratch);
+        plan.run(cpu, operands, dweight, dbias, update, scratch);
     }
 }

@@ -191,7 +191,7 @@ fn every_winograd_transform_is_a_correlation() {
     for (trial, variant) in
         Trial::all().into_iter().flat_map(|trial| VARIANTS.map(|variant| (trial, variant)))
     {
-        let table = trial.run(|| crate::cpu::machine::Machine::current().unwrap().table::<f64>());
+        let table = trial.run(|| crate::cpu::info::CpuInfo::current().unwrap().table::<f64>());
         let (lanes, points) = (table.lanes, variant.points());
         let apply = |stage: Stage, values: &[f64]| {
             let source: Vec<f64> = values.iter().flat_map(|&value| vec![value; lanes]).collect();

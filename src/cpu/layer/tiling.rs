@@ -5,14 +5,14 @@
 //! into *folds*: correlations with fewer taps whose products are summed like more input channels.
 
 use super::cost::{CALL, Model};
-use super::transformer::CHANNELS;
+use super::winograd_transform::CHANNELS;
 use super::{Path, volume};
 use crate::cpu::grid::fill_block;
 use crate::cpu::kernel::{Loop, Stage, VARIANTS, Variant};
 use crate::element::DType;
 use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation};
-use crate::tensor::Outline;
+use crate::tensor::TensorDesc;
 
 /// An axis that is not transformed.
 const IDENTITY: Variant = Variant { outputs: 1, taps: 1 };
@@ -238,7 +238,7 @@ impl Tiling {
         model: &Model,
         stage: Stage,
         sets: Sets,
-        view: &Outline,
+        view: &TensorDesc,
         channels: usize,
         together: usize,
     ) -> f32 {

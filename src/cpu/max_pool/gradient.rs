@@ -4,9 +4,9 @@ use super::search::{ELSEWHERE, STRIP, Search, Strip, row, span};
 use super::{BLOCK, CHANNELS, within};
 use crate::cpu::arena::with_buffer;
 use crate::cpu::grid::{Block, even_part};
+use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
-use crate::cpu::machine::Machine;
-use crate::cpu::parallel::Dealer;
+use crate::cpu::parallel::WorkQueue;
 use crate::op::Windows;
 use crate::tensor::{Raw, RawMut};
 
@@ -14,28 +14,28 @@ use crate::tensor::{Raw, RawMut};
 const EXACT: usize = 1 << 24;
 
 pub(in crate::cpu) fn backward<A: Real>(
-    machine: &Machine,
+    cpu: &CpuInfo,
     windows: &Windows,
     x: Raw,
     dy: Raw,
     dx: RawMut,
 ) {
-    let (search, dy) = (Search::new(machine, windows, x), dy.with_three_spatial_axes());
+    let (search, dy) = (Search::new(cpu, windows, x), dy.with_three_spatial_axes());
     let (dx, extents) = (dx.with_three_spatial_axes(), search.extents());
     let are_apart = search.axes.iter().all(|&axis| axis.output == 1 || axis.stride >= span(axis));
     if extents.iter().product::<usize>() > BLOCK && are_apart {
         return backward_of_large_windows::<A>(&search, dy, dx);
     }
-    let dealer = Dealer::new([(dx, &block_shape(&search)[..])]);
-    dealer.run(4.0 * search.cycles(), |hand| {
+    let queue = WorkQueue::new([(dx, &block_shape(&search)[..])]);
+    queue.run(4.0 * search.cycles(), |worker| {
         with_buffer::<A, _>(BLOCK, |sums| {
-            for (block, [dx]) in hand {
+            for (block, [dx]) in worker {
                 sums[..dx.layout().len()].fill(A::zero());
                 for strip in search.touching(&block) {
                     add_to_winners(&search, &strip, dy, &block, sums);
                 }
                 let sums = RawMut::dense_in_order(sums, dx.shape(), &[0, 2, 3, 4, 1]);
-                machine.family.copy(sums.as_raw(), dx);
+                cpu.kernels.copy(sums.as_raw(), dx);
             }
         });
     });
@@ -62,15 +62,15 @@ fn block_shape(search: &Search) -> [usize; 5] {
 /// For windows that share no pixel. A block is as large as a window, so each is searched a few
 /// times at most, and a winner's gradient is a copy that needs no sums.
 fn backward_of_large_windows<A: Real>(search: &Search, dy: Raw, dx: RawMut) {
-    let ([depths, heights, widths], family) = (search.extents(), search.machine.family);
+    let ([depths, heights, widths], kernels) = (search.extents(), search.cpu.kernels);
     let shape = [1, even_part(dx.shape()[1], CHANNELS, 1), depths, heights, widths];
-    Dealer::new([(dx, &shape[..])]).run(4.0 * search.cycles(), |hand| {
-        for (block, [mut dx]) in hand {
-            family.zero(dx.reborrow());
+    WorkQueue::new([(dx, &shape[..])]).run(4.0 * search.cycles(), |worker| {
+        for (block, [mut dx]) in worker {
+            kernels.zero(dx.reborrow());
             for strip in search.touching(&block) {
                 for_each_winner::<A>(search, &strip, &block, |window, channel, [d, h, w]| {
                     let share = strip.of(dy).block(&[window, channel], &[1, 1]);
-                    family.copy(share, row(dx.reborrow(), [0, channel, d, h, w], [1, 1]));
+                    kernels.copy(share, row(dx.reborrow(), [0, channel, d, h, w], [1, 1]));
                 });
             }
         }
@@ -112,7 +112,7 @@ fn add_to_winners<A: Real>(search: &Search, strip: &Strip, dy: Raw, block: &Bloc
     with_buffer::<A, _>(2 * STRIP, |buffer| {
         let (winners, shares) = buffer.split_at_mut(STRIP);
         search.find_winners(strip, label, winners);
-        search.machine.family.copy(strip.of(dy), RawMut::dense(shares, &strip.shape()));
+        search.cpu.kernels.copy(strip.of(dy), RawMut::dense(shares, &strip.shape()));
         for (winners, shares) in
             winners[..strip.len()].chunks(channels).zip(shares.chunks(channels))
         {

@@ -8,9 +8,9 @@ use search::{STRIP, Search, Strip, row};
 
 use super::arena::with_buffer;
 use super::grid::{Block, block_of, even_part};
+use super::info::CpuInfo;
 use super::kernel::Real;
-use super::machine::Machine;
-use super::parallel::Dealer;
+use super::parallel::WorkQueue;
 use crate::op::Windows;
 use crate::tensor::{Raw, RawMut};
 
@@ -19,20 +19,20 @@ const BLOCK: usize = 16384;
 /// The most channels that are searched together.
 const CHANNELS: usize = 64;
 
-pub(super) fn forward<A: Real>(machine: &Machine, windows: &Windows, x: Raw, y: RawMut) {
-    let (search, y) = (Search::new(machine, windows, x), y.with_three_spatial_axes());
+pub(super) fn forward<A: Real>(cpu: &CpuInfo, windows: &Windows, x: Raw, y: RawMut) {
+    let (search, y) = (Search::new(cpu, windows, x), y.with_three_spatial_axes());
     let channels = even_part(y.shape()[1], CHANNELS, 1);
     let mut task = block_of(y.shape(), 2..5, BLOCK / channels);
     task[1] = channels;
-    Dealer::new([(y, &task[..5])]).run(search.cycles(), |hand| {
+    WorkQueue::new([(y, &task[..5])]).run(search.cycles(), |worker| {
         with_buffer::<A, _>(STRIP, |maxima| {
-            for (block, [mut y]) in hand {
+            for (block, [mut y]) in worker {
                 for strip in Strip::all(&block, [2, 3, 4].map(|axis| block.range(axis))) {
                     search.find_maxima(&strip, maxima);
                     let [depth, height, width] =
                         within(&block, [strip.depth, strip.height, strip.width.start]);
                     let y = row(y.reborrow(), [0, 0, depth, height, width], strip.shape());
-                    machine.family.copy(RawMut::dense(maxima, &strip.shape()).as_raw(), y);
+                    cpu.kernels.copy(RawMut::dense(maxima, &strip.shape()).as_raw(), y);
                 }
             }
         });

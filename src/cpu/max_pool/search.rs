@@ -5,8 +5,8 @@ use std::ops::Range;
 use crate::cpu::arena::with_buffer;
 use crate::cpu::channelwise::native;
 use crate::cpu::grid::{Block, pieces};
+use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{Real, Sweep, Winners};
-use crate::cpu::machine::Machine;
 use crate::lower::axis::Axis;
 use crate::op::Windows;
 use crate::tensor::{Raw, Strided};
@@ -76,14 +76,14 @@ pub(super) fn span(axis: Axis) -> usize {
 
 /// The windows over `x`.
 pub(super) struct Search<'a> {
-    pub machine: &'a Machine,
+    pub cpu: &'a CpuInfo,
     pub axes: [Axis; 3],
     pub x: Raw<'a>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(machine: &'a Machine, windows: &Windows, x: Raw<'a>) -> Self {
-        Self { machine, axes: windows.axes.map(Axis::from), x: x.with_three_spatial_axes() }
+    pub fn new(cpu: &'a CpuInfo, windows: &Windows, x: Raw<'a>) -> Self {
+        Self { cpu, axes: windows.axes.map(Axis::from), x: x.with_three_spatial_axes() }
     }
 
     pub fn cycles(&self) -> f32 {
@@ -109,7 +109,7 @@ impl<'a> Search<'a> {
                         let start = [strip.image, channels.start, depth, height, width.start];
                         let piece = row(self.x, start, [width.len(), channels.len()]);
                         visit(
-                            native(self.machine.family, piece, staged),
+                            native(self.cpu.kernels, piece, staged),
                             [depth, height, width.start],
                         );
                     }
@@ -135,7 +135,7 @@ impl<'a> Search<'a> {
         maxima[..strip.len()].fill(A::neg_infinity());
         self.for_each_piece::<A>(strip, |piece, [.., start]| {
             for (sweep, place) in self.sweeps(strip, start..start + piece.shape()[0]) {
-                self.machine.table().raise(piece, sweep, &mut maxima[place..], None);
+                self.cpu.table().raise(piece, sweep, &mut maxima[place..], None);
             }
         });
     }
@@ -165,7 +165,7 @@ impl<'a> Search<'a> {
                 }
                 for (sweep, place) in self.sweeps(strip, widths) {
                     let winners = Some(Winners { labels, noted: &mut noted[place..] });
-                    self.machine.table().raise(piece, sweep, &mut maxima[place..], winners);
+                    self.cpu.table().raise(piece, sweep, &mut maxima[place..], winners);
                 }
             });
         });

@@ -1,4 +1,4 @@
-//! Threads: how many a call uses, and how its output is dealt among them.
+//! Threads: how many a call uses, and how its output is divided among them.
 #![expect(
     unsafe_code,
     reason = "lends borrowed work and disjoint views to other threads, and sets those up"
@@ -43,25 +43,25 @@ const STRETCHES: usize = 16;
 #[repr(align(64))]
 struct Taken(AtomicUsize);
 
-/// Hands each block of a view to one thread. Several views are dealt in step.
+/// Hands each block of a view to one thread. Several views are divided in step.
 ///
 /// A thread starts on a stretch of its own, so that it streams through memory and meets the same
 /// data in the next call. Then it helps with the others.
-pub(super) struct Dealer<'a, const N: usize = 1> {
+pub(super) struct WorkQueue<'a, const N: usize = 1> {
     views: [(RawMut<'a>, Grid); N],
     taken: [Taken; STRETCHES],
 }
 
 /// One thread's share of the blocks: where each lies in the first view, and its part of each view.
-pub(super) struct Hand<'d, 'a, const N: usize = 1> {
-    dealer: &'d Dealer<'a, N>,
+pub(super) struct Worker<'d, 'a, const N: usize = 1> {
+    queue: &'d WorkQueue<'a, N>,
     stretches: usize,
     /// The stretches yet to be emptied, before wrapping.
     left: Range<usize>,
     index: usize,
 }
 
-impl<'a, const N: usize> Dealer<'a, N> {
+impl<'a, const N: usize> WorkQueue<'a, N> {
     /// Each view comes with the shape of its blocks, and all have as many.
     pub fn new(views: [(RawMut<'a>, &[usize]); N]) -> Self {
         let views = views.map(|(view, block)| {
@@ -74,8 +74,8 @@ impl<'a, const N: usize> Dealer<'a, N> {
 
     /// Calls `work` on this thread, and on as many others as `cycles` of work pay for, if they
     /// arrive in time.
-    pub fn run(self, cycles: f32, work: impl Fn(Hand<'_, 'a, N>) + Sync) {
-        self.run_with::<u8>(cycles, &mut [], 0, |hand, _| work(hand));
+    pub fn run(self, cycles: f32, work: impl Fn(Worker<'_, 'a, N>) + Sync) {
+        self.run_with::<u8>(cycles, &mut [], 0, |worker, _| work(worker));
     }
 
     /// As [`run`](Self::run), giving each thread `each` elements of `scratch`, which limits their
@@ -85,15 +85,19 @@ impl<'a, const N: usize> Dealer<'a, N> {
         cycles: f32,
         scratch: &mut [A],
         each: usize,
-        work: impl Fn(Hand<'_, 'a, N>, &mut [A]) + Sync,
+        work: impl Fn(Worker<'_, 'a, N>, &mut [A]) + Sync,
     ) {
         let served = scratch.len().checked_div(each).unwrap_or(usize::MAX);
         let threads = threads_for(cycles).min(served).min(self.views[0].1.count());
         let stretches = threads.clamp(1, STRETCHES);
-        let hand =
-            |seat: usize| Hand { dealer: &self, stretches, left: seat..seat + stretches, index: 0 };
+        let worker = |seat: usize| Worker {
+            queue: &self,
+            stretches,
+            left: seat..seat + stretches,
+            index: 0,
+        };
         if threads <= 1 {
-            return work(hand(0), &mut scratch[..each]);
+            return work(worker(0), &mut scratch[..each]);
         }
         let first = AtomicPtr::new(scratch.as_mut_ptr());
         region::run(threads, &|seat| {
@@ -101,24 +105,24 @@ impl<'a, const N: usize> Dealer<'a, N> {
             let part = unsafe {
                 std::slice::from_raw_parts_mut(first.load(Relaxed).add(seat * each), each)
             };
-            work(hand(seat), part);
+            work(worker(seat), part);
         });
     }
 }
 
-impl<const N: usize> Hand<'_, '_, N> {
+impl<const N: usize> Worker<'_, '_, N> {
     /// The block that is likely to follow the last one drawn.
     pub fn upcoming(&self) -> Option<Block> {
-        let grid = &self.dealer.views[0].1;
+        let grid = &self.queue.views[0].1;
         (self.index + 1 < grid.count()).then(|| grid.block(self.index + 1))
     }
 }
 
-impl<'a, const N: usize> Iterator for Hand<'_, 'a, N> {
+impl<'a, const N: usize> Iterator for Worker<'_, 'a, N> {
     type Item = (Block, [RawMut<'a>; N]);
 
     fn next(&mut self) -> Option<Self::Item> {
-        let Dealer { views, taken } = self.dealer;
+        let WorkQueue { views, taken } = self.queue;
         let start = |stretch: usize| {
             (stretch as u64 * views[0].1.count() as u64 / self.stretches as u64) as usize
         };
@@ -134,7 +138,7 @@ impl<'a, const N: usize> Iterator for Hand<'_, 'a, N> {
         let parts = std::array::from_fn(|i| {
             let view = &views[i].0;
             // SAFETY: a view's elements are distinct, its blocks disjoint, and each index is drawn
-            // once. The dealer itself never touches an element.
+            // once. The queue itself never touches an element.
             blocks[i].of(unsafe { view.alias() })
         });
         Some((blocks[0], parts))

@@ -1,19 +1,26 @@
-//! Dealing blocks and running regions, under real threads.
+//! Work queues and regions, under real threads.
 
 use std::sync::Barrier;
 use std::sync::atomic::AtomicBool;
 
 use super::*;
 
-/// Adds one to every element through a dealer, many times over.
+/// Adds one to every element through a work queue, many times over.
 fn count_up(rounds: usize) {
     let mut counts = vec![0.0f32; 7 * 50];
     for _ in 0..rounds {
-        Dealer::new([(RawMut::dense(&mut counts, &[7, 50]), &[1, 6][..])]).run(f32::MAX, |hand| {
-            for (_, [block]) in hand {
-                block.into_dense_slice::<f32>().unwrap().iter_mut().for_each(|count| *count += 1.0);
-            }
-        });
+        WorkQueue::new([(RawMut::dense(&mut counts, &[7, 50]), &[1, 6][..])]).run(
+            f32::MAX,
+            |worker| {
+                for (_, [block]) in worker {
+                    block
+                        .into_dense_slice::<f32>()
+                        .unwrap()
+                        .iter_mut()
+                        .for_each(|count| *count += 1.0);
+                }
+            },
+        );
     }
     assert!(counts.iter().all(|&count| count == rounds as f32));
 }
@@ -23,7 +30,7 @@ fn pool(threads: usize) -> rayon::ThreadPool {
 }
 
 #[test]
-fn each_block_is_dealt_once_whoever_calls() {
+fn each_block_is_taken_once_whoever_calls() {
     std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| count_up(500)))));
     for threads in [1, 3, STRETCHES + 4] {
         pool(threads).install(|| count_up(200));

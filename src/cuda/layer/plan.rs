@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::lower::Lowering;
 use crate::op::{Activation, Product, RawEpilogue, Update};
 use crate::plan::Pass;
-use crate::tensor::{Layout, Outline, Raw, RawMut, Strided};
+use crate::tensor::{Layout, Raw, RawMut, Strided, TensorDesc};
 
 /// What computes one problem.
 #[derive(Clone, Copy, Debug)]
@@ -136,7 +136,7 @@ impl Plan {
                 .sum();
             #[cfg(test)]
             trial::favour_staging(&mut plan);
-            for problem in plan.outlines(pass, layouts) {
+            for problem in plan.descs(pass, layouts) {
                 let Choice { path, cycles, scratch } = choose(properties, engine, &problem);
                 plan.paths.push(path);
                 (plan.cycles, plan.partials) = (plan.cycles + cycles, plan.partials.max(scratch));
@@ -149,10 +149,10 @@ impl Plan {
     }
 
     /// The problems of a run on tensors with these layouts: the two inputs', and the result's.
-    fn outlines(&self, pass: Pass, layouts: [Layout; 3]) -> impl Iterator<Item = Problem> + use<> {
+    fn descs(&self, pass: Pass, layouts: [Layout; 3]) -> impl Iterator<Item = Problem> + use<> {
         let [first, second] = [0, 1].map(|i| self.staged[i].unwrap_or(layouts[i]));
         let [first, second, result] =
-            [first, second, layouts[2]].map(|layout| Outline::of(self.dtype, layout));
+            [first, second, layouts[2]].map(|layout| TensorDesc::of(self.dtype, layout));
         let (lowering, is_gradient) = (self.lowering, pass == Pass::BackwardParams);
         let gradient = is_gradient.then(|| Problem::gradient(&lowering, [first, second, result]));
         let phases = (!is_gradient).then(|| phases(lowering, [first, result, result, second]));
@@ -166,7 +166,7 @@ impl Plan {
         pass: Pass,
         layouts: [Layout; 3],
     ) -> Result<()> {
-        self.outlines(pass, layouts).zip(&self.paths).try_for_each(|(problem, path)| match *path {
+        self.descs(pass, layouts).zip(&self.paths).try_for_each(|(problem, path)| match *path {
             Path::Gemm(tiling) => {
                 Matrices::new(&problem).arguments(tiling, Finish::default(), 0).map(drop)
             }

@@ -4,10 +4,10 @@ use super::fusion::{Fusing, Fusion, Role};
 use super::padding::{Padding, PaddingMode};
 use super::weights::Weights;
 use super::{assert_rank, check_channels, check_rank, chunked};
+use crate::const_error::ConstError;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
-use crate::flaw::Flaw;
 use crate::nn::{Activation, Context, Layer, Module};
 use crate::op::{self, Algorithm, Layer as Operation, PerAxis};
 use crate::plan::Backend;
@@ -135,7 +135,7 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend>
         if self.padding_mode == PaddingMode::Zeros {
             return Ok(None);
         }
-        let (windows, _) = self.conv.placed(self.size.kernel, RANK).map_err(Flaw::error)?;
+        let (windows, _) = self.conv.placed(self.size.kernel, RANK).map_err(ConstError::error)?;
         Ok(Some(Padding::around(&windows, self.padding_mode)))
     }
 }
@@ -205,7 +205,7 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Fusing<T
         check_channels(x.shape(), self.size.inputs)?;
         if RANK == 1 && cx.is_streaming() {
             let (windows, [extra, ..]) =
-                self.conv.placed(self.size.kernel, RANK).map_err(Flaw::error)?;
+                self.conv.placed(self.size.kernel, RANK).map_err(ConstError::error)?;
             let layer = chunked::Chunked {
                 conv: self.conv,
                 window: windows.spatial()[0],

@@ -1,7 +1,7 @@
 //! Batch norm.
 
 use super::{Case, Operation, Shapes, changes};
-use crate::flaw::Flaw;
+use crate::const_error::ConstError;
 use crate::testing::Setup;
 use crate::testing::array::Array;
 use crate::testing::fault::Fault;
@@ -60,14 +60,14 @@ impl Case for BatchNormCase {}
 impl Operation for BatchNormCase {
     fn validate(&self) -> Result<()> {
         Layout::row_major(&self.shape)?;
-        self.descriptor().check(&self.shape).map_err(Flaw::error)?;
+        self.descriptor().check(&self.shape).map_err(ConstError::error)?;
         for (name, value) in [("center", self.center), ("spread", self.spread)] {
             if !value.is_finite() {
                 return Err(Error::option(name, "a finite number", value));
             }
         }
         if self.training {
-            BatchNorm::check_training(&self.shape).map_err(Flaw::error)?;
+            BatchNorm::check_training(&self.shape).map_err(ConstError::error)?;
         }
         Ok(())
     }

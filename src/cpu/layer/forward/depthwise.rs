@@ -6,7 +6,7 @@
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
 use crate::cpu::kernel::{
-    Addend, Ahead, Left, Lists, Loop, Nest, Real, Right, Rows, Target, Terms,
+    Addend, Ahead, KLoop, Lists, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows,
 };
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::lanes::{self, Lanes};
@@ -29,7 +29,7 @@ pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) ->
     let prepare = count * lanes.patches.staging_cycles(model.copy(&source, GROUP, groups));
     let pixels = problem.pixels() as f32;
     let products =
-        model.lanewise(pixels, problem.groups, problem.taps() as f32) + count * 8.0 * CALL;
+        model.depthwise(pixels, problem.groups, problem.taps() as f32) + count * 8.0 * CALL;
     let store = if problem.has_native_target() { 0.0 } else { model.copy(&target, GROUP, groups) };
     let exposed = model.exposed(&source, usize::MAX) + model.exposed(&target, usize::MAX);
     let work = products + pixels * problem.groups as f32 * store + exposed;
@@ -60,15 +60,15 @@ impl Depthwise {
     pub fn compute<A: Real>(&self, job: Job<A>, buffers: Buffers<&mut [A]>, target: RawMut) {
         let (Self { lanes, weight_steps }, [window, staged, lists, _], block) =
             (self, buffers, job.block);
-        let (data, first) = lanes.fetch(job.family, job.source, &block, window);
+        let (data, first) = lanes.fetch(job.kernels, job.source, &block, window);
         let ahead = [job.upcoming_source(lanes.patches.axes()), Ahead::NOTHING];
         let weights = job.panels.slot(0, &block.range(GROUP), &(0..1));
         let Lists { rows: [source_rows, target_rows], segments } = Lists::new(lists);
-        job.output.in_tiles(job.family, &block, target, None, staged, |mut view, addend| {
+        job.output.in_tiles(job.kernels, &block, target, None, staged, |mut view, addend| {
             lanes.for_each_region(&block, ahead, |region| {
                 let taps = (0..3)
                     .map(|i| Loop::new(region.taps[i].len(), lanes.tap_steps[i], weight_steps[i]));
-                let (terms, [a_step, b_step]) = Terms::of(Nest::new(taps), segments);
+                let (terms, [a_step, b_step]) = KLoop::of(Nest::new(taps), segments);
                 let first_weight = (0..3).map(|i| region.taps[i].start * weight_steps[i]).sum();
                 let starts = if region.has_taps() {
                     [first.wrapping_add(region.offset), first_weight]
@@ -76,16 +76,18 @@ impl Depthwise {
                     [0; 2]
                 };
                 let rows = Rows::grid(lanes.patches.outputs(&region.len), source_rows);
-                let a = Left::new(&data[starts[0]..], rows, a_step);
-                let b = Right::new(&weights[starts[1]..], b_step);
+                let a = MatrixA::new(&data[starts[0]..], rows, a_step);
+                let b = MatrixB::new(&weights[starts[1]..], b_step);
                 let mut view = view.reborrow().block(&region.start, &region.len);
-                let c = Target::of_view(&mut view, target_rows);
+                let c = MatrixC::of_view(&mut view, target_rows);
                 let addend = match addend {
-                    Addend::Twin(twin) => Addend::Twin(&twin.block(&region.start, &region.len)),
+                    Addend::Residual(residual) => {
+                        Addend::Residual(&residual.block(&region.start, &region.len))
+                    }
                     other => other,
                 };
-                let finish = job.output.finish(block.start[GROUP], addend);
-                job.table.multiply_lanewise(a, b, terms.fetching(region.ahead), c, finish);
+                let epilogue = job.output.epilogue(block.start[GROUP], addend);
+                job.table.multiply_depthwise(a, b, terms.fetching(region.ahead), c, epilogue);
             });
         });
     }

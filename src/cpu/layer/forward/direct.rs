@@ -8,8 +8,8 @@ use super::segments::TapSegments;
 use super::{Buffers, Format, Job};
 use crate::cpu::grid::{Block, even_part, fill_block, pieces};
 use crate::cpu::kernel::{
-    Addend, Ahead, Finish, Left, Lists, Lookahead, MAX_ROWS, Real, Right, Rows, Segment, Table,
-    Target, Terms,
+    Addend, Ahead, KLoop, Lists, Lookahead, MAX_ROWS, MatrixA, MatrixB, MatrixC, Microkernels,
+    Real, Rows, Segment, TileEpilogue,
 };
 use crate::cpu::layer::cost::Model;
 use crate::cpu::layer::patches::{Order, Patches};
@@ -17,7 +17,7 @@ use crate::cpu::layer::tiling::Tiling;
 use crate::cpu::layer::{Path, volume};
 use crate::error::Result;
 use crate::lower::{CHANNEL, Correlation, GROUP};
-use crate::tensor::{Outline, RawMut};
+use crate::tensor::{RawMut, TensorDesc};
 
 /// The output channels that pass through a buffer at a time, if the target is not native.
 const STAGED_COLUMNS: usize = 64;
@@ -79,7 +79,7 @@ fn estimate(model: &Model, problem: &Correlation, format: &Format, block: [usize
     let (patches, boxes) = (patches(model, problem, block), boxes(problem, &block));
     let (count, groups) = (boxes as f32 * problem.groups as f32, block[GROUP] as f32);
     let rows = problem.pixels().div_ceil(boxes);
-    let is_channels_last = |view: &Outline| view.strides()[CHANNEL] == 1;
+    let is_channels_last = |view: &TensorDesc| view.strides()[CHANNEL] == 1;
 
     let copies_rows = problem.groups == 1 && source.can_join(3) && is_channels_last(&source);
     let run = if copies_rows { inputs * block[3] } else { inputs };
@@ -95,7 +95,7 @@ fn estimate(model: &Model, problem: &Correlation, format: &Format, block: [usize
     let store =
         if problem.has_native_target() { 0.0 } else { model.copy(&target, CHANNEL, outputs) };
     // Only a channels-last block is one range of memory, which the products prefetch.
-    let exposed = |view: Outline| {
+    let exposed = |view: TensorDesc| {
         model.exposed(&view, usize::MAX) * if is_channels_last(&view) { 0.3 } else { 1.0 }
     };
     let work = count * (products + traffic + (rows * outputs) as f32 * store)
@@ -114,12 +114,12 @@ pub(super) struct Direct {
 
 /// A block's patches, ready for its products.
 struct Prepared<'a, A: 'static> {
-    table: &'a Table<A>,
+    table: &'a Microkernels<A>,
     /// From the first group's first patch.
     data: &'a [A],
     group: usize,
     rows: Rows<'a>,
-    terms: Terms<'a>,
+    terms: KLoop<'a>,
     lookahead: Lookahead,
 }
 
@@ -151,7 +151,7 @@ impl Direct {
         mut target: RawMut,
     ) {
         let ([buffer, staged, lists, _], window) = (buffers, job.window());
-        let Job { family, output, block, .. } = job;
+        let Job { kernels, output, block, .. } = job;
         let &Format { width, chunk, unit, .. } = job.panels.format;
         let mut flags = [false; MAX_ROWS];
         let wanted = job.suspects.map(|suspects| {
@@ -162,13 +162,13 @@ impl Direct {
             return;
         }
         let wanted = wanted.filter(|wanted| wanted.contains(&false));
-        let pairs = A::pairs(family).filter(|_| unit == 2);
+        let pairs = A::pairs(kernels).filter(|_| unit == 2);
         match pairs {
             _ if job.is_prepared => {}
             Some(_) => {
-                self.patches.stage(family, job.source, &window, cast_slice_mut::<A, bf16>(buffer))
+                self.patches.stage(kernels, job.source, &window, cast_slice_mut::<A, bf16>(buffer))
             }
-            None => self.patches.stage(family, job.source, &window, buffer),
+            None => self.patches.stage(kernels, job.source, &window, buffer),
         }
         let (data, first) = self.patches.locate(job.source, &window, buffer);
         let patches = if unit == 2 { self.patches.in_pairs() } else { self.patches };
@@ -185,12 +185,12 @@ impl Direct {
         };
         for columns in pieces(block.range(CHANNEL), self.span) {
             let (part, target) = block.part(CHANNEL, columns, target.reborrow());
-            output.in_tiles(family, &part, target, wanted, staged, |mut view, addend| {
+            output.in_tiles(kernels, &part, target, wanted, staged, |mut view, addend| {
                 self.multiply(
                     &mut job,
                     &mut prepared,
                     &part,
-                    Target::selected(&mut view, wanted, target_rows),
+                    MatrixC::selected(&mut view, wanted, target_rows),
                     addend,
                 );
             });
@@ -203,7 +203,7 @@ impl Direct {
         job: &mut Job<A>,
         prepared: &mut Prepared<A>,
         part: &Block,
-        mut sums: Target<A>,
+        mut sums: MatrixC<A>,
         residual: Addend,
     ) {
         let &mut Prepared { table, data, rows, terms, .. } = prepared;
@@ -214,8 +214,8 @@ impl Direct {
             for panel in pieces(part.range(CHANNEL), width) {
                 let column = index * part.len[CHANNEL] + panel.start - part.start[CHANNEL];
                 for channels in pieces(0..inputs, chunk) {
-                    let a = Left::new(&data[channels.start / unit..], rows, 1);
-                    let b = Right::new(job.panels.slot(group, &panel, &channels), width);
+                    let a = MatrixA::new(&data[channels.start / unit..], rows, 1);
+                    let b = MatrixB::new(job.panels.slot(group, &panel, &channels), width);
                     let c = sums.columns(column..column + panel.len());
                     let ahead = if weights_are_far {
                         Ahead::after(b.data)
@@ -224,13 +224,13 @@ impl Direct {
                     };
                     let terms =
                         terms.with_len(self.merged * channels.len() / unit).fetching([ahead]);
-                    let addend = if channels.start == 0 { residual } else { Addend::Target };
-                    let finish = if channels.end == inputs {
-                        job.output.finish(group * job.output.group_len + panel.start, addend)
+                    let addend = if channels.start == 0 { residual } else { Addend::C };
+                    let epilogue = if channels.end == inputs {
+                        job.output.epilogue(group * job.output.group_len + panel.start, addend)
                     } else {
-                        Finish { addend, ..Finish::plain(false) }
+                        TileEpilogue { addend, ..TileEpilogue::plain(false) }
                     };
-                    table.multiply(width / table.lanes, a, b, terms, c, finish);
+                    table.multiply(width / table.lanes, a, b, terms, c, epilogue);
                 }
             }
         }

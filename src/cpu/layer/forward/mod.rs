@@ -5,13 +5,13 @@
 
 mod depthwise;
 mod direct;
+mod gemv;
 mod output;
 mod panels;
 mod planar;
 mod scatter;
 mod schedule;
 mod segments;
-mod skinny;
 mod winograd;
 
 use std::ops::Range;
@@ -28,9 +28,9 @@ use super::patches::window_ahead;
 use super::tiling::Tiling;
 use super::{Needs, Path, carve, carved_len};
 use crate::cpu::grid::{Block, runs};
-use crate::cpu::kernel::{Ahead, Family, Real, Table};
-use crate::cpu::machine::Machine;
-use crate::cpu::parallel::{self, Dealer};
+use crate::cpu::info::CpuInfo;
+use crate::cpu::kernel::{Ahead, KernelTable, Microkernels, Real};
+use crate::cpu::parallel::{self, WorkQueue};
 use crate::error::Result;
 use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation, GROUP};
@@ -63,7 +63,7 @@ impl Format {
                 plain
                     .into_iter()
                     .flatten()
-                    .chain(skinny::formats(model, problem, is_packed))
+                    .chain(gemv::formats(model, problem, is_packed))
                     .chain(transforms)
                     .map(rank),
             )
@@ -83,9 +83,7 @@ impl Format {
             Path::Planar => schedule(planar::estimate(model, problem, self)),
             Path::Scatter => schedule(scatter::estimate(model, problem)),
             Path::Depthwise => schedule(depthwise::estimate(model, problem, self)),
-            Path::Dot | Path::Stream | Path::Fill => {
-                schedule(skinny::estimate(model, problem, self))
-            }
+            Path::Dot | Path::Stream | Path::Fill => schedule(gemv::estimate(model, problem, self)),
         }
     }
 }
@@ -96,7 +94,7 @@ enum Method {
     Scatter(scatter::Scatter),
     Depthwise(depthwise::Depthwise),
     Winograd(winograd::Winograd),
-    Skinny(skinny::Skinny),
+    Gemv(gemv::Gemv),
 }
 
 impl Method {
@@ -112,7 +110,7 @@ impl Method {
             Self::Planar(method) => method.compute(job, buffers, target),
             Self::Scatter(method) => method.compute(job, buffers, target),
             Self::Depthwise(method) => method.compute(job, buffers, target),
-            Self::Skinny(method) => method.compute(job, buffers, target),
+            Self::Gemv(method) => method.compute(job, buffers, target),
             Self::Winograd(method) => return method.compute(job, buffers, target),
         }
         Some(())
@@ -132,8 +130,8 @@ type Buffers<T> = [T; 4];
 
 /// What a method has to compute one block with.
 struct Job<'a, 'b, A: 'static> {
-    family: &'a Family,
-    table: &'a Table<A>,
+    kernels: &'a KernelTable,
+    table: &'a Microkernels<A>,
     source: Raw<'a>,
     output: &'a Output<'a, A>,
     panels: &'b mut Panels<'a, A>,
@@ -195,8 +193,8 @@ impl Plan {
                 (Method::Winograd(method), buffers)
             }
             Path::Dot | Path::Stream | Path::Fill => {
-                let (method, buffers) = skinny::Skinny::new(model, problem, format.path, block);
-                (Method::Skinny(method), buffers)
+                let (method, buffers) = gemv::Gemv::new(model, problem, format.path, block);
+                (Method::Gemv(method), buffers)
             }
         };
         Ok(Self { format, schedule, method, buffers })
@@ -267,7 +265,7 @@ impl Plan {
     /// is not finite.
     pub fn run<A: Real>(
         &self,
-        machine: &Machine,
+        cpu: &CpuInfo,
         (source, suspects): (Raw, Option<Suspects<A>>),
         supply: Supply<A>,
         output: &Output<A>,
@@ -279,25 +277,25 @@ impl Plan {
         let mut supply = supply;
         if self.schedule.packing == Packing::First {
             self.format.pack_all(
-                machine,
+                cpu,
                 supply.dense.expect("the weights are not packed"),
                 shared,
                 scratch,
             );
             supply.panels = Some(shared);
         }
-        let (dealer, is_finite) =
-            (Dealer::new([(target, &self.schedule.block[..])]), AtomicBool::new(true));
-        dealer.run_with(
+        let (queue, is_finite) =
+            (WorkQueue::new([(target, &self.schedule.block[..])]), AtomicBool::new(true));
+        queue.run_with(
             self.schedule.cycles,
             scratch,
             needs.per_thread,
-            |mut hand, mut scratch| {
+            |mut worker, mut scratch| {
                 let mut buffers = carve(&mut scratch, self.buffers);
                 let (mut panels, mut previous) =
-                    (Panels::new(machine, &self.format, supply, scratch), None::<Block>);
+                    (Panels::new(cpu, &self.format, supply, scratch), None::<Block>);
                 while let Some((whole, [mut target])) =
-                    hand.next().filter(|_| is_finite.load(Relaxed))
+                    worker.next().filter(|_| is_finite.load(Relaxed))
                 {
                     for samples in self.runs(whole.range(0), suspects) {
                         let (block, target) = whole.part(0, samples, target.reborrow());
@@ -305,15 +303,15 @@ impl Plan {
                             previous.start[..CHANNEL] == block.start[..CHANNEL]
                         });
                         let job = Job {
-                            family: machine.family,
-                            table: machine.table(),
+                            kernels: cpu.kernels,
+                            table: cpu.table(),
                             source,
                             output,
                             panels: &mut panels,
                             block,
                             is_first: previous.is_none(),
                             is_prepared,
-                            upcoming: hand.upcoming(),
+                            upcoming: worker.upcoming(),
                             suspects,
                         };
                         let buffers = buffers.each_mut().map(|buffer| &mut **buffer);

@@ -1,9 +1,9 @@
 //! The epilogue, and the way from a block's sums to the target.
 
 use crate::cpu::grid::{Block, runs};
-use crate::cpu::kernel::{Addend, Along, Family, Finish, Formula, Real};
+use crate::cpu::info::CpuInfo;
+use crate::cpu::kernel::{Addend, Along, Formula, KernelTable, Real, TileEpilogue};
 use crate::cpu::layer::{LINE, carve, carved_len};
-use crate::cpu::machine::Machine;
 use crate::lower::{CHANNEL, GROUP};
 use crate::op::{Activation, RawEpilogue};
 use crate::tensor::{Raw, RawMut};
@@ -26,7 +26,7 @@ impl<'a, A: Real> Output<'a, A> {
 
     /// The residual is left for the caller to fill in, for each phase.
     pub fn new(
-        machine: &Machine,
+        cpu: &CpuInfo,
         epilogue: &RawEpilogue,
         channels: usize,
         groups: usize,
@@ -37,7 +37,7 @@ impl<'a, A: Real> Output<'a, A> {
             // Adding negative zero changes nothing.
             buffer[if values.is_some() { channels } else { 0 }..].fill(A::neg_zero());
             if let Some(values) = values {
-                machine.family.copy(values, RawMut::dense(buffer, &[channels]));
+                cpu.kernels.copy(values, RawMut::dense(buffer, &[channels]));
             }
             &*buffer
         };
@@ -54,11 +54,11 @@ impl<'a, A: Real> Output<'a, A> {
 
     /// The epilogue of tiles whose first column is the target's `channel`.
     #[inline]
-    pub(super) fn finish<'b>(&self, channel: usize, addend: Addend<'b>) -> Finish<'b, A>
+    pub(super) fn epilogue<'b>(&self, channel: usize, addend: Addend<'b>) -> TileEpilogue<'b, A>
     where
         'a: 'b,
     {
-        Finish {
+        TileEpilogue {
             addend,
             bias: self.bias.map(|bias| &bias[channel..]),
             activation: self.activation.map(|slopes| &slopes[channel..]),
@@ -70,7 +70,7 @@ impl<'a, A: Real> Output<'a, A> {
     /// If only some pixels are `wanted`, the others keep their values.
     pub(super) fn in_tiles(
         &self,
-        family: &Family,
+        kernels: &KernelTable,
         block: &Block,
         target: RawMut,
         wanted: Option<&[bool]>,
@@ -80,14 +80,15 @@ impl<'a, A: Real> Output<'a, A> {
         let residual = self.residual.map(|residual| block.of(residual).join(GROUP));
         let run = |mut view: RawMut| match &residual {
             None => compute(view, Addend::None),
-            Some(twin)
-                if twin.dtype() == A::DTYPE && twin.layout().same_addresses(view.layout()) =>
+            Some(residual)
+                if residual.dtype() == A::DTYPE
+                    && residual.layout().same_addresses(view.layout()) =>
             {
-                compute(view, Addend::Twin(twin))
+                compute(view, Addend::Residual(residual))
             }
             Some(other) => {
-                copy_pixels(family, wanted, *other, view.reborrow());
-                compute(view, Addend::Target);
+                copy_pixels(kernels, wanted, *other, view.reborrow());
+                compute(view, Addend::C);
             }
         };
         let target = target.join(GROUP);
@@ -96,13 +97,13 @@ impl<'a, A: Real> Output<'a, A> {
         }
         let mut staged = RawMut::dense(buffer, target.shape());
         run(staged.reborrow());
-        copy_pixels(family, wanted, staged.as_raw(), target);
+        copy_pixels(kernels, wanted, staged.as_raw(), target);
     }
 
     /// As [`store`](Self::store), for dense channels-last `sums` whose rows start with a `margin`.
     pub(super) fn store_pixels(
         &self,
-        family: &Family,
+        kernels: &KernelTable,
         block: &Block,
         sums: &mut [A],
         [n, d, h, w, pitch]: [usize; 5],
@@ -112,7 +113,7 @@ impl<'a, A: Real> Output<'a, A> {
         let channels = block.len[GROUP] * block.len[CHANNEL];
         let matrix = RawMut::dense(sums, &[n * d * h * w, pitch]).narrow(1, 0..channels);
         self.store(
-            family,
+            kernels,
             block,
             (matrix, Along::Columns),
             |matrix| matrix.split(0, n).split(1, d).split(2, h).narrow(3, margin..w),
@@ -125,7 +126,7 @@ impl<'a, A: Real> Output<'a, A> {
     /// `(batch, depth, height, width, channel)`, each at least as long as the block's.
     pub(super) fn store(
         &self,
-        family: &Family,
+        kernels: &KernelTable,
         block: &Block,
         (mut sums, along): (RawMut, Along),
         unfold: impl Fn(RawMut) -> RawMut,
@@ -133,7 +134,7 @@ impl<'a, A: Real> Output<'a, A> {
     ) {
         let target = target.join(GROUP);
         if let Some(residual) = self.residual {
-            family.add(
+            kernels.add(
                 block.of(residual).join(GROUP),
                 unfold(sums.reborrow()).block(&[0; 5], target.shape()).into_sums(),
                 1.0,
@@ -145,7 +146,7 @@ impl<'a, A: Real> Output<'a, A> {
             let coefficients = [bias, slopes, bias, bias].map(|values| {
                 &values[block.start[GROUP] * self.group_len + block.start[CHANNEL]..]
             });
-            A::table(family).map(
+            A::table(kernels).map(
                 Formula::Activate(self.activation.map(|_| ())),
                 along,
                 [None; 2],
@@ -153,21 +154,21 @@ impl<'a, A: Real> Output<'a, A> {
                 sums.reborrow(),
             );
         }
-        family.copy(unfold(sums).block(&[0; 5], target.shape()).as_raw(), target);
+        kernels.copy(unfold(sums).block(&[0; 5], target.shape()).as_raw(), target);
     }
 }
 
 /// Copies the pixels that are `wanted`, or all. The axes are `(batch, depth, height, width, channel)`.
 #[inline]
-fn copy_pixels(family: &Family, wanted: Option<&[bool]>, source: Raw, mut target: RawMut) {
+fn copy_pixels(kernels: &KernelTable, wanted: Option<&[bool]>, source: Raw, mut target: RawMut) {
     let (Some(wanted), &[_, d, h, w, _]) = (wanted, source.shape()) else {
-        return family.copy(source, target);
+        return kernels.copy(source, target);
     };
     for (row, wanted) in wanted.chunks(w).enumerate() {
         for run in runs(0..w, |x| wanted[x]) {
             let (start, len) =
                 ([row / h / d, row / h % d, row % h, run.start], [1, 1, 1, run.len()]);
-            family.copy(source.block(&start, &len), target.reborrow().block(&start, &len));
+            kernels.copy(source.block(&start, &len), target.reborrow().block(&start, &len));
         }
     }
 }

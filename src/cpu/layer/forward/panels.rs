@@ -7,13 +7,13 @@
 use std::ops::Range;
 
 use crate::cpu::grid::pieces;
-use crate::cpu::kernel::{Family, Real, Stage};
+use crate::cpu::info::CpuInfo;
+use crate::cpu::kernel::{KernelTable, Real, Stage};
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::tiling::{Pitches, Tiling};
-use crate::cpu::layer::transformer::Transformer;
+use crate::cpu::layer::winograd_transform::WinogradTransform;
 use crate::cpu::layer::{Needs, Path, aligned, carve, carved_len, volume};
-use crate::cpu::machine::Machine;
-use crate::cpu::parallel::Dealer;
+use crate::cpu::parallel::WorkQueue;
 use crate::lower::{CHANNEL, Correlation};
 use crate::tensor::{Raw, RawMut, Strided};
 
@@ -142,23 +142,25 @@ impl Format {
     /// Packs every slot, on as many threads as pay.
     pub fn pack_all<A: Real>(
         &self,
-        machine: &Machine,
+        cpu: &CpuInfo,
         weights: Raw,
         packed: &mut [A],
         scratch: &mut [A],
     ) {
         let (slots, len) = (self.slots(), self.slot_len());
-        let dealer =
-            Dealer::new([(RawMut::dense(packed, &[slots, len]), &[(8192 / len).max(1), len][..])]);
-        dealer.run_with(
+        let queue = WorkQueue::new([(
+            RawMut::dense(packed, &[slots, len]),
+            &[(8192 / len).max(1), len][..],
+        )]);
+        queue.run_with(
             0.5 * self.packed_len() as f32,
             scratch,
             self.packing_needs().per_thread,
-            |hand, spare| {
-                for (block, [packed]) in hand {
+            |worker, spare| {
+                for (block, [packed]) in worker {
                     let packed = packed.into_dense_slice().expect("slots are consecutive");
                     for (index, slot) in block.range(0).zip(packed.chunks_mut(len)) {
-                        self.pack(machine, weights, index, slot, spare);
+                        self.pack(cpu, weights, index, slot, spare);
                     }
                 }
             },
@@ -167,14 +169,14 @@ impl Format {
 
     fn pack<A: Real>(
         &self,
-        machine: &Machine,
+        cpu: &CpuInfo,
         weights: Raw,
         index: usize,
         slot: &mut [A],
         mut spare: &mut [A],
     ) {
-        let (family, weights, [_, panels, chunks]) =
-            (machine.family, self.orient(weights), self.counts);
+        let (kernels, weights, [_, panels, chunks]) =
+            (cpu.kernels, self.orient(weights), self.counts);
         let part = |index: usize, len: usize, axis: usize| {
             index * len..weights.shape()[axis].min((index + 1) * len)
         };
@@ -189,12 +191,12 @@ impl Format {
         let [first, second] = carve(&mut spare, self.spare_lens());
         if self.path == Path::Winograd {
             self.transform(
-                Transformer::of_taps(family, self.tiling, [first, second]),
+                WinogradTransform::of_taps(kernels, self.tiling, [first, second]),
                 weights,
                 slot,
             );
-        } else if let Some(pairs) = A::pairs(family).filter(|_| self.unit == 2) {
-            self.reorder(family, weights, first);
+        } else if let Some(pairs) = A::pairs(kernels).filter(|_| self.unit == 2) {
+            self.reorder(kernels, weights, first);
             for (row, rows) in
                 slot.chunks_exact_mut(self.width).zip(first.chunks_exact(2 * self.width))
             {
@@ -202,11 +204,11 @@ impl Format {
                 (pairs.merge)(row, &rows[self.width..]);
             }
         } else {
-            self.reorder(family, weights, slot);
+            self.reorder(kernels, weights, slot);
         }
     }
 
-    fn reorder<A: Real>(&self, family: &Family, weights: Raw, slot: &mut [A]) {
+    fn reorder<A: Real>(&self, kernels: &KernelTable, weights: Raw, slot: &mut [A]) {
         let &[d, h, w, _, outputs] = weights.shape() else { unreachable!("there are five axes") };
         if outputs < self.width {
             slot.fill(A::zero());
@@ -217,16 +219,21 @@ impl Format {
         } else {
             RawMut::dense(slot, &[d, h, w, self.chunk, self.width]).block(&[0; 5], weights.shape())
         };
-        family.fetch(weights, slot);
+        kernels.fetch(weights, slot);
     }
 
-    fn transform<A: Real>(&self, mut transformer: Transformer<A>, weights: Raw, slot: &mut [A]) {
+    fn transform<A: Real>(
+        &self,
+        mut transform: WinogradTransform<A>,
+        weights: Raw,
+        slot: &mut [A],
+    ) {
         let pitches = Pitches { point: self.tiling.folds() * self.chunk * self.width, tile: 0 };
         for inputs in pieces(0..weights.shape()[3], self.transformed_rows()) {
             for fold in 0..self.tiling.folds() {
-                transformer.stage_weights(weights.narrow(3, inputs.clone()), fold, self.width);
+                transform.stage_weights(weights.narrow(3, inputs.clone()), fold, self.width);
                 let first = (fold * self.chunk + inputs.start) * self.width;
-                transformer.expand(Stage::Weight, &mut slot[first..], pitches);
+                transform.expand(Stage::Weight, &mut slot[first..], pitches);
             }
         }
     }
@@ -234,7 +241,7 @@ impl Format {
 
 /// One thread's access to the weights.
 pub(super) struct Panels<'a, A> {
-    machine: &'a Machine,
+    cpu: &'a CpuInfo,
     pub format: &'a Format,
     supply: Supply<'a, A>,
     /// Room to pack one slot, and which slot is there.
@@ -244,12 +251,12 @@ pub(super) struct Panels<'a, A> {
 
 impl<'a, A: Real> Panels<'a, A> {
     pub fn new(
-        machine: &'a Machine,
+        cpu: &'a CpuInfo,
         format: &'a Format,
         supply: Supply<'a, A>,
         private: &'a mut [A],
     ) -> Self {
-        Self { machine, format, supply, private, held: None }
+        Self { cpu, format, supply, private, held: None }
     }
 
     pub fn dense(&self) -> Raw<'a> {
@@ -259,16 +266,10 @@ impl<'a, A: Real> Panels<'a, A> {
     /// Whether products with `rows` rows should prefetch the next slot: the slots lie one after
     /// another, are too many for the cache, and are each used long enough to hide a fetch.
     pub fn are_far(&self, rows: usize) -> bool {
-        let is_reused = rows
-            > self
-                .machine
-                .table::<A>()
-                .tile_rows(self.format.width / self.machine.table::<A>().lanes);
+        let is_reused =
+            rows > self.cpu.table::<A>().tile_rows(self.format.width / self.cpu.table::<A>().lanes);
         is_reused
-            && self
-                .supply
-                .panels
-                .is_some_and(|panels| size_of_val(panels) > self.machine.l2_bytes / 2)
+            && self.supply.panels.is_some_and(|panels| size_of_val(panels) > self.cpu.l2_bytes / 2)
     }
 
     /// The slot that starts at the given output channels and input channels of `group`.
@@ -282,7 +283,7 @@ impl<'a, A: Real> Panels<'a, A> {
         let dense = self.dense();
         let (slot, spare) = self.private.split_at_mut(len);
         if self.held.replace(index) != Some(index) {
-            format.pack(self.machine, dense, index, slot, spare);
+            format.pack(self.cpu, dense, index, slot, spare);
         }
         slot
     }

@@ -10,7 +10,9 @@ use super::schedule::{Estimate, Schedule, block, boxes};
 use super::segments::TapSegments;
 use super::{Buffers, Format, Job};
 use crate::cpu::grid::{even_part, fill_block, pieces};
-use crate::cpu::kernel::{Along, Finish, Left, Loop, Nest, Real, Right, Rows, Segment, Target};
+use crate::cpu::kernel::{
+    Along, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows, Segment, TileEpilogue,
+};
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::patches::{Order, Patches, odd_lines};
 use crate::cpu::layer::tiling::Tiling;
@@ -126,7 +128,7 @@ impl Planar {
             sums.fill(A::zero());
         }
         if !job.is_prepared {
-            self.patches.stage(job.family, job.source, &job.window(), window);
+            self.patches.stage(job.kernels, job.source, &job.window(), window);
         }
         for (group, window) in block.range(GROUP).zip(window.chunks(self.patches.group)) {
             for panel in pieces(block.range(CHANNEL), job.panels.format.width) {
@@ -136,7 +138,7 @@ impl Planar {
                 let (part, target) = part.part(CHANNEL, panel, target);
                 let matrix = matrix.narrow(1, 0..self.batch * self.patches.pixel[0]);
                 job.output.store(
-                    job.family,
+                    job.kernels,
                     &part,
                     (matrix, Along::Rows),
                     |matrix| self.unfold(matrix),
@@ -162,17 +164,17 @@ impl Planar {
         let (terms, sum_rows) =
             (self.segments.terms(&block), Rows::strided(panel.len(), self.pitch));
         for channels in pieces(0..job.inputs(), chunk) {
-            let a = Left::new(
+            let a = MatrixA::new(
                 job.panels.slot(group, panel, &channels),
                 Rows::strided(panel.len(), 1),
                 width,
             );
-            let (terms, finish) =
-                (terms.with_len(channels.len()), Finish::plain(channels.start > 0));
+            let (terms, epilogue) =
+                (terms.with_len(channels.len()), TileEpilogue::plain(channels.start > 0));
             runs.for_each(|[first, _]| {
-                let b = Right::new(&window[channels.start * channel + first as usize..], channel);
-                let c = Target::in_slice(&mut sums[first as usize..], sum_rows, run);
-                job.table.multiply(self.vectors, a, b, terms, c, finish);
+                let b = MatrixB::new(&window[channels.start * channel + first as usize..], channel);
+                let c = MatrixC::in_slice(&mut sums[first as usize..], sum_rows, run);
+                job.table.multiply(self.vectors, a, b, terms, c, epilogue);
             });
         }
     }

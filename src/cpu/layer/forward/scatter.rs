@@ -7,7 +7,9 @@
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
 use crate::cpu::grid::{Block, fill_block};
-use crate::cpu::kernel::{Finish, Left, Lists, MAX_ROWS, Real, Right, Rows, Target, Terms};
+use crate::cpu::kernel::{
+    KLoop, Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, Real, Rows, TileEpilogue,
+};
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::patches::{Order, Patches};
 use crate::cpu::layer::tiling::Tiling;
@@ -118,7 +120,7 @@ impl Scatter {
             (window.start[1 + i], window.len[1 + i]) = (live.start, live.len());
         }
         if !window.len.contains(&0) {
-            self.patches.stage(job.family, job.source, &window, staged);
+            self.patches.stage(job.kernels, job.source, &window, staged);
             let (data, first) = self.patches.locate(job.source, &window, staged);
             self.spread(
                 &mut job,
@@ -129,7 +131,7 @@ impl Scatter {
                 [sums, lists],
             );
         }
-        job.output.store_pixels(job.family, &job.block, sums, shape, self.margin, target);
+        job.output.store_pixels(job.kernels, &job.block, sums, shape, self.margin, target);
     }
 
     /// Adds the windows of the positions in `window`, whose channels are `data`, to `sums`.
@@ -176,15 +178,15 @@ impl Scatter {
                     .sum();
                 let to = (self.margin * outputs).strict_add_signed(to);
                 let rows = (0..4).map(|i| (lens[i], (steps[i] * pixel[i]) as isize));
-                let a = Left::new(&data[from..], Rows::grid(rows, source_rows), 1);
+                let a = MatrixA::new(&data[from..], Rows::grid(rows, source_rows), 1);
                 let rows = (0..4).map(|i| (lens[i], strides[i] as isize * sum_pixel[i]));
-                let c = Target::in_slice(
+                let c = MatrixC::in_slice(
                     &mut sums[to..],
                     Rows::grid(rows, sum_rows),
                     axes[2].kernel * outputs,
                 );
-                let (b, terms) = (Right::new(weights, pitch), Terms::run(inputs));
-                job.table.multiply(self.vectors, a, b, terms, c, Finish::plain(true));
+                let (b, terms) = (MatrixB::new(weights, pitch), KLoop::run(inputs));
+                job.table.multiply(self.vectors, a, b, terms, c, TileEpilogue::plain(true));
             }
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Format;
 use crate::cpu::grid::Block;
-use crate::cpu::kernel::{Segment, Terms};
+use crate::cpu::kernel::{KLoop, Segment};
 use crate::cpu::layer::patches::Patches;
 use crate::cpu::layer::try_collect;
 use crate::error::Result;
@@ -69,12 +69,12 @@ impl TapSegments {
     }
 
     /// The terms of `block`, whose length is for the caller to set.
-    pub fn terms(&self, block: &Block) -> Terms<'_> {
+    pub fn terms(&self, block: &Block) -> KLoop<'_> {
         let live = self.bands.map_or(0..self.segments.len(), |bands| {
             let taps = bands.live_taps(block.start[1 + bands.index]);
             let each = self.segments.len() / bands.axis.kernel;
             taps.start * each..taps.end * each
         });
-        Terms::new(&self.segments[live], 0)
+        KLoop::new(&self.segments[live], 0)
     }
 }

@@ -6,13 +6,13 @@ use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
 use crate::cpu::grid::{Block, even_part, pieces};
 use crate::cpu::kernel::{
-    Ahead, Finish, Left, Loop, Nest, Real, Right, Rows, Segment, Stage, Target, Terms,
+    Ahead, KLoop, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows, Segment, Stage, TileEpilogue,
 };
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::guard::magnitude_cycles;
 use crate::cpu::layer::patches::odd_lines;
 use crate::cpu::layer::tiling::{Folding, MOST_FOLDS, Pitches, Sets, Tiling};
-use crate::cpu::layer::transformer::{CHANNELS, Transformer};
+use crate::cpu::layer::winograd_transform::{CHANNELS, WinogradTransform};
 use crate::cpu::layer::{Path, volume};
 use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation, GROUP};
@@ -151,19 +151,19 @@ impl Winograd {
         let [transformed, sums, first, second] = buffers;
         let (block, &Format { tiling, width, .. }) = (job.block, job.panels.format);
         let sets = tiling.sets(&block.len);
-        let mut transformer = Transformer::new(job.family, tiling, sets, [first, second]);
+        let mut transform = WinogradTransform::new(job.kernels, tiling, sets, [first, second]);
         if !job.is_prepared {
-            self.transform_inputs(&job, &mut transformer, transformed);
+            self.transform_inputs(&job, &mut transform, transformed);
         }
         for panel in pieces(block.range(CHANNEL), width) {
             self.multiply(&mut job, &panel, transformed, sums);
             let pitch = job.table.padded(block.len[GROUP] * panel.len());
-            let (pixels, is_finite) = transformer.contract(Stage::Output, sums, self.sums, pitch);
+            let (pixels, is_finite) = transform.contract(Stage::Output, sums, self.sums, pitch);
             let [n, d, h, w] = tiling.pixels(Stage::Output, sets);
             let (part, target) = block.part(CHANNEL, panel, target.reborrow());
             let shape = [n, d, h, w, pitch];
             (is_finite || are_trusted_finite(&job, &part, pixels, shape)).then_some(())?;
-            job.output.store_pixels(job.family, &part, pixels, shape, 0, target);
+            job.output.store_pixels(job.kernels, &part, pixels, shape, 0, target);
         }
         Some(())
     }
@@ -171,7 +171,7 @@ impl Winograd {
     fn transform_inputs<A: Real>(
         &self,
         job: &Job<A>,
-        transformer: &mut Transformer<A>,
+        transform: &mut WinogradTransform<A>,
         transformed: &mut [A],
     ) {
         let source = job.source.narrow(GROUP, job.block.range(GROUP)).join(GROUP);
@@ -179,7 +179,7 @@ impl Winograd {
         for channels in pieces(0..source.shape()[GROUP], CHANNELS) {
             let points = &mut transformed
                 [channels.start / chunk * self.chunk_pitch + channels.start % chunk..];
-            transformer.expand_inputs(
+            transform.expand_inputs(
                 source.narrow(GROUP, channels),
                 &job.block,
                 &self.axes,
@@ -215,7 +215,7 @@ impl Winograd {
                 pieces(0..inputs, chunk).zip(transformed.chunks(self.chunk_pitch))
             {
                 let nest = Nest::new([folds, Loop::new(channels.len(), 1, width)]);
-                let (terms, [a_step, b_step]) = Terms::of(nest, &mut segments);
+                let (terms, [a_step, b_step]) = KLoop::of(nest, &mut segments);
                 let weights =
                     job.panels.slot(group, panel, &channels).chunks(tiling.folds() * chunk * width);
                 let points = transformed
@@ -228,12 +228,12 @@ impl Winograd {
                         (_, true) => Ahead::after(transformed),
                         _ => Ahead::NOTHING,
                     };
-                    let a = Left::new(&transformed[index * inputs..], rows, a_step);
-                    let b = Right::new(weights, b_step);
-                    let c = Target::in_slice(&mut sums[index * columns..], sum_rows, columns);
+                    let a = MatrixA::new(&transformed[index * inputs..], rows, a_step);
+                    let b = MatrixB::new(weights, b_step);
+                    let c = MatrixC::in_slice(&mut sums[index * columns..], sum_rows, columns);
                     let terms = terms.fetching([ahead]);
-                    let finish = Finish::plain(channels.start > 0);
-                    table.multiply(width / table.lanes, a, b, terms, c, finish);
+                    let epilogue = TileEpilogue::plain(channels.start > 0);
+                    table.multiply(width / table.lanes, a, b, terms, c, epilogue);
                 }
             }
         }

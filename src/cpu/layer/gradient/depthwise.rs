@@ -1,22 +1,25 @@
 //! The depthwise path of the weight gradient: a tile's rows are taps, and its columns groups.
 
-use super::{Buffers, Cut, GROUPS_LAST, Job};
-use crate::cpu::kernel::{Finish, Left, Lists, Loop, Nest, Real, Right, Rows, Target, Terms};
+use super::{Blocking, Buffers, GROUPS_LAST, Job};
+use crate::cpu::kernel::{
+    KLoop, Lists, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows, TileEpilogue,
+};
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::lanes::{self, Lanes};
 use crate::cpu::layer::volume;
 use crate::lower::{Correlation, GROUP};
 use crate::tensor::{Layout, Raw, RawMut};
 
-pub(super) fn cut(model: &Model, problem: &Correlation) -> Option<Cut> {
+pub(super) fn blocking(model: &Model, problem: &Correlation) -> Option<Blocking> {
     let groups = lanes::width(model, problem)?.min(problem.groups);
-    let cut = Cut::new(lanes::pixels(model, problem, groups), [groups, 1, 1], GROUPS_LAST, false);
-    let (Depthwise { source, target }, _) = Depthwise::new(model, problem, &cut);
+    let blocking =
+        Blocking::new(lanes::pixels(model, problem, groups), [groups, 1, 1], GROUPS_LAST, false);
+    let (Depthwise { source, target }, _) = Depthwise::new(model, problem, &blocking);
     let staging = source.patches.staging_cycles(model.copy(&problem.source, GROUP, groups))
         + target.patches.staging_cycles(model.copy(&problem.target, GROUP, groups));
-    let products = model.lanewise(problem.taps() as f32, groups, volume(cut.pixels) as f32);
-    let count = volume([cut.boxes(problem), problem.repeats, cut.blocks(problem)]) as f32;
-    Some(Cut { cycles: count * (products + staging + 8.0 * CALL), ..cut })
+    let products = model.depthwise(problem.taps() as f32, groups, volume(blocking.pixels) as f32);
+    let count = volume([blocking.boxes(problem), problem.repeats, blocking.blocks(problem)]) as f32;
+    Some(Blocking { cycles: count * (products + staging + 8.0 * CALL), ..blocking })
 }
 
 pub(super) struct Depthwise {
@@ -25,10 +28,15 @@ pub(super) struct Depthwise {
 }
 
 impl Depthwise {
-    pub fn new(model: &Model, problem: &Correlation, cut: &Cut) -> (Self, Buffers<usize>) {
-        let [groups, ..] = cut.channels;
-        let source = Lanes::new(model, &problem.axes, &problem.source, cut.pixels, groups);
-        let target = Lanes::new(model, &problem.positions(), &problem.target, cut.pixels, groups);
+    pub fn new(
+        model: &Model,
+        problem: &Correlation,
+        blocking: &Blocking,
+    ) -> (Self, Buffers<usize>) {
+        let [groups, ..] = blocking.channels;
+        let source = Lanes::new(model, &problem.axes, &problem.source, blocking.pixels, groups);
+        let target =
+            Lanes::new(model, &problem.positions(), &problem.target, blocking.pixels, groups);
         (
             Self { source, target },
             [source.patches.buffer_len(), target.patches.buffer_len(), groups, Lists::LEN, 0, 0],
@@ -42,35 +50,35 @@ impl Depthwise {
             (source.patches.pixel, target.patches.pixel, job.channels());
         // Taps and groups.
         let mut sums = sums.index(5, 0).index(1, 0).permute([1, 2, 3, 0]);
-        job.family.zero(sums.reborrow());
+        job.kernels.zero(sums.reborrow());
         let Lists { rows: [tap_rows, sum_rows], segments } = Lists::new(lists);
         for step in job.steps() {
-            let (x, first) = source.fetch(job.family, step.source, &step.window, window);
-            let (dy, dy_first) = target.fetch(job.family, step.target, &step.positions, positions);
+            let (x, first) = source.fetch(job.kernels, step.source, &step.window, window);
+            let (dy, dy_first) = target.fetch(job.kernels, step.target, &step.positions, positions);
             let (dy, ahead) = (&dy[dy_first..], step.ahead([&source.patches, &target.patches]));
             source.for_each_region(&step.window, ahead, |region| {
                 if !region.has_taps() {
                     return;
                 }
                 let pixels = (0..4).map(|i| Loop::new(region.len[i], x_pixel[i], dy_pixel[i]));
-                let (terms, [a_step, b_step]) = Terms::of(Nest::new(pixels), segments);
+                let (terms, [a_step, b_step]) = KLoop::of(Nest::new(pixels), segments);
                 let taps = (0..3).map(|i| (region.taps[i].len(), source.tap_steps[i] as isize));
-                let a = Left::new(
+                let a = MatrixA::new(
                     &x[first.wrapping_add(region.offset)..],
                     Rows::grid(taps, tap_rows),
                     a_step,
                 );
                 let first_output: usize = (0..4).map(|i| region.start[i] * dy_pixel[i]).sum();
-                let b = Right::new(&dy[first_output..], b_step);
+                let b = MatrixB::new(&dy[first_output..], b_step);
                 let mut sums =
                     (0..3).fold(sums.reborrow(), |sums, i| sums.narrow(i, region.taps[i].clone()));
-                let c = Target::of_view(&mut sums, sum_rows);
-                job.table.multiply_lanewise(
+                let c = MatrixC::of_view(&mut sums, sum_rows);
+                job.table.multiply_depthwise(
                     a,
                     b,
                     terms.fetching(region.ahead),
                     c,
-                    Finish::plain(true),
+                    TileEpilogue::plain(true),
                 );
             });
             let pixels = target.patches.outputs(&step.positions.len);

@@ -1,9 +1,10 @@
 //! The direct path of the weight gradient: a product whose terms are a box's pixels.
 
-use super::{Buffers, Cut, INPUTS_LAST, Job, OUTPUTS_LAST, Step};
+use super::{Blocking, Buffers, INPUTS_LAST, Job, OUTPUTS_LAST, Step};
 use crate::cpu::grid::{even_part, fill_block};
 use crate::cpu::kernel::{
-    Ahead, Finish, Left, Lists, Lookahead, Loop, Nest, Real, Right, Rows, Table, Target, Terms,
+    Ahead, KLoop, Lists, Lookahead, Loop, MatrixA, MatrixB, MatrixC, Microkernels, Nest, Real,
+    Rows, TileEpilogue,
 };
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::patches::{Order, Patches};
@@ -11,7 +12,7 @@ use crate::cpu::layer::{LINE, try_collect, volume};
 use crate::error::Result;
 use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation};
-use crate::tensor::{Layout, Outline, Raw, RawMut};
+use crate::tensor::{Layout, Raw, RawMut, TensorDesc};
 
 /// The bytes of the first-level cache that a panel of each operand may fill.
 const NEAR_BYTES: usize = 24 << 10;
@@ -51,13 +52,14 @@ impl Columns {
     }
 }
 
-pub(super) fn cuts(model: &Model, problem: &Correlation) -> [(Columns, Cut); 2] {
+pub(super) fn blockings(model: &Model, problem: &Correlation) -> [(Columns, Blocking); 2] {
     let channels = channels(model, problem);
     [(Columns::Outputs, OUTPUTS_LAST), (Columns::Inputs, INPUTS_LAST)].map(|(columns, order)| {
         let is_native =
             columns == Columns::Inputs && problem.weight.is_contiguous(CHANNEL, model.dtype);
-        let cut = Cut::new(pixels(model, problem, columns, channels), channels, order, is_native);
-        (columns, Cut { cycles: cycles(model, problem, columns, &cut), ..cut })
+        let blocking =
+            Blocking::new(pixels(model, problem, columns, channels), channels, order, is_native);
+        (columns, Blocking { cycles: cycles(model, problem, columns, &blocking), ..blocking })
     })
 }
 
@@ -95,20 +97,21 @@ fn pixels(
     fill_block(problem.extents(), cached.min(near.clamp(64, 256)).max(FEW_PIXELS))
 }
 
-fn cycles(model: &Model, problem: &Correlation, columns: Columns, cut: &Cut) -> f32 {
-    let ((vectors, patches), boxes) = (arrange(model, problem, columns, cut), cut.boxes(problem));
-    let [groups, outputs, inputs] = cut.channels;
+fn cycles(model: &Model, problem: &Correlation, columns: Columns, blocking: &Blocking) -> f32 {
+    let ((vectors, patches), boxes) =
+        (arrange(model, problem, columns, blocking), blocking.boxes(problem));
+    let [groups, outputs, inputs] = blocking.channels;
     let terms = problem.pixels().div_ceil(boxes);
-    let segments = terms.div_ceil(pixel_loops(&patches, &cut.pixels).pop().len);
+    let segments = terms.div_ceil(pixel_loops(&patches, &blocking.pixels).pop().len);
     let terms = if model.has_pairs && boxes > 1 { terms.div_ceil(2) } else { terms };
-    let [rows, width, count] = columns.shape(problem.taps(), cut.channels);
+    let [rows, width, count] = columns.shape(problem.taps(), blocking.channels);
     let products =
         (groups * count) as f32 * (model.product(vectors, rows, width, terms, segments) + CALL);
     let staging = patches[0].staging_cycles(model.copy(&problem.source, CHANNEL, inputs))
         + patches[1].staging_cycles(model.copy(&problem.target, CHANNEL, outputs));
-    let [source, target] = cut.exposed(model, problem, usize::MAX);
+    let [source, target] = blocking.exposed(model, problem, usize::MAX);
     volume([boxes, problem.repeats]) as f32
-        * cut.whole_blocks(problem)
+        * blocking.whole_blocks(problem)
         * (products + staging + 6.0 * CALL)
         + source
         + target
@@ -122,12 +125,12 @@ fn arrange(
     model: &Model,
     problem: &Correlation,
     columns: Columns,
-    cut: &Cut,
+    blocking: &Blocking,
 ) -> (usize, [Patches; 2]) {
-    let ([n, d, h, w], [groups, outputs, inputs]) = (cut.pixels, cut.channels);
-    let [rows, width, _] = columns.shape(problem.taps(), cut.channels);
+    let ([n, d, h, w], [groups, outputs, inputs]) = (blocking.pixels, blocking.channels);
+    let [rows, width, _] = columns.shape(problem.taps(), blocking.channels);
     let (vectors, _) = model.best_product(rows, width, n * d * h * w, 1);
-    let operand = |axes: &[Axis; 3], view: &Outline, channels: usize, has_columns: bool| {
+    let operand = |axes: &[Axis; 3], view: &TensorDesc, channels: usize, has_columns: bool| {
         // Columns are read in whole vectors, which no block may end in the middle of.
         let is_whole = !has_columns
             || [view.shape()[CHANNEL], channels].iter().all(|len| len.is_multiple_of(model.lanes));
@@ -171,12 +174,12 @@ impl Direct {
         model: &Model,
         problem: &Correlation,
         columns: Columns,
-        cut: &Cut,
+        blocking: &Blocking,
     ) -> Result<(Self, Buffers<usize>)> {
         let ((vectors, patches), [groups, outputs, inputs]) =
-            (arrange(model, problem, columns, cut), cut.channels);
+            (arrange(model, problem, columns, blocking), blocking.channels);
         let ([a, _], [count, ..]) =
-            (columns.operands(), columns.shape(problem.taps(), cut.channels));
+            (columns.operands(), columns.shape(problem.taps(), blocking.channels));
         let channels = (0..[inputs, outputs][a]).map(|channel| patches[a].channel_offset(channel));
         let rows = channels.flat_map(|channel| {
             patches[a].tap_offsets().map(move |tap| Ok((channel + tap) as isize))
@@ -203,7 +206,7 @@ impl Direct {
                 buffer.fill(A::zero());
             }
         }
-        let pairs = A::pairs(job.family).filter(|_| self.has_pairs);
+        let pairs = A::pairs(job.kernels).filter(|_| self.has_pairs);
         let mut steps = job.steps().peekable();
         while let Some(step) = steps.next() {
             self.stage(&mut job, &step, &mut buffers, spare);
@@ -244,8 +247,8 @@ impl Direct {
         spare: &mut [A],
     ) {
         let ([source, target], [groups, outputs, _]) = (&self.patches, job.channels());
-        source.stage(job.family, step.source, &step.window, buffers[0]);
-        target.stage(job.family, step.target, &step.positions, buffers[1]);
+        source.stage(job.kernels, step.source, &step.window, buffers[0]);
+        target.stage(job.kernels, step.target, &step.positions, buffers[1]);
         let (panel, stride) = target.panels().unwrap_or((outputs, 0));
         let channels = [
             (groups, target.group as isize),
@@ -260,7 +263,7 @@ impl Direct {
     /// Adds a box's products to `sums`, which is `(group, output, depth, height, width, input)`.
     fn multiply<A: Real>(
         &self,
-        table: &Table<A>,
+        table: &Microkernels<A>,
         step: &Step,
         data: [&[A]; 2],
         ahead: [Ahead; 2],
@@ -279,11 +282,11 @@ impl Direct {
             (Rows::table(&self.rows[..count]), patches[1].panels().map(|(_, stride)| stride));
         let Lists { rows: [list, _], segments } = Lists::new(lists);
         let (terms, [a_step, b_step]) =
-            Terms::of(pixel_loops(&patches, &step.positions.len), segments);
-        let (mut lookahead, finish) =
-            (Lookahead::new(ahead, groups * products), Finish::plain(!step.is_first));
+            KLoop::of(pixel_loops(&patches, &step.positions.len), segments);
+        let (mut lookahead, epilogue) =
+            (Lookahead::new(ahead, groups * products), TileEpilogue::plain(!step.is_first));
         for group in 0..groups {
-            let a = Left::new(&a[group * patches[0].group..], rows, a_step);
+            let a = MatrixA::new(&a[group * patches[0].group..], rows, a_step);
             for (tap, offset) in patches[1].tap_offsets().enumerate() {
                 let sums = sums.reborrow().index(0, group);
                 let mut sums = match self.columns {
@@ -293,10 +296,10 @@ impl Direct {
                     }
                 };
                 let b =
-                    Right { data: &b[group * patches[1].group + offset..], step: b_step, strip };
+                    MatrixB { data: &b[group * patches[1].group + offset..], step: b_step, strip };
                 let (terms, c) =
-                    (terms.fetching([lookahead.share()]), Target::of_view(&mut sums, list));
-                table.multiply(self.vectors, a, b, terms, c, finish);
+                    (terms.fetching([lookahead.share()]), MatrixC::of_view(&mut sums, list));
+                table.multiply(self.vectors, a, b, terms, c, epilogue);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! One task of the weight gradient, as its path sees it.
 
 use crate::cpu::grid::{Block, Grid};
-use crate::cpu::kernel::{Ahead, Family, Real, Table};
+use crate::cpu::kernel::{Ahead, KernelTable, Microkernels, Real};
 use crate::cpu::layer::patches::{Patches, window_ahead};
 use crate::lower::{CHANNEL, GROUP, Lowering};
 use crate::tensor::{Raw, RawMut};
@@ -15,8 +15,8 @@ pub(in crate::cpu::layer) struct Operands<'a> {
 
 /// What a method has to compute one task with.
 pub(super) struct Job<'a, A: 'static> {
-    pub family: &'a Family,
-    pub table: &'a Table<A>,
+    pub kernels: &'a KernelTable,
+    pub table: &'a Microkernels<A>,
     pub operands: Operands<'a>,
     pub boxes: &'a Grid,
     /// The split's boxes, numbered through all the repeats.
@@ -95,13 +95,13 @@ impl<'a, A: Real> Job<'a, A> {
         // A box is summed apart, so that a long sum has two levels and keeps its precision.
         spare[..groups * panels * panel].fill(A::zero());
         let mut sums = RawMut::dense(spare, &[groups, panels, panel]);
-        self.family.add(
+        self.kernels.add(
             values,
             sums.reborrow().into_sums().repeat(0, w).repeat(0, h).repeat(0, d).repeat(0, n),
             1.0,
         );
         let outputs = (panels * panel).min(bias.shape()[1] - first);
-        self.family.add(
+        self.kernels.add(
             sums.as_raw().join(1).narrow(1, 0..outputs),
             bias.reborrow().narrow(1, first..first + outputs).into_sums(),
             1.0,

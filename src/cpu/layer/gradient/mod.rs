@@ -3,7 +3,7 @@
 //! A task owns a block of the gradient, and sums one *split* of the pixels into it, a box at a
 //! time. The splits are fixed by the shape, and are added in order at the end.
 
-mod cut;
+mod blocking;
 mod depthwise;
 mod direct;
 mod job;
@@ -13,15 +13,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(super) use job::Operands;
 
-use self::cut::{Cut, GROUPS_LAST, INPUTS_LAST, OUTPUTS_LAST};
+use self::blocking::{Blocking, GROUPS_LAST, INPUTS_LAST, OUTPUTS_LAST};
 use self::job::{Job, Step};
 use super::cost::{Model, cheapest};
 use super::tiling::Tiling;
 use super::{Needs, Path, carve, carved_len, volume};
 use crate::cpu::grid::{Grid, even_part};
-use crate::cpu::kernel::{Family, Real};
-use crate::cpu::machine::Machine;
-use crate::cpu::parallel::{self, Dealer};
+use crate::cpu::info::CpuInfo;
+use crate::cpu::kernel::{KernelTable, Real};
+use crate::cpu::parallel::{self, WorkQueue};
 use crate::error::Result;
 use crate::lower::Correlation;
 use crate::op::Update;
@@ -37,7 +37,7 @@ enum Method {
 type Buffers<T> = [T; 6];
 
 pub(super) struct Plan {
-    cut: Cut,
+    blocking: Blocking,
     method: Method,
     buffers: Buffers<usize>,
     /// Splits, groups, outputs, the kernel and inputs.
@@ -52,21 +52,21 @@ enum Choice {
     Winograd(Tiling),
 }
 
-/// The cheapest path, with its cut and its splits. It is not inlined, to spare the stack.
+/// The cheapest path, with its blocking and its splits. It is not inlined, to spare the stack.
 #[inline(never)]
-fn choose(model: &Model, problem: &Correlation, may_transform: bool) -> (Choice, Cut, usize) {
-    let rank = |path, choice, cut: Cut| {
-        let (cut, splits) = cut.with_splits(model, problem);
-        ((choice, cut, splits), model.rank(path, cut.cycles))
+fn choose(model: &Model, problem: &Correlation, may_transform: bool) -> (Choice, Blocking, usize) {
+    let rank = |path, choice, blocking: Blocking| {
+        let (blocking, splits) = blocking.with_splits(model, problem);
+        ((choice, blocking, splits), model.rank(path, blocking.cycles))
     };
-    let [first, second] = direct::cuts(model, problem)
-        .map(|(columns, cut)| Some(rank(Path::Direct, Choice::Direct(columns), cut)));
-    let depthwise =
-        depthwise::cut(model, problem).map(|cut| rank(Path::Depthwise, Choice::Depthwise, cut));
+    let [first, second] = direct::blockings(model, problem)
+        .map(|(columns, blocking)| Some(rank(Path::Direct, Choice::Direct(columns), blocking)));
+    let depthwise = depthwise::blocking(model, problem)
+        .map(|blocking| rank(Path::Depthwise, Choice::Depthwise, blocking));
     let tilings = Tiling::candidates(model, problem).filter(|_| may_transform);
     let transform = cheapest(tilings.filter_map(|tiling| {
-        let cuts = winograd::cuts(model, problem, tiling);
-        cheapest(cuts.map(|cut| rank(Path::Winograd, Choice::Winograd(tiling), cut)))
+        let blockings = winograd::blockings(model, problem, tiling);
+        cheapest(blockings.map(|blocking| rank(Path::Winograd, Choice::Winograd(tiling), blocking)))
     }));
     let ranked = [first, second, depthwise, transform].into_iter().flatten();
     cheapest(ranked).expect("the direct path always applies").0
@@ -74,25 +74,26 @@ fn choose(model: &Model, problem: &Correlation, may_transform: bool) -> (Choice,
 
 impl Plan {
     pub fn new(model: &Model, problem: &Correlation, may_transform: bool) -> Result<Self> {
-        let (choice, mut cut, splits) = choose(model, problem, may_transform);
+        let (choice, mut blocking, splits) = choose(model, problem, may_transform);
 
         // Dividing the outputs changes no sum, so it may follow the threads.
-        let (threads, tasks) = (parallel::threads_for(cut.cycles), splits * cut.blocks(problem));
-        if tasks < 6 * threads && !tasks.is_multiple_of(threads) && cut.channels[0] == 1 {
+        let (threads, tasks) =
+            (parallel::threads_for(blocking.cycles), splits * blocking.blocks(problem));
+        if tasks < 6 * threads && !tasks.is_multiple_of(threads) && blocking.channels[0] == 1 {
             let parts = if tasks < threads { threads.div_ceil(tasks) } else { 2 };
-            cut.channels[1] =
-                even_part(problem.outputs, cut.channels[1].div_ceil(parts), 2 * model.lanes)
-                    .min(cut.channels[1]);
+            blocking.channels[1] =
+                even_part(problem.outputs, blocking.channels[1].div_ceil(parts), 2 * model.lanes)
+                    .min(blocking.channels[1]);
         }
         let (method, buffers) = match choice {
-            Choice::Direct(columns) => direct::Direct::new(model, problem, columns, &cut)
+            Choice::Direct(columns) => direct::Direct::new(model, problem, columns, &blocking)
                 .map(|(method, buffers)| (Method::Direct(method), buffers))?,
             Choice::Depthwise => {
-                let (method, buffers) = depthwise::Depthwise::new(model, problem, &cut);
+                let (method, buffers) = depthwise::Depthwise::new(model, problem, &blocking);
                 (Method::Depthwise(method), buffers)
             }
             Choice::Winograd(tiling) => {
-                let (method, buffers) = winograd::Winograd::new(model, problem, tiling, &cut);
+                let (method, buffers) = winograd::Winograd::new(model, problem, tiling, &blocking);
                 (Method::Winograd(method), buffers)
             }
         };
@@ -100,11 +101,11 @@ impl Plan {
         let [d, h, w] = problem.kernel();
         let shape = [splits, problem.groups, problem.outputs, d, h, w, problem.inputs];
         Ok(Self {
-            cut,
+            blocking,
             method,
             buffers,
             shape,
-            boxes: Grid::new(&problem.extents(), &cut.pixels),
+            boxes: Grid::new(&problem.extents(), &blocking.pixels),
             repeats: problem.repeats,
         })
     }
@@ -119,7 +120,12 @@ impl Plan {
 
     /// The bias's sums have a place for each task, though only those of the first inputs fill it.
     fn bias_shape(&self) -> [usize; 4] {
-        [self.shape[0], self.shape[1], self.shape[2], self.shape[6].div_ceil(self.cut.channels[2])]
+        [
+            self.shape[0],
+            self.shape[1],
+            self.shape[2],
+            self.shape[6].div_ceil(self.blocking.channels[2]),
+        ]
     }
 
     fn shared_lens(&self) -> [usize; 2] {
@@ -130,7 +136,7 @@ impl Plan {
         Needs {
             shared: carved_len(&self.shared_lens()),
             per_thread: carved_len(&self.buffers),
-            threads: parallel::worthwhile_threads(self.cut.cycles),
+            threads: parallel::worthwhile_threads(self.blocking.cycles),
         }
     }
 
@@ -138,7 +144,7 @@ impl Plan {
     /// added to are then unchanged.
     pub fn run<A: Real>(
         &self,
-        machine: &Machine,
+        cpu: &CpuInfo,
         operands: Operands,
         mut dweight: RawMut,
         dbias: Option<RawMut>,
@@ -147,52 +153,52 @@ impl Plan {
     ) -> bool {
         let [sums, bias] = carve(&mut scratch, self.shared_lens());
         let mut bias = RawMut::dense_in_order(bias, &self.bias_shape(), &[3, 0, 1, 2]);
-        let mut sums = (!self.cut.can_be_gradient || update != Update::STORE)
-            .then(|| RawMut::dense_in_order(sums, &self.shape, &self.cut.order));
+        let mut sums = (!self.blocking.can_be_gradient || update != Update::STORE)
+            .then(|| RawMut::dense_in_order(sums, &self.shape, &self.blocking.order));
         let destination =
             sums.as_mut().map_or_else(|| dweight.reborrow().insert(0), RawMut::reborrow);
-        if !self.sum(machine, operands, destination, (bias.reborrow(), dbias.is_some()), scratch) {
+        if !self.sum(cpu, operands, destination, (bias.reborrow(), dbias.is_some()), scratch) {
             return false;
         }
         if let Some(dbias) = dbias {
-            store(machine.family, bias.index(3, 0), dbias, update);
+            store(cpu.kernels, bias.index(3, 0), dbias, update);
         }
         if let Some(sums) = sums {
-            self.store_weights(machine.family, sums, dweight, update);
+            self.store_weights(cpu.kernels, sums, dweight, update);
         }
         true
     }
 
     fn sum<A: Real>(
         &self,
-        machine: &Machine,
+        cpu: &CpuInfo,
         operands: Operands,
         sums: RawMut,
         (bias, wants_bias): (RawMut, bool),
         scratch: &mut [A],
     ) -> bool {
         let ([splits, _, _, d, h, w, _], [groups, outputs, inputs]) =
-            (self.shape, self.cut.channels);
-        let dealer = Dealer::new([
+            (self.shape, self.blocking.channels);
+        let queue = WorkQueue::new([
             (sums, &[1, groups, outputs, d, h, w, inputs][..]),
             (bias, &[1, groups, outputs, 1][..]),
         ]);
         let (boxes, is_finite) = (self.boxes.count() * self.repeats, AtomicBool::new(true));
-        dealer.run_with(
-            self.cut.cycles,
+        queue.run_with(
+            self.blocking.cycles,
             scratch,
             carved_len(&self.buffers),
-            |hand, mut scratch| {
+            |worker, mut scratch| {
                 let mut buffers = carve(&mut scratch, self.buffers);
-                for (task, [sums, bias]) in hand.take_while(|_| is_finite.load(Relaxed)) {
+                for (task, [sums, bias]) in worker.take_while(|_| is_finite.load(Relaxed)) {
                     let mut bias =
                         (wants_bias && task.start[6] == 0).then(|| bias.index(0, 0).index(2, 0));
-                    bias.iter_mut().for_each(|bias| machine.family.zero(bias.reborrow()));
+                    bias.iter_mut().for_each(|bias| cpu.kernels.zero(bias.reborrow()));
                     let indices =
                         task.start[0] * boxes / splits..(task.start[0] + 1) * boxes / splits;
                     let job = Job {
-                        family: machine.family,
-                        table: machine.table(),
+                        kernels: cpu.kernels,
+                        table: cpu.table(),
                         operands,
                         boxes: &self.boxes,
                         indices,
@@ -216,7 +222,7 @@ impl Plan {
         is_finite.into_inner()
     }
 
-    fn store_weights(&self, family: &Family, sums: RawMut, dweight: RawMut, update: Update) {
+    fn store_weights(&self, kernels: &KernelTable, sums: RawMut, dweight: RawMut, update: Update) {
         let [splits, groups, outputs, d, h, w, inputs] = self.shape;
         let cycles = 0.5 * volume(self.shape) as f32;
         let threads = parallel::threads_for(cycles);
@@ -225,21 +231,21 @@ impl Plan {
             (_, 1) => [splits, 1, 64, d, h, w, even_part(inputs, (512 / (d * h * w)).max(16), 16)],
             _ => [splits, groups.div_ceil(4 * threads), outputs, d, h, w, inputs],
         };
-        let dealer = Dealer::new([(sums, &block[..]), (dweight, &block[1..])]);
-        dealer.run(cycles, |hand| {
-            for (_, [sums, dweight]) in hand {
-                store(family, sums, dweight, update);
+        let queue = WorkQueue::new([(sums, &block[..]), (dweight, &block[1..])]);
+        queue.run(cycles, |worker| {
+            for (_, [sums, dweight]) in worker {
+                store(kernels, sums, dweight, update);
             }
         });
     }
 }
 
 /// Adds the splits along the first axis of `sums`, in order, and stores the result.
-fn store(family: &Family, sums: RawMut, target: RawMut, update: Update) {
+fn store(kernels: &KernelTable, sums: RawMut, target: RawMut, update: Update) {
     let (first, rest) = sums.split_at(0, 1);
     let mut total = first.index(0, 0);
     for split in 0..rest.shape()[0] {
-        family.add(rest.as_raw().index(0, split), total.reborrow().into_sums(), 1.0);
+        kernels.add(rest.as_raw().index(0, split), total.reborrow().into_sums(), 1.0);
     }
-    family.update(total.as_raw(), target, update);
+    kernels.update(total.as_raw(), target, update);
 }

@@ -3,14 +3,14 @@
 //! For each point, the transformed target times the transformed source, summed over tiles, is the
 //! gradient of the transformed weights.
 
-use super::{Buffers, Cut, INPUTS_LAST, Job, Step};
+use super::{Blocking, Buffers, INPUTS_LAST, Job, Step};
 use crate::cpu::grid::{even_part, pieces};
-use crate::cpu::kernel::{Finish, Left, Real, Right, Rows, Stage, Target, Terms};
+use crate::cpu::kernel::{KLoop, MatrixA, MatrixB, MatrixC, Real, Rows, Stage, TileEpilogue};
 use crate::cpu::layer::cost::{CALL, Model};
 use crate::cpu::layer::guard::GradientGuard;
 use crate::cpu::layer::patches::odd_lines;
 use crate::cpu::layer::tiling::{Folding, Pitches, Tiling};
-use crate::cpu::layer::transformer::{CHANNELS, Transformer};
+use crate::cpu::layer::winograd_transform::{CHANNELS, WinogradTransform};
 use crate::cpu::layer::{LINE, volume};
 use crate::lower::axis::{Axis, inside};
 use crate::lower::{CHANNEL, Correlation, GROUP};
@@ -20,9 +20,9 @@ use crate::tensor::{Layout, Raw, RawMut};
 const SUMS: usize = 256;
 
 /// Tries a block of channels whose sums stay in the cache, and larger ones that transform less.
-pub(super) fn cuts(model: &Model, problem: &Correlation, tiling: Tiling) -> [Cut; 3] {
+pub(super) fn blockings(model: &Model, problem: &Correlation, tiling: Tiling) -> [Blocking; 3] {
     let sides = [2048, 1024, 512].map(|share| (model.l2 / share).clamp(LINE, 256));
-    sides.map(|side| cut(model, problem, tiling, channels(problem, tiling, side)))
+    sides.map(|side| blocking(model, problem, tiling, channels(problem, tiling, side)))
 }
 
 /// A block's groups, outputs and inputs.
@@ -37,15 +37,20 @@ fn channels(problem: &Correlation, tiling: Tiling, side: usize) -> [usize; 3] {
     [even_part(problem.groups, side_by_side, 1), outputs, inputs]
 }
 
-fn cut(model: &Model, problem: &Correlation, tiling: Tiling, channels: [usize; 3]) -> Cut {
+fn blocking(
+    model: &Model,
+    problem: &Correlation,
+    tiling: Tiling,
+    channels: [usize; 3],
+) -> Blocking {
     let [groups, outputs, inputs] = channels;
     let (points, folds, all) = (tiling.points(), tiling.folds(), tiling.sets(&problem.extents()));
     let Folding { together, len: columns, .. } = tiling.folding(model, groups * inputs);
     let per_tile = points * (groups * outputs + columns);
     // The tiles are the terms, so there must be enough of them even if they leave the cache.
     let sets = tiling.fill(all, (model.l2 / per_tile).clamp(48, 128));
-    let mut cut = Cut::new(tiling.outputs(sets), channels, INPUTS_LAST, true);
-    let tiles = tiling.tiles(all).div_ceil(cut.boxes(problem));
+    let mut blocking = Blocking::new(tiling.outputs(sets), channels, INPUTS_LAST, true);
+    let tiles = tiling.tiles(all).div_ceil(blocking.boxes(problem));
 
     let inputs_cycles =
         tiling.staged_cycles(model, Stage::Input, sets, &problem.source, groups * inputs, together);
@@ -63,16 +68,17 @@ fn cut(model: &Model, problem: &Correlation, tiling: Tiling, channels: [usize; 3
     let (_, product) = model.best_product(outputs, columns / groups, tiles, 1);
     let products = (points * groups) as f32 * (product + CALL / 2.0);
     let per_box = folds as f32 * inputs_cycles + outputs_cycles + traffic + products;
-    let [source, target] = cut.exposed(model, problem, CHANNELS);
-    cut.cycles = cut.boxes(problem) as f32 * cut.whole_blocks(problem) * per_box
+    let [source, target] = blocking.exposed(model, problem, CHANNELS);
+    blocking.cycles = blocking.boxes(problem) as f32 * blocking.whole_blocks(problem) * per_box
         + folds.min(2) as f32 * source
         + target
         + GradientGuard::new(model, problem).cycles();
 
     let contract = tiling.single().cycles(model, Stage::WeightAdjoint, [1; 4], outputs * columns);
     let store = problem.weights() as f32 * model.copy(&problem.weight, CHANNEL, inputs);
-    cut.per_split = cut.whole_blocks(problem) * (contract + 2.0 * model.revisit(sums, 0.0)) + store;
-    cut
+    blocking.per_split =
+        blocking.whole_blocks(problem) * (contract + 2.0 * model.revisit(sums, 0.0)) + store;
+    blocking
 }
 
 /// The sums are `(point, output, fold, group, input)`.
@@ -91,10 +97,10 @@ impl Winograd {
         model: &Model,
         problem: &Correlation,
         tiling: Tiling,
-        cut: &Cut,
+        blocking: &Blocking,
     ) -> (Self, Buffers<usize>) {
-        let [groups, outputs, inputs] = cut.channels;
-        let (points, tiles) = (tiling.points(), tiling.tiles(tiling.sets(&cut.pixels)));
+        let [groups, outputs, inputs] = blocking.channels;
+        let (points, tiles) = (tiling.points(), tiling.tiles(tiling.sets(&blocking.pixels)));
         let folding = tiling.folding(model, groups * inputs);
         let columns = folding.len;
         let [source, target] = [columns, groups * outputs]
@@ -136,29 +142,35 @@ impl Winograd {
         }
         for step in job.steps() {
             let sets = tiling.sets(&step.positions.len);
-            let transformer = Transformer::new(job.family, tiling, sets, [first, second]);
-            self.transform(&mut job, &step, transformer, [x, dy]);
-            let (terms, finish) = (Terms::run(tiling.tiles(sets)), Finish::plain(!step.is_first));
+            let transform = WinogradTransform::new(job.kernels, tiling, sets, [first, second]);
+            self.transform(&mut job, &step, transform, [x, dy]);
+            let (terms, epilogue) =
+                (KLoop::run(tiling.tiles(sets)), TileEpilogue::plain(!step.is_first));
             for point in 0..tiling.points() {
                 let (x, dy) = (&x[point * self.source.point..], &dy[point * self.target.point..]);
                 let sums = &mut sums[point * self.sums.point..];
                 for group in 0..groups {
-                    let a = Left::new(
+                    let a = MatrixA::new(
                         &dy[group * outputs..],
                         Rows::strided(outputs, 1),
                         self.target.tile,
                     );
-                    let b = Right::new(&x[group * inputs..], self.source.tile);
-                    let c = Target::in_slice(
+                    let b = MatrixB::new(&x[group * inputs..], self.source.tile);
+                    let c = MatrixC::in_slice(
                         &mut sums[group * inputs..],
                         Rows::strided(outputs, pitch),
                         columns,
                     );
-                    job.table.multiply(self.vectors, a, b, terms, c, finish);
+                    job.table.multiply(self.vectors, a, b, terms, c, epilogue);
                 }
             }
         }
-        self.store(&job, Transformer::of_taps(job.family, tiling, [first, second]), sums, gradient)
+        self.store(
+            &job,
+            WinogradTransform::of_taps(job.kernels, tiling, [first, second]),
+            sums,
+            gradient,
+        )
     }
 
     /// Transforms a box of both operands, and adds the target to the bias's sums.
@@ -166,14 +178,14 @@ impl Winograd {
         &self,
         job: &mut Job<A>,
         step: &Step,
-        mut transformer: Transformer<A>,
+        mut transform: WinogradTransform<A>,
         [x, dy]: [&mut [A]; 2],
     ) {
         let [groups, outputs, inputs] = job.channels();
         let [source, target] = step.channels().map(|view| view.join(GROUP));
         for channels in pieces(0..groups * inputs, CHANNELS) {
             let (points, source) = (&mut x[channels.start..], source.narrow(GROUP, channels));
-            transformer.expand_inputs(
+            transform.expand_inputs(
                 source,
                 &step.positions,
                 &self.axes,
@@ -183,9 +195,9 @@ impl Winograd {
         }
         for channels in pieces(0..groups * outputs, CHANNELS) {
             let (staged, spare) =
-                transformer.stage_outputs(target.narrow(GROUP, channels.clone()), &step.positions);
+                transform.stage_outputs(target.narrow(GROUP, channels.clone()), &step.positions);
             job.add_to_bias(staged.split(GROUP, groups).insert(CHANNEL), channels.start, spare);
-            transformer.expand(Stage::OutputAdjoint, &mut dy[channels.start..], self.target);
+            transform.expand(Stage::OutputAdjoint, &mut dy[channels.start..], self.target);
         }
     }
 
@@ -193,7 +205,7 @@ impl Winograd {
     fn store<A: Real>(
         &self,
         job: &Job<A>,
-        mut transformer: Transformer<A>,
+        mut transform: WinogradTransform<A>,
         sums: &[A],
         gradient: RawMut,
     ) -> Option<()> {
@@ -203,7 +215,7 @@ impl Winograd {
         // Taps, outputs, groups and inputs.
         let mut gradient = gradient.permute([2, 3, 4, 1, 0, 5]);
         for rows in pieces(0..outputs, (SUMS / pitch).max(1)) {
-            let (taps, is_finite) = transformer.contract(
+            let (taps, is_finite) = transform.contract(
                 Stage::WeightAdjoint,
                 &sums[rows.start * pitch..],
                 self.sums,
@@ -220,7 +232,7 @@ impl Winograd {
                     taps = taps.narrow(axis, 0..count);
                     gradient = gradient.step(axis, start as usize, step as isize, count);
                 }
-                job.family.copy(taps, gradient);
+                job.kernels.copy(taps, gradient);
             }
         }
         Some(())

@@ -6,10 +6,10 @@
 
 use super::{Signs, least_safe, magnitude_cycles};
 use crate::cpu::grid::{Grid, block_of, fill_block};
-use crate::cpu::kernel::{Along, Family, Real, Sum, Table};
+use crate::cpu::kernel::{Along, KernelTable, Microkernels, Real, Sum};
 use crate::cpu::layer::cost::Model;
 use crate::cpu::layer::{carve, carved_len, volume};
-use crate::cpu::parallel::Dealer;
+use crate::cpu::parallel::WorkQueue;
 use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::{Raw, RawMut};
@@ -51,13 +51,18 @@ impl GradientGuard {
     }
 
     /// Whether the gradient for this source and target may be transformed.
-    pub fn allows<A: Real>(&self, family: &Family, views: [Raw; 2], mut scratch: &mut [A]) -> bool {
+    pub fn allows<A: Real>(
+        &self,
+        kernels: &KernelTable,
+        views: [Raw; 2],
+        mut scratch: &mut [A],
+    ) -> bool {
         let [source, target, piece] = carve(&mut scratch, self.buffer_lens());
         // If all terms have one sign, so must each sum.
-        if !views.iter().rev().any(|&view| has_both_signs(family, view, piece)) {
+        if !views.iter().rev().any(|&view| has_both_signs(kernels, view, piece)) {
             return false;
         }
-        let table = A::table(family);
+        let table = A::table(kernels);
         let [source, target] = [(0, source), (1, target)].map(|(i, map)| {
             let (shape, cycles) = self.maps[i];
             fill_map(table, views[i], RawMut::dense(map, &shape), cycles);
@@ -67,7 +72,7 @@ impl GradientGuard {
     }
 
     /// Applies the rule to the magnitudes of one group.
-    fn is_even<A: Real>(&self, table: &Table<A>, source: &[A], target: &[A]) -> bool {
+    fn is_even<A: Real>(&self, table: &Microkernels<A>, source: &[A], target: &[A]) -> bool {
         let (largest, total) = (table.largest(source).widen(), total(table, target).widen());
         let needed = largest * total / MOST_CONTRAST;
         if !needed.is_normal()
@@ -113,29 +118,29 @@ impl GradientGuard {
 }
 
 /// Writes the largest magnitude of each pixel of `view` to `map`, whose first axis is the groups.
-fn fill_map<A: Real>(table: &Table<A>, view: Raw, map: RawMut, cycles: f32) {
+fn fill_map<A: Real>(table: &Microkernels<A>, view: Raw, map: RawMut, cycles: f32) {
     let &[n, d, h, w, groups, _] = view.shape() else { unreachable!("it has six axes") };
     let [n, d, h, w] = fill_block([n, d, h, w], TASK);
     let view = view.permute([GROUP, 0, 1, 2, 3, CHANNEL]);
-    Dealer::new([(map, &[groups, n, d, h, w][..])]).run(cycles, |hand| {
-        hand.for_each(|(block, [map])| table.magnitudes(block.of(view), map));
+    WorkQueue::new([(map, &[groups, n, d, h, w][..])]).run(cycles, |worker| {
+        worker.for_each(|(block, [map])| table.magnitudes(block.of(view), map));
     });
 }
 
-fn total<A: Real>(table: &Table<A>, values: &[A]) -> A {
+fn total<A: Real>(table: &Microkernels<A>, values: &[A]) -> A {
     let (row, [mut sum, mut unused]) = (Raw::flat(values).insert(0), [[A::zero()]; 2]);
     table.reduce(Sum::Correlation, Along::Rows, [row; 2], &[A::zero()], [&mut sum, &mut unused]);
     sum[0]
 }
 
 /// It may miss a sign that is rare, which only costs speed.
-fn has_both_signs<A: Real>(family: &Family, view: Raw, buffer: &mut [A]) -> bool {
+fn has_both_signs<A: Real>(kernels: &KernelTable, view: Raw, buffer: &mut [A]) -> bool {
     let view = view.permute(view.layout().memory_order());
     let (block, mut signs) = (block_of(view.shape(), 0..6, buffer.len()), Signs::default());
     let grid = Grid::new(view.shape(), &block[..6]);
     (0..grid.count()).step_by(grid.count().div_ceil(MOST_PIECES).max(1)).any(|index| {
         let piece = grid.block(index).of(view);
-        family.copy(piece, RawMut::dense(buffer, piece.shape()));
+        kernels.copy(piece, RawMut::dense(buffer, piece.shape()));
         signs.see(&buffer[..piece.layout().len()])
     })
 }

@@ -17,7 +17,7 @@ pub(super) use weights::WeightGuard;
 use super::cost::{CALL, Model};
 use crate::cpu::kernel::Real;
 use crate::lower::{CHANNEL, GROUP};
-use crate::tensor::Outline;
+use crate::tensor::TensorDesc;
 
 /// The least magnitude whose transforms stay clear of the subnormal numbers.
 fn least_safe<A: Real>() -> A {
@@ -44,7 +44,7 @@ impl Signs {
 }
 
 /// The cycles of finding the largest magnitude of each pixel and group of `view`.
-pub(super) fn magnitude_cycles(model: &Model, view: &Outline) -> f32 {
+pub(super) fn magnitude_cycles(model: &Model, view: &TensorDesc) -> f32 {
     let (elements, channels) = (view.layout().len() as f32, view.shape()[CHANNEL]);
     let per_pixel = if view.strides()[CHANNEL] == 1 { 7.0 } else { 1.0 };
     elements * (model.sweep() + per_pixel / channels as f32)

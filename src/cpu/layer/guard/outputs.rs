@@ -4,12 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{least_safe, magnitude_cycles};
 use crate::cpu::grid::{Block, fill_block};
-use crate::cpu::kernel::{Family, Real, Table};
+use crate::cpu::kernel::{KernelTable, Microkernels, Real};
 use crate::cpu::layer::cost::Model;
 use crate::cpu::layer::patches::gather;
 use crate::cpu::layer::tiling::Tiling;
 use crate::cpu::layer::{Needs, carve, carved_len, try_collect, volume};
-use crate::cpu::parallel::{self, Dealer};
+use crate::cpu::parallel::{self, WorkQueue};
 use crate::error::Result;
 use crate::lower::axis::{Axis, inside};
 use crate::lower::{Correlation, GROUP};
@@ -123,24 +123,24 @@ impl OutputGuard {
     /// The suspects among the outputs for `source`, if there are any.
     pub fn find<'a, A: Real>(
         &self,
-        family: &Family,
+        kernels: &KernelTable,
         source: Raw,
         [flags, shares]: [&'a mut [A]; 2],
         scratch: &mut [A],
     ) -> Option<Suspects<'a, A>> {
         let (flags, any) = (&mut flags[..volume(self.extents)], AtomicBool::new(false));
-        let dealer = Dealer::new([(RawMut::dense(flags, &self.extents), &self.block[..])]);
-        dealer.run_with(self.cycles, scratch, self.needs().per_thread, |hand, mut scratch| {
+        let queue = WorkQueue::new([(RawMut::dense(flags, &self.extents), &self.block[..])]);
+        queue.run_with(self.cycles, scratch, self.needs().per_thread, |worker, mut scratch| {
             let [found, a, b, c, d] = carve(&mut scratch, self.buffer_lens());
-            for (block, [flags]) in hand {
+            for (block, [flags]) in worker {
                 let found = &mut found[..flags.layout().len()];
                 found.fill(A::zero());
                 for group in 0..source.shape()[GROUP] {
-                    if self.mark(family, source.index(GROUP, group), &block, found, [a, b, c, d]) {
+                    if self.mark(kernels, source.index(GROUP, group), &block, found, [a, b, c, d]) {
                         any.store(true, Relaxed);
                     }
                 }
-                family.copy(Raw::of(found, Layout::dense(flags.shape())), flags);
+                kernels.copy(Raw::of(found, Layout::dense(flags.shape())), flags);
             }
         });
         if !any.into_inner() {
@@ -163,13 +163,13 @@ impl OutputGuard {
     /// Flags the suspects of `block` for one group of the source. Returns whether there are any.
     fn mark<A: Real>(
         &self,
-        family: &Family,
+        kernels: &KernelTable,
         source: Raw,
         block: &Block,
         flags: &mut [A],
         [spare, map, windows, tiles]: [&mut [A]; 4],
     ) -> bool {
-        let (table, shape) = (A::table(family), self.map_shape(&block.len));
+        let (table, shape) = (A::table(kernels), self.map_shape(&block.len));
         let (mut source, mut walks) = (source.narrow(0, block.range(0)), [(0, 1); 3]);
         for (i, &MapAxis { axis, step, .. }) in self.axes.iter().enumerate() {
             let start = axis.position(block.start[1 + i], 0);
@@ -194,7 +194,7 @@ impl OutputGuard {
             return false;
         }
 
-        gather(family, Raw::of(magnitudes, real), 1, walks, RawMut::dense(map, &shape));
+        gather(kernels, Raw::of(magnitudes, real), 1, walks, RawMut::dense(map, &shape));
         let [_, d, h, w] = shape;
         let (map, pitches) = (&map[..volume(shape)], [h * w, w, 1]);
         let steps = [0, 1, 2].map(|i| pitches[i] * self.axes[i].dilation);
@@ -229,7 +229,7 @@ fn is_trusted<A: Real>(window: A, tile: A) -> bool {
 /// Gives each place of the first buffer the largest value in the box of `map` that starts there. The box has
 /// `counts` values along three axes, `steps` apart. One that would leave the map gives garbage.
 fn slide<A: Real>(
-    table: &Table<A>,
+    table: &Microkernels<A>,
     map: &[A],
     counts: [usize; 3],
     steps: [usize; 3],

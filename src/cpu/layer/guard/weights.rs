@@ -6,7 +6,7 @@
 
 use super::{Signs, least_safe};
 use crate::cpu::grid::Grid;
-use crate::cpu::kernel::{Family, Real};
+use crate::cpu::kernel::{KernelTable, Real};
 use crate::cpu::layer::volume;
 use crate::lower::CHANNEL;
 use crate::tensor::{Raw, RawMut, Strided};
@@ -28,10 +28,10 @@ impl WeightGuard {
 
     /// Whether the weights may be transformed. Those that one output reads are a filter, and so are
     /// those that one input feeds, which the input gradient reads.
-    pub fn allows<A: Real>(family: &Family, weights: Raw, scratch: &mut [A]) -> bool {
+    pub fn allows<A: Real>(kernels: &KernelTable, weights: Raw, scratch: &mut [A]) -> bool {
         [weights, weights.permute([0, 5, 2, 3, 4, 1])]
             .into_iter()
-            .all(|filters| are_ordinary(family, filters, scratch))
+            .all(|filters| are_ordinary(kernels, filters, scratch))
     }
 }
 
@@ -44,7 +44,7 @@ fn glimpsed(taps: usize) -> usize {
     GLIMPSE.div_ceil(taps).max(2)
 }
 
-fn are_ordinary<A: Real>(family: &Family, filters: Raw, scratch: &mut [A]) -> bool {
+fn are_ordinary<A: Real>(kernels: &KernelTable, filters: Raw, scratch: &mut [A]) -> bool {
     let &[groups, count, .., channels] = filters.shape() else { unreachable!("it has six axes") };
     let taps = taps(&filters);
     let (whole, glimpses) = scratch.split_at_mut(taps * channels);
@@ -53,14 +53,14 @@ fn are_ordinary<A: Real>(family: &Family, filters: Raw, scratch: &mut [A]) -> bo
     let together = (BATCH / len).max(1);
     Grid::new(&[groups, count], &[together / count, together]).blocks().all(|block| {
         let first = block.of(first);
-        family.fetch(first, RawMut::dense(glimpses, first.shape()));
+        kernels.fetch(first, RawMut::dense(glimpses, first.shape()));
         glimpses[..first.layout().len()].chunks(len).enumerate().all(|(index, glimpse)| {
             is_ordinary(glimpse, taps) || {
                 let filter = block.of(filters).index(0, index / block.len[1]);
                 let filter = filter.index(0, index % block.len[1]);
-                family.fetch(filter, RawMut::dense(whole, filter.shape()));
+                kernels.fetch(filter, RawMut::dense(whole, filter.shape()));
                 // A transform of zeros is exact.
-                is_ordinary(whole, taps) || A::table(family).largest(whole) == A::zero()
+                is_ordinary(whole, taps) || A::table(kernels).largest(whole) == A::zero()
             }
         })
     })

@@ -3,15 +3,15 @@
 use super::patches::gather;
 use super::tiling::{Folding, Pitches, Sets, Tiling};
 use crate::cpu::grid::{Block, pieces};
-use crate::cpu::kernel::{Family, Loop, Real, Stage};
+use crate::cpu::kernel::{KernelTable, Loop, Real, Stage};
 use crate::lower::axis::Axis;
 use crate::tensor::{Layout, Raw, RawMut};
 
 /// The channels that are transformed together, few enough for the passes to stay in the cache.
 pub(super) const CHANNELS: usize = 32;
 
-pub(super) struct Transformer<'a, A> {
-    family: &'a Family,
+pub(super) struct WinogradTransform<'a, A> {
+    kernels: &'a KernelTable,
     tiling: Tiling,
     sets: Sets,
     /// The passes go back and forth between these, and each has room for every point.
@@ -20,14 +20,19 @@ pub(super) struct Transformer<'a, A> {
     staged: [usize; 5],
 }
 
-impl<'a, A: Real> Transformer<'a, A> {
-    pub fn new(family: &'a Family, tiling: Tiling, sets: Sets, buffers: [&'a mut [A]; 2]) -> Self {
-        Self { family, tiling, sets, buffers, staged: [0; 5] }
+impl<'a, A: Real> WinogradTransform<'a, A> {
+    pub fn new(
+        kernels: &'a KernelTable,
+        tiling: Tiling,
+        sets: Sets,
+        buffers: [&'a mut [A]; 2],
+    ) -> Self {
+        Self { kernels, tiling, sets, buffers, staged: [0; 5] }
     }
 
-    /// A transformer of weights or of their gradient, which are one tile.
-    pub fn of_taps(family: &'a Family, tiling: Tiling, buffers: [&'a mut [A]; 2]) -> Self {
-        Self::new(family, tiling.single(), [1; 4], buffers)
+    /// A transform of weights or of their gradient, which are one tile.
+    pub fn of_taps(kernels: &'a KernelTable, tiling: Tiling, buffers: [&'a mut [A]; 2]) -> Self {
+        Self::new(kernels, tiling.single(), [1; 4], buffers)
     }
 
     /// Transforms what `block` reads of `source`, which is `(batch, depth, height, width, channel)`
@@ -40,13 +45,14 @@ impl<'a, A: Real> Transformer<'a, A> {
         points: &mut [A],
         (pitches, folding): (Pitches, Folding),
     ) {
-        let (family, tiling, source) = (self.family, self.tiling, source.narrow(0, block.range(0)));
+        let (kernels, tiling, source) =
+            (self.kernels, self.tiling, source.narrow(0, block.range(0)));
         let channels = source.shape()[4];
         for folds in pieces(0..tiling.folds(), folding.together) {
             let mut staged =
                 self.prepare(Stage::Input, (folds.len() - 1) * folding.pitch + channels);
             if folds.len() > 1 && channels < folding.pitch {
-                family.zero(staged.reborrow());
+                kernels.zero(staged.reborrow());
             }
             for (index, fold) in folds.clone().enumerate() {
                 let taps = tiling.taps_of(fold);
@@ -54,7 +60,7 @@ impl<'a, A: Real> Transformer<'a, A> {
                 let (walks, first) =
                     ([0, 1, 2].map(|i| (start(i), axes[i].stride)), index * folding.pitch);
                 gather(
-                    family,
+                    kernels,
                     source,
                     1,
                     walks,
@@ -67,10 +73,10 @@ impl<'a, A: Real> Transformer<'a, A> {
 
     /// Stages `block` of `target`, which has the same axes. Returns the copy, and a spare buffer.
     pub fn stage_outputs(&mut self, target: Raw, block: &Block) -> (Raw<'_>, &mut [A]) {
-        let (family, channels) = (self.family, target.shape()[4]);
+        let (kernels, channels) = (self.kernels, target.shape()[4]);
         let walks = [1, 2, 3].map(|i| (block.start[i] as isize, 1));
         gather(
-            family,
+            kernels,
             target.narrow(0, block.range(0)),
             1,
             walks,
@@ -94,13 +100,13 @@ impl<'a, A: Real> Transformer<'a, A> {
         }
         self.staged = [1, d, h, w, inputs * width];
         let staged = RawMut::dense(buffer, &[d, h, w, inputs, width]).narrow(4, 0..outputs);
-        gather(self.family, weights, 0, self.tiling.taps_of(fold), staged);
+        gather(self.kernels, weights, 0, self.tiling.taps_of(fold), staged);
     }
 
     /// Room for the pixels of `stage` with `channels`, followed by zeros to a whole vector.
     fn prepare(&mut self, stage: Stage, channels: usize) -> RawMut<'_> {
         let ([n, d, h, w], pitch) =
-            (self.tiling.pixels(stage, self.sets), A::table(self.family).padded(channels));
+            (self.tiling.pixels(stage, self.sets), A::table(self.kernels).padded(channels));
         let buffer = &mut self.buffers[0][..n * d * h * w * pitch];
         if channels < pitch {
             buffer.fill(A::zero());
@@ -119,7 +125,7 @@ impl<'a, A: Real> Transformer<'a, A> {
                 self.tiling.pass(stage, self.sets, axis, channels, is_last.then_some(pitches));
             let [source, spare] = &mut buffers;
             let target: &mut [A] = if is_last { points } else { spare };
-            A::table(self.family).transform(
+            A::table(self.kernels).transform(
                 (variant, stage),
                 &loops,
                 channels,
@@ -145,7 +151,7 @@ impl<'a, A: Real> Transformer<'a, A> {
                 self.tiling.pass(stage, self.sets, axis, channels, (turn == 0).then_some(pitches));
             let [previous, target] = &mut buffers;
             let source: &[A] = if turn == 0 { points } else { previous };
-            is_finite &= A::table(self.family).transform(
+            is_finite &= A::table(self.kernels).transform(
                 (variant, stage),
                 &loops.map(Loop::swapped),
                 channels,

@@ -1,4 +1,4 @@
-//! The `kernel_family!` macro: an entry point for each kernel, and the table that holds them.
+//! The `kernel_table!` macro: an entry point for each kernel, and the table that holds them.
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
@@ -16,14 +16,14 @@ const ELEMENTS: [(&str, &str); 4] =
 const DOT_ROWS: usize = 3;
 
 #[derive(Clone)]
-pub struct Family {
+pub struct KernelTable {
     features: LitStr,
     vectors: Vec<Path>,
     tile_rows: Vec<usize>,
     pair_features: Option<LitStr>,
 }
 
-impl Parse for Family {
+impl Parse for KernelTable {
     fn parse(input: ParseStream) -> syn::Result<Self> {
         let features = field(input, "features", Parse::parse)?;
         let vectors = field(input, "vectors", list)?;
@@ -56,7 +56,7 @@ fn list<T: Parse>(input: ParseStream) -> syn::Result<Vec<T>> {
     Ok(Punctuated::<T, Token![,]>::parse_terminated(&items)?.into_iter().collect())
 }
 
-impl Family {
+impl KernelTable {
     pub fn expand(&self) -> TokenStream {
         let tables = ["f32", "f64"]
             .into_iter()
@@ -71,7 +71,7 @@ impl Family {
             #(#tables)*
             #pairs
 
-            pub static FAMILY: Family = Family {
+            pub static KERNELS: KernelTable = KernelTable {
                 f32: &in_f32::TABLE,
                 f64: &in_f64::TABLE,
                 pairs: None,
@@ -116,7 +116,7 @@ impl Family {
         quote!(&[#(#by_vectors),*])
     }
 
-    /// The same family with tiles that multiply pairs of `bf16`, which need `features`.
+    /// The same table with tiles that multiply pairs of `bf16`, which need `features`.
     fn pairs(&self, features: &LitStr) -> TokenStream {
         let tiles = Self { features: features.clone(), ..self.clone() }
             .tiles(&format_ident!("f32"), quote!(simd::ByPairs));
@@ -124,10 +124,10 @@ impl Family {
             mod in_pairs {
                 use super::{in_f32::V, *};
 
-                pub static TABLE: Table<f32> = Table { tiles: #tiles, ..in_f32::TABLE };
+                pub static TABLE: Microkernels<f32> = Microkernels { tiles: #tiles, ..in_f32::TABLE };
             }
 
-            pub static FAMILY_WITH_PAIRS: Family = Family { pairs: Some(crate::cpu::kernel::Pairs::new(&in_pairs::TABLE)), ..FAMILY };
+            pub static KERNELS_WITH_PAIRS: KernelTable = KernelTable { pairs: Some(crate::cpu::kernel::Pairs::new(&in_pairs::TABLE)), ..KERNELS };
         }
     }
 
@@ -137,18 +137,18 @@ impl Family {
             (format_ident!("in_{scalar}"), format_ident!("{scalar}"), quote!(()));
         let entry = |name, arguments, kernel| self.entry(name, arguments, unit.clone(), kernel);
         let tiles = self.tiles(&a, quote!(simd::ByElements));
-        let lanewise = (1..=self.tile_rows[1].min(6)).map(|rows| {
+        let depthwise = (1..=self.tile_rows[1].min(6)).map(|rows| {
             entry(
-                format_ident!("lanewise_{rows}"),
+                format_ident!("depthwise_{rows}"),
                 quote!(tile::Arguments<#a>),
-                quote!(lanewise::lanewise::<V, #rows>),
+                quote!(depthwise::depthwise::<V, #rows>),
             )
         });
         let sliding = (1..=self.tile_rows[0]).map(|rows| {
             entry(
                 format_ident!("sliding_{rows}"),
                 quote!(tile::Arguments<#a>),
-                quote!(lanewise::sliding::<V, #rows>),
+                quote!(depthwise::sliding::<V, #rows>),
             )
         });
         let dots = ELEMENTS.map(|(element, accumulator)| {
@@ -197,10 +197,10 @@ impl Family {
                 pub type V = #vector;
                 #(#transforms)*
 
-                pub static TABLE: Table<#a> = Table {
+                pub static TABLE: Microkernels<#a> = Microkernels {
                     lanes: V::LANES,
                     tiles: #tiles,
-                    lanewise: &[#(#lanewise),*],
+                    depthwise: &[#(#depthwise),*],
                     sliding: &[#(#sliding),*],
                     dots: [#(#dots),*],
                     transforms: [#(#by_variant),*],

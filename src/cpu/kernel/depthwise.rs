@@ -5,7 +5,7 @@ use std::ops::Range;
 use monokern_macros::unroll;
 
 use super::prefetch::{prefetch, prefetch_for_later};
-use super::tile::{Arguments, finish, opaque};
+use super::tile::{Arguments, epilogue, opaque};
 use crate::cpu::simd::Vector;
 
 /// The terms that a sliding tile takes at a time.
@@ -14,7 +14,7 @@ pub(super) const SLIDE: usize = 4;
 /// Tiles in which a row of `a` multiplies a row of `b` lane by lane, as depthwise layers need.
 /// It reads nothing past the columns.
 #[inline(always)]
-pub(super) unsafe fn lanewise<V: Vector, const ROWS: usize>(args: &Arguments<V::Scalar>) {
+pub(super) unsafe fn depthwise<V: Vector, const ROWS: usize>(args: &Arguments<V::Scalar>) {
     // SAFETY: only the addresses that the arguments imply are accessed.
     unsafe {
         let mut ahead = args.ahead;
@@ -33,12 +33,12 @@ pub(super) unsafe fn lanewise<V: Vector, const ROWS: usize>(args: &Arguments<V::
                 });
                 let sums =
                     lanewise_sums::<V, ROWS, 2, false>(args, &a, column, V::LANES, &mut ahead);
-                finish(sums, args, c, column, V::LANES);
+                epilogue(sums, args, c, column, V::LANES);
                 column += 2 * V::LANES;
             }
             while column < end {
                 let count = V::LANES.min(end - column);
-                finish(
+                epilogue(
                     lanewise_sums::<V, ROWS, 1, true>(args, &a, column, count, &mut ahead),
                     args,
                     c,
@@ -109,7 +109,7 @@ pub(super) unsafe fn sliding<V: Vector, const ROWS: usize>(args: &Arguments<V::S
                         _ => {}
                     }
                 }
-                finish(sums, args, c, column, V::LANES);
+                epilogue(sums, args, c, column, V::LANES);
             }
         }
     }

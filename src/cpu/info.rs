@@ -1,31 +1,32 @@
 //! The kernels and the cache size that a call works with.
 
-use super::kernel::{Family, Real, Table};
+use super::kernel::{KernelTable, Microkernels, Real};
 use super::layer::Path;
 use super::simd::{Isa, l2_cache_size};
 use crate::error::Result;
 
 #[derive(Clone, Copy)]
-pub(super) struct Machine {
-    pub family: &'static Family,
+pub(super) struct CpuInfo {
+    pub kernels: &'static KernelTable,
     pub l2_bytes: usize,
     /// Tests set this to take a path wherever it applies, whatever it costs.
     pub preferred: Option<Path>,
 }
 
-impl Machine {
+impl CpuInfo {
     pub fn current() -> Result<Self> {
         #[cfg(test)]
-        if let Some(machine) = trial::current() {
-            return Ok(machine);
+        if let Some(cpu) = trial::current() {
+            return Ok(cpu);
         }
-        let family = Family::of(Isa::chosen()?).expect("the chosen instruction set is available");
-        Ok(Self { family, l2_bytes: l2_cache_size(), preferred: None })
+        let kernels =
+            KernelTable::of(Isa::chosen()?).expect("the chosen instruction set is available");
+        Ok(Self { kernels, l2_bytes: l2_cache_size(), preferred: None })
     }
 
     #[inline]
-    pub fn table<A: Real>(&self) -> &'static Table<A> {
-        A::table(self.family)
+    pub fn table<A: Real>(&self) -> &'static Microkernels<A> {
+        A::table(self.kernels)
     }
 }
 
@@ -85,13 +86,13 @@ pub(super) mod trial {
         }
     }
 
-    pub(super) fn current() -> Option<Machine> {
+    pub(super) fn current() -> Option<CpuInfo> {
         CURRENT.get().map(|Trial { isa, l2_bytes, preferred }| {
-            let family = isa
-                .map_or(Family::emulated(l2_bytes == TINY_CACHE || preferred.is_some()), |isa| {
-                    Family::of(isa).unwrap()
-                });
-            Machine { family, l2_bytes, preferred }
+            let kernels = isa.map_or(
+                KernelTable::emulated(l2_bytes == TINY_CACHE || preferred.is_some()),
+                |isa| KernelTable::of(isa).unwrap(),
+            );
+            CpuInfo { kernels, l2_bytes, preferred }
         })
     }
 }

@@ -6,14 +6,14 @@ use crate::error::{Error, ErrorKind};
 const MAX_NUMBERS: usize = 9;
 
 /// What a rule that also runs at compile time returns.
-pub(crate) type Ruling<T> = Result<T, Flaw>;
+pub(crate) type ConstResult<T> = Result<T, ConstError>;
 
 /// `?`, which a `const fn` may not use.
 macro_rules! attempt {
-    ($ruling:expr) => {
-        match $ruling {
+    ($result:expr) => {
+        match $result {
             Ok(value) => value,
-            Err(flaw) => return Err(flaw),
+            Err(error) => return Err(error),
         }
     };
 }
@@ -21,7 +21,7 @@ pub(crate) use attempt;
 
 /// An [`Error`] whose message is yet to be written.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Flaw {
+pub(crate) struct ConstError {
     kind: ErrorKind,
     pub argument: &'static str,
     template: &'static str,
@@ -38,7 +38,7 @@ enum Values {
     Real(f64),
 }
 
-impl Flaw {
+impl ConstError {
     /// In `template`, `{}` stands for the next of `numbers`.
     pub const fn new(
         kind: ErrorKind,

@@ -13,7 +13,7 @@ use crate::tensor::{Layout, TensorRef};
 pub(super) type Slot = Option<Box<dyn Any + Send>>;
 
 /// A call outside a net has slots that are empty, and are dropped with it.
-pub(super) struct Kept<'a> {
+pub(super) struct PlanCache<'a> {
     pub plan: &'a mut Slot,
     /// The steps on one device share it.
     pub scratch: &'a mut Slot,
@@ -25,17 +25,17 @@ fn reuse<X: Any + Send>(
     suits: impl FnOnce(&X) -> bool,
     make: impl FnOnce() -> Result<X>,
 ) -> Result<&mut X> {
-    if !slot.as_ref().and_then(|kept| kept.downcast_ref()).is_some_and(suits) {
+    if !slot.as_ref().and_then(|cache| cache.downcast_ref()).is_some_and(suits) {
         // The old one's memory is freed first.
         *slot = None;
         *slot = Some(Box::new(make()?));
     }
-    Ok(slot.as_mut().and_then(|kept| kept.downcast_mut()).expect("it suited, or was just made"))
+    Ok(slot.as_mut().and_then(|cache| cache.downcast_mut()).expect("it suited, or was just made"))
 }
 
 /// Plans a pass with `$method`, unless it has that plan, and evaluates to the plan and its scratch.
 macro_rules! planned {
-    ($kept:ident, $layer:ident.$method:ident($first:ident, $second:ident, $third:ident)) => {{
+    ($cache:ident, $layer:ident.$method:ident($first:ident, $second:ident, $third:ident)) => {{
         let key =
             ($layer, [$first.layout(), $second.layout(), $third.layout()].map(|layout| *layout));
         let (device, [a, b, c]) = ($first.device(), &key.1);
@@ -44,14 +44,14 @@ macro_rules! planned {
             Layer::Linear(linear) => linear.$method(device, a, b, c),
         };
         let suits = |(known, _): &((Layer, [Layout; 3]), _)| *known == key;
-        let (_, plan) = reuse($kept.plan, suits, || Ok((key, make()?)))?;
+        let (_, plan) = reuse($cache.plan, suits, || Ok((key, make()?)))?;
         let size = plan.scratch_size(Cpu::num_threads());
         let suits = |scratch: &Scratch<D>| scratch.size() >= size;
-        (plan, reuse($kept.scratch, suits, || Scratch::new_on(device, size))?)
+        (plan, reuse($cache.scratch, suits, || Scratch::new_on(device, size))?)
     }};
 }
 
-impl Kept<'_> {
+impl PlanCache<'_> {
     pub fn forward<T: Element, D: Backend>(
         &mut self,
         layer: Layer,

@@ -13,10 +13,10 @@ use crate::plan::{Backend, InOut, Kernels, Pass, Weights};
 use crate::tensor::{Raw, RawMut};
 
 #[derive(Clone, Debug)]
-pub(super) struct Dry;
+pub(super) struct Meta;
 
-impl Device for Dry {}
-impl Backend for Dry {}
+impl Device for Meta {}
+impl Backend for Meta {}
 
 /// Defines methods that succeed at once.
 macro_rules! succeed {
@@ -27,7 +27,7 @@ macro_rules! succeed {
     )*};
 }
 
-impl Memory for Dry {
+impl Memory for Meta {
     type Buffer = ();
 
     succeed!(allocate(usize, Contents););
@@ -37,7 +37,7 @@ impl Memory for Dry {
     }
 }
 
-impl Queue for Dry {
+impl Queue for Meta {
     type Owners = ();
 
     succeed!(admit(&Self, Access, &mut ()););
@@ -51,7 +51,7 @@ impl Queue for Dry {
     fn expose(&self) {}
 }
 
-impl Kernels for Dry {
+impl Kernels for Meta {
     type Plan = ();
     type Packed = ();
 

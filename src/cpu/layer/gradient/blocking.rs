@@ -15,7 +15,7 @@ const MOST_SPLITS: usize = 1 << 12;
 
 /// How a path would cut the work.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Cut {
+pub(super) struct Blocking {
     /// A box's batch, depth, height and width.
     pub pixels: [usize; 4],
     /// A block's groups, outputs and inputs.
@@ -24,8 +24,9 @@ pub(super) struct Cut {
     pub order: [usize; 7],
     /// Whether the sums could be the gradient itself.
     pub can_be_gradient: bool,
-    /// Without, and for each, split.
+    /// The estimate for the whole gradient. Those of the splits are added once they are chosen.
     pub cycles: f32,
+    /// The cycles that each split of the sum (split-K) adds.
     pub per_split: f32,
 }
 
@@ -34,8 +35,8 @@ pub(super) const INPUTS_LAST: [usize; 7] = [0, 1, 2, 3, 4, 5, 6];
 pub(super) const OUTPUTS_LAST: [usize; 7] = [0, 1, 6, 3, 4, 5, 2];
 pub(super) const GROUPS_LAST: [usize; 7] = [0, 2, 6, 3, 4, 5, 1];
 
-impl Cut {
-    /// A cut whose cycles are yet to be estimated.
+impl Blocking {
+    /// A blocking whose cycles are yet to be estimated.
     pub fn new(
         pixels: [usize; 4],
         channels: [usize; 3],

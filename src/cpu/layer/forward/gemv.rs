@@ -7,7 +7,7 @@
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
 use crate::cpu::grid::{even_part, fill_block, pieces};
-use crate::cpu::kernel::{Finish, Left, Real, Right, Rows, Target, Terms};
+use crate::cpu::kernel::{KLoop, MatrixA, MatrixB, MatrixC, Real, Rows, TileEpilogue};
 use crate::cpu::layer::cost::Model;
 use crate::cpu::layer::{Path, volume};
 use crate::lower::{CHANNEL, Correlation};
@@ -74,12 +74,12 @@ pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) ->
     Estimate { block, prepare: count * prepare, work: count * work, resident: 0.0 }
 }
 
-pub(super) struct Skinny {
+pub(super) struct Gemv {
     path: Path,
     vectors: usize,
 }
 
-impl Skinny {
+impl Gemv {
     pub fn new(
         model: &Model,
         problem: &Correlation,
@@ -97,7 +97,7 @@ impl Skinny {
         let [n, d, h, w, ..] = block.len;
         let rows = n * d * h * w;
         if self.path != Path::Fill && !job.is_prepared {
-            job.family
+            job.kernels
                 .copy(job.window().of(job.source), RawMut::dense(x, &[n, d, h, w, 1, inputs]));
         }
         sums[..rows * columns.len()].fill(A::zero());
@@ -114,19 +114,19 @@ impl Skinny {
             let (step, weights) =
                 (weights.shape()[1], weights.dense_slice().expect("the plan has checked"));
             for channels in pieces(0..inputs, STREAMS) {
-                let a = Left::new(&x[channels.start..], Rows::strided(rows, inputs), 1);
-                let b = Right::new(&weights[channels.start * step + columns.start..], step);
-                let c = Target::in_slice(sums, Rows::strided(rows, columns.len()), columns.len());
+                let a = MatrixA::new(&x[channels.start..], Rows::strided(rows, inputs), 1);
+                let b = MatrixB::new(&weights[channels.start * step + columns.start..], step);
+                let c = MatrixC::in_slice(sums, Rows::strided(rows, columns.len()), columns.len());
                 job.table.multiply(
                     self.vectors,
                     a,
                     b,
-                    Terms::run(channels.len()),
+                    KLoop::run(channels.len()),
                     c,
-                    Finish::plain(true),
+                    TileEpilogue::plain(true),
                 );
             }
         }
-        job.output.store_pixels(job.family, &block, sums, [n, d, h, w, columns.len()], 0, target);
+        job.output.store_pixels(job.kernels, &block, sums, [n, d, h, w, columns.len()], 0, target);
     }
 }
