@@ -27,6 +27,7 @@ extern crate self as monokern;
 #[doc(hidden)]
 #[path = "specialize/mod.rs"]
 pub mod __specialize;
+mod backend;
 #[cfg(feature = "capi")]
 mod capi;
 mod const_error;
@@ -59,6 +60,7 @@ pub use half::{bf16, f16};
 ///
 pub use monokern_macros::specialize;
 
+pub use backend::Backend;
 pub use cpu::Isa;
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;
@@ -70,7 +72,7 @@ pub use op::{
     PerAxis, Relu, SavedStatistics, Statistics, Unfold,
 };
 pub use plan::{
-    Backend, BackwardInputPlan, BackwardParamsPlan, ForwardPlan, PackedLayer, PackedPlan, Scratch,
+    BackwardInputPlan, BackwardParamsPlan, ForwardPlan, PackedLayer, PackedPlan, Scratch,
 };
 pub use tensor::{Layout, Tensor, TensorRef, View, ViewMut};
 

@@ -4,8 +4,8 @@ use super::arena::with_buffer;
 use super::channelwise::{Arrangement, SLAB, load, per_channel, store};
 use super::info::CpuInfo;
 use super::kernel::{Formula, Real, Sum};
+use crate::backend::InOut;
 use crate::op::{Activation, Update};
-use crate::plan::InOut;
 use crate::tensor::{Raw, RawMut};
 
 pub(super) fn forward<A: Real>(cpu: &CpuInfo, slopes: Option<Raw>, data: InOut) {

@@ -3,7 +3,7 @@
 use super::channelwise::{Arrangement, SLAB};
 use super::info::CpuInfo;
 use super::kernel::{Formula, Real};
-use crate::plan::InOut;
+use crate::backend::InOut;
 use crate::tensor::Raw;
 
 pub(super) fn forward<A: Real>(cpu: &CpuInfo, scales: [f64; 2], other: Raw, mut data: InOut) {

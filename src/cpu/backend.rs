@@ -2,12 +2,12 @@
 
 use super::info::CpuInfo;
 use super::{activation, add, arena, channelwise, layer, max_pool, norm, sliding};
+use crate::backend::{Backend, InOut, Kernels, Pass, Weights};
 use crate::device::Cpu;
 use crate::error::Result;
 use crate::op::{
     NormBackward, NormForward, Pooling, Product, RawEpilogue, RawGrads, Update, Windows,
 };
-use crate::plan::{Backend, InOut, Kernels, Pass, Weights};
 use crate::tensor::{HostBuffer, Raw, RawMut};
 
 impl Backend for Cpu {}

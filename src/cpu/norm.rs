@@ -7,8 +7,8 @@ use super::channelwise::{Arrangement, SLAB, load, per_channel, store};
 use super::info::CpuInfo;
 use super::kernel::{Formula, Real, Sum};
 use super::partial;
+use crate::backend::InOut;
 use crate::op::{NormBackward, NormForward, RawStatistics, Spread, Update};
-use crate::plan::InOut;
 use crate::tensor::{Raw, RawMut};
 
 /// Lends `N` per-channel buffers of the kernels' type, and two of `f64`.

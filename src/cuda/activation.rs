@@ -5,8 +5,8 @@ use monokern_ptx::Formula;
 use super::Cuda;
 use super::elementwise::Coefficients;
 use super::nest::per_channel;
+use crate::backend::InOut;
 use crate::error::Result;
-use crate::plan::InOut;
 use crate::tensor::Raw;
 
 pub(super) fn forward(device: &Cuda, slopes: Option<Raw>, data: InOut) -> Result<()> {

@@ -5,11 +5,11 @@ use monokern_ptx::{Formula, Sum};
 use super::elementwise::Coefficients;
 use super::memory::DeviceBuffer;
 use super::{Cuda, activation, copy, layer, norm, sliding};
+use crate::backend::{Backend, InOut, Kernels, Pass, Weights};
 use crate::error::Result;
 use crate::op::{
     NormBackward, NormForward, Pooling, Product, RawEpilogue, RawGrads, Update, Windows,
 };
-use crate::plan::{Backend, InOut, Kernels, Pass, Weights};
 use crate::tensor::{Raw, RawMut};
 
 impl Backend for Cuda {}

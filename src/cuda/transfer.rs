@@ -6,10 +6,10 @@
 use super::Cuda;
 use super::driver::call;
 use super::nest::address;
+use crate::backend::Kernels;
 use crate::device::{Contents, Cpu, Memory};
 use crate::element::DType;
 use crate::error::Result;
-use crate::plan::Kernels;
 use crate::tensor::{HostBuffer, Layout, Raw, RawMut};
 
 impl Cuda {

@@ -10,8 +10,8 @@
 
 pub(crate) mod axis;
 
+use crate::backend::Pass;
 use crate::op::{Algorithm, Product};
-use crate::plan::Pass;
 use crate::tensor::{Layout, Strided, TensorDesc, gcd};
 use axis::Axis;
 

@@ -8,11 +8,11 @@ use std::sync::{Arc, Weak};
 use super::buffers::Buffers;
 use super::history::TIME;
 use super::watch::Mark;
+use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::op::Add;
-use crate::plan::Backend;
 use crate::tensor::{Layout, Tensor, TensorRef};
 
 /// A tensor that passes between layers, or its gradient. It dereferences to [`TensorRef`].

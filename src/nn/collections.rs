@@ -2,8 +2,8 @@
 
 use super::module::Module;
 use super::parts::{Parts, PartsMut};
+use crate::backend::Backend;
 use crate::element::Element;
-use crate::plan::Backend;
 
 impl<T: Element, D: Backend, M: Module<T, D>> Module<T, D> for Option<M> {
     fn list<'a>(&'a self, parts: &mut Parts<'a, T, D>) {

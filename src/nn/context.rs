@@ -8,10 +8,11 @@ use super::buffers::Buffers;
 use super::history::{Histories, TIME};
 use super::tape::Tape;
 use super::watch::Mark;
+use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::{Backend, Scratch};
+use crate::plan::Scratch;
 use crate::tensor::rearrange::axis_len;
 use crate::tensor::{Layout, MAX_RANK, Tensor, TensorRef, check_distinct};
 

@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::activation::Activation;
 use super::context::Context;
 use super::record::{Key, Stamp};
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::op::Add;
-use crate::plan::Backend;
 use crate::tensor::View;
 
 /// The axis of a signal that counts samples.

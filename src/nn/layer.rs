@@ -6,10 +6,10 @@ use super::activation::Activation;
 use super::context::Context;
 use super::layers::Role;
 use super::module::Module;
+use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::Backend;
 use crate::tensor::TensorRef;
 
 /// A [`Module`](trait@Module) with one input and one output.

@@ -10,10 +10,10 @@ use super::mode::Mode;
 use super::parameter::Parameter;
 use super::parts::{Part, PartMut, Parts, PartsMut};
 use super::state::{self, State};
+use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
-use crate::plan::Backend;
 
 /// A tree whose leaves are [`Parameter`]s, named as in PyTorch: `layer1.0.conv1.weight`.
 ///

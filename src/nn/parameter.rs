@@ -9,11 +9,11 @@ use super::activation::Activation;
 use super::buffers::Buffers;
 use super::context::Context;
 use super::record::Stamp;
+use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::op::check_shape;
-use crate::plan::Backend;
 use crate::tensor::{Layout, Tensor, TensorRef};
 
 /// What [`initialize`](super::Module::initialize) fills a [`Parameter`] with.

@@ -7,9 +7,9 @@ use super::mode::Mode;
 use super::module::Module;
 use super::parameter::Parameter;
 use super::record::Key;
+use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
-use crate::plan::Backend;
 
 /// The list to which [`Module::list`] adds a module's children.
 #[derive(Debug)]

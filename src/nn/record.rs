@@ -3,10 +3,10 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::activation::Activation;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::op::check_shape;
-use crate::plan::Backend;
 use crate::tensor::Layout;
 
 /// A number that no other has been given in this process.

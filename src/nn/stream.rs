@@ -4,10 +4,10 @@ use super::activation::Activation;
 use super::context::Context;
 use super::history::TIME;
 use super::layer::Layer;
+use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::Backend;
 use crate::tensor::{Layout, TensorRef};
 
 /// One signal on its way through a 1-D model, in chunks of shape `(N, C, any length)`.

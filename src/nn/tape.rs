@@ -4,9 +4,9 @@ use super::activation::Activation;
 use super::context::Context;
 use super::journal::{Journal, Slot};
 use super::record::{Key, Record, Stamp};
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::Backend;
 use crate::tensor::TensorRef;
 
 pub(super) struct Tape<T: Element, D: Backend> {

@@ -14,9 +14,9 @@ use super::context::Context;
 use super::layer::Layer;
 use super::parts::Parts;
 use super::record::Stamp;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::Backend;
 use crate::sync::lock;
 use crate::tensor::TensorRef;
 

@@ -1,7 +1,7 @@
 //! The passes of ReLU and PReLU.
 
-use super::backend::{Backend, InOut};
 use super::call::Call;
+use crate::backend::{Backend, InOut};
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::op::{PRelu, ParamGrads, RawGrads, Relu, check_shape, check_slopes};

@@ -1,7 +1,7 @@
 //! The weighted sum.
 
-use super::backend::Backend;
 use super::call::Call;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::op::{Add, check_shape};

@@ -2,8 +2,8 @@
 
 use std::marker::PhantomData;
 
-use super::backend::{Backend, InOut};
 use super::scratch::Scratch;
+use crate::backend::{Backend, InOut};
 use crate::device::Access;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};

@@ -2,8 +2,8 @@
 
 use std::any::Any;
 
-use super::backend::Backend;
 use super::call::Call;
+use crate::backend::Backend;
 use crate::device::{Access, Cpu};
 use crate::element::Element;
 use crate::error::{Error, Result};

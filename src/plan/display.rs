@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::backend::Backend;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::tensor::{Tensor, TensorRef, View, ViewMut};

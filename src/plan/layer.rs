@@ -1,12 +1,12 @@
 //! The methods that [`Conv`] and [`Linear`] share.
 
-use super::backend::{Backend, Pass};
 use super::call::Call;
 use super::packed::PackedLayer;
 use super::passes::{
     BackwardInputPlan, BackwardParamsPlan, ForwardPlan, Planned, bias_gradient_alone,
 };
 use super::scratch::Scratch;
+use crate::backend::{Backend, Pass};
 use crate::element::Element;
 use crate::error::Result;
 use crate::op::{Conv, Epilogue, Layer, Linear, ParamGrads};

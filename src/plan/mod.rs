@@ -1,9 +1,8 @@
-//! What a backend provides, and the plans and one-call functions built on it.
+//! The plans and one-call functions, which validate a call and hand it to a backend.
 #![expect(unsafe_code, reason = "results start uninitialized")]
 
 mod activation;
 mod add;
-mod backend;
 mod call;
 mod copy;
 mod display;
@@ -14,8 +13,6 @@ mod passes;
 mod scratch;
 mod sliding;
 
-pub use backend::Backend;
-pub(crate) use backend::{InOut, Kernels, Pass, Weights};
 pub use packed::{PackedLayer, PackedPlan};
 pub use passes::{BackwardInputPlan, BackwardParamsPlan, ForwardPlan};
 pub use scratch::Scratch;

@@ -1,7 +1,7 @@
 //! Batch norm's passes.
 
-use super::backend::{Backend, InOut};
 use super::call::Call;
+use crate::backend::{Backend, InOut};
 use crate::const_error::ConstError;
 use crate::element::Element;
 use crate::error::{Error, Result};

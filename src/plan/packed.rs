@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use num_traits::Float;
 
-use super::backend::{Backend, Weights};
 use super::call::Call;
 use super::passes::{Planned, plan_methods};
 use super::scratch::Scratch;
+use crate::backend::{Backend, Weights};
 use crate::device::{Access, Cpu};
 use crate::element::Element;
 use crate::error::Result;

@@ -2,9 +2,9 @@
 
 use std::marker::PhantomData;
 
-use super::backend::{Backend, Pass, Weights};
 use super::call::Call;
 use super::scratch::Scratch;
+use crate::backend::{Backend, Pass, Weights};
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::backend::Backend;
+use crate::backend::Backend;
 use crate::device::{Contents, Cpu, Device};
 use crate::error::Result;
 

@@ -1,7 +1,7 @@
 //! The passes of pooling and unfolding.
 
-use super::backend::Backend;
 use super::call::Call;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::op::{AvgPool, MaxPool, Unfold, check_shape};

@@ -9,9 +9,9 @@ use super::not_found;
 use super::storage::{Access, Hold, Storage};
 use super::tensor::DynTensor;
 use super::value::Value;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
-use crate::plan::Backend;
 use crate::tensor::{View, ViewMut};
 
 /// The borrow of several named values, which ends when it is dropped.

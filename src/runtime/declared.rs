@@ -5,10 +5,10 @@ use std::any::TypeId;
 use super::entry::{Entry, Lent};
 use super::signature::{Kind, Role};
 use super::value::Value;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::op::{Add, AvgPool, BatchNorm, Conv, Linear, MaxPool, Unfold};
-use crate::plan::Backend;
 use crate::tensor::View;
 
 /// What a parameter may be declared as.

@@ -11,9 +11,9 @@ use std::ops::{Deref, DerefMut};
 use super::storage::{Access, Storage};
 use super::tensor::DynTensor;
 use super::value::Value;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::Backend;
 use crate::tensor::{Raw, RawMut, Tensor, View, ViewMut};
 
 pub(super) type Lent<'a, T, D> = Exclusive<'a, ViewMut<'a, T, D>>;

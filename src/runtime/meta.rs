@@ -4,12 +4,12 @@
 
 use std::ptr;
 
+use crate::backend::{Backend, InOut, Kernels, Pass, Weights};
 use crate::device::{Access, Contents, Device, Memory, Queue};
 use crate::error::Result;
 use crate::op::{
     NormBackward, NormForward, Pooling, Product, RawEpilogue, RawGrads, Update, Windows,
 };
-use crate::plan::{Backend, InOut, Kernels, Pass, Weights};
 use crate::tensor::{Raw, RawMut};
 
 #[derive(Clone, Debug)]

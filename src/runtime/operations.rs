@@ -11,13 +11,13 @@ use super::not_found;
 use super::plan_cache::PlanCache;
 use super::shapes::flattened;
 use super::signature::{Parameter, Signature};
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::op::{
     Add, AvgPool, BatchNorm, Conv, Layer, Linear, MaxPool, PRelu, ParamGrads, Relu,
     SavedStatistics, Statistics, Unfold, Update, check_shape,
 };
-use crate::plan::Backend;
 use crate::tensor::TensorRef;
 
 /// The stock implementation of one pass, given an entry for each parameter.

@@ -2,11 +2,12 @@
 
 use std::any::Any;
 
+use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
 use crate::op::{Epilogue, Layer, ParamGrads};
-use crate::plan::{Backend, Scratch};
+use crate::plan::Scratch;
 use crate::tensor::{Layout, TensorRef};
 
 /// Room for something whose type depends on the backend.

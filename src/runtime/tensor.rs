@@ -9,10 +9,10 @@ use super::borrow::MultiBorrow;
 use super::meta::Meta;
 use super::storage::{Access, Storage};
 use super::value::Value;
+use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::{DType, Element};
 use crate::error::Result;
-use crate::plan::Backend;
 use crate::tensor::{Layout, Tensor, TensorDesc, TensorRef, rearrange};
 
 /// A view of a storage, which it keeps alive. Clones and slices share that storage, and with it one

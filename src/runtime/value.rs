@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::storage::Storage;
 use super::tensor::DynTensor;
+use crate::backend::Backend;
 use crate::element::Element;
-use crate::plan::Backend;
 use crate::tensor::Tensor;
 
 /// An argument or a blob. A clone shares any tensors and any object.

@@ -6,6 +6,7 @@ use super::guard::WeightGuard;
 use super::guarded::Formats;
 use super::plan::choose;
 use super::try_collect;
+use crate::backend::Pass;
 use crate::cpu::channelwise;
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
@@ -14,7 +15,6 @@ use crate::element::DType;
 use crate::error::Result;
 use crate::lower::Lowering;
 use crate::op::Product;
-use crate::plan::Pass;
 use crate::tensor::{HostBuffer, Layout, Raw};
 
 pub(crate) struct Packed {

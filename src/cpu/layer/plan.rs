@@ -5,13 +5,13 @@ use super::forward::{Format, Output, Supply};
 use super::guard::WeightGuard;
 use super::guarded::{Formats, GuardedCorrelation, GuardedGradient};
 use super::{Packed, Path, gradient, packed, try_collect, volume};
+use crate::backend::{Pass, Weights};
 use crate::cpu::channelwise;
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
 use crate::error::{Error, Result};
 use crate::lower::{Lowering, Phase};
 use crate::op::{Product, RawEpilogue, RawGrads};
-use crate::plan::{Pass, Weights};
 use crate::tensor::{Raw, RawMut, TensorDesc};
 
 /// How one pass of one layer runs.

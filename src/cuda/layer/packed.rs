@@ -1,13 +1,13 @@
 //! A layer's own copy of its parameters.
 
 use super::plan::{Plan, weight_layouts};
+use crate::backend::Pass;
 use crate::cuda::memory::{ALIGNMENT, DeviceBuffer};
 use crate::cuda::{Cuda, copy};
 use crate::device::{Contents, Memory};
 use crate::element::DType;
 use crate::error::Result;
 use crate::op::Product;
-use crate::plan::Pass;
 use crate::tensor::{Layout, Raw};
 
 /// The weights in the dense layout that costs the example least, followed by the bias.

@@ -6,6 +6,7 @@ use monokern_ptx::arguments::Finish;
 use super::depthwise::Strips;
 use super::gemm::{Matrices, Tiling};
 use super::problem::{Problem, RESIDUAL, TARGET, WEIGHTS};
+use crate::backend::Pass;
 use crate::cuda::gpu::Properties;
 use crate::cuda::memory::{ALIGNMENT, DeviceBuffer};
 use crate::cuda::nest::per_channel;
@@ -14,7 +15,6 @@ use crate::element::DType;
 use crate::error::Result;
 use crate::lower::Lowering;
 use crate::op::{Activation, Product, RawEpilogue, Update};
-use crate::plan::Pass;
 use crate::tensor::{Layout, Raw, RawMut, Strided, TensorDesc};
 
 /// What computes one problem.

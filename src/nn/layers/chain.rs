@@ -4,11 +4,11 @@ use std::iter::Peekable;
 
 use super::child::Child;
 use super::fusion::{Fusion, Rectifier, Role};
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::{Activation, Context, Key};
 use crate::op::check_shape;
-use crate::plan::Backend;
 use crate::tensor::Layout;
 
 pub(super) enum Step<'a, T: Element, D: Backend> {

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::{Layer, Module, Parts, PartsMut};
-use crate::plan::Backend;
 
 pub(super) struct Child<T: Element, D: Backend> {
     pub name: String,

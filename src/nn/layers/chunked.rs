@@ -8,12 +8,12 @@ use std::ops::Range;
 use super::fusion::Fusion;
 use super::padding::{Padding, PaddingMode};
 use super::weights::Weights;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::nn::history::{History, TIME};
 use crate::nn::{Activation, Context};
 use crate::op::{Conv, Layer as Operation, Window};
-use crate::plan::Backend;
 use crate::tensor::MAX_LEN;
 
 pub(super) struct Chunked {

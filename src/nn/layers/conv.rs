@@ -4,13 +4,13 @@ use super::fusion::{Fusing, Fusion, Role};
 use super::padding::{Padding, PaddingMode};
 use super::weights::Weights;
 use super::{assert_rank, check_channels, check_rank, chunked};
+use crate::backend::Backend;
 use crate::const_error::ConstError;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::{Activation, Context, Layer, Module};
 use crate::op::{self, Algorithm, Layer as Operation, PerAxis};
-use crate::plan::Backend;
 use crate::tensor::Layout;
 
 /// `torch.nn.Conv1d`.

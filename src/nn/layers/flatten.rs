@@ -1,10 +1,10 @@
 //! Flattening.
 
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::nn::record::Record;
 use crate::nn::{Activation, Context, Key, Layer, Module};
-use crate::plan::Backend;
 use crate::tensor::Layout;
 
 /// `torch.nn.Flatten`: joins every axis after the first, in row-major order whatever the layout.

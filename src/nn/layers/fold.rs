@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::norm::{Norm, value};
 use super::running::SharedRunning;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::Parameter;
 use crate::nn::record::Stamp;
 use crate::op::{Layer as Operation, Statistics};
-use crate::plan::Backend;
 use crate::tensor::{Layout, Tensor, TensorRef};
 
 /// Changes whenever what a [`Norm`] does in evaluation may have.

@@ -1,10 +1,10 @@
 //! What a container knows of its children, and what it asks of them.
 
 use super::norm::Norm;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::{Activation, Context, Parameter};
-use crate::plan::Backend;
 use crate::tensor::TensorRef;
 
 /// The part that a layer can play in a container.

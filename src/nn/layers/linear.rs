@@ -2,12 +2,12 @@
 
 use super::fusion::{Fusing, Fusion, Role};
 use super::weights::Weights;
+use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::{Activation, Context, Layer, Module};
 use crate::op::{self, Layer as Operation};
-use crate::plan::Backend;
 use crate::tensor::Layout;
 
 /// `torch.nn.Linear`, on the last axis. Its parameters are `weight` and `bias`, and its output is

@@ -7,6 +7,7 @@ use super::fusion::Role;
 use super::running::SharedRunning;
 use super::weights::destinations;
 use super::{assert_rank, check_channels, check_rank};
+use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
@@ -14,7 +15,6 @@ use crate::nn::mode::Holder;
 use crate::nn::record::{Moments, Record, Stamp};
 use crate::nn::{Activation, Context, Init, Key, Layer, Mode, Module, Parameter};
 use crate::op::{self, SavedStatistics, Statistics};
-use crate::plan::Backend;
 use crate::tensor::{Layout, Tensor, TensorRef};
 
 /// `torch.nn.BatchNorm1d`, which also takes `(N, C)`.

@@ -4,13 +4,14 @@ use super::fold::NormVersion;
 use super::fusion::{Fusion, Rectifier};
 use super::norm::Norm;
 use super::weights::Weights;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::Context;
 use crate::nn::cache::{Cache, Plans};
 use crate::nn::record::Stamp;
 use crate::op::{Epilogue, Layer as Operation};
-use crate::plan::{Backend, PackedLayer, PackedPlan};
+use crate::plan::{PackedLayer, PackedPlan};
 use crate::tensor::{Layout, Tensor, TensorRef};
 
 /// All that packed weights were made from. Comparing it on each run means that no change to a

@@ -1,12 +1,12 @@
 //! Pooling layers.
 
 use super::{assert_rank, check_rank};
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::record::Record;
 use crate::nn::{Activation, Context, Key, Layer, Module};
 use crate::op::{self, PerAxis};
-use crate::plan::Backend;
 use crate::tensor::{Layout, TensorRef};
 
 /// `torch.nn.MaxPool1d`.

@@ -2,13 +2,13 @@
 
 use super::fusion::{Rectifier, Role};
 use super::weights::destinations;
+use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::record::Record;
 use crate::nn::{Activation, Context, Init, Key, Layer, Module, Parameter};
 use crate::op;
-use crate::plan::Backend;
 
 /// `torch.nn.ReLU`. It works in place unless its input has a clone.
 #[derive(Clone, Debug, Default, Module)]

@@ -4,11 +4,11 @@ use super::chain::{self, Step};
 use super::child::Child;
 use super::fusion::{Fusing, Fusion, Role};
 use super::sequential::Sequential;
+use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::{Activation, Context, Key, Layer, Module};
-use crate::plan::Backend;
 
 /// `activation(body(x) + shortcut(x))`. The shortcut and the activation are optional.
 ///

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::parts::{Part, PartMut};
 use crate::nn::{Activation, Init, Module, Parameter, Parts, PartsMut};
-use crate::plan::Backend;
 use crate::sync;
 
 const MEAN: &str = "running_mean";

@@ -5,11 +5,11 @@ use std::fmt;
 use super::chain::{self, Step};
 use super::child::Child;
 use super::fusion::{Fusing, Fusion, Role};
+use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::{Activation, Context, Key, Layer, Module, Parts, PartsMut};
-use crate::plan::Backend;
 
 /// Layers that each take the output of the one before, as in `torch.nn.Sequential`.
 ///

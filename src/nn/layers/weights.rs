@@ -4,13 +4,14 @@ use std::fmt;
 
 use super::fusion::Fusion;
 use super::packed::Packing;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::cache::Plans;
 use crate::nn::record::{Record, Stamp};
 use crate::nn::{Activation, Context, Init, Key, Mode, Module, Parameter};
 use crate::op::{Epilogue, Layer as Operation, ParamGrads};
-use crate::plan::{Backend, BackwardInputPlan, BackwardParamsPlan, ForwardPlan};
+use crate::plan::{BackwardInputPlan, BackwardParamsPlan, ForwardPlan};
 use crate::tensor::{Layout, TensorRef};
 
 /// All that a plan depends on: the operation, the weight's placement, and two activations' layouts.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use crate::backend::Backend;
 use crate::device::{Contents, Cpu};
 use crate::element::{DType, Element, with_element};
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::Backend;
 use crate::tensor::{HostBuffer, Layout, Tensor, TensorRef, View, ViewMut};
 
 #[derive(Clone)]

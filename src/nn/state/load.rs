@@ -6,11 +6,11 @@ use super::entry::{Entry, Kind};
 use super::replace::{Named, replace, stateful_names};
 use super::source::{Source, Sources};
 use super::{State, weight_norm};
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::nn::parameter::Parameter;
 use crate::nn::parts::PartMut;
-use crate::plan::Backend;
 
 /// The most unexpected entries that an error names. A file may have any number.
 const MOST_LISTED: usize = 1000;

@@ -15,9 +15,9 @@ use entry::Entry;
 pub(super) use replace::replace;
 
 use super::parts::Part;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::Backend;
 use crate::tensor::{Tensor, TensorRef};
 
 /// PyTorch's `state_dict`: dense, row-major tensors on the host, by name. Clones share them.

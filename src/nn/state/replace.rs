@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::repeated;
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::parameter::Parameter;
 use crate::nn::parts::PartMut;
-use crate::plan::Backend;
 use crate::tensor::Tensor;
 
 pub(super) type Named<'a, T, D> = (String, PartMut<'a, T, D>);
