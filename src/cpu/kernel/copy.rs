@@ -238,8 +238,8 @@ unsafe fn elements<S: Element, T: Element, A: Element>(args: &Arguments) {
     // SAFETY: the caller's contract is the same.
     unsafe {
         match args.update {
-            None => each_element(args, |value: S, _: &T| convert(value)),
-            Some(Update { scale, accumulate }) => each_element(args, |value: S, old: &T| {
+            None => each_element(args, |value: S, _: *const T| convert(value)),
+            Some(Update { scale, accumulate }) => each_element(args, |value: S, old: *const T| {
                 let scaled = convert::<S, A>(value) * A::narrow(scale);
                 convert(if accumulate { scaled + convert(*old) } else { scaled })
             }),
@@ -247,8 +247,9 @@ unsafe fn elements<S: Element, T: Element, A: Element>(args: &Arguments) {
     }
 }
 
+/// `combine` gets the target's element by address, because it may be uninitialized.
 #[inline(always)]
-unsafe fn each_element<S: Copy, T>(args: &Arguments, combine: impl Fn(S, &T) -> T) {
+unsafe fn each_element<S: Copy, T: Copy>(args: &Arguments, combine: impl Fn(S, *const T) -> T) {
     let &Arguments { outermost, outer, inner, .. } = args;
     for plane in 0..outermost.len as isize {
         for row in 0..outer.len as isize {
@@ -259,7 +260,7 @@ unsafe fn each_element<S: Copy, T>(args: &Arguments, combine: impl Fn(S, &T) -> 
                     let target = args.target.cast::<T>().offset(start[1] + i * inner.steps[1]);
                     *target = combine(
                         *args.source.cast::<S>().offset(start[0] + i * inner.steps[0]),
-                        &*target,
+                        target,
                     );
                 }
             }
