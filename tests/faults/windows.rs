@@ -114,8 +114,13 @@ fn an_outlier_in_dy_spoils_only_the_gradients_that_it_reaches() -> Result<()> {
 
 #[test]
 fn a_masked_loss_hides_an_outlier_from_the_weight_gradient() -> Result<()> {
+    [30.0, -9999.0, 5e4, 1e8].into_iter().try_for_each(check_masked_outlier)
+}
+
+fn check_masked_outlier(outlier: f32) -> Result<()> {
     let is_within = |i: &[usize], radius| i[2..].iter().all(|&i| i.abs_diff(21) <= radius);
-    let x = changed(&noise(&[1, 64, 56, 56], 0)?, |i, x| if is_within(i, 0) { 1e8 } else { x })?;
+    let x =
+        changed(&noise(&[1, 64, 56, 56], 0)?, |i, x| if is_within(i, 0) { outlier } else { x })?;
     let dy = changed(&noise(x.shape(), 2)?, |i, dy| if is_within(i, 1) { 0.0 } else { dy })?;
     // The second order has the outlier in `dy`, over a hole in `x`.
     for [x, dy] in [[&x, &dy], [&dy, &x]] {

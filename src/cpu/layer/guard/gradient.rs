@@ -73,8 +73,10 @@ impl GradientGuard {
 
     /// Applies the rule to the magnitudes of one group.
     fn is_even<A: Real>(&self, table: &Microkernels<A>, source: &[A], target: &[A]) -> bool {
-        let (largest, total) = (table.largest(source).widen(), total(table, target).widen());
-        let needed = largest * total / MOST_CONTRAST;
+        let (largest, [total, squares]) = (table.largest(source).widen(), sums(table, target));
+        // The errors of many positions partly cancel, but not those of a few outliers in the target.
+        let concentrated = 0.5 * (squares * target.len() as f64).sqrt();
+        let needed = largest * total.max(concentrated) / MOST_CONTRAST;
         if !needed.is_normal()
             || largest.min(total / target.len() as f64) < least_safe::<A>().widen()
         {
@@ -127,10 +129,11 @@ fn fill_map<A: Real>(table: &Microkernels<A>, view: Raw, map: RawMut, cycles: f3
     });
 }
 
-fn total<A: Real>(table: &Microkernels<A>, values: &[A]) -> A {
-    let (row, [mut sum, mut unused]) = (Raw::flat(values).insert(0), [[A::zero()]; 2]);
-    table.reduce(Sum::Correlation, Along::Rows, [row; 2], &[A::zero()], [&mut sum, &mut unused]);
-    sum[0]
+/// The sum of `values`, and that of their squares.
+fn sums<A: Real>(table: &Microkernels<A>, values: &[A]) -> [f64; 2] {
+    let (row, [mut sum, mut squares]) = (Raw::flat(values).insert(0), [[A::zero()]; 2]);
+    table.reduce(Sum::Moments, Along::Rows, [row; 2], &[A::zero()], [&mut sum, &mut squares]);
+    [sum[0].widen(), squares[0].widen()]
 }
 
 /// It may miss a sign that is rare, which only costs speed.
