@@ -1,7 +1,7 @@
 //! Connects the device seam to the module of each operation.
 
 use super::info::CpuInfo;
-use super::{activation, add, arena, channelwise, layer, max_pool, norm, sliding};
+use super::{activation, add, arena, channelwise, conv, max_pool, norm, sliding};
 use crate::backend::{Backend, InOut, Kernels, Pass, Weights};
 use crate::device::Cpu;
 use crate::error::Result;
@@ -26,39 +26,39 @@ fn with_arena(work: impl FnOnce(CpuInfo)) -> Result<()> {
 }
 
 impl Kernels for Cpu {
-    type Plan = layer::Plan;
-    type Packed = layer::Packed;
+    type Plan = conv::Plan;
+    type Packed = conv::Packed;
 
-    fn plan(&self, product: &Product, pass: Pass) -> Result<layer::Plan> {
+    fn plan(&self, product: &Product, pass: Pass) -> Result<conv::Plan> {
         if matches!(pass, Pass::BackwardParams) {
             // The bias gradient may need the arena, and a run must not be the one to allocate it.
             arena::open(|| ())?;
         }
-        layer::Plan::new(CpuInfo::current()?, product, pass)
+        conv::Plan::new(CpuInfo::current()?, product, pass)
     }
 
-    fn pack(&self, example: &Product, weight: Raw, bias: Option<Raw>) -> Result<layer::Packed> {
+    fn pack(&self, example: &Product, weight: Raw, bias: Option<Raw>) -> Result<conv::Packed> {
         let cpu = CpuInfo::current()?;
-        with_real!(example.dtype, |A| layer::Packed::new::<A>(cpu, example, weight, bias))
+        with_real!(example.dtype, |A| conv::Packed::new::<A>(cpu, example, weight, bias))
     }
 
-    fn plan_packed(&self, product: &Product, packed: &layer::Packed) -> Result<layer::Plan> {
-        layer::Plan::packed(product, packed)
+    fn plan_packed(&self, product: &Product, packed: &conv::Packed) -> Result<conv::Plan> {
+        conv::Plan::packed(product, packed)
     }
 
-    fn path(plan: &layer::Plan) -> &'static str {
+    fn path(plan: &conv::Plan) -> &'static str {
         plan.path().name()
     }
 
-    fn scratch_size(plan: &layer::Plan, threads: Option<usize>) -> usize {
+    fn scratch_size(plan: &conv::Plan, threads: Option<usize>) -> usize {
         plan.scratch_size(threads.unwrap_or_else(Cpu::num_threads))
     }
 
     fn forward(
         &self,
-        plan: &layer::Plan,
+        plan: &conv::Plan,
         x: Raw,
-        weights: Weights<layer::Packed>,
+        weights: Weights<conv::Packed>,
         epilogue: RawEpilogue,
         y: RawMut,
         scratch: &mut HostBuffer,
@@ -75,7 +75,7 @@ impl Kernels for Cpu {
 
     fn backward_input(
         &self,
-        plan: &layer::Plan,
+        plan: &conv::Plan,
         dy: Raw,
         weight: Raw,
         dx: RawMut,
@@ -86,7 +86,7 @@ impl Kernels for Cpu {
 
     fn backward_params(
         &self,
-        plan: &layer::Plan,
+        plan: &conv::Plan,
         x: Raw,
         dy: Raw,
         grads: RawGrads,

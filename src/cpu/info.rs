@@ -1,7 +1,7 @@
 //! The kernels and the cache size that a call works with.
 
+use super::conv::Path;
 use super::kernel::{KernelTable, Microkernels, Real};
-use super::layer::Path;
 use super::simd::{Isa, l2_cache_size};
 use crate::error::Result;
 

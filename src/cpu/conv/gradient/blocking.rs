@@ -1,8 +1,8 @@
 //! How the weight gradient is cut into boxes of pixels, blocks of channels and splits.
 
+use crate::cpu::conv::cost::{CALL, Model};
+use crate::cpu::conv::volume;
 use crate::cpu::grid::Grid;
-use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::volume;
 use crate::cpu::parallel;
 use crate::lower::Correlation;
 

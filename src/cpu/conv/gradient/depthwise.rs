@@ -1,12 +1,12 @@
 //! The depthwise path of the weight gradient: a tile's rows are taps, and its columns groups.
 
 use super::{Blocking, Buffers, GROUPS_LAST, Job};
+use crate::cpu::conv::cost::{CALL, Model};
+use crate::cpu::conv::lanes::{self, Lanes};
+use crate::cpu::conv::volume;
 use crate::cpu::kernel::{
     KLoop, Lists, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows, TileEpilogue,
 };
-use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::lanes::{self, Lanes};
-use crate::cpu::layer::volume;
 use crate::lower::{Correlation, GROUP};
 use crate::tensor::{Layout, Raw, RawMut};
 

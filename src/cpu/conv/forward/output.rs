@@ -1,16 +1,16 @@
 //! The epilogue, and the way from a block's sums to the target.
 
+use crate::cpu::conv::{LINE, carve, carved_len};
 use crate::cpu::grid::{Block, runs};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{Addend, Along, Formula, KernelTable, Real, TileEpilogue};
-use crate::cpu::layer::{LINE, carve, carved_len};
 use crate::lower::{CHANNEL, GROUP};
 use crate::op::{Activation, RawEpilogue};
 use crate::tensor::{Raw, RawMut};
 
 /// An epilogue with its per-channel values in the kernels' type.
 #[derive(Clone, Copy)]
-pub(in crate::cpu::layer) struct Output<'a, A> {
+pub(in crate::cpu::conv) struct Output<'a, A> {
     /// Present whenever there is an activation.
     pub bias: Option<&'a [A]>,
     pub activation: Activation<&'a [A]>,

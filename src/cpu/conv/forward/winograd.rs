@@ -4,16 +4,16 @@ use std::ops::Range;
 
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
+use crate::cpu::conv::cost::{CALL, Model};
+use crate::cpu::conv::guard::magnitude_cycles;
+use crate::cpu::conv::patches::odd_lines;
+use crate::cpu::conv::tiling::{Folding, MOST_FOLDS, Pitches, Sets, Tiling};
+use crate::cpu::conv::winograd_transform::{CHANNELS, WinogradTransform};
+use crate::cpu::conv::{Path, volume};
 use crate::cpu::grid::{Block, even_part, pieces};
 use crate::cpu::kernel::{
     Ahead, KLoop, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows, Segment, Stage, TileEpilogue,
 };
-use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::guard::magnitude_cycles;
-use crate::cpu::layer::patches::odd_lines;
-use crate::cpu::layer::tiling::{Folding, MOST_FOLDS, Pitches, Sets, Tiling};
-use crate::cpu::layer::winograd_transform::{CHANNELS, WinogradTransform};
-use crate::cpu::layer::{Path, volume};
 use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::RawMut;

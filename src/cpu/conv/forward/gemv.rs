@@ -6,10 +6,10 @@
 
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
+use crate::cpu::conv::cost::Model;
+use crate::cpu::conv::{Path, volume};
 use crate::cpu::grid::{even_part, fill_block, pieces};
 use crate::cpu::kernel::{KLoop, MatrixA, MatrixB, MatrixC, Real, Rows, TileEpilogue};
-use crate::cpu::layer::cost::Model;
-use crate::cpu::layer::{Path, volume};
 use crate::lower::{CHANNEL, Correlation};
 use crate::tensor::RawMut;
 

@@ -2,9 +2,9 @@
 
 use super::Format;
 use super::segments::Bands;
+use crate::cpu::conv::cost::{CALL, Model, cheapest};
+use crate::cpu::conv::{Path, volume};
 use crate::cpu::grid::fill_block;
-use crate::cpu::layer::cost::{CALL, Model, cheapest};
-use crate::cpu::layer::{Path, volume};
 use crate::cpu::parallel;
 use crate::lower::{CHANNEL, Correlation, GROUP};
 

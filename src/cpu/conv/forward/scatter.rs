@@ -6,14 +6,14 @@
 
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
+use crate::cpu::conv::cost::{CALL, Model};
+use crate::cpu::conv::patches::{Order, Patches};
+use crate::cpu::conv::tiling::Tiling;
+use crate::cpu::conv::{Path, volume};
 use crate::cpu::grid::{Block, fill_block};
 use crate::cpu::kernel::{
     KLoop, Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, Real, Rows, TileEpilogue,
 };
-use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::patches::{Order, Patches};
-use crate::cpu::layer::tiling::Tiling;
-use crate::cpu::layer::{Path, volume};
 use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::{Layout, RawMut};

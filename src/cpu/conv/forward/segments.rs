@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::Format;
+use crate::cpu::conv::patches::Patches;
+use crate::cpu::conv::try_collect;
 use crate::cpu::grid::Block;
 use crate::cpu::kernel::{KLoop, Segment};
-use crate::cpu::layer::patches::Patches;
-use crate::cpu::layer::try_collect;
 use crate::error::Result;
 use crate::lower::Correlation;
 use crate::lower::axis::Axis;

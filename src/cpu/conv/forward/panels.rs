@@ -6,20 +6,20 @@
 
 use std::ops::Range;
 
+use crate::cpu::conv::cost::{CALL, Model};
+use crate::cpu::conv::tiling::{Pitches, Tiling};
+use crate::cpu::conv::winograd_transform::WinogradTransform;
+use crate::cpu::conv::{Needs, Path, aligned, carve, carved_len, volume};
 use crate::cpu::grid::pieces;
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{KernelTable, Real, Stage};
-use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::tiling::{Pitches, Tiling};
-use crate::cpu::layer::winograd_transform::WinogradTransform;
-use crate::cpu::layer::{Needs, Path, aligned, carve, carved_len, volume};
 use crate::cpu::parallel::WorkQueue;
 use crate::lower::{CHANNEL, Correlation};
 use crate::tensor::{Raw, RawMut, Strided};
 
 /// A path, with all that decides how its weights are packed. It serves any shape of input.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::cpu::layer) struct Format {
+pub(in crate::cpu::conv) struct Format {
     pub(super) path: Path,
     pub(super) tiling: Tiling,
     pub(super) width: usize,
@@ -33,7 +33,7 @@ pub(in crate::cpu::layer) struct Format {
 
 /// The forms in which a run has its weights.
 #[derive(Clone, Copy)]
-pub(in crate::cpu::layer) struct Supply<'a, A> {
+pub(in crate::cpu::conv) struct Supply<'a, A> {
     pub dense: Option<Raw<'a>>,
     pub panels: Option<&'a [A]>,
 }

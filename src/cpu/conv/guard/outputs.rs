@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{least_safe, magnitude_cycles};
+use crate::cpu::conv::cost::Model;
+use crate::cpu::conv::patches::gather;
+use crate::cpu::conv::tiling::Tiling;
+use crate::cpu::conv::{Needs, carve, carved_len, try_collect, volume};
 use crate::cpu::grid::{Block, fill_block};
 use crate::cpu::kernel::{KernelTable, Microkernels, Real};
-use crate::cpu::layer::cost::Model;
-use crate::cpu::layer::patches::gather;
-use crate::cpu::layer::tiling::Tiling;
-use crate::cpu::layer::{Needs, carve, carved_len, try_collect, volume};
 use crate::cpu::parallel::{self, WorkQueue};
 use crate::error::Result;
 use crate::lower::axis::{Axis, inside};
@@ -48,7 +48,7 @@ impl MapAxis {
     }
 }
 
-pub(in crate::cpu::layer) struct OutputGuard {
+pub(in crate::cpu::conv) struct OutputGuard {
     axes: [MapAxis; 3],
     extents: [usize; 4],
     /// Whole sets of tiles, so that no verdict depends on it.
@@ -62,7 +62,7 @@ pub(in crate::cpu::layer) struct OutputGuard {
 
 /// The output pixels that must be computed directly.
 #[derive(Clone, Copy)]
-pub(in crate::cpu::layer) struct Suspects<'a, A> {
+pub(in crate::cpu::conv) struct Suspects<'a, A> {
     extents: [usize; 4],
     /// One for a suspect, and zero for the others.
     flags: &'a [A],

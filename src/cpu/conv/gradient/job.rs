@@ -1,14 +1,14 @@
 //! One task of the weight gradient, as its path sees it.
 
+use crate::cpu::conv::patches::{Patches, window_ahead};
 use crate::cpu::grid::{Block, Grid};
 use crate::cpu::kernel::{Ahead, KernelTable, Microkernels, Real};
-use crate::cpu::layer::patches::{Patches, window_ahead};
 use crate::lower::{CHANNEL, GROUP, Lowering};
 use crate::tensor::{Raw, RawMut};
 
 /// The source and the target, before they are lowered for a repeat of the correlation.
 #[derive(Clone, Copy)]
-pub(in crate::cpu::layer) struct Operands<'a> {
+pub(in crate::cpu::conv) struct Operands<'a> {
     pub lowering: &'a Lowering,
     pub source_and_target: [Raw<'a>; 2],
 }

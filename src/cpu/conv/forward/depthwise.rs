@@ -5,13 +5,13 @@
 
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
+use crate::cpu::conv::cost::{CALL, Model};
+use crate::cpu::conv::lanes::{self, Lanes};
+use crate::cpu::conv::tiling::Tiling;
+use crate::cpu::conv::{Path, volume};
 use crate::cpu::kernel::{
     Addend, Ahead, KLoop, Lists, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows,
 };
-use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::lanes::{self, Lanes};
-use crate::cpu::layer::tiling::Tiling;
-use crate::cpu::layer::{Path, volume};
 use crate::lower::{Correlation, GROUP};
 use crate::tensor::RawMut;
 

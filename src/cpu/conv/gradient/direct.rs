@@ -1,14 +1,14 @@
 //! The direct path of the weight gradient: a product whose terms are a box's pixels.
 
 use super::{Blocking, Buffers, INPUTS_LAST, Job, OUTPUTS_LAST, Step};
+use crate::cpu::conv::cost::{CALL, Model};
+use crate::cpu::conv::patches::{Order, Patches};
+use crate::cpu::conv::{LINE, try_collect, volume};
 use crate::cpu::grid::{even_part, fill_block};
 use crate::cpu::kernel::{
     Ahead, KLoop, Lists, Lookahead, Loop, MatrixA, MatrixB, MatrixC, Microkernels, Nest, Real,
     Rows, TileEpilogue,
 };
-use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::patches::{Order, Patches};
-use crate::cpu::layer::{LINE, try_collect, volume};
 use crate::error::Result;
 use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation};

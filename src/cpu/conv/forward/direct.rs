@@ -6,15 +6,15 @@ use half::bf16;
 use super::schedule::{Estimate, Schedule, block, boxes};
 use super::segments::TapSegments;
 use super::{Buffers, Format, Job};
+use crate::cpu::conv::cost::Model;
+use crate::cpu::conv::patches::{Order, Patches};
+use crate::cpu::conv::tiling::Tiling;
+use crate::cpu::conv::{Path, volume};
 use crate::cpu::grid::{Block, even_part, fill_block, pieces};
 use crate::cpu::kernel::{
     Addend, Ahead, KLoop, Lists, Lookahead, MAX_ROWS, MatrixA, MatrixB, MatrixC, Microkernels,
     Real, Rows, Segment, TileEpilogue,
 };
-use crate::cpu::layer::cost::Model;
-use crate::cpu::layer::patches::{Order, Patches};
-use crate::cpu::layer::tiling::Tiling;
-use crate::cpu::layer::{Path, volume};
 use crate::error::Result;
 use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::{RawMut, TensorDesc};

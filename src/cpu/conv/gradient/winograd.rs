@@ -4,14 +4,14 @@
 //! gradient of the transformed weights.
 
 use super::{Blocking, Buffers, INPUTS_LAST, Job, Step};
+use crate::cpu::conv::cost::{CALL, Model};
+use crate::cpu::conv::guard::GradientGuard;
+use crate::cpu::conv::patches::odd_lines;
+use crate::cpu::conv::tiling::{Folding, Pitches, Tiling};
+use crate::cpu::conv::winograd_transform::{CHANNELS, WinogradTransform};
+use crate::cpu::conv::{LINE, volume};
 use crate::cpu::grid::{even_part, pieces};
 use crate::cpu::kernel::{KLoop, MatrixA, MatrixB, MatrixC, Real, Rows, Stage, TileEpilogue};
-use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::guard::GradientGuard;
-use crate::cpu::layer::patches::odd_lines;
-use crate::cpu::layer::tiling::{Folding, Pitches, Tiling};
-use crate::cpu::layer::winograd_transform::{CHANNELS, WinogradTransform};
-use crate::cpu::layer::{LINE, volume};
 use crate::lower::axis::{Axis, inside};
 use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::{Layout, Raw, RawMut};

@@ -9,14 +9,14 @@ use std::ops::Range;
 use super::schedule::{Estimate, Schedule, block, boxes};
 use super::segments::TapSegments;
 use super::{Buffers, Format, Job};
+use crate::cpu::conv::cost::{CALL, Model};
+use crate::cpu::conv::patches::{Order, Patches, odd_lines};
+use crate::cpu::conv::tiling::Tiling;
+use crate::cpu::conv::{LINE, Path, volume};
 use crate::cpu::grid::{even_part, fill_block, pieces};
 use crate::cpu::kernel::{
     Along, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows, Segment, TileEpilogue,
 };
-use crate::cpu::layer::cost::{CALL, Model};
-use crate::cpu::layer::patches::{Order, Patches, odd_lines};
-use crate::cpu::layer::tiling::Tiling;
-use crate::cpu::layer::{LINE, Path, volume};
 use crate::error::Result;
 use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::RawMut;

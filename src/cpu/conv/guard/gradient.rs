@@ -5,10 +5,10 @@
 //! magnitude, averaged with the target's as weights, must be a fair share of its largest.
 
 use super::{Signs, least_safe, magnitude_cycles};
+use crate::cpu::conv::cost::Model;
+use crate::cpu::conv::{carve, carved_len, volume};
 use crate::cpu::grid::{Grid, block_of, fill_block};
 use crate::cpu::kernel::{Along, KernelTable, Microkernels, Real, Sum};
-use crate::cpu::layer::cost::Model;
-use crate::cpu::layer::{carve, carved_len, volume};
 use crate::cpu::parallel::WorkQueue;
 use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation, GROUP};
@@ -23,7 +23,7 @@ const MOST_PIECES: usize = 32;
 /// The pixels that a thread takes at a time.
 const TASK: usize = 1024;
 
-pub(in crate::cpu::layer) struct GradientGuard {
+pub(in crate::cpu::conv) struct GradientGuard {
     axes: [Axis; 3],
     /// For the source and the target: the groups and pixels, and the cycles of their magnitudes.
     maps: [([usize; 5], f32); 2],

@@ -5,9 +5,9 @@
 //! transforms would underflow.
 
 use super::{Signs, least_safe};
+use crate::cpu::conv::volume;
 use crate::cpu::grid::Grid;
 use crate::cpu::kernel::{KernelTable, Real};
-use crate::cpu::layer::volume;
 use crate::lower::CHANNEL;
 use crate::tensor::{Raw, RawMut, Strided};
 
@@ -17,7 +17,7 @@ const GLIMPSE: usize = 24;
 const BATCH: usize = 4096;
 
 /// Checks weights of the form `(group, output, depth, height, width, input)`.
-pub(in crate::cpu::layer) struct WeightGuard;
+pub(in crate::cpu::conv) struct WeightGuard;
 
 impl WeightGuard {
     /// The elements of scratch that [`allows`](Self::allows) needs.
