@@ -52,6 +52,7 @@ pub mod testing;
 mod tests;
 #[cfg(all(feature = "thnn", target_os = "linux"))]
 mod thnn;
+mod transfer;
 
 pub use half::{bf16, f16};
 /// Declares a convolution, a linear layer or a batch norm whose type and shape are constants.

@@ -4,8 +4,6 @@
 mod activation;
 mod add;
 mod call;
-mod copy;
-mod display;
 mod layer;
 mod norm;
 mod packed;
@@ -13,6 +11,7 @@ mod passes;
 mod scratch;
 mod sliding;
 
+pub(crate) use call::Call;
 pub use packed::{PackedLayer, PackedPlan};
 pub use passes::{BackwardInputPlan, BackwardParamsPlan, ForwardPlan};
 pub use scratch::Scratch;

@@ -1,13 +1,14 @@
 //! Copies between layouts, element types and devices.
+#![expect(unsafe_code, reason = "results start uninitialized")]
 
 use std::any::Any;
 
-use super::call::Call;
 use crate::backend::Backend;
 use crate::device::{Access, Cpu};
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::op::check_shape;
+use crate::plan::Call;
 use crate::tensor::{Layout, Tensor, TensorRef, ViewMut};
 
 impl<T: Element, D: Backend> TensorRef<T, D> {
@@ -84,7 +85,7 @@ impl<T: Element, D: Backend> TensorRef<T, D> {
     ///
     /// # Safety
     /// As for [`Tensor::written_by`].
-    pub(super) unsafe fn derive(
+    pub(crate) unsafe fn derive(
         &self,
         shape: &[usize],
         fill: impl FnOnce(&mut Self) -> Result<()>,

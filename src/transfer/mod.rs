@@ -1,0 +1,4 @@
+//! What any tensor can do with its elements, on any device: copy them, cast them and print them.
+
+mod copy;
+mod display;
