@@ -1,6 +1,9 @@
-//! The four element types.
+//! The types that tensors hold.
+//!
+//! No match on a [`DType`] here has a wildcard, so a new type does not compile until it is handled.
 
 use std::fmt::{self, Debug, Display};
+use std::ops::Index;
 
 use bytemuck::Pod;
 use half::{bf16, f16};
@@ -21,62 +24,144 @@ pub enum DType {
 }
 
 impl DType {
+    /// The value that stands for `T`.
+    pub const fn of<T: Storable>() -> Self {
+        T::TAG
+    }
+
     /// The size of one element in bytes.
     pub const fn size(self) -> usize {
-        match self {
-            Self::F16 | Self::Bf16 => 2,
-            Self::F32 => 4,
-            Self::F64 => 8,
-        }
+        with_storable!(self, |T| size_of::<T>())
     }
 
     /// The type in which sums of this type are kept.
     pub const fn accumulator(self) -> Self {
         match self {
+            Self::F16 | Self::Bf16 | Self::F32 => Self::F32,
             Self::F64 => Self::F64,
-            _ => Self::F32,
+        }
+    }
+
+    /// The same type, for code that only an [`Element`] can reach.
+    #[inline]
+    pub(crate) const fn as_float(self) -> FloatType {
+        match self {
+            Self::F16 => FloatType::F16,
+            Self::Bf16 => FloatType::Bf16,
+            Self::F32 => FloatType::F32,
+            Self::F64 => FloatType::F64,
         }
     }
 }
 
 impl Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::F16 => "f16",
-            Self::Bf16 => "bf16",
-            Self::F32 => "f32",
-            Self::F64 => "f64",
-        })
+        f.pad(with_storable!(self, |T| T::NAME))
     }
 }
 
-/// Evaluates `$body` with `$element` naming the type that `$dtype` stands for.
-macro_rules! with_element {
-    ($dtype:expr, |$element:ident| $body:expr) => {
-        $crate::element::with_element!($dtype, $element, $body,
-            F16 => $crate::f16, Bf16 => $crate::bf16, F32 => f32, F64 => f64)
-    };
-    ($dtype:expr, $element:ident, $body:expr, $($variant:ident => $type:ty),*) => {
-        match $dtype {
-            $($crate::element::DType::$variant => {
-                type $element = $type;
+/// An [`Element`] type as a run-time value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FloatType {
+    F16,
+    Bf16,
+    F32,
+    F64,
+}
+
+/// A table with an entry for each [`FloatType`].
+#[derive(Clone, Copy)]
+pub(crate) struct ByFloat<T> {
+    pub f16: T,
+    pub bf16: T,
+    pub f32: T,
+    pub f64: T,
+}
+
+impl<T> Index<FloatType> for ByFloat<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, float: FloatType) -> &T {
+        match float {
+            FloatType::F16 => &self.f16,
+            FloatType::Bf16 => &self.bf16,
+            FloatType::F32 => &self.f32,
+            FloatType::F64 => &self.f64,
+        }
+    }
+}
+
+/// Matches `$value` against the variants of `$enum`, and evaluates `$body` with `$name` naming the
+/// type of the one that matches.
+macro_rules! match_type {
+    ($value:expr, $enum:ident, |$name:ident| $body:expr, $($variant:ident => $type:ty),*) => {
+        match $value {
+            $($crate::element::$enum::$variant => {
+                type $name = $type;
                 $body
             })*
         }
     };
 }
-pub(crate) use with_element;
 
-pub(crate) trait Sealed: Pod {}
+/// Evaluates `$body` with `$name` naming the [`Storable`] type that `$dtype` stands for.
+macro_rules! with_storable {
+    ($dtype:expr, |$name:ident| $body:expr) => {
+        $crate::element::match_type!($dtype, DType, |$name| $body,
+            F16 => $crate::f16, Bf16 => $crate::bf16, F32 => f32, F64 => f64)
+    };
+}
 
-/// A type that tensors hold: `f64`, `f32`, [`f16`](struct@f16) or [`bf16`]. The trait is sealed.
+/// The same for an [`Element`] type, which `$dtype` [must be](DType::as_float).
+macro_rules! with_element {
+    ($dtype:expr, |$name:ident| $body:expr) => {
+        $crate::element::match_type!($dtype.as_float(), FloatType, |$name| $body,
+            F16 => $crate::f16, Bf16 => $crate::bf16, F32 => f32, F64 => f64)
+    };
+}
+pub(crate) use {match_type, with_element, with_storable};
+
+/// Seals [`Storable`]. Each type's default is zero, and its bytes are then zero too.
+pub(crate) trait Tagged {
+    const TAG: DType;
+    const NAME: &str;
+}
+
+/// A type that tensors hold. The trait is sealed, and [`DType::of`] gives its run-time value.
 #[expect(private_bounds, reason = "sealed")]
-pub trait Element: Sealed + Float + Default + Debug + Display + Send + Sync + 'static {
+pub trait Storable:
+    Tagged + Copy + Default + PartialEq + PartialOrd + Debug + Display + Send + Sync + 'static
+{
+}
+
+macro_rules! storable {
+    ($($type:ident => $variant:ident),*) => {$(
+        impl Tagged for $type {
+            const TAG: DType = DType::$variant;
+            const NAME: &str = stringify!($type);
+        }
+
+        impl Storable for $type {}
+    )*};
+}
+
+storable!(f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64);
+
+/// Any bytes are a value. It keeps `bytemuck` out of the public API.
+pub(crate) trait Plain: Pod {}
+
+impl<T: Pod> Plain for T {}
+
+/// A floating-point type that operations compute on: `f64`, `f32`, [`f16`](struct@f16) or [`bf16`].
+/// The trait is sealed.
+#[expect(private_bounds, reason = "sealed")]
+pub trait Element: Storable + Float + Plain {
     /// The type in which sums are kept: `f64` for `f64`, otherwise `f32`.
     type Acc: Element<Acc = Self::Acc>;
 
     /// This type as a run-time value.
-    const DTYPE: DType;
+    const DTYPE: DType = DType::of::<Self>();
 
     /// The nearest value of this type, ties to even.
     fn narrow(value: f64) -> Self;
@@ -86,12 +171,9 @@ pub trait Element: Sealed + Float + Default + Debug + Display + Send + Sync + 's
 }
 
 macro_rules! element {
-    ($type:ty, $acc:ty, $dtype:ident, $narrow:expr) => {
-        impl Sealed for $type {}
-
+    ($type:ty, $acc:ty, $narrow:expr) => {
         impl Element for $type {
             type Acc = $acc;
-            const DTYPE: DType = DType::$dtype;
 
             #[inline]
             fn narrow(value: f64) -> Self {
@@ -106,10 +188,10 @@ macro_rules! element {
     };
 }
 
-element!(f16, f32, F16, |value| f16::from_f32(round_to_odd(value)));
-element!(bf16, f32, Bf16, |value| bf16::from_f32(round_to_odd(value)));
-element!(f32, f32, F32, |value| value as f32);
-element!(f64, f64, F64, |value| value);
+element!(f16, f32, |value| f16::from_f32(round_to_odd(value)));
+element!(bf16, f32, |value| bf16::from_f32(round_to_odd(value)));
+element!(f32, f32, |value| value as f32);
+element!(f64, f64, |value| value);
 
 /// Rounds so that a second rounding, to fewer bits, gives what a single one would have.
 fn round_to_odd(value: f64) -> f32 {

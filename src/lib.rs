@@ -66,7 +66,7 @@ pub use cpu::Isa;
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;
 pub use device::{Cpu, Device};
-pub use element::{DType, Element};
+pub use element::{DType, Element, Storable};
 pub use error::{Error, ErrorKind, Result};
 pub use op::{
     Add, Algorithm, AvgPool, BatchNorm, Conv, Epilogue, Linear, MaxPool, PRelu, ParamGrads,

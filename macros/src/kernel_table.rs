@@ -56,16 +56,19 @@ fn list<T: Parse>(input: ParseStream) -> syn::Result<Vec<T>> {
     Ok(Punctuated::<T, Token![,]>::parse_terminated(&items)?.into_iter().collect())
 }
 
+/// A `ByFloat` table of what `entry` gives for each of the [`ELEMENTS`].
+fn by_float(entry: impl Fn((&str, &str)) -> TokenStream) -> TokenStream {
+    let (names, entries) = (ELEMENTS.map(|(name, _)| format_ident!("{name}")), ELEMENTS.map(entry));
+    quote!(crate::element::ByFloat { #(#names: #entries),* })
+}
+
 impl KernelTable {
     pub fn expand(&self) -> TokenStream {
         let tables = ["f32", "f64"]
             .into_iter()
             .zip(&self.vectors)
             .map(|(scalar, vector)| self.table(scalar, vector));
-        let copies = ELEMENTS.map(|source| {
-            let to_each = ELEMENTS.map(|target| self.copies(source, target));
-            quote!([#(#to_each),*])
-        });
+        let copies = by_float(|source| by_float(|target| self.copies(source, target)));
         let pairs = self.pair_features.as_ref().map(|features| self.pairs(features));
         quote! {
             #(#tables)*
@@ -75,7 +78,7 @@ impl KernelTable {
                 f32: &in_f32::TABLE,
                 f64: &in_f64::TABLE,
                 pairs: None,
-                copies: [#(#copies),*],
+                copies: #copies,
             };
         }
     }

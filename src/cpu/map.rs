@@ -5,14 +5,14 @@ use std::slice;
 
 use super::runs::for_each_run;
 use crate::device::Cpu;
-use crate::element::Element;
+use crate::element::Storable;
 use crate::error::Result;
 use crate::op::check_shape;
 use crate::tensor::{Tensor, TensorRef};
 
 /// These take any layouts, and go through memory in order, on several threads. So the closure is
 /// called once for each element, in no fixed order.
-impl<T: Element> TensorRef<T> {
+impl<T: Storable> TensorRef<T> {
     /// A tensor of `f(x)` for each element `x`, laid out as by [`to_tensor`](Self::to_tensor).
     ///
     /// ```
@@ -22,14 +22,14 @@ impl<T: Element> TensorRef<T> {
     /// assert_eq!(x.map(f32::sqrt)?.to_vec()?, [1.0, 2.0, 3.0]);
     /// # Ok::<(), monokern::Error>(())
     /// ```
-    pub fn map<U: Element>(&self, f: impl Fn(T) -> U + Sync) -> Result<Tensor<U>> {
+    pub fn map<U: Storable>(&self, f: impl Fn(T) -> U + Sync) -> Result<Tensor<U>> {
         let mut y = Tensor::for_result(&Cpu, self.layout().result_like(self.shape())?)?;
         self.map_into(&mut y, f)?;
         Ok(y)
     }
 
     /// As [`map`](Self::map), into a tensor of the same shape.
-    pub fn map_into<U: Element>(
+    pub fn map_into<U: Storable>(
         &self,
         y: &mut TensorRef<U>,
         f: impl Fn(T) -> U + Sync,
@@ -57,7 +57,7 @@ impl<T: Element> TensorRef<T> {
     /// assert_eq!(x.zip(&gate, |x, gate| x * gate)?.to_vec()?, [0.0, 10.0, 20.0, 30.0]);
     /// # Ok::<(), monokern::Error>(())
     /// ```
-    pub fn zip<S: Element, U: Element>(
+    pub fn zip<S: Storable, U: Storable>(
         &self,
         other: &TensorRef<S>,
         f: impl Fn(T, S) -> U + Sync,
@@ -69,7 +69,7 @@ impl<T: Element> TensorRef<T> {
     }
 
     /// As [`zip`](Self::zip), into a tensor of the same shape.
-    pub fn zip_into<S: Element, U: Element>(
+    pub fn zip_into<S: Storable, U: Storable>(
         &self,
         other: &TensorRef<S>,
         y: &mut TensorRef<U>,
@@ -91,7 +91,7 @@ impl<T: Element> TensorRef<T> {
     }
 
     /// Replaces each element `x` with `f(x, other)`, given a tensor of the same shape.
-    pub fn zip_in_place<S: Element>(
+    pub fn zip_in_place<S: Storable>(
         &mut self,
         other: &TensorRef<S>,
         f: impl Fn(T, S) -> T + Sync,

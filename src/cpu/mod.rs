@@ -3,12 +3,17 @@
 /// Evaluates `$body` with `$real` naming the type in which sums of `$dtype` are kept.
 macro_rules! with_real {
     ($dtype:expr, |$real:ident| $body:expr) => {
-        if $dtype == $crate::element::DType::F64 {
-            type $real = f64;
-            $body
-        } else {
-            type $real = f32;
-            $body
+        match $dtype.as_float() {
+            $crate::element::FloatType::F16
+            | $crate::element::FloatType::Bf16
+            | $crate::element::FloatType::F32 => {
+                type $real = f32;
+                $body
+            }
+            $crate::element::FloatType::F64 => {
+                type $real = f64;
+                $body
+            }
         }
     };
 }

@@ -5,13 +5,10 @@
 
 use std::{array, iter};
 
-use bytemuck::cast_slice_mut;
-
 use super::grid::{block_of, even_part, fill_block_in_order};
 use super::info::CpuInfo;
 use super::kernel::KernelTable;
 use super::parallel::WorkQueue;
-use crate::element::with_element;
 use crate::error::Result;
 use crate::tensor::{Layout, MAX_RANK, Raw, RawMut, Strided};
 
@@ -133,10 +130,7 @@ impl<const N: usize> Tiling<N> {
         let mut shares = stage.chunks_mut(self.share.max(1));
         let mut gather = |view: Raw| {
             let share = shares.next().expect("each staged operand has one");
-            let mut staged = with_element!(view.dtype(), |T| RawMut::dense::<T>(
-                cast_slice_mut(share),
-                view.shape()
-            ));
+            let mut staged = RawMut::in_bytes(share, view.dtype(), view.shape());
             kernels.fetch(view, staged.reborrow());
             staged
         };

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use monokern_ptx::Type;
 use monokern_ptx::arguments::{self, Digit, Divisor, Index, MAX_DIGITS, MAX_TENSORS, PerChannel};
 
-use crate::element::DType;
+use crate::element::{DType, FloatType};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lower::volume;
 use crate::op::Update;
@@ -25,11 +25,11 @@ pub(super) fn count(what: &str, count: usize) -> Result<u32> {
 }
 
 pub(super) fn element(dtype: DType) -> Type {
-    match dtype {
-        DType::F16 => Type::F16,
-        DType::Bf16 => Type::Bf16,
-        DType::F32 => Type::F32,
-        DType::F64 => Type::F64,
+    match dtype.as_float() {
+        FloatType::F16 => Type::F16,
+        FloatType::Bf16 => Type::Bf16,
+        FloatType::F32 => Type::F32,
+        FloatType::F64 => Type::F64,
     }
 }
 

@@ -5,7 +5,7 @@ use ndarray_0_17::{
     ArrayBase, ArrayView, ArrayViewMut, Axis, Dimension, RawData, ShapeBuilder, StrideShape,
 };
 
-use crate::{Element, Error, ErrorKind, Layout, Result, View, ViewMut};
+use crate::{Error, ErrorKind, Layout, Result, Storable, View, ViewMut};
 
 /// It fails if there are more than 8 axes.
 ///
@@ -20,7 +20,7 @@ use crate::{Element, Error, ErrorKind, Layout, Result, View, ViewMut};
 /// assert_eq!(y, array![3.0, 2.0, 0.0]);
 /// # Ok::<(), monokern::Error>(())
 /// ```
-impl<'a, T: Element, I: Dimension> TryFrom<ArrayView<'a, T, I>> for View<'a, T> {
+impl<'a, T: Storable, I: Dimension> TryFrom<ArrayView<'a, T, I>> for View<'a, T> {
     type Error = Error;
 
     fn try_from(array: ArrayView<'a, T, I>) -> Result<Self> {
@@ -32,7 +32,7 @@ impl<'a, T: Element, I: Dimension> TryFrom<ArrayView<'a, T, I>> for View<'a, T> 
 }
 
 /// It fails if there are more than 8 axes.
-impl<'a, T: Element, I: Dimension> TryFrom<ArrayViewMut<'a, T, I>> for ViewMut<'a, T> {
+impl<'a, T: Storable, I: Dimension> TryFrom<ArrayViewMut<'a, T, I>> for ViewMut<'a, T> {
     type Error = Error;
 
     fn try_from(mut array: ArrayViewMut<'a, T, I>) -> Result<Self> {
@@ -43,7 +43,7 @@ impl<'a, T: Element, I: Dimension> TryFrom<ArrayViewMut<'a, T, I>> for ViewMut<'
 }
 
 /// It fails if `I` has another number of axes.
-impl<'a, T: Element, I: Dimension> TryFrom<View<'a, T>> for ArrayView<'a, T, I> {
+impl<'a, T: Storable, I: Dimension> TryFrom<View<'a, T>> for ArrayView<'a, T, I> {
     type Error = Error;
 
     fn try_from(view: View<'a, T>) -> Result<Self> {
@@ -56,7 +56,7 @@ impl<'a, T: Element, I: Dimension> TryFrom<View<'a, T>> for ArrayView<'a, T, I> 
 
 /// It fails if `I` has another number of axes, or if the axes interleave in memory, which ndarray
 /// does not allow in a mutable view.
-impl<'a, T: Element, I: Dimension> TryFrom<ViewMut<'a, T>> for ArrayViewMut<'a, T, I> {
+impl<'a, T: Storable, I: Dimension> TryFrom<ViewMut<'a, T>> for ArrayViewMut<'a, T, I> {
     type Error = Error;
 
     fn try_from(mut view: ViewMut<'a, T>) -> Result<Self> {

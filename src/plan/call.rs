@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::scratch::Scratch;
 use crate::backend::{Backend, InOut};
 use crate::device::Access;
-use crate::element::Element;
+use crate::element::{Element, Storable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::op::{Activation, Epilogue, ParamGrads, RawEpilogue, RawGrads, check_shape};
 use crate::tensor::{Raw, RawMut, TensorRef};
@@ -47,7 +47,7 @@ impl<'a, D: Backend> Call<'a, D> {
         self.device.admit(owner, access, &mut self.owners)
     }
 
-    pub fn read<T: Element>(
+    pub fn read<T: Storable>(
         &mut self,
         name: &'static str,
         tensor: &'a TensorRef<T, D>,
@@ -56,7 +56,7 @@ impl<'a, D: Backend> Call<'a, D> {
         Ok(tensor.raw())
     }
 
-    pub fn write<T: Element>(
+    pub fn write<T: Storable>(
         &mut self,
         name: &'static str,
         tensor: &'a mut TensorRef<T, D>,

@@ -10,7 +10,7 @@ use super::storage::{Access, Hold, Storage};
 use super::tensor::DynTensor;
 use super::value::Value;
 use crate::backend::Backend;
-use crate::element::Element;
+use crate::element::Storable;
 use crate::error::Result;
 use crate::tensor::{View, ViewMut};
 
@@ -104,12 +104,12 @@ impl<'a> MultiBorrow<'a> {
     }
 
     /// A tensor that was borrowed for reading.
-    pub fn read<T: Element, D: Backend>(&self, name: &str) -> Result<View<'_, T, D>> {
+    pub fn read<T: Storable, D: Backend>(&self, name: &str) -> Result<View<'_, T, D>> {
         self.entry(name)?.read()
     }
 
     /// The same for a list.
-    pub fn read_list<T: Element, D: Backend>(&self, name: &str) -> Result<Vec<View<'_, T, D>>> {
+    pub fn read_list<T: Storable, D: Backend>(&self, name: &str) -> Result<Vec<View<'_, T, D>>> {
         self.entry(name)?.read_list()
     }
 
@@ -119,7 +119,7 @@ impl<'a> MultiBorrow<'a> {
     }
 
     /// A tensor that was borrowed mutably. It is lent to one holder at a time.
-    pub fn write<T: Element, D: Backend>(
+    pub fn write<T: Storable, D: Backend>(
         &self,
         name: &str,
     ) -> Result<Exclusive<'_, ViewMut<'_, T, D>>> {
@@ -127,7 +127,7 @@ impl<'a> MultiBorrow<'a> {
     }
 
     /// The same for a list.
-    pub fn write_list<T: Element, D: Backend>(
+    pub fn write_list<T: Storable, D: Backend>(
         &self,
         name: &str,
     ) -> Result<Vec<Exclusive<'_, ViewMut<'_, T, D>>>> {

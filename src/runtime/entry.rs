@@ -12,7 +12,7 @@ use super::storage::{Access, Storage};
 use super::tensor::DynTensor;
 use super::value::Value;
 use crate::backend::Backend;
-use crate::element::Element;
+use crate::element::{DType, Storable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::tensor::{Raw, RawMut, Tensor, View, ViewMut};
 
@@ -42,11 +42,11 @@ pub(super) fn conflict(argument: &'static str, wanted: Access, existing: Access)
 
 impl Entry<'_> {
     #[inline(always)]
-    pub fn read<T: Element, D: Backend>(&self) -> Result<View<'_, T, D>> {
+    pub fn read<T: Storable, D: Backend>(&self) -> Result<View<'_, T, D>> {
         self.view(self.tensor()?)
     }
 
-    pub fn read_list<T: Element, D: Backend>(&self) -> Result<Vec<View<'_, T, D>>> {
+    pub fn read_list<T: Storable, D: Backend>(&self) -> Result<Vec<View<'_, T, D>>> {
         self.list()?.iter().map(|tensor| self.view(tensor)).collect()
     }
 
@@ -57,13 +57,13 @@ impl Entry<'_> {
     }
 
     #[inline(always)]
-    pub fn write<T: Element, D: Backend>(&self) -> Result<Lent<'_, T, D>> {
+    pub fn write<T: Storable, D: Backend>(&self) -> Result<Lent<'_, T, D>> {
         self.check_lendable()?;
         // SAFETY: the entry is lendable.
         unsafe { self.lend_view(self.tensor()?) }
     }
 
-    pub fn write_list<T: Element, D: Backend>(&self) -> Result<Vec<Lent<'_, T, D>>> {
+    pub fn write_list<T: Storable, D: Backend>(&self) -> Result<Vec<Lent<'_, T, D>>> {
         self.check_lendable()?;
         // SAFETY: the entry is lendable, and each of its tensors is lent once.
         self.list()?.iter().map(|tensor| unsafe { self.lend_view(tensor) }).collect()
@@ -124,33 +124,36 @@ impl Entry<'_> {
     }
 
     /// The device of one of the entry's tensors, if that is a tensor of `T` on a `D`.
-    fn device<T: Element, D: Backend>(&self, tensor: &DynTensor) -> Result<D> {
+    fn device<T: Storable, D: Backend>(&self, tensor: &DynTensor) -> Result<D> {
         // SAFETY: nothing ever writes the content of a tensor's storage, only the elements.
         let owner = unsafe { &*tensor.storage.content() }.downcast_ref::<Tensor<T, D>>();
         let mismatch =
-            || self.mismatch(format_args!("{} on {}", T::DTYPE, type_name::<D>()), tensor);
+            || self.mismatch(format_args!("{} on {}", DType::of::<T>(), type_name::<D>()), tensor);
         owner.map(|owner| owner.device().clone()).ok_or_else(mismatch)
     }
 
     #[inline(always)]
-    fn view<T: Element, D: Backend>(&self, tensor: &DynTensor) -> Result<View<'_, T, D>> {
+    fn view<T: Storable, D: Backend>(&self, tensor: &DynTensor) -> Result<View<'_, T, D>> {
         self.check_shared()?;
         let device = self.device::<T, D>(tensor)?;
         // SAFETY: the storage is held, and no entry that may overlap this one can be lent for writing.
-        let raw = unsafe { Raw::on::<D>(tensor.elements.address(), T::DTYPE, *tensor.layout()) };
+        let raw =
+            unsafe { Raw::on::<D>(tensor.elements.address(), DType::of::<T>(), *tensor.layout()) };
         Ok(View::from_raw(raw, device))
     }
 
     /// # Safety
     /// The entry must have been found [lendable](Self::check_lendable), and `tensor` not lent since.
     #[inline(always)]
-    unsafe fn lend_view<T: Element, D: Backend>(
+    unsafe fn lend_view<T: Storable, D: Backend>(
         &self,
         tensor: &DynTensor,
     ) -> Result<Lent<'_, T, D>> {
         let device = self.device::<T, D>(tensor)?;
         // SAFETY: the elements are distinct, and nothing else reaches them until the loan ends.
-        let raw = unsafe { RawMut::on::<D>(tensor.elements.address(), T::DTYPE, *tensor.layout()) };
+        let raw = unsafe {
+            RawMut::on::<D>(tensor.elements.address(), DType::of::<T>(), *tensor.layout())
+        };
         Ok(self.lend(ViewMut::from_raw(raw, device)))
     }
 

@@ -11,7 +11,7 @@ use super::storage::{Access, Storage};
 use super::value::Value;
 use crate::backend::Backend;
 use crate::device::Cpu;
-use crate::element::{DType, Element};
+use crate::element::{DType, Storable};
 use crate::error::Result;
 use crate::tensor::{Layout, Tensor, TensorDesc, TensorRef, rearrange};
 
@@ -26,10 +26,11 @@ pub struct DynTensor {
     device: DynDevice,
 }
 
-impl<T: Element, D: Backend> From<Tensor<T, D>> for DynTensor {
+impl<T: Storable, D: Backend> From<Tensor<T, D>> for DynTensor {
     /// Takes over the tensor, with no copy.
     fn from(mut tensor: Tensor<T, D>) -> Self {
-        let elements = TensorDesc::at(tensor.as_mut_ptr().cast(), T::DTYPE, *tensor.layout());
+        let elements =
+            TensorDesc::at(tensor.as_mut_ptr().cast(), DType::of::<T>(), *tensor.layout());
         Self { elements, device: DynDevice::of(tensor.device()), storage: Storage::new(tensor) }
     }
 }
@@ -91,7 +92,7 @@ impl DynTensor {
     }
 
     /// A dense copy on the host, with each element rounded to `T`.
-    pub fn to_host<T: Element>(&self) -> Result<Tensor<T>> {
+    pub fn to_host<T: Storable>(&self) -> Result<Tensor<T>> {
         let layout = self.layout().result_like(self.shape())?;
         with_types!(self.dtype(), self.device, |U, D| self
             .with_view(|view: &TensorRef<U, D>| view.copy_to_new(&Cpu, layout)))
@@ -103,7 +104,7 @@ impl DynTensor {
             .with_view(|view: &TensorRef<T, D>| view.to_tensor().map(Self::from)))
     }
 
-    fn with_view<T: Element, D: Backend, R>(
+    fn with_view<T: Storable, D: Backend, R>(
         &self,
         read: impl FnOnce(&TensorRef<T, D>) -> Result<R>,
     ) -> Result<R> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::storage::Storage;
 use super::tensor::DynTensor;
 use crate::backend::Backend;
-use crate::element::Element;
+use crate::element::Storable;
 use crate::tensor::Tensor;
 
 /// An argument or a blob. A clone shares any tensors and any object.
@@ -100,7 +100,7 @@ impl From<&DynTensor> for Value {
     }
 }
 
-impl<T: Element, D: Backend> From<Tensor<T, D>> for Value {
+impl<T: Storable, D: Backend> From<Tensor<T, D>> for Value {
     fn from(tensor: Tensor<T, D>) -> Self {
         Self::Tensor(tensor.into())
     }

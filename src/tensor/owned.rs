@@ -8,13 +8,13 @@ use super::reference::{Parts, TensorRef, stands_for_tensor_ref};
 use super::storage::HostBuffer;
 use super::view::{check_distinct, filling};
 use crate::device::{Contents, Cpu, Device};
-use crate::element::Element;
+use crate::element::Storable;
 use crate::error::Result;
 
 /// A tensor that owns its elements. Most of its methods are those of [`TensorRef`].
 ///
 /// It is not `Clone`, because allocation can fail: use [`TensorRef::to_tensor`].
-pub struct Tensor<T: Element, D: Device = Cpu> {
+pub struct Tensor<T: Storable, D: Device = Cpu> {
     parts: Parts<T, D>,
     buffer: D::Buffer,
     /// The elements that the buffer has room for.
@@ -23,7 +23,7 @@ pub struct Tensor<T: Element, D: Device = Cpu> {
 
 stands_for_tensor_ref!(mut Tensor<T, D>);
 
-impl<T: Element> Tensor<T> {
+impl<T: Storable> Tensor<T> {
     /// A row-major tensor of zeros.
     pub fn zeros(shape: &[usize]) -> Result<Self> {
         Self::zeros_on(&Cpu, Layout::row_major(shape)?)
@@ -54,7 +54,7 @@ impl<T: Element> Tensor<T> {
     }
 }
 
-impl<T: Element, D: Device> Tensor<T, D> {
+impl<T: Storable, D: Device> Tensor<T, D> {
     /// A tensor of zeros with the given layout, on the given device.
     pub fn zeros_on(device: &D, layout: Layout) -> Result<Self> {
         Self::allocate(device, layout, Contents::Zeros)

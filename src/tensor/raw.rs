@@ -12,7 +12,7 @@ use std::ops::Range;
 use super::layout::{Layout, MAX_RANK};
 use super::overlap::{self, Footprint};
 use crate::device::{Cpu, Memory};
-use crate::element::{DType, Element};
+use crate::element::{DType, Element, Storable};
 
 /// A strided view that borrows its elements as `B` does.
 #[derive(Clone, Copy, Debug)]
@@ -75,8 +75,8 @@ impl<B> Strided<B> {
 
     /// Whether the elements are of type `T`, on a device of type `D`.
     #[inline]
-    pub fn holds<T: Element, D: Memory>(&self) -> bool {
-        self.dtype == T::DTYPE && self.is_on_host == D::IS_HOST
+    pub fn holds<T: Storable, D: Memory>(&self) -> bool {
+        self.dtype == DType::of::<T>() && self.is_on_host == D::IS_HOST
     }
 
     #[inline]
@@ -294,16 +294,18 @@ impl TensorDesc {
 impl<'a> Raw<'a> {
     /// A view of `data` whose lowest element is `data[0]`.
     #[inline]
-    pub fn of<T: Element>(data: &'a [T], layout: Layout) -> Self {
+    pub fn of<T: Storable>(data: &'a [T], layout: Layout) -> Self {
         let (origin, span) = layout.span();
         assert!(span <= data.len());
         // SAFETY: the span lies in the slice.
-        unsafe { Self::on::<Cpu>(data.as_ptr().add(origin).cast_mut().cast(), T::DTYPE, layout) }
+        unsafe {
+            Self::on::<Cpu>(data.as_ptr().add(origin).cast_mut().cast(), DType::of::<T>(), layout)
+        }
     }
 
     /// A view of `data` with one axis.
     #[inline]
-    pub fn flat<T: Element>(data: &'a [T]) -> Self {
+    pub fn flat<T: Storable>(data: &'a [T]) -> Self {
         Self::of(data, Layout::dense(&[data.len()]))
     }
 
@@ -318,7 +320,11 @@ impl<'a> Raw<'a> {
 impl<'a> RawMut<'a> {
     /// A view of the start of `data`, dense with the axes nested in `order`, outermost first.
     #[inline]
-    pub fn dense_in_order<T: Element>(data: &'a mut [T], shape: &[usize], order: &[usize]) -> Self {
+    pub fn dense_in_order<T: Storable>(
+        data: &'a mut [T],
+        shape: &[usize],
+        order: &[usize],
+    ) -> Self {
         let mut position = [0; MAX_RANK];
         order.iter().enumerate().for_each(|(i, &axis)| position[axis] = i);
         let nested = Layout::from_axes(order.iter().map(|&axis| (shape[axis], 0)));
@@ -327,15 +333,24 @@ impl<'a> RawMut<'a> {
 
     /// A row-major view of the start of `data`.
     #[inline]
-    pub fn dense<T: Element>(data: &'a mut [T], shape: &[usize]) -> Self {
+    pub fn dense<T: Storable>(data: &'a mut [T], shape: &[usize]) -> Self {
         assert!(shape.iter().fold(1usize, |len, &axis| len.saturating_mul(axis)) <= data.len());
         // SAFETY: the elements are distinct, and lie in the slice.
-        unsafe { Self::on::<Cpu>(data.as_mut_ptr().cast(), T::DTYPE, Layout::dense(shape)) }
+        unsafe { Self::on::<Cpu>(data.as_mut_ptr().cast(), DType::of::<T>(), Layout::dense(shape)) }
+    }
+
+    /// A row-major view of the start of `bytes`, as room for a copy of elements of any type.
+    #[inline]
+    pub fn in_bytes(bytes: &'a mut [u8], dtype: DType, shape: &[usize]) -> Self {
+        let size = shape.iter().fold(dtype.size(), |size, &axis| size.saturating_mul(axis));
+        assert!(size <= bytes.len() && bytes.as_ptr().addr().is_multiple_of(dtype.size()));
+        // SAFETY: the elements are aligned and distinct, and lie in the slice.
+        unsafe { Self::on::<Cpu>(bytes.as_mut_ptr(), dtype, Layout::dense(shape)) }
     }
 
     /// A view of `data` with one axis.
     #[inline]
-    pub fn flat<T: Element>(data: &'a mut [T]) -> Self {
+    pub fn flat<T: Storable>(data: &'a mut [T]) -> Self {
         Self::dense(data, &[data.len()])
     }
 

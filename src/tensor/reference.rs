@@ -9,7 +9,7 @@ use super::layout::Layout;
 use super::raw::{Raw, RawMut};
 use super::view::{View, ViewMut};
 use crate::device::{Cpu, Device};
-use crate::element::Element;
+use crate::element::{DType, Storable};
 
 /// Where a tensor's elements are. Its holder decides who may touch them.
 #[derive(Clone)]
@@ -30,12 +30,12 @@ unsafe impl<T: Sync, D: Sync> Sync for Parts<T, D> {}
 /// Operations take `&TensorRef` and `&mut TensorRef`. A reference to a `Tensor`, a [`View`] or a
 /// [`ViewMut`] coerces to one.
 #[repr(transparent)]
-pub struct TensorRef<T: Element, D: Device = Cpu>(
+pub struct TensorRef<T: Storable, D: Device = Cpu>(
     // Always one long. Being unsized stops `mem::swap` from trading the memory of two owners.
     [Parts<T, D>],
 );
 
-impl<T: Element, D: Device> TensorRef<T, D> {
+impl<T: Storable, D: Device> TensorRef<T, D> {
     pub(super) fn new(parts: &Parts<T, D>) -> &Self {
         // SAFETY: `Self` is a transparent wrapper of the slice.
         unsafe { &*(std::ptr::from_ref(std::slice::from_ref(parts)) as *const Self) }
@@ -97,22 +97,22 @@ impl<T: Element, D: Device> TensorRef<T, D> {
     /// Borrowing rules keep an output apart from the other arguments, so only callers of
     /// [`ViewMut::from_raw_parts`] need this. The work is bounded, and is enough for permuted,
     /// sliced and stepped views of one buffer.
-    pub fn may_overlap<U: Element>(&self, other: &TensorRef<U, D>) -> bool {
+    pub fn may_overlap<U: Storable>(&self, other: &TensorRef<U, D>) -> bool {
         self.raw().may_overlap(&other.raw())
     }
 
     pub(crate) fn raw(&self) -> Raw<'_> {
         // SAFETY: a shared `TensorRef` keeps its elements alive and unchanged.
-        unsafe { Raw::on::<D>(self.parts().first, T::DTYPE, *self.layout()) }
+        unsafe { Raw::on::<D>(self.parts().first, DType::of::<T>(), *self.layout()) }
     }
 
     pub(crate) fn raw_mut(&mut self) -> RawMut<'_> {
         // SAFETY: a mutable `TensorRef` comes only from a holder that has the elements to itself.
-        unsafe { RawMut::on::<D>(self.parts().first, T::DTYPE, *self.layout()) }
+        unsafe { RawMut::on::<D>(self.parts().first, DType::of::<T>(), *self.layout()) }
     }
 }
 
-impl<T: Element> TensorRef<T> {
+impl<T: Storable> TensorRef<T> {
     /// The element at `index`, or `None` if that is out of range.
     pub fn get(&self, index: &[usize]) -> Option<T> {
         let offset = self.layout().offset(index)?;
@@ -169,16 +169,16 @@ impl<T: Element> TensorRef<T> {
     }
 }
 
-impl<T: Element, D: Device> fmt::Debug for TensorRef<T, D> {
+impl<T: Storable, D: Device> fmt::Debug for TensorRef<T, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} tensor on {:?} of {:?}", T::DTYPE, self.device(), self.layout())
+        write!(f, "{} tensor on {:?} of {:?}", DType::of::<T>(), self.device(), self.layout())
     }
 }
 
 /// Lets a type with a field `parts` stand for a `TensorRef`.
 macro_rules! stands_for_tensor_ref {
     ($holder:ty) => {
-        impl<T: Element, D: Device> std::ops::Deref for $holder {
+        impl<T: Storable, D: Device> std::ops::Deref for $holder {
             type Target = TensorRef<T, D>;
 
             fn deref(&self) -> &TensorRef<T, D> {
@@ -186,7 +186,7 @@ macro_rules! stands_for_tensor_ref {
             }
         }
 
-        impl<T: Element, D: Device> std::fmt::Debug for $holder {
+        impl<T: Storable, D: Device> std::fmt::Debug for $holder {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 (**self).fmt(f)
             }
@@ -195,7 +195,7 @@ macro_rules! stands_for_tensor_ref {
     (mut $holder:ty) => {
         stands_for_tensor_ref!($holder);
 
-        impl<T: Element, D: Device> std::ops::DerefMut for $holder {
+        impl<T: Storable, D: Device> std::ops::DerefMut for $holder {
             fn deref_mut(&mut self) -> &mut TensorRef<T, D> {
                 TensorRef::new_mut(&mut self.parts)
             }

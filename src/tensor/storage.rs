@@ -10,7 +10,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::raw::{Raw, RawMut, TensorDesc};
 use crate::device::{Contents, Cpu, Memory};
-use crate::element::{DType, Element};
+use crate::element::{DType, Element, Storable};
 use crate::error::{Error, Result};
 
 /// A cache line, which is also the widest vector.
@@ -116,7 +116,7 @@ impl HostBuffer {
         self
     }
 
-    pub fn from_vec<T: Element>(data: Vec<T>) -> Self {
+    pub fn from_vec<T: Storable>(data: Vec<T>) -> Self {
         let mut data = ManuallyDrop::new(data);
         let layout =
             Layout::array::<T>(data.capacity()).expect("a Vec's allocation has this layout");

@@ -10,18 +10,18 @@ use super::raw::{Raw, RawMut};
 use super::rearrange::{axis_len, expand, permute, reshape, slice, step_by};
 use super::reference::{Parts, TensorRef, stands_for_tensor_ref};
 use crate::device::{Cpu, Device};
-use crate::element::Element;
+use crate::element::{DType, Storable};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A tensor that borrows its elements for reading, with any strides.
 #[derive(Clone)]
-pub struct View<'a, T: Element, D: Device = Cpu> {
+pub struct View<'a, T: Storable, D: Device = Cpu> {
     parts: Parts<T, D>,
     borrow: PhantomData<&'a T>,
 }
 
 /// A tensor that borrows its elements for writing. No two of its indices share an address.
-pub struct ViewMut<'a, T: Element, D: Device = Cpu> {
+pub struct ViewMut<'a, T: Storable, D: Device = Cpu> {
     parts: Parts<T, D>,
     borrow: PhantomData<&'a mut T>,
 }
@@ -29,7 +29,7 @@ pub struct ViewMut<'a, T: Element, D: Device = Cpu> {
 stands_for_tensor_ref!(View<'_, T, D>);
 stands_for_tensor_ref!(mut ViewMut<'_, T, D>);
 
-impl<'a, T: Element> View<'a, T> {
+impl<'a, T: Storable> View<'a, T> {
     /// A row-major view of all of `data`.
     pub fn new(data: &'a [T], shape: &[usize]) -> Result<Self> {
         Self::with_layout(data, filling(data.len(), shape)?)
@@ -53,7 +53,7 @@ impl<'a, T: Element> View<'a, T> {
     }
 }
 
-impl<T: Element, D: Device> View<'_, T, D> {
+impl<T: Storable, D: Device> View<'_, T, D> {
     /// As [`from_raw_parts`](View::from_raw_parts), for memory on any device.
     ///
     /// # Safety
@@ -64,11 +64,11 @@ impl<T: Element, D: Device> View<'_, T, D> {
         let first = check_address(first.cast_mut(), &layout)?;
         device.expose();
         // SAFETY: the address is aligned, and the caller vouches for the rest.
-        Ok(Self::from_raw(unsafe { Raw::on::<D>(first, T::DTYPE, layout) }, device.clone()))
+        Ok(Self::from_raw(unsafe { Raw::on::<D>(first, DType::of::<T>(), layout) }, device.clone()))
     }
 }
 
-impl<'a, T: Element> ViewMut<'a, T> {
+impl<'a, T: Storable> ViewMut<'a, T> {
     /// A row-major view of all of `data`.
     pub fn new(data: &'a mut [T], shape: &[usize]) -> Result<Self> {
         filling(data.len(), shape)?;
@@ -96,7 +96,7 @@ impl<'a, T: Element> ViewMut<'a, T> {
     }
 }
 
-impl<T: Element, D: Device> ViewMut<'_, T, D> {
+impl<T: Storable, D: Device> ViewMut<'_, T, D> {
     /// As [`from_raw_parts`](ViewMut::from_raw_parts), for memory on any device.
     ///
     /// # Safety
@@ -108,13 +108,16 @@ impl<T: Element, D: Device> ViewMut<'_, T, D> {
         check_distinct(&layout)?;
         device.expose();
         // SAFETY: the address is aligned, and the caller vouches for the rest.
-        Ok(Self::from_raw(unsafe { RawMut::on::<D>(first, T::DTYPE, layout) }, device.clone()))
+        Ok(Self::from_raw(
+            unsafe { RawMut::on::<D>(first, DType::of::<T>(), layout) },
+            device.clone(),
+        ))
     }
 }
 
 macro_rules! rearrangements {
     ($view:ident, $raw:ident) => {
-        impl<'a, T: Element, D: Device> $view<'a, T, D> {
+        impl<'a, T: Storable, D: Device> $view<'a, T, D> {
             #[inline]
             pub(crate) fn from_raw(raw: $raw<'a>, device: D) -> Self {
                 assert!(raw.holds::<T, D>());
@@ -130,7 +133,7 @@ macro_rules! rearrangements {
             fn into_raw(self) -> ($raw<'a>, D) {
                 let Parts { first, layout, device, .. } = self.parts;
                 // SAFETY: the borrow passes from the view to the result.
-                (unsafe { $raw::on::<D>(first, T::DTYPE, layout) }, device)
+                (unsafe { $raw::on::<D>(first, DType::of::<T>(), layout) }, device)
             }
 
             fn rearrange(self, change: impl FnOnce($raw<'a>) -> Result<$raw<'a>>) -> Result<Self> {
@@ -175,7 +178,7 @@ macro_rules! rearrangements {
 rearrangements!(View, Raw);
 rearrangements!(ViewMut, RawMut);
 
-impl<T: Element, D: Device> View<'_, T, D> {
+impl<T: Storable, D: Device> View<'_, T, D> {
     /// Broadcasts to `shape` with no copy, as PyTorch's `expand` does. The axes are matched from the
     /// last. One that is missing or one long is repeated, and any other must keep its length.
     ///

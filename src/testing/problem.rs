@@ -14,7 +14,7 @@ use super::operands::Operands;
 use super::setup::{Setup, Source, Values};
 use super::tolerance::Expected;
 use crate::element::with_element;
-use crate::{Cpu, DType, Element};
+use crate::{Cpu, Element};
 
 /// All that it takes to repeat a check.
 #[derive(Clone, Debug, PartialEq)]
@@ -109,13 +109,11 @@ impl<C: Case> Problem<C> {
         let dtype = self.setup.dtype.accumulator();
         let setup = Setup { dtype, values: Values::Reals, ..self.setup };
         let case = self.case.smoothed();
-        Self::new(self.case.clone(), setup).each_pass(
-            "check_gradients(&kernel)",
-            |pass| match dtype {
-                DType::F64 => gradient::check::<C, f64>(kernel, &case, setup, pass),
-                _ => gradient::check::<C, f32>(kernel, &case, setup, pass),
-            },
-        )
+        Self::new(self.case.clone(), setup).each_pass("check_gradients(&kernel)", |pass| {
+            with_element!(dtype, |T| gradient::check::<C, <T as Element>::Acc>(
+                kernel, &case, setup, pass
+            ))
+        })
     }
 
     /// `method` is the call that would repeat the check.

@@ -1,7 +1,10 @@
 //! How far a result may be from the reference.
 
+use num_traits::Float;
+
 use super::array::{Array, unravel};
 use super::failure::Failure;
+use crate::element::with_element;
 use crate::{DType, Element, Result, Tensor, TensorRef};
 
 /// The error that a transform method may add, in epsilons of the tensor's largest magnitude.
@@ -23,10 +26,7 @@ pub fn error_bound(dtype: DType, terms: usize) -> f64 {
 
 /// The accumulator's epsilon, and its least normal number.
 fn precision(dtype: DType) -> (f64, f64) {
-    match dtype.accumulator() {
-        DType::F64 => (f64::EPSILON, f64::MIN_POSITIVE),
-        _ => (f32::EPSILON.into(), f32::MIN_POSITIVE.into()),
-    }
+    with_element!(dtype.accumulator(), |A| (A::epsilon().widen(), A::min_positive_value().widen()))
 }
 
 /// The error allowed before a result is rounded to its type.

@@ -5,18 +5,18 @@ use std::any::Any;
 
 use crate::backend::Backend;
 use crate::device::{Access, Cpu};
-use crate::element::Element;
+use crate::element::Storable;
 use crate::error::{Error, Result};
 use crate::op::check_shape;
 use crate::plan::Call;
 use crate::tensor::{Layout, Tensor, TensorRef, ViewMut};
 
-impl<T: Element, D: Backend> TensorRef<T, D> {
+impl<T: Storable, D: Backend> TensorRef<T, D> {
     /// Overwrites the elements with those of a tensor of the same shape, rounding each once.
     ///
     /// The source may be on any device. A copy from a GPU to the host waits for the GPU, and so
     /// does one between two GPUs, which goes through the host.
-    pub fn copy_from<U: Element>(&mut self, source: &TensorRef<U, impl Backend>) -> Result<()> {
+    pub fn copy_from<U: Storable>(&mut self, source: &TensorRef<U, impl Backend>) -> Result<()> {
         check_shape("source", source.shape(), self.shape())?;
         let (from, to): (&dyn Any, &dyn Any) = (source.device(), self.device());
         if let Some(owner) = from.downcast_ref().filter(|owner| self.device().reaches(owner)) {
@@ -48,7 +48,7 @@ impl<T: Element, D: Backend> TensorRef<T, D> {
     }
 
     /// A dense copy with another element type, laid out as by [`to_tensor`](Self::to_tensor).
-    pub fn cast<U: Element>(&self) -> Result<Tensor<U, D>> {
+    pub fn cast<U: Storable>(&self) -> Result<Tensor<U, D>> {
         self.copy_to_new(self.device(), self.layout().result_like(self.shape())?)
     }
 
@@ -66,13 +66,13 @@ impl<T: Element, D: Backend> TensorRef<T, D> {
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let (len, mut elements) = (self.layout().len(), Vec::new());
         elements.try_reserve_exact(len).map_err(|_| Error::out_of_memory(len * size_of::<T>()))?;
-        elements.resize(len, T::zero());
+        elements.resize(len, T::default());
         ViewMut::new(&mut elements, self.shape())?.copy_from(self)?;
         Ok(elements)
     }
 
     /// A copy on `device` with a dense `layout`.
-    pub(crate) fn copy_to_new<U: Element, E: Backend>(
+    pub(crate) fn copy_to_new<U: Storable, E: Backend>(
         &self,
         device: &E,
         layout: Layout,

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::backend::Backend;
-use crate::element::Element;
+use crate::element::Storable;
 use crate::error::Result;
 use crate::tensor::{Tensor, TensorRef, View, ViewMut};
 
@@ -21,7 +21,7 @@ enum Shown {
 
 impl Shown {
     /// `view` has one index on each axis before `axis`.
-    fn of<T: Element, D: Backend>(
+    fn of<T: Storable, D: Backend>(
         view: &TensorRef<T, D>,
         axis: usize,
         abridges: bool,
@@ -74,7 +74,7 @@ impl Shown {
 
 /// The elements in nested brackets, with any precision that is asked for. Of a large tensor only the
 /// ends of each axis are shown. On a GPU this waits for them.
-impl<T: Element, D: Backend> fmt::Display for TensorRef<T, D> {
+impl<T: Storable, D: Backend> fmt::Display for TensorRef<T, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.layout().is_empty() {
             return write!(f, "[] of shape {:?}", self.shape());
@@ -91,7 +91,7 @@ impl<T: Element, D: Backend> fmt::Display for TensorRef<T, D> {
 }
 
 /// Tensors on the host are equal if their shapes and elements are, whatever their strides.
-impl<T: Element> PartialEq for TensorRef<T> {
+impl<T: Storable> PartialEq for TensorRef<T> {
     fn eq(&self, other: &Self) -> bool {
         self.shape() == other.shape() && self.iter().eq(other.iter())
     }
@@ -99,13 +99,13 @@ impl<T: Element> PartialEq for TensorRef<T> {
 
 macro_rules! as_for_tensor_ref {
     ($($holder:ident $(<$lifetime:lifetime>)?),*) => {$(
-        impl<T: Element, D: Backend> fmt::Display for $holder<$($lifetime,)? T, D> {
+        impl<T: Storable, D: Backend> fmt::Display for $holder<$($lifetime,)? T, D> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 (**self).fmt(f)
             }
         }
 
-        impl<T: Element> PartialEq for $holder<$($lifetime,)? T> {
+        impl<T: Storable> PartialEq for $holder<$($lifetime,)? T> {
             fn eq(&self, other: &Self) -> bool {
                 **self == **other
             }

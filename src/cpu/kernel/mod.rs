@@ -31,7 +31,7 @@ pub(super) use prefetch::{Ahead, Lookahead};
 pub(super) use reduce::Sum;
 pub(super) use winograd::{Stage, VARIANTS, Variant};
 
-use crate::element::Element;
+use crate::element::{ByFloat, Element};
 
 /// The kernels of one instruction set. One can be had only where its instructions exist.
 pub(crate) struct KernelTable {
@@ -39,7 +39,7 @@ pub(crate) struct KernelTable {
     f64: &'static Microkernels<f64>,
     pairs: Option<Pairs<f32>>,
     /// By source type, then target type.
-    copies: [[copy::Kernels; 4]; 4],
+    copies: ByFloat<ByFloat<copy::Kernels>>,
 }
 
 /// The kernels of one instruction set that compute in `A`.
