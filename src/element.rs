@@ -9,6 +9,8 @@ use bytemuck::Pod;
 use half::{bf16, f16};
 use num_traits::Float;
 
+use crate::error::{Error, ErrorKind, Result};
+
 /// An element type as a run-time value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -21,6 +23,16 @@ pub enum DType {
     F32,
     /// IEEE 754 double precision.
     F64,
+    /// One byte, which is 0 or 1.
+    Bool,
+    /// A signed integer of 8 bits.
+    I8,
+    /// An unsigned integer of 8 bits.
+    U8,
+    /// A signed integer of 32 bits.
+    I32,
+    /// A signed integer of 64 bits.
+    I64,
 }
 
 impl DType {
@@ -39,18 +51,37 @@ impl DType {
         match self {
             Self::F16 | Self::Bf16 | Self::F32 => Self::F32,
             Self::F64 => Self::F64,
+            Self::I8 | Self::U8 => Self::I32,
+            Self::Bool | Self::I32 | Self::I64 => Self::I64,
         }
     }
 
-    /// The same type, for code that only an [`Element`] can reach.
+    /// Whether it is one of the four [`Element`] types, which the operations take.
+    pub const fn is_float(self) -> bool {
+        self.float().is_some()
+    }
+
+    #[inline]
+    pub(crate) const fn float(self) -> Option<FloatType> {
+        match self {
+            Self::F16 => Some(FloatType::F16),
+            Self::Bf16 => Some(FloatType::Bf16),
+            Self::F32 => Some(FloatType::F32),
+            Self::F64 => Some(FloatType::F64),
+            Self::Bool | Self::I8 | Self::U8 | Self::I32 | Self::I64 => None,
+        }
+    }
+
+    /// Refuses any type but a float. A type that a caller gives as a value must pass this first.
+    pub(crate) fn check_float(self, argument: &'static str) -> Result<()> {
+        let refusal = || Error::new(ErrorKind::Type, argument, "f16, bf16, f32 or f64", self);
+        self.float().map(drop).ok_or_else(refusal)
+    }
+
+    /// For a type that comes from an [`Element`], or that has been [checked](Self::check_float).
     #[inline]
     pub(crate) const fn as_float(self) -> FloatType {
-        match self {
-            Self::F16 => FloatType::F16,
-            Self::Bf16 => FloatType::Bf16,
-            Self::F32 => FloatType::F32,
-            Self::F64 => FloatType::F64,
-        }
+        self.float().expect("only floats get this far")
     }
 }
 
@@ -95,12 +126,14 @@ impl<T> Index<FloatType> for ByFloat<T> {
 /// Matches `$value` against the variants of `$enum`, and evaluates `$body` with `$name` naming the
 /// type of the one that matches.
 macro_rules! match_type {
-    ($value:expr, $enum:ident, |$name:ident| $body:expr, $($variant:ident => $type:ty),*) => {
+    ($value:expr, $enum:ident, |$name:ident| $body:expr, $($variant:ident => $type:ty),*
+        $(; $($other:ident)|* => $otherwise:expr)?) => {
         match $value {
             $($crate::element::$enum::$variant => {
                 type $name = $type;
                 $body
             })*
+            $($($crate::element::$enum::$other)|* => $otherwise)?
         }
     };
 }
@@ -109,7 +142,8 @@ macro_rules! match_type {
 macro_rules! with_storable {
     ($dtype:expr, |$name:ident| $body:expr) => {
         $crate::element::match_type!($dtype, DType, |$name| $body,
-            F16 => $crate::f16, Bf16 => $crate::bf16, F32 => f32, F64 => f64)
+            F16 => $crate::f16, Bf16 => $crate::bf16, F32 => f32, F64 => f64,
+            Bool => bool, I8 => i8, U8 => u8, I32 => i32, I64 => i64)
     };
 }
 
@@ -120,7 +154,16 @@ macro_rules! with_element {
             F16 => $crate::f16, Bf16 => $crate::bf16, F32 => f32, F64 => f64)
     };
 }
-pub(crate) use {match_type, with_element, with_storable};
+
+/// The same for an integer or `bool`. For a float it evaluates `$otherwise`.
+macro_rules! with_integral {
+    ($dtype:expr, |$name:ident| $body:expr, else $otherwise:expr) => {
+        $crate::element::match_type!($dtype, DType, |$name| $body,
+            Bool => bool, I8 => i8, U8 => u8, I32 => i32, I64 => i64;
+            F16 | Bf16 | F32 | F64 => $otherwise)
+    };
+}
+pub(crate) use {match_type, with_element, with_integral, with_storable};
 
 /// Seals [`Storable`]. Each type's default is zero, and its bytes are then zero too.
 pub(crate) trait Tagged {
@@ -128,7 +171,9 @@ pub(crate) trait Tagged {
     const NAME: &str;
 }
 
-/// A type that tensors hold. The trait is sealed, and [`DType::of`] gives its run-time value.
+/// A type that tensors hold: an [`Element`], `i8`, `u8`, `i32`, `i64` or `bool`. The trait is sealed.
+///
+/// [`DType::of`] gives its run-time value.
 #[expect(private_bounds, reason = "sealed")]
 pub trait Storable:
     Tagged + Copy + Default + PartialEq + PartialOrd + Debug + Display + Send + Sync + 'static
@@ -147,6 +192,7 @@ macro_rules! storable {
 }
 
 storable!(f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64);
+storable!(bool => Bool, i8 => I8, u8 => U8, i32 => I32, i64 => I64);
 
 /// Any bytes are a value. It keeps `bytemuck` out of the public API.
 pub(crate) trait Plain: Pod {}

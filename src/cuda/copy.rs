@@ -16,6 +16,7 @@ const SHORTEST: usize = TILE / 4;
 
 pub(super) fn copy(device: &Cuda, source: Raw, destination: RawMut) -> Result<()> {
     let views = [destination.as_raw(), source];
+    views.iter().try_for_each(|view| view.dtype().check_float("source"))?;
     let [to, from] = views.map(|view| element(view.dtype()));
     let [_, axes] = channels_and_pixels(&views, |_| false);
     let moves = |&i: &usize| axes[i].strides[1] != 0;

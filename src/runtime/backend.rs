@@ -71,6 +71,7 @@ pub struct DynBackend {
 
 impl DynBackend {
     pub(super) fn load(dtype: DType, device: DynDevice) -> Result<Self> {
+        dtype.check_float("dtype")?;
         let (handle, stock) =
             (device.open()?, with_types!(dtype, device, |T, D| Stock::<T, D>::PASSES));
         Ok(Self { dtype, device, handle, stock, overrides: Overrides::default() })

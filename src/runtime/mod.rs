@@ -23,21 +23,28 @@
 //!
 //! Every stock operation is a call of the typed API, which does the validation.
 
-/// Evaluates `$body` with `$element` and `$device` naming the types that two values stand for.
-macro_rules! with_types {
-    ($dtype:expr, $place:expr, |$element:ident, $device:ident| $body:expr) => {
+/// Evaluates `$body` with `$device` naming the type that a [`DynDevice`] stands for.
+macro_rules! with_device {
+    ($place:expr, |$device:ident| $body:expr) => {
         match $place {
             #[cfg(feature = "cuda")]
             $crate::runtime::DynDevice::Cuda(_) => {
                 type $device = $crate::Cuda;
-                $crate::element::with_element!($dtype, |$element| $body)
+                $body
             }
             // In a build without CUDA, nothing is ever on a GPU.
             _ => {
                 type $device = $crate::Cpu;
-                $crate::element::with_element!($dtype, |$element| $body)
+                $body
             }
         }
+    };
+}
+
+/// The same, with `$element` naming a float type too.
+macro_rules! with_types {
+    ($dtype:expr, $place:expr, |$element:ident, $device:ident| $body:expr) => {
+        with_device!($place, |$device| $crate::element::with_element!($dtype, |$element| $body))
     };
 }
 

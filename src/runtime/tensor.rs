@@ -11,7 +11,7 @@ use super::storage::{Access, Storage};
 use super::value::Value;
 use crate::backend::Backend;
 use crate::device::Cpu;
-use crate::element::{DType, Storable};
+use crate::element::{DType, Storable, with_storable};
 use crate::error::Result;
 use crate::tensor::{Layout, Tensor, TensorDesc, TensorRef, rearrange};
 
@@ -94,14 +94,14 @@ impl DynTensor {
     /// A dense copy on the host, with each element rounded to `T`.
     pub fn to_host<T: Storable>(&self) -> Result<Tensor<T>> {
         let layout = self.layout().result_like(self.shape())?;
-        with_types!(self.dtype(), self.device, |U, D| self
-            .with_view(|view: &TensorRef<U, D>| view.copy_to_new(&Cpu, layout)))
+        with_device!(self.device, |D| with_storable!(self.dtype(), |U| self
+            .with_view(|view: &TensorRef<U, D>| view.copy_to_new(&Cpu, layout))))
     }
 
     /// A dense copy with a storage of its own.
     pub fn duplicate(&self) -> Result<Self> {
-        with_types!(self.dtype(), self.device, |T, D| self
-            .with_view(|view: &TensorRef<T, D>| view.to_tensor().map(Self::from)))
+        with_device!(self.device, |D| with_storable!(self.dtype(), |T| self
+            .with_view(|view: &TensorRef<T, D>| view.to_tensor().map(Self::from))))
     }
 
     fn with_view<T: Storable, D: Backend, R>(

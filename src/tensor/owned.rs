@@ -8,7 +8,7 @@ use super::reference::{Parts, TensorRef, stands_for_tensor_ref};
 use super::storage::HostBuffer;
 use super::view::{check_distinct, filling};
 use crate::device::{Contents, Cpu, Device};
-use crate::element::Storable;
+use crate::element::{DType, Storable};
 use crate::error::Result;
 
 /// A tensor that owns its elements. Most of its methods are those of [`TensorRef`].
@@ -62,7 +62,9 @@ impl<T: Storable, D: Device> Tensor<T, D> {
 
     /// A tensor with arbitrary values, every one of which the caller will overwrite.
     pub(crate) fn for_result(device: &D, layout: Layout) -> Result<Self> {
-        Self::allocate(device, layout, Contents::Arbitrary)
+        // Arbitrary bytes need not be a `bool`.
+        let is_bool = DType::of::<T>() == DType::Bool;
+        Self::allocate(device, layout, if is_bool { Contents::Zeros } else { Contents::Arbitrary })
     }
 
     /// A tensor with a dense layout and the values that `fill` gives it, which is not cleared first.

@@ -45,7 +45,7 @@ impl<'a, T: Storable> View<'a, T> {
     /// zero; it is refused if null or misaligned, unless the layout is empty.
     ///
     /// # Safety
-    /// For `'a`, each element must be initialized memory of one allocation, which nothing writes.
+    /// For `'a`, each element must be a valid `T` in one allocation, which nothing writes.
     /// The gaps between elements are never touched.
     pub unsafe fn from_raw_parts(first: *const T, layout: Layout) -> Result<Self> {
         // SAFETY: on the host, the two contracts are the same.
@@ -87,7 +87,7 @@ impl<'a, T: Storable> ViewMut<'a, T> {
     /// zero; it is refused if null or misaligned, unless the layout is empty.
     ///
     /// # Safety
-    /// For `'a`, each element must be initialized memory of one allocation, which nothing else
+    /// For `'a`, each element must be a valid `T` in one allocation, which nothing else
     /// reads or writes. [`TensorRef::may_overlap`] can check that. The gaps between elements are
     /// never touched.
     pub unsafe fn from_raw_parts(first: *mut T, layout: Layout) -> Result<Self> {

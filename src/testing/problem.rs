@@ -124,6 +124,7 @@ impl<C: Case> Problem<C> {
     ) -> Result<Coverage, Failure> {
         let report = |what: &str| format!("{what}\n\n{}problem.{method}.unwrap();\n", self.code());
         let invalid = |error| Failure::new(report(&format!("the case is invalid: {error}")));
+        self.setup.dtype.check_float("dtype").map_err(invalid)?;
         let (shapes, mut coverage) = (validated(&self.case).map_err(invalid)?, Coverage::default());
         for pass in Pass::ALL.into_iter().filter(|&pass| shapes.result(pass).is_some()) {
             if check(pass).map_err(|what| Failure::new(report(&format!("{pass:?}: {what}"))))? {

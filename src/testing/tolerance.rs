@@ -19,9 +19,10 @@ pub(crate) const ROUNDING: f64 = 4.0 / LOCAL_EPSILONS;
 ///
 /// A rounding errs by half an epsilon at most, so up to 64 terms no order of summation can exceed
 /// this. Beyond, it assumes that the errors partly cancel, as they do on random values.
+/// Sums of integers are exact, so for those it is zero.
 pub fn error_bound(dtype: DType, terms: usize) -> f64 {
     let terms = terms as f64;
-    terms.min(4.0 * terms.sqrt()) * precision(dtype).0
+    if dtype.is_float() { terms.min(4.0 * terms.sqrt()) * precision(dtype).0 } else { 0.0 }
 }
 
 /// The accumulator's epsilon, and its least normal number.

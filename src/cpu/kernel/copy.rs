@@ -249,21 +249,31 @@ unsafe fn elements<S: Element, T: Element, A: Element>(args: &Arguments) {
 
 /// `combine` gets the target's element by address, because it may be uninitialized.
 #[inline(always)]
-unsafe fn each_element<S: Copy, T: Copy>(args: &Arguments, combine: impl Fn(S, *const T) -> T) {
-    let &Arguments { outermost, outer, inner, .. } = args;
+pub(super) unsafe fn each_element<S: Copy, T>(
+    args: &Arguments,
+    combine: impl Fn(S, *const T) -> T,
+) {
+    let Loop { len, steps } = args.inner;
+    each_row(args, |source: *const S, target: *mut T| {
+        for i in 0..len as isize {
+            // SAFETY: only the addresses that the arguments imply are accessed.
+            unsafe {
+                let target = target.offset(i * steps[TARGET]);
+                target.write(combine(*source.offset(i * steps[SOURCE]), target));
+            }
+        }
+    });
+}
+
+/// Calls `visit` with the start of each run of the inner loop, on both sides.
+#[inline(always)]
+pub(super) fn each_row<S, T>(args: &Arguments, visit: impl Fn(*const S, *mut T)) {
+    let &Arguments { source, target, outermost, outer, .. } = args;
     for plane in 0..outermost.len as isize {
         for row in 0..outer.len as isize {
-            let start = [0, 1].map(|side| plane * outermost.steps[side] + row * outer.steps[side]);
-            for i in 0..inner.len as isize {
-                // SAFETY: only the addresses that the arguments imply are accessed.
-                unsafe {
-                    let target = args.target.cast::<T>().offset(start[1] + i * inner.steps[1]);
-                    *target = combine(
-                        *args.source.cast::<S>().offset(start[0] + i * inner.steps[0]),
-                        target,
-                    );
-                }
-            }
+            let [from, to] =
+                [0, 1].map(|side| plane * outermost.steps[side] + row * outer.steps[side]);
+            visit(source.cast::<S>().wrapping_offset(from), target.cast::<T>().wrapping_offset(to));
         }
     }
 }

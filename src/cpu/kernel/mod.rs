@@ -4,6 +4,7 @@
 //! [`Microkernels`] or [`KernelTable`], checks bounds once for the whole call, so the code above is safe.
 #![expect(unsafe_code, reason = "kernels work on raw pointers")]
 
+mod cast;
 mod copy;
 mod depthwise;
 mod dot;

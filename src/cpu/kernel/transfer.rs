@@ -42,7 +42,7 @@ impl KernelTable {
             return;
         }
         let (mut nest, mut start) = in_order([source.layout(), target.layout()], leader);
-        let kernels = &self.copies[source.dtype().as_float()][target.dtype().as_float()];
+        let kernels = self.copies(source.dtype(), target.dtype());
         let (mut outermost, mut leads) = (Loop::ONCE, [LEAD as isize; 2]);
         let (kernel, outer, inner) = if let Some(inner) = nest.take(|each| each.steps == [1, 1]) {
             let outer = nest.pop();
