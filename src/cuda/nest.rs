@@ -1,16 +1,14 @@
 //! Describes views to the kernels: as nested axes that step through several tensors at once.
 
 use std::array::from_fn;
-use std::ops::Deref;
 
 use monokern_ptx::Type;
-use monokern_ptx::arguments::{self, Digit, Divisor, Index, MAX_DIGITS, MAX_TENSORS, PerChannel};
+use monokern_ptx::arguments::{self, Digit, Divisor, Index, MAX_TENSORS, PerChannel};
 
 use crate::element::{DType, FloatType};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lower::volume;
 use crate::op::Update;
-use crate::tensor::Strided;
+use crate::tensor::{self, Level, Strided};
 
 /// The most that a kernel counts to. Its division is exact up to here.
 pub(super) const MAX_COUNT: usize = i32::MAX as usize;
@@ -56,7 +54,7 @@ impl From<Update> for arguments::Update {
 
 /// An axis along which several tensors and three coordinates move together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Run {
+pub(crate) struct Run {
     pub len: usize,
     /// In bytes.
     pub strides: [isize; MAX_TENSORS],
@@ -112,42 +110,28 @@ impl Run {
     }
 }
 
-/// Axes that one number runs through, the fastest first. Those that can be are merged.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Nest {
-    runs: [Run; MAX_DIGITS],
-    rank: usize,
-}
+impl Level for Run {
+    const ONCE: Self = Self { len: 1, strides: [0; MAX_TENSORS], steps: [0; 3] };
 
-impl Deref for Nest {
-    type Target = [Run];
+    fn turns(&self) -> usize {
+        self.len
+    }
 
-    fn deref(&self) -> &[Run] {
-        &self.runs[..self.rank]
+    fn joined(&self, outer: &Self) -> Option<Self> {
+        let len = self.len.saturating_mul(outer.len);
+        (self.times(self.len) == outer.times(1)).then(|| self.with_len(len))
     }
 }
 
-impl FromIterator<Run> for Nest {
-    fn from_iter<I: IntoIterator<Item = Run>>(runs: I) -> Self {
-        let mut nest = Self::default();
-        for run in runs.into_iter().filter(|run| run.len != 1) {
-            match nest.runs[..nest.rank].last_mut() {
-                Some(last) if last.times(last.len) == run.times(1) => {
-                    last.len = last.len.saturating_mul(run.len);
-                }
-                _ => (nest.runs[nest.rank], nest.rank) = (run, nest.rank + 1),
-            }
-        }
-        nest
-    }
-}
+/// Axes that one number runs through, the fastest first.
+pub(super) type Nest = tensor::Nest<Run>;
 
 impl Nest {
     /// The axes in the order in which they lie in the memory of `tensor`.
     pub fn sorted(runs: impl IntoIterator<Item = Run>, tensor: usize) -> Self {
         let mut nest = Self::from_iter(runs);
-        nest.runs[..nest.rank].sort_by_key(|run| run.strides[tensor].unsigned_abs());
-        nest.map(|run| run)
+        nest.sort_by(|run| run.strides[tensor]);
+        nest
     }
 
     /// The same axes, each changed. More of them may then merge.
@@ -161,10 +145,6 @@ impl Nest {
             (run.strides[tensor], size) = (size as isize, size.wrapping_mul(run.len));
             run
         })
-    }
-
-    pub fn count(&self) -> usize {
-        volume(self.iter().map(|run| run.len))
     }
 
     /// The bytes between neighbours in `tensor`, which are endless if there is only one index.
@@ -186,13 +166,12 @@ impl Nest {
 
     /// The same axes, with `width` indices of the fastest as one.
     pub fn in_packets(mut self, width: usize) -> Self {
-        self.runs[0] = self.runs[0].step_by(width);
-        self
+        [self.pop().step_by(width)].into_iter().chain(self.iter().copied()).collect()
     }
 
     /// `what` names the indices, of which there may be too many.
     pub fn index(&self, what: &str) -> Result<Index> {
-        let (count, rank) = (count(what, self.count())?, self.rank as u32);
+        let (count, rank) = (count(what, self.count())?, self.len() as u32);
         // With no indices at all, the other axes may be of any length.
         let run = |i: usize| self.get(i).filter(|_| count > 0).copied().unwrap_or_default();
         Ok(Index { count, rank, digits: from_fn(|i| run(i).digit()) })
@@ -213,11 +192,9 @@ impl Nest {
             return visit(self, start);
         }
         // A power of two keeps packets whole and aligned.
-        let outer = self.runs[self.rank - 1];
+        let (&outer, inner) = self.split_last().expect("there is more than one index");
         let half = outer.len.next_power_of_two() / 2;
-        let part = |len: usize| {
-            Self::from_iter(self[..self.rank - 1].iter().copied().chain([outer.with_len(len)]))
-        };
+        let part = |len: usize| Self::from_iter(inner.iter().copied().chain([outer.with_len(len)]));
         let Run { strides, steps, .. } = outer.times(half);
         let strides = from_fn(|i| start.strides[i].wrapping_add(strides[i]));
         let second =

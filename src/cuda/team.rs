@@ -16,14 +16,10 @@ const BLOCKS: usize = 8;
 
 /// The axes of `views` that `is_channel` picks, and the others in the first view's order.
 pub(super) fn channels_and_pixels(views: &[Raw], is_channel: impl Fn(usize) -> bool) -> [Nest; 2] {
-    let axes = |wanted: bool| {
-        (0..views[0].shape().len())
-            .rev()
-            .filter(|&axis| is_channel(axis) == wanted)
-            .map(|axis| Run::along(views, axis))
-            .collect::<Nest>()
-    };
-    [true, false].map(|wanted| Nest::sorted(axes(wanted).iter().copied(), 0))
+    [true, false].map(|wanted| {
+        let axes = (0..views[0].shape().len()).rev().filter(|&axis| is_channel(axis) == wanted);
+        Nest::sorted(axes.map(|axis| Run::along(views, axis)), 0)
+    })
 }
 
 /// Channels by pixels, in tensors of which the first leads.

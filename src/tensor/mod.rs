@@ -3,6 +3,7 @@
 #[cfg(test)]
 pub(crate) mod fence;
 mod layout;
+mod nest;
 mod overlap;
 mod owned;
 mod raw;
@@ -13,6 +14,7 @@ mod view;
 
 pub use layout::Layout;
 pub(crate) use layout::{MAX_LEN, MAX_RANK};
+pub(crate) use nest::{Level, Loop, Nest};
 pub(crate) use overlap::gcd;
 pub use owned::Tensor;
 pub(crate) use raw::{Raw, RawMut, RawSums, Strided, TensorDesc};

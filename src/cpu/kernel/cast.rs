@@ -8,8 +8,8 @@ use std::array::from_fn;
 use half::{bf16, f16};
 
 use super::copy::{Arguments, Kernels, each_element, each_row};
-use super::nest::Loop;
 use crate::element::{DType, Element, with_element, with_integral, with_storable};
+use crate::tensor::Loop;
 
 impl super::KernelTable {
     /// The kernels that copy from one type to another.

@@ -2,11 +2,11 @@
 
 use monokern_macros::unroll;
 
-use super::nest::Loop;
 use super::prefetch::{LINE_BYTES, prefetch};
 use crate::cpu::simd::{MAX_LANES, Stored, Vector};
 use crate::element::Element;
 use crate::op::Update;
+use crate::tensor::Loop;
 
 /// The sides of a copy, as indices of a loop's steps.
 pub(super) const SOURCE: usize = 0;

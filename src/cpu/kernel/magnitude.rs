@@ -3,11 +3,11 @@
 use monokern_macros::unroll;
 use num_traits::{Float, Zero};
 
-use super::nest::{Loop, Nest};
 use super::prefetch::prefetch;
 use super::{Microkernels, Real};
 use crate::cpu::simd::{MAX_LANES, Stored, Vector, load_some, store_some};
 use crate::element::Element;
+use crate::tensor::{Loop, Nest};
 use crate::tensor::{Raw, RawMut};
 
 /// The channels that are swept together when pixels are contiguous: few enough to stream.
@@ -40,7 +40,7 @@ impl<A: Real> Microkernels<A> {
         let loops = axes.zip(target.strides());
         let mut nest = Nest::new(loops.map(|((len, from), &to)| Loop { len, steps: [from, to] }));
         // The source is the larger, so it is read in order.
-        let least = nest.loops().iter().map(|each| each.steps[0].abs()).min();
+        let least = nest.iter().map(|each| each.steps[0].abs()).min();
         let run = nest.take(|each| Some(each.steps[0].abs()) == least).unwrap_or(Loop::ONCE);
         let kernel = self.magnitudes[source.dtype() as usize].expect("it is summed in this type");
         nest.for_each(|[from, to]| {

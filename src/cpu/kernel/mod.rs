@@ -12,7 +12,6 @@ mod magnitude;
 mod map;
 mod maximum;
 mod multiply;
-mod nest;
 mod operand;
 mod pairs;
 mod prefetch;
@@ -25,7 +24,6 @@ mod winograd;
 pub(super) use map::{Along, Formula};
 pub(super) use maximum::{Sweep, Winners};
 pub(super) use multiply::{Addend, KLoop, TileEpilogue};
-pub(super) use nest::{Loop, Nest};
 pub(super) use operand::{Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, Rows, Segment};
 pub(super) use pairs::Pairs;
 pub(super) use prefetch::{Ahead, Lookahead};
@@ -33,6 +31,7 @@ pub(super) use reduce::Sum;
 pub(super) use winograd::{Stage, VARIANTS, Variant};
 
 use crate::element::{ByFloat, Element};
+pub(super) use crate::tensor::{Loop, Nest};
 
 /// The kernels of one instruction set. One can be had only where its instructions exist.
 pub(crate) struct KernelTable {

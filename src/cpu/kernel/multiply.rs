@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::ptr;
 
 use super::depthwise::SLIDE;
-use super::nest::Nest;
 use super::operand::{MatrixA, MatrixB, MatrixC, Segment, tabulate};
 use super::tile::{Arguments, Kernel};
 use super::{Ahead, Microkernels, Real};
 use crate::op::Activation;
+use crate::tensor::Nest;
 use crate::tensor::Raw;
 
 const FEW_TERMS: usize = 32;

@@ -7,8 +7,8 @@ use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use monokern_macros::unroll;
 
 use super::Real;
-use super::nest::{Loop, Nest};
 use crate::tensor::{Layout, Raw, RawMut};
+use crate::tensor::{Loop, Nest};
 
 /// The most rows, or terms, that [`Lists`] have room for.
 pub(crate) const MAX_ROWS: usize = 1024;
@@ -88,17 +88,20 @@ impl<'a> Rows<'a> {
 
     /// A row for each index of `axes`, which are lengths and strides. If one stride cannot
     /// describe them they go in `list`, and so must be at most [`MAX_ROWS`].
-    pub fn grid(axes: impl IntoIterator<Item = (usize, isize)>, list: &'a mut [isize]) -> Self {
+    pub fn grid(
+        axes: impl IntoIterator<Item = (usize, isize), IntoIter: DoubleEndedIterator>,
+        list: &'a mut [isize],
+    ) -> Self {
         let nest =
             Nest::new(axes.into_iter().map(|(len, stride)| Loop { len, steps: [stride; 2] }));
         let reach = |each: &Loop| each.len.saturating_sub(1).saturating_mul(each.steps[0] as usize);
-        let end = nest.loops().iter().map(reach).fold(1, usize::saturating_add);
-        match *nest.loops() {
+        let end = nest.iter().map(reach).fold(1, usize::saturating_add);
+        match *nest {
             [] => Self::strided(1, 0),
             [only] => {
                 Self { count: only.len, table: &[], stride: only.steps[0], run: only.len, end }
             }
-            [.., inner] => {
+            [inner, ..] => {
                 let table = tabulate(list, &nest, |[offset, _]| Some(offset));
                 Self { count: table.len(), table, stride: inner.steps[0], run: inner.len, end }
             }
@@ -108,7 +111,7 @@ impl<'a> Rows<'a> {
     /// As [`grid`](Self::grid), with only the rows that are `wanted`, if that is given.
     #[inline]
     pub fn selected(
-        axes: impl IntoIterator<Item = (usize, isize)>,
+        axes: impl IntoIterator<Item = (usize, isize), IntoIter: DoubleEndedIterator>,
         wanted: Option<&[bool]>,
         list: &'a mut [isize],
     ) -> Self {

@@ -3,10 +3,10 @@
 
 use super::KernelTable;
 use super::copy::{Arguments, SOURCE, TARGET};
-use super::nest::{Loop, Nest};
 use crate::element::Element;
 use crate::op::Update;
-use crate::tensor::{Layout, MAX_RANK, Raw, RawMut, RawSums};
+use crate::tensor::{Layout, Raw, RawMut, RawSums};
+use crate::tensor::{Loop, Nest};
 
 /// How far ahead rows are prefetched, in elements.
 const LEAD: usize = 512;
@@ -59,12 +59,12 @@ impl KernelTable {
                     .map(|step| step.wrapping_mul(LEAD.div_ceil(below).min(16) as isize));
             }
             (kernels.rows, outer, inner)
-        } else if nest.loops().iter().any(|each| each.steps[1] == 1 && each.len > 2)
+        } else if nest.iter().any(|each| each.steps[1] == 1 && each.len > 2)
             && let Some(mut outer) =
                 nest.take(|each| each.steps[0].abs() == 1 && each.steps[1] != 1 && each.len > 2)
         {
             if outer.steps[0] < 0 {
-                reverse(&mut outer, &mut start);
+                outer.reverse(&mut start);
             }
             (kernels.transpose, outer, nest.take(|each| each.steps[1] == 1).expect("just seen"))
         } else {
@@ -134,28 +134,14 @@ impl KernelTable {
 
 /// The loops in the `leader`'s order of memory, forwards in the target, and where they start.
 fn in_order([source, target]: [&Layout; 2], leader: usize) -> (Nest, [isize; 2]) {
-    let rank = |each: &Loop| each.steps[leader].unsigned_abs();
-    let (mut loops, mut count, mut start) = ([Loop::ONCE; MAX_RANK], 0, [0; 2]);
-    for ((len, from), (_, to)) in source.axes().zip(target.axes()).filter(|((len, _), _)| *len > 1)
-    {
+    let mut start = [0; 2];
+    let mut nest = Nest::new(source.axes().zip(target.axes()).map(|((len, from), (_, to))| {
         let mut each = Loop { len, steps: [from, to] };
         if to < 0 {
-            reverse(&mut each, &mut start);
+            each.reverse(&mut start);
         }
-        let mut place = count;
-        while place > 0 && rank(&loops[place - 1]) < rank(&each) {
-            loops[place] = loops[place - 1];
-            place -= 1;
-        }
-        loops[place] = each;
-        count += 1;
-    }
-    (Nest::new(loops[..count].iter().copied()), start)
-}
-
-fn reverse(each: &mut Loop, start: &mut [isize; 2]) {
-    for (step, start) in each.steps.iter_mut().zip(start) {
-        *start += (each.len - 1) as isize * *step;
-        *step = -*step;
-    }
+        each
+    }));
+    nest.sort_by(|each| each.steps[leader]);
+    (nest, start)
 }

@@ -3,9 +3,9 @@
 use monokern_macros::{unroll, winograd_transforms};
 use num_traits::Float;
 
-use super::nest::{Loop, Nest};
 use super::{Microkernels, Real};
 use crate::cpu::simd::Vector;
+use crate::tensor::{Loop, Nest};
 
 /// `F(outputs, taps)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +88,6 @@ impl<A: Real> Microkernels<A> {
             let reach =
                 |each: &Loop| each.len.saturating_sub(1).saturating_mul(each.steps[side] as usize);
             let last = nest
-                .loops()
                 .iter()
                 .map(reach)
                 .fold((values[side] - 1).saturating_mul(spacing[side]), usize::saturating_add);
