@@ -287,6 +287,16 @@ arguments! {
         means: [PerChannel; 2],
     }
 
+    /// For [`Kernel::Cast`](crate::Kernel::Cast).
+    struct Cast {
+        /// It steps through the tensors.
+        elements: Index,
+        /// The output and the input.
+        tensors: [u64; 2],
+        /// The [`Storable`](crate::Storable) type of each.
+        types: [u32; 2],
+    }
+
     /// For [`Kernel::Transpose`](crate::Kernel::Transpose).
     struct Transpose {
         /// It steps through the tensors, and its coordinates are those of a tile's corner.

@@ -29,7 +29,10 @@ impl Type {
 
     /// The type in which sums are kept.
     pub const fn accumulator(self) -> Self {
-        if matches!(self, Self::F64) { Self::F64 } else { Self::F32 }
+        match self {
+            Self::F16 | Self::Bf16 | Self::F32 => Self::F32,
+            Self::F64 => Self::F64,
+        }
     }
 
     /// The elements of a packet: as many as make 16 bytes of sums.
@@ -178,6 +181,8 @@ pub enum Kernel {
     Copy(Type, Type, Width),
     /// The same between tensors whose fastest axes differ.
     Transpose(Type, Type),
+    /// A copy in which either side is an integer or a `bool`.
+    Cast,
     /// The partial sums of each channel.
     Reduce(Sum, Type, Width),
     /// Adds up partial sums and stores them. A warp serves each output, as in the next two.
@@ -194,7 +199,7 @@ impl Kernel {
     /// Every kernel, in ascending order.
     pub fn all() -> Vec<Self> {
         use {Formula::*, Major::*, Sliding::*, Sum::*};
-        let mut all = Vec::new();
+        let mut all = vec![Self::Cast];
         for element in Type::ALL {
             for engine in [Engine::Tensor, Engine::Fma, Engine::LegacyFma] {
                 for &tile in engine.tiles(element) {

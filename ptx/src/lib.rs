@@ -10,5 +10,6 @@ mod kernels;
 
 pub use catalog::{Engine, Formula, Gemm, Kernel, Major, Sliding, Sum, Type, Width};
 pub use kernels::{
-    COMBINED_TILE, STRIP_PIXELS, STRIP_TAPS, TEAM_THREADS, TRANSPOSED_TILE, UNROLLED_DIGITS,
+    CAST_BLOCK, COMBINED_TILE, STRIP_PIXELS, STRIP_TAPS, Storable, TEAM_THREADS, TRANSPOSED_TILE,
+    UNROLLED_DIGITS,
 };

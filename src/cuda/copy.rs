@@ -4,9 +4,11 @@ use monokern_ptx::arguments::Transpose;
 use monokern_ptx::{Kernel, TRANSPOSED_TILE};
 
 use super::Cuda;
+use super::cast::cast;
 use super::elementwise::Coefficients;
 use super::nest::{MAX_COUNT, Nest, address, element};
 use super::team::channels_and_pixels;
+use crate::element::DType;
 use crate::error::Result;
 use crate::tensor::{Raw, RawMut};
 
@@ -16,7 +18,17 @@ const SHORTEST: usize = TILE / 4;
 
 pub(super) fn copy(device: &Cuda, source: Raw, destination: RawMut) -> Result<()> {
     let views = [destination.as_raw(), source];
-    views.iter().try_for_each(|view| view.dtype().check_float("source"))?;
+    match views.map(|view| view.dtype()) {
+        // A copy within one type only moves bits, which the faster kernels of a float do.
+        [DType::I32, DType::I32] => copy_floats(device, views.map(|view| view.bits_as(DType::F32))),
+        [DType::I64, DType::I64] => copy_floats(device, views.map(|view| view.bits_as(DType::F64))),
+        [to, from] if to.is_float() && from.is_float() => copy_floats(device, views),
+        _ => cast(device, views),
+    }
+}
+
+/// `views` are the destination and the source.
+fn copy_floats(device: &Cuda, views: [Raw; 2]) -> Result<()> {
     let [to, from] = views.map(|view| element(view.dtype()));
     let [_, axes] = channels_and_pixels(&views, |_| false);
     let moves = |&i: &usize| axes[i].strides[1] != 0;

@@ -6,6 +6,7 @@ compile_error!("monokern's feature `cuda` builds only for Linux on x86-64 or AAr
 
 mod activation;
 mod backend;
+mod cast;
 mod copy;
 mod driver;
 mod elementwise;

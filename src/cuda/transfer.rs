@@ -48,17 +48,28 @@ impl Cuda {
                 self.copy(source, twin.reborrow())?;
                 self.download(twin.as_raw(), destination)
             })
-        } else if !same_bytes(source, destination.as_raw()) {
+        } else if dtype == DType::Bool || !same_bytes(source, destination.as_raw()) {
             let mut fetched = HostBuffer::new(bytes, Contents::Arbitrary)?;
-            self.download(source, fetched.view_mut(dtype, layout))?;
+            self.fetch(source, fetched.view_mut(dtype, layout))?;
+            if dtype == DType::Bool {
+                // Other code on the GPU may have left any byte there, which Rust must not see.
+                fetched.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            }
             Cpu.copy(fetched.view(dtype, layout), destination)
         } else {
-            let (_current, stream) = (self.gpu().context.enter()?, self.stream());
-            let host = destination.first().cast();
-            // SAFETY: both are dense, and the copy is over before the destination's borrow is.
-            unsafe { call!(cuMemcpyDtoHAsync_v2(host, address(source), bytes, stream.raw)) }?;
-            self.synchronize()
+            self.fetch(source, destination)
         }
+    }
+
+    /// Downloads a dense `source` as it is.
+    fn fetch(&self, source: Raw, destination: RawMut) -> Result<()> {
+        assert!(source.is_dense(source.dtype()) && same_bytes(source, destination.as_raw()));
+        let (_current, stream) = (self.gpu().context.enter()?, self.stream());
+        let (host, bytes) =
+            (destination.first().cast(), source.layout().len() * source.dtype().size());
+        // SAFETY: both are dense, and the copy is over before the destination's borrow is.
+        unsafe { call!(cuMemcpyDtoHAsync_v2(host, address(source), bytes, stream.raw)) }?;
+        self.synchronize()
     }
 
     /// Lends a dense tensor on the GPU whose axes are in the order of `layout`'s.

@@ -13,7 +13,8 @@ use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::{DType, Storable, with_storable};
 use crate::error::Result;
-use crate::tensor::{Layout, Tensor, TensorDesc, TensorRef, rearrange};
+use crate::tensor::{Layout, Raw, Tensor, TensorDesc, View, rearrange};
+use crate::transfer::{copy, copy_to_new};
 
 /// A view of a storage, which it keeps alive. Clones and slices share that storage, and with it one
 /// borrow flag. The elements are reached through a [`MultiBorrow`].
@@ -91,25 +92,52 @@ impl DynTensor {
         Self { elements, ..self.clone() }
     }
 
-    /// A dense copy on the host, with each element rounded to `T`.
+    /// A dense copy on the host, with each element [cast](crate::TensorRef::cast) to `T`.
     pub fn to_host<T: Storable>(&self) -> Result<Tensor<T>> {
-        let layout = self.layout().result_like(self.shape())?;
-        with_device!(self.device, |D| with_storable!(self.dtype(), |U| self
-            .with_view(|view: &TensorRef<U, D>| view.copy_to_new(&Cpu, layout))))
+        let (layout, value) = (self.layout().result_like(self.shape())?, Value::from(self));
+        let borrow = MultiBorrow::new([("tensor", &value, Access::Shared)])?;
+        with_device!(self.device, |D| {
+            let (source, device) = self.lent::<D>(&borrow, "tensor")?;
+            copy_to_new(&device, source, &Cpu, layout)
+        })
     }
 
     /// A dense copy with a storage of its own.
     pub fn duplicate(&self) -> Result<Self> {
-        with_device!(self.device, |D| with_storable!(self.dtype(), |T| self
-            .with_view(|view: &TensorRef<T, D>| view.to_tensor().map(Self::from))))
+        self.cast(self.dtype())
     }
 
-    fn with_view<T: Storable, D: Backend, R>(
-        &self,
-        read: impl FnOnce(&TensorRef<T, D>) -> Result<R>,
-    ) -> Result<R> {
-        let value = Value::Tensor(self.clone());
-        read(&*MultiBorrow::new([("tensor", &value, Access::Shared)])?.read("tensor")?)
+    /// The same, with each element [cast](crate::TensorRef::cast) to `dtype`.
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        let (layout, value) = (self.layout().result_like(self.shape())?, Value::from(self));
+        let borrow = MultiBorrow::new([("tensor", &value, Access::Shared)])?;
+        with_device!(self.device, |D| {
+            let (source, device) = self.lent::<D>(&borrow, "tensor")?;
+            with_storable!(dtype, |T| copy_to_new::<T, D>(&device, source, &device, layout)
+                .map(Self::from))
+        })
+    }
+
+    /// Overwrites the elements with those of a tensor of the same shape, of any type and on any
+    /// device. Both are borrowed for the call, and they must not overlap.
+    pub fn copy_from(&self, source: &Self) -> Result<()> {
+        let [from, to] = [source, self].map(Value::from);
+        let borrow = MultiBorrow::new([
+            ("source", &from, Access::Shared),
+            ("destination", &to, Access::Mutable),
+        ])?;
+        with_device!(source.device, |S| {
+            let (source, from) = source.lent::<S>(&borrow, "source")?;
+            with_device!(self.device, |D| with_storable!(self.dtype(), |T| {
+                let mut destination = borrow.write::<T, D>("destination")?;
+                copy(&from, source, &destination.device().clone(), destination.raw_mut())
+            }))
+        })
+    }
+
+    /// The elements and the device of this tensor, which `borrow` holds for reading as `name`.
+    fn lent<'a, D: Backend>(&self, borrow: &'a MultiBorrow, name: &str) -> Result<(Raw<'a>, D)> {
+        with_storable!(self.dtype(), |T| borrow.read::<T, D>(name).map(View::into_raw))
     }
 }
 

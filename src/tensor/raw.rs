@@ -309,6 +309,13 @@ impl<'a> Raw<'a> {
         Self::of(data, Layout::dense(&[data.len()]))
     }
 
+    /// The same bits, as floats of the same size.
+    #[cfg(feature = "cuda")]
+    pub fn bits_as(self, dtype: DType) -> Self {
+        assert!(dtype.is_float() && dtype.size() == self.dtype.size());
+        Self { dtype, ..self }
+    }
+
     /// The elements in memory order, if they are [dense](Self::is_dense).
     pub fn dense_slice<T: Element>(&self) -> Option<&'a [T]> {
         // SAFETY: every element of the span belongs to the view, and `first` is the host's.

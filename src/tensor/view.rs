@@ -60,6 +60,7 @@ impl<T: Storable, D: Device> View<'_, T, D> {
     /// As there, with `first` an address on `device`. On a GPU the borrow is counted in the order
     /// of the device's stream: the elements must be ready for work queued there now, and the owner
     /// may write or free them only after the work that has been queued there when the borrow ends.
+    /// A `bool` there may be any byte, and is true unless that is zero.
     pub unsafe fn from_raw_parts_on(device: &D, first: *const T, layout: Layout) -> Result<Self> {
         let first = check_address(first.cast_mut(), &layout)?;
         device.expose();
@@ -103,6 +104,7 @@ impl<T: Storable, D: Device> ViewMut<'_, T, D> {
     /// As there, with `first` an address on `device`. On a GPU the borrow is counted in the order
     /// of the device's stream: the elements must be ready for work queued there now, and the owner
     /// may use or free them only after the work that has been queued there when the borrow ends.
+    /// A `bool` there may be any byte, and is true unless that is zero.
     pub unsafe fn from_raw_parts_on(device: &D, first: *mut T, layout: Layout) -> Result<Self> {
         let first = check_address(first, &layout)?;
         check_distinct(&layout)?;
@@ -130,7 +132,7 @@ macro_rules! rearrangements {
                 Self { parts, borrow: PhantomData }
             }
 
-            fn into_raw(self) -> ($raw<'a>, D) {
+            pub(crate) fn into_raw(self) -> ($raw<'a>, D) {
                 let Parts { first, layout, device, .. } = self.parts;
                 // SAFETY: the borrow passes from the view to the result.
                 (unsafe { $raw::on::<D>(first, DType::of::<T>(), layout) }, device)

@@ -5,6 +5,7 @@
 
 mod calls;
 mod cases;
+mod casts;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod determinism;

@@ -4,37 +4,21 @@
 use std::any::Any;
 
 use crate::backend::Backend;
-use crate::device::{Access, Cpu};
+use crate::device::{Access, Contents, Cpu};
 use crate::element::Storable;
 use crate::error::{Error, Result};
 use crate::op::check_shape;
 use crate::plan::Call;
-use crate::tensor::{Layout, Tensor, TensorRef, ViewMut};
+use crate::tensor::{HostBuffer, Layout, Raw, RawMut, Tensor, TensorRef, ViewMut};
 
 impl<T: Storable, D: Backend> TensorRef<T, D> {
-    /// Overwrites the elements with those of a tensor of the same shape, rounding each once.
+    /// Overwrites the elements with those of a tensor of the same shape, each
+    /// [cast](Self::cast) to this one's type.
     ///
     /// The source may be on any device. A copy from a GPU to the host waits for the GPU, and so
     /// does one between two GPUs, which goes through the host.
     pub fn copy_from<U: Storable>(&mut self, source: &TensorRef<U, impl Backend>) -> Result<()> {
-        check_shape("source", source.shape(), self.shape())?;
-        let (from, to): (&dyn Any, &dyn Any) = (source.device(), self.device());
-        if let Some(owner) = from.downcast_ref().filter(|owner| self.device().reaches(owner)) {
-            let mut call = Call::on(self.device());
-            call.admit("source", owner, Access::Read)?;
-            let destination = call.write("destination", self)?;
-            call.device().copy(source.raw(), destination)
-        } else if from.is::<Cpu>() {
-            let mut call = Call::on(self.device());
-            let destination = call.write("destination", self)?;
-            call.device().upload(source.raw(), destination)
-        } else if to.is::<Cpu>() {
-            let mut call = Call::on(source.device());
-            let source = call.read("source", source)?;
-            call.device().download(source, self.raw_mut())
-        } else {
-            self.copy_from(&source.to_device(&Cpu)?)
-        }
+        copy(source.device(), source.raw(), &self.device().clone(), self.raw_mut())
     }
 
     /// A copy on `device`, laid out as by [`to_tensor`](Self::to_tensor).
@@ -48,6 +32,14 @@ impl<T: Storable, D: Backend> TensorRef<T, D> {
     }
 
     /// A dense copy with another element type, laid out as by [`to_tensor`](Self::to_tensor).
+    ///
+    /// | to | from | rule |
+    /// | --- | --- | --- |
+    /// | a float | any type | One rounding to the nearest, ties to even. |
+    /// | an integer | an integer | It wraps. |
+    /// | an integer | a float | It truncates and saturates, and NaN gives zero, as with `as`. |
+    /// | `bool` | any type | True unless it is zero. NaN is true. |
+    /// | any type | `bool` | 0 or 1. |
     pub fn cast<U: Storable>(&self) -> Result<Tensor<U, D>> {
         self.copy_to_new(self.device(), self.layout().result_like(self.shape())?)
     }
@@ -77,8 +69,7 @@ impl<T: Storable, D: Backend> TensorRef<T, D> {
         device: &E,
         layout: Layout,
     ) -> Result<Tensor<U, E>> {
-        // SAFETY: a copy overwrites its destination.
-        unsafe { Tensor::written_by(device, layout, |copy| copy.copy_from(self)) }
+        copy_to_new(self.device(), self.raw(), device, layout)
     }
 
     /// Returns what `fill` writes into a new tensor of `shape`, laid out after this one.
@@ -93,4 +84,41 @@ impl<T: Storable, D: Backend> TensorRef<T, D> {
         // SAFETY: the caller's contract is the same.
         unsafe { Tensor::written_by(self.device(), self.layout().result_like(shape)?, fill) }
     }
+}
+
+/// Copies a view that lives on `from` to one that lives on `to`.
+pub(crate) fn copy<D: Backend>(
+    from: &impl Backend,
+    source: Raw,
+    to: &D,
+    destination: RawMut,
+) -> Result<()> {
+    check_shape("source", source.shape(), destination.shape())?;
+    let owner = (from as &dyn Any).downcast_ref().filter(|owner| to.reaches(owner));
+    if owner.is_some() || (from as &dyn Any).is::<Cpu>() {
+        let mut call = Call::on(to);
+        owner.map_or(Ok(()), |owner| call.admit("source", owner, Access::Read))?;
+        call.admit("destination", to, Access::Write)?;
+        if owner.is_some() { to.copy(source, destination) } else { to.upload(source, destination) }
+    } else if D::IS_HOST {
+        let mut call = Call::on(from);
+        call.admit("source", from, Access::Read)?;
+        from.download(source, destination)
+    } else {
+        let (dtype, layout) = (source.dtype(), source.layout().result_like(source.shape())?);
+        let mut host = HostBuffer::new(layout.len() * dtype.size(), Contents::Arbitrary)?;
+        copy(from, source, &Cpu, host.view_mut(dtype, layout))?;
+        copy(&Cpu, host.view(dtype, layout), to, destination)
+    }
+}
+
+/// The same to a new tensor with a dense `layout`.
+pub(crate) fn copy_to_new<T: Storable, D: Backend>(
+    from: &impl Backend,
+    source: Raw,
+    to: &D,
+    layout: Layout,
+) -> Result<Tensor<T, D>> {
+    // SAFETY: a copy overwrites its destination.
+    unsafe { Tensor::written_by(to, layout, |new| copy(from, source, to, new.raw_mut())) }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::backend::Backend;
-use crate::element::Storable;
+use crate::element::{DType, Storable};
 use crate::error::Result;
 use crate::tensor::{Tensor, TensorRef, View, ViewMut};
 
@@ -72,14 +72,14 @@ impl Shown {
     }
 }
 
-/// The elements in nested brackets, with any precision that is asked for. Of a large tensor only the
-/// ends of each axis are shown. On a GPU this waits for them.
+/// The elements in nested brackets, floats with any precision that is asked for. Of a large tensor
+/// only the ends of each axis are shown. On a GPU this waits for them.
 impl<T: Storable, D: Backend> fmt::Display for TensorRef<T, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.layout().is_empty() {
             return write!(f, "[] of shape {:?}", self.shape());
         }
-        let precision = f.precision();
+        let precision = f.precision().filter(|_| DType::of::<T>().is_float());
         let text = |value: T| {
             precision.map_or_else(|| format!("{value:?}"), |digits| format!("{value:.digits$}"))
         };

@@ -2,3 +2,5 @@
 
 mod copy;
 mod display;
+
+pub(crate) use copy::{copy, copy_to_new};

@@ -42,6 +42,7 @@ mod entry;
 mod memory;
 mod param;
 mod register;
+mod signed;
 mod warp;
 
 pub use arithmetic::{Integer, Number, Real};
@@ -51,4 +52,5 @@ pub use entry::{Entry, Target};
 pub use memory::{Global, Shared, commit_copies, wait_for_copies};
 pub use param::Param;
 pub use register::{Operand, Reg, Value};
+pub use signed::{load_byte, store_byte_if};
 pub use warp::{MatrixInput, WARP, load_matrices, multiply_matrices};

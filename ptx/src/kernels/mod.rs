@@ -16,6 +16,7 @@ macro_rules! with_element {
     };
 }
 
+mod cast;
 mod channelwise;
 mod depthwise;
 mod finish;
@@ -24,6 +25,7 @@ mod index;
 mod sliding;
 mod transpose;
 
+pub use cast::{CAST_BLOCK, Storable};
 pub use channelwise::TEAM_THREADS;
 pub use depthwise::{STRIP_PIXELS, STRIP_TAPS};
 pub use gemm::COMBINED_TILE;
@@ -88,6 +90,7 @@ impl Kernel {
             Self::Copy(from, to, width) => with_element!(from, |T| with_element!(to, |U| {
                 entry.build(|p| map::copy::<T, U>(p, width.of(from.max(to))))
             })),
+            Self::Cast => entry.build(cast::cast),
             Self::Transpose(from, to) => with_element!(from, |T| with_element!(to, |U| {
                 entry.build(transpose::transpose::<T, U>)
             })),

@@ -61,6 +61,8 @@ enum Reacher {
     PRelu,
     Add,
     Copy,
+    /// Every case of `casts` that has an integer.
+    Cast,
     Average,
     Maximum,
     Unfold,
@@ -86,6 +88,7 @@ impl Reacher {
             }
             Kernel::Map(F::Add, ..) => Self::Add,
             Kernel::Copy(..) | Kernel::Transpose(..) => Self::Copy,
+            Kernel::Cast => Self::Cast,
             Kernel::Sliding(W::Average | W::AverageGradient, _) => Self::Average,
             Kernel::Sliding(W::Maximum | W::MaximumGradient, _) => Self::Maximum,
             Kernel::Sliding(W::Unfold | W::Fold, _) => Self::Unfold,

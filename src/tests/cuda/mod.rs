@@ -1,5 +1,6 @@
 //! The CUDA backend agrees with the CPU's, and both with the reference.
 
+mod casts;
 mod coverage;
 mod efficiency;
 #[path = "../../../tests/common/gpu.rs"]

@@ -27,6 +27,9 @@ macro_rules! sized {
 
 impl Warp {
     pub(super) fn load(&mut self, block: &mut Block, it: &Transfer, active: Mask) -> Result {
+        if it.bytes == 1 {
+            return self.load_bytes(block, it, active);
+        }
         sized!(it.bytes, self.load_cells(block, it, active))
     }
 
@@ -57,6 +60,9 @@ impl Warp {
     }
 
     pub(super) fn store(&mut self, block: &mut Block, it: &Transfer, active: Mask) -> Result {
+        if it.bytes == 1 {
+            return self.store_bytes(block, it, active);
+        }
         sized!(it.bytes, self.store_cells(block, it, active))
     }
 
@@ -76,13 +82,19 @@ impl Warp {
         }
     }
 
-    /// [`Self::addresses`], which in the active lanes are defined and aligned to `N` cells.
+    /// [`Self::addresses`], which in the active lanes are defined.
     #[inline(always)]
-    fn checked<const N: usize>(&mut self, address: Address, active: Mask) -> Result<[u64; LANES]> {
+    fn defined(&mut self, address: Address, active: Mask) -> Result<[u64; LANES]> {
         let rows = [address.base, address.base + u32::from(address.wide)];
         let poison = self.registers.poison(rows[0]).any() | self.registers.poison(rows[1]).any();
         self.require_defined(poison & active, "the address")?;
-        let addresses = self.addresses(address);
+        Ok(self.addresses(address))
+    }
+
+    /// The same, and aligned to `N` cells.
+    #[inline(always)]
+    fn checked<const N: usize>(&mut self, address: Address, active: Mask) -> Result<[u64; LANES]> {
+        let addresses = self.defined(address, active)?;
         let misaligned = |address: u64| !address.is_multiple_of((N * CELL) as u64);
         if misaligned(addresses.iter().fold(0, |all, address| all | address))
             && let Some(lane) = lanes(active).find(|&lane| misaligned(addresses[lane]))
@@ -94,9 +106,34 @@ impl Warp {
     }
 
     #[cold]
-    fn blame(&mut self, fault: Fault, lane: usize, cells: usize, address: u64) -> Fault {
+    fn blame(&mut self, fault: Fault, lane: usize, bytes: usize, address: u64) -> Fault {
         self.culprit = lane;
-        fault.at(format_args!("{} bytes at {address:#x}", cells * CELL))
+        fault.at(format_args!("{bytes} bytes at {address:#x}"))
+    }
+
+    fn load_bytes(&mut self, block: &mut Block, transfer: &Transfer, active: Mask) -> Result {
+        let addresses = self.defined(transfer.address, active)?;
+        let (mut values, mut poison) = ([0; LANES], 0);
+        for lane in lanes(active) {
+            let read = block.global.read_byte(addresses[lane], transfer.space == Space::ReadOnly);
+            let (byte, is_poison) =
+                read.map_err(|fault| self.blame(fault, lane, 1, addresses[lane]))?;
+            values[lane] = byte.into();
+            poison |= Mask::from(is_poison) << lane;
+        }
+        self.registers.write(transfer.rows[0], active, &values, Poison { halves: [poison, 0] });
+        Ok(())
+    }
+
+    fn store_bytes(&mut self, block: &mut Block, transfer: &Transfer, active: Mask) -> Result {
+        let (addresses, slot) = (self.defined(transfer.address, active)?, transfer.rows[0]);
+        for lane in lanes(active) {
+            let (byte, address) = (self.registers.row(slot)[lane] as u8, addresses[lane]);
+            let is_poison = self.registers.poison(slot).halves[0] >> lane & 1 == 1;
+            let written = block.global.write_byte(self.thread(lane), address, byte, is_poison);
+            written.map_err(|fault| self.blame(fault, lane, 1, address))?;
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -115,7 +152,7 @@ impl Warp {
                 Space::Shared => block.shared.read(self.thread(lane), address, cells),
                 space => block.global.read(address, space == Space::ReadOnly, cells),
             };
-            let spoiled = spoiled.map_err(|fault| self.blame(fault, lane, N, address))?;
+            let spoiled = spoiled.map_err(|fault| self.blame(fault, lane, N * CELL, address))?;
             for cell in lanes(spoiled.into()) {
                 poison[cell] |= 1 << lane;
             }
@@ -167,7 +204,7 @@ impl Warp {
             if let Err(fault) = outcome
                 && !(transfer.space == Space::Shared && lanes(active & !(ALL << lane)).any(same))
             {
-                return Err(self.blame(fault, lane, N, address));
+                return Err(self.blame(fault, lane, N * CELL, address));
             }
         }
         Ok(())
@@ -198,9 +235,9 @@ impl Warp {
                 self.culprit = lane;
                 fail!(LAUNCH_FAILED, "a source size of {size} in a copy of {} bytes", N * CELL);
             };
-            piece.poison = spoiled.map_err(|fault| self.blame(fault, lane, N, from))?;
+            piece.poison = spoiled.map_err(|fault| self.blame(fault, lane, N * CELL, from))?;
             let started = block.shared.write(self.thread(lane), to, &piece, true);
-            started.map_err(|fault| self.blame(fault, lane, N, to))?;
+            started.map_err(|fault| self.blame(fault, lane, N * CELL, to))?;
             self.copies[lane].start(to as u32, copy.bytes);
         }
         Ok(())
@@ -230,7 +267,7 @@ impl Warp {
                 let spoiled =
                     block.shared.read(self.thread(0) | MANY_LANES, addresses[lane], cells);
                 let spoiled =
-                    spoiled.map_err(|fault| self.blame(fault, lane, 8, addresses[lane]))?;
+                    spoiled.map_err(|fault| self.blame(fault, lane, 8 * CELL, addresses[lane]))?;
                 for column in lanes(spoiled.into()) {
                     let position = if transposed { 8 * column + row } else { 8 * row + column };
                     poison.add(position / 2, 1 << (position % 2));

@@ -1,25 +1,13 @@
-//! Global memory as one launch sees it, and the records that find races between its threads.
+//! Global memory as one launch sees it.
 
 use std::ops::Range;
 
+use super::marks::Marks;
 use super::vector::tabulate;
 use super::{CELL, Piece};
 use crate::fault::{Fault, Result, Status, fail};
 use crate::footprint::Footprint;
 use crate::heap::{Heap, PAGE, Page, Storage};
-
-const CELLS: usize = PAGE / CELL;
-/// Set beside a reader if any read of the cell went through `ld.global.nc`.
-const READ_ONLY: u32 = 1 << 31;
-
-/// Who used each cell of a page. Blocks count from one here, so that zero means none.
-struct Marks {
-    address: u64,
-    /// Blocks run in turn, so if the first reader is the current block there was no other.
-    first_reader: Option<Box<[u32; CELLS]>>,
-    /// The block in the high half, and the thread in the low one.
-    writer: Option<Box<[u64; CELLS]>>,
-}
 
 /// An allocation, taken from the heap while the launch runs.
 struct Buffer {
@@ -66,11 +54,7 @@ impl<'a> Global<'a> {
             buffer.marks.resize_with(position + 1, || None);
         }
         let address = address - (offset % PAGE) as u64;
-        let marks = buffer.marks[position].get_or_insert(Marks {
-            address,
-            first_reader: None,
-            writer: None,
-        });
+        let marks = buffer.marks[position].get_or_insert_with(|| Marks::new(address));
         Ok((&mut buffer.storage.pages[position], marks, offset % PAGE))
     }
 
@@ -93,19 +77,7 @@ impl<'a> Global<'a> {
     ) -> Result<u8> {
         let block = self.block;
         let (page, marks, offset) = self.locate(address, N * CELL)?;
-        if let Some(writers) = &marks.writer {
-            for &writer in writers[offset / CELL..][..N].iter().filter(|&&writer| writer != 0) {
-                if read_only {
-                    fail!(LAUNCH_FAILED, "ld.global.nc of bytes that {} wrote", name(writer));
-                } else if (writer >> 32) as u32 != block {
-                    fail!(LAUNCH_FAILED, "global-memory race with a write by {}", name(writer));
-                }
-            }
-        }
-        let flag = if read_only { READ_ONLY } else { 0 };
-        for reader in &mut marks.first_reader.get_or_insert_with(blank)[offset / CELL..][..N] {
-            *reader = flag | if *reader == 0 { block } else { *reader };
-        }
+        marks.read(block, offset, N * CELL, read_only)?;
         let (bytes, _) = page.bytes[offset..][..N * CELL].as_chunks();
         *cells = tabulate(|cell| u16::from_le_bytes(bytes[cell]));
         let uninitialized = &page.uninitialized[offset..][..N * CELL];
@@ -126,9 +98,9 @@ impl<'a> Global<'a> {
             poison |= self.read(address + (index * CELL) as u64, false, cell)? << index;
         }
         if bytes % CELL == 1 {
-            let (page, _, offset) = self.locate(address + bytes as u64 - 1, 1)?;
-            cells[bytes / CELL] = page.bytes[offset].into();
-            poison |= u8::from(page.uninitialized[offset]) << (bytes / CELL);
+            let (byte, is_poison) = self.read_byte(address + bytes as u64 - 1, false)?;
+            cells[bytes / CELL] = byte.into();
+            poison |= u8::from(is_poison) << (bytes / CELL);
         }
         Ok(poison)
     }
@@ -137,28 +109,28 @@ impl<'a> Global<'a> {
     pub fn write<const N: usize>(&mut self, thread: u32, address: u64, piece: &Piece<N>) -> Result {
         let block = self.block;
         let (page, marks, offset) = self.locate(address, N * CELL)?;
-        if piece.poison != 0 {
-            fail!(LAUNCH_FAILED, "the stored value depends on something uninitialized");
-        }
-        if let Some(readers) = &marks.first_reader {
-            for &reader in &readers[offset / CELL..][..N] {
-                if reader & READ_ONLY != 0 {
-                    fail!(LAUNCH_FAILED, "a write to bytes that were read by ld.global.nc");
-                } else if reader != 0 && reader != block {
-                    fail!(LAUNCH_FAILED, "global-memory race with a read by block {}", reader - 1);
-                }
-            }
-        }
-        let this = u64::from(block) << 32 | u64::from(thread);
-        for writer in &mut marks.writer.get_or_insert_with(blank)[offset / CELL..][..N] {
-            if *writer != 0 && *writer != this {
-                fail!(LAUNCH_FAILED, "global-memory race with a write by {}", name(*writer));
-            }
-            *writer = this;
-        }
+        require_defined(piece.poison != 0)?;
+        marks.write(block, thread, offset, N * CELL)?;
         let bytes: [_; N] = tabulate(|cell| piece.cells[cell].to_le_bytes());
         page.bytes[offset..][..N * CELL].copy_from_slice(bytes.as_flattened());
         page.uninitialized[offset..][..N * CELL].fill(false);
+        Ok(())
+    }
+
+    /// A byte, and whether it is poison.
+    pub fn read_byte(&mut self, address: u64, read_only: bool) -> Result<(u8, bool)> {
+        let block = self.block;
+        let (page, marks, offset) = self.locate(address, 1)?;
+        marks.read(block, offset, 1, read_only)?;
+        Ok((page.bytes[offset], page.uninitialized[offset]))
+    }
+
+    pub fn write_byte(&mut self, thread: u32, address: u64, byte: u8, is_poison: bool) -> Result {
+        let block = self.block;
+        let (page, marks, offset) = self.locate(address, 1)?;
+        require_defined(is_poison)?;
+        marks.write(block, thread, offset, 1)?;
+        (page.bytes[offset], page.uninitialized[offset]) = (byte, false);
         Ok(())
     }
 
@@ -166,10 +138,7 @@ impl<'a> Global<'a> {
         let mut pages: Vec<_> = self.buffers.iter().flat_map(|it| &it.marks).flatten().collect();
         pages.sort_unstable_by_key(|marks| marks.address);
         let mut footprint = Footprint::default();
-        for marks in pages {
-            add_marked(&mut footprint.read, marks.address, marks.first_reader.as_deref());
-            add_marked(&mut footprint.written, marks.address, marks.writer.as_deref());
-        }
+        pages.iter().for_each(|marks| marks.add_to(&mut footprint));
         footprint
     }
 }
@@ -184,25 +153,10 @@ impl Drop for Global<'_> {
     }
 }
 
-#[cold]
-fn blank<T: Copy + Default>() -> Box<[T; CELLS]> {
-    Box::new([T::default(); CELLS])
-}
-
-fn add_marked<T: Copy + Into<u64>>(
-    ranges: &mut Vec<Range<u64>>,
-    page: u64,
-    marks: Option<&[T; CELLS]>,
-) {
-    let marked = marks.into_iter().flatten().enumerate().filter(|&(_, &mark)| mark.into() != 0);
-    for start in marked.map(|(cell, _)| page + (cell * CELL) as u64) {
-        match ranges.last_mut() {
-            Some(last) if last.end == start => last.end += CELL as u64,
-            _ => ranges.push(start..start + CELL as u64),
-        }
+#[inline(always)]
+fn require_defined(is_poison: bool) -> Result {
+    if is_poison {
+        fail!(LAUNCH_FAILED, "the stored value depends on something uninitialized");
     }
-}
-
-fn name(writer: u64) -> String {
-    format!("thread {} of block {}", writer as u32, (writer >> 32) - 1)
+    Ok(())
 }

@@ -7,6 +7,7 @@ mod block;
 mod copies;
 mod global;
 pub mod lanewise;
+mod marks;
 pub mod matrix;
 mod profile;
 pub mod program;
@@ -20,7 +21,7 @@ pub use block::{Launch, Machine};
 pub use profile::Profile;
 pub use shared::SHARED_BASE;
 
-/// What one lane stores: `N` cells of 16 bits, the smallest access there is.
+/// What one lane stores: `N` cells of 16 bits. Single bytes take a path of their own.
 #[derive(Clone, Copy, PartialEq)]
 struct Piece<const N: usize> {
     cells: [u16; N],

@@ -114,7 +114,7 @@ pub struct Address {
 pub struct Transfer {
     pub space: Space,
     pub address: Address,
-    /// For each lane: 2, 4, 8 or 16.
+    /// For each lane: 2, 4, 8 or 16, or in global memory 1.
     pub bytes: u8,
     /// Whether each row holds 16 bits of the data rather than 32.
     pub narrow: bool,

@@ -16,7 +16,7 @@ pub fn load(decoder: &mut Decoder) -> Result<Action> {
     if space == Space::Global && decoder.accept("nc") {
         space = Space::ReadOnly;
     }
-    let (ty, len) = shape(decoder)?;
+    let (ty, len) = shape(decoder, space)?;
     // A row is filled with zeros above 16 bits, so that much widening comes for free.
     let suits = |ty: Type, register: Type| {
         let zero_extends = ty.kind() != Kind::Signed && register.rows() == 1;
@@ -32,7 +32,7 @@ pub fn load(decoder: &mut Decoder) -> Result<Action> {
 
 pub fn store(decoder: &mut Decoder) -> Result<Action> {
     let space = space(decoder)?;
-    let (ty, len) = shape(decoder)?;
+    let (ty, len) = shape(decoder, space)?;
     let address = address(decoder, space)?;
     let mut rows = Vec::new();
     for element in decoder.elements(len)? {
@@ -44,7 +44,7 @@ pub fn store(decoder: &mut Decoder) -> Result<Action> {
 
 fn transfer(space: Space, address: Address, ty: Type, rows: Vec<u32>) -> Transfer {
     let narrow = ty.bits() == 16;
-    let bytes = rows.len() as u8 * if narrow { 2 } else { 4 };
+    let bytes = rows.len() as u8 * (ty.bits().min(32) / 8) as u8;
     Transfer { space, address, bytes, narrow, rows: rows.into() }
 }
 
@@ -139,8 +139,12 @@ fn require_shared(decoder: &mut Decoder) -> Result {
 }
 
 /// The type of the elements, and how many there are.
-fn shape(decoder: &mut Decoder) -> Result<(Type, usize)> {
-    let (ty, len) = (decoder.ty(&[DATA])?, decoder.option(&[("v2", 2), ("v4", 4)]).unwrap_or(1));
+fn shape(decoder: &mut Decoder, space: Space) -> Result<(Type, usize)> {
+    let ty = decoder.ty(&[DATA, &[Type::B8, Type::U8, Type::S8]])?;
+    let len = decoder.option(&[("v2", 2), ("v4", 4)]).unwrap_or(1);
+    if ty.bits() == 8 && (len > 1 || space == Space::Shared) {
+        fail!(INVALID_PTX, "bytes are modelled only one at a time, and in global memory");
+    }
     if ty.bits() as usize * len > 128 {
         fail!(INVALID_PTX, "a vector has at most 128 bits");
     }

@@ -73,3 +73,13 @@ fn narrow_and_wide_vectors_keep_their_order() {
         st.global.b16 [%out+18], %h0;";
     assert_eq!(run(shape(1, 1), body).unwrap()[..5], [3 << 16, 2 << 16, 3, 0, 0x2_ffff]);
 }
+
+#[test]
+fn a_byte_is_loaded_with_zeros_above_it_and_stored_alone() {
+    let body = "ld.global.nc.u8 %r0, [%in+1];
+        ld.global.b8 %h0, [%in+3];
+        st.global.v2.u32 [%out], {%r0, 0x11223344};
+        st.global.u8 [%out+5], %h0;
+        st.global.s8 [%out+6], 0x7755;";
+    assert_eq!(run_on(shape(1, 1), &[0xf1f2_f3f4], body).unwrap()[..2], [0xf3, 0x1155_f144]);
+}

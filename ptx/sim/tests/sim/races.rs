@@ -146,3 +146,20 @@ fn a_fault_says_where_it_happened() {
     );
     assert_fails(run(shape(3, 64), body), ILLEGAL_ADDRESS, &expected);
 }
+
+#[test]
+fn threads_race_for_one_byte_but_not_for_its_neighbour() {
+    let bytes = "div.u32 %r0, %t, ?; mad.wide.u32 %rd0, %r0, 1, %out; st.global.u8 [%rd0], %t;";
+    assert_twins(WARP, bytes, ["2", "1"], LAUNCH_FAILED, "race with a write");
+    // What a wider store has marked still holds once the page is tracked by the byte.
+    let mixed = "setp.eq.u32 %p0, %t, 0;
+        @%p0 st.global.u16 [%out], %t;
+        @!%p0 st.global.u8 [%out+?], %t;";
+    assert_twins(shape(1, 2), mixed, ["1", "2"], LAUNCH_FAILED, "race with a write");
+}
+
+#[test]
+fn an_uninitialized_byte_is_poison() {
+    let body = "st.global.u8 [%out], 1; ld.global.u8 %r0, [%out+?]; st.global.u8 [%out+8], %r0;";
+    assert_twins(shape(1, 1), body, ["1", "0"], LAUNCH_FAILED, "uninitialized");
+}
