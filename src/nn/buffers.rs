@@ -20,7 +20,7 @@ type Buffer<T, D> = Arc<Tensor<T, D>>;
 /// The buffers that are not in use. There are never more of about one size than were once in use
 /// together.
 pub(super) struct Buffers<T: Element, D: Device> {
-    device: D,
+    pub device: D,
     /// A stack for each size class: the last buffer to be used is the likeliest to be in the cache.
     idle: Mutex<BTreeMap<usize, Vec<Buffer<T, D>>>>,
 }

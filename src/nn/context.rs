@@ -1,20 +1,20 @@
-//! One thread's working memory.
+//! One thread's working memory. Each of its parts has a file of its own.
 
 use std::fmt;
-use std::sync::Arc;
 
 use super::activation::Activation;
-use super::buffers::Buffers;
 use super::history::{Histories, TIME};
+use super::layer::Layer;
+use super::memory::ActivationMemory;
+use super::record::{Key, Record};
+use super::scratch::SharedScratch;
 use super::tape::Tape;
-use super::watch::Mark;
+use super::watch::Watch;
 use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::Scratch;
-use crate::tensor::rearrange::axis_len;
-use crate::tensor::{Layout, MAX_RANK, Tensor, TensorRef, check_distinct};
+use crate::tensor::{Layout, TensorRef, check_distinct};
 
 /// What running a model needs besides the model: buffers, scratch, and what forward passes have
 /// saved for backward ones. Each thread has its own, which can serve any number of models.
@@ -22,36 +22,30 @@ use crate::tensor::{Layout, MAX_RANK, Tensor, TensorRef, check_distinct};
 /// Buffers are reused, so after the first few runs on one shape a run allocates none. They are
 /// freed with the context.
 pub struct Context<T: Element, D: Backend = Cpu> {
-    device: D,
-    pub(super) buffers: Arc<Buffers<T, D>>,
-    pub(super) wide_buffers: Arc<Buffers<T::Acc, D>>,
-    scratch: Option<Scratch<D>>,
-    zero: Option<Tensor<T, D>>,
+    pub(super) memory: ActivationMemory<T, D>,
+    pub(super) scratch: SharedScratch<D>,
     pub(super) tape: Tape<T, D>,
-    /// Only the context of a [`Stream`](super::Stream) has them.
-    pub(super) histories: Option<Histories<T, D>>,
-    /// That of a stream's latest chunk.
-    pub(super) mark: Option<Mark>,
+    /// These two are idle, except in the context of a [`Stream`](super::Stream).
+    pub(super) histories: Histories<T, D>,
+    pub(super) watch: Watch,
 }
 
 impl<T: Element, D: Backend> Context<T, D> {
     /// A context for models on `device`.
     pub fn new(device: &D) -> Self {
+        let (memory, scratch) = (ActivationMemory::new(device), SharedScratch::new(device));
         Self {
-            device: device.clone(),
-            buffers: Buffers::new(device),
-            wide_buffers: Buffers::new(device),
-            scratch: None,
-            zero: None,
+            memory,
+            scratch,
             tape: Tape::new(),
-            histories: None,
-            mark: None,
+            histories: Histories::new(),
+            watch: Watch::default(),
         }
     }
 
     /// Where its activations live.
     pub fn device(&self) -> &D {
-        &self.device
+        &self.memory.buffers.device
     }
 
     /// A copy of a tensor of any type, on any device: channels-last if that is, else row-major.
@@ -61,18 +55,16 @@ impl<T: Element, D: Backend> Context<T, D> {
         tensor: &TensorRef<impl Element, impl Backend>,
     ) -> Result<Activation<T, D>> {
         let layout = tensor.layout().result_like(tensor.shape())?;
-        self.copy_watched(&[tensor], true, || self.copy(tensor, layout))
+        self.watch.copy(&[tensor], true, || self.memory.copy(tensor, layout))
     }
 
     /// An activation of zeros, for a layer of your own to write its result into.
     #[track_caller]
     pub fn zeros(&mut self, layout: Layout) -> Result<Activation<T, D>> {
-        if let Some(mark) = &self.mark {
-            mark.note_write();
-        }
+        self.watch.note_write();
         check_distinct(&layout)?;
-        let mut zeros = self.blank(layout)?;
-        self.clear(zeros.make_mut()?)?;
+        let mut zeros = self.memory.blank(layout)?;
+        self.memory.clear(zeros.make_mut()?)?;
         Ok(zeros)
     }
 
@@ -81,83 +73,83 @@ impl<T: Element, D: Backend> Context<T, D> {
     /// For the backward pass, give slices of `dy` to [`input`](Self::input).
     #[track_caller]
     pub fn concat(&self, tensors: &[&TensorRef<T, D>], axis: usize) -> Result<Activation<T, D>> {
-        self.copy_watched(tensors, axis != TIME, || self.join(tensors, axis))
+        self.watch.copy(tensors, axis != TIME, || self.memory.concat(tensors, axis))
     }
 
-    fn join(&self, tensors: &[&TensorRef<T, D>], axis: usize) -> Result<Activation<T, D>> {
-        let [first, ..] = tensors else {
-            return Err(Error::option("tensors", "at least one", "none"));
-        };
-        axis_len(first.layout(), axis)?;
-        let (mut shape, mut total) = ([0; MAX_RANK], 0usize);
-        let shape = &mut shape[..first.shape().len()];
-        shape.copy_from_slice(first.shape());
-        for tensor in tensors {
-            shape[axis] = tensor.shape().get(axis).copied().unwrap_or(0);
-            if tensor.shape() != shape {
-                let expected = format_args!("shape {:?} but for axis {axis}", first.shape());
-                return Err(Error::shape("tensors", expected, tensor.shape()));
+    /// Runs a training step. Within it, forward passes save what their backward passes need.
+    /// Whatever is left of that is released when it returns.
+    pub fn record<R>(&mut self, step: impl FnOnce(&mut Self) -> R) -> R {
+        /// Ends the recording even if the step panics.
+        struct Recording<'a, T: Element, D: Backend>(&'a mut Context<T, D>);
+
+        impl<T: Element, D: Backend> Drop for Recording<'_, T, D> {
+            fn drop(&mut self) {
+                self.0.tape.stop();
             }
-            total = total.saturating_add(shape[axis]);
         }
-        shape[axis] = total;
-        let mut whole = self.blank_like(first, shape)?;
-        let mut rest = whole.make_mut()?.view_mut();
-        for tensor in tensors {
-            let mut part;
-            (part, rest) = rest.split_at(axis, tensor.shape()[axis])?;
-            part.copy_from(tensor)?;
+
+        if std::mem::replace(&mut self.tape.is_recording, true) {
+            return step(self);
         }
-        Ok(whole)
+        step(Recording(self).0)
     }
 
-    /// An activation whose every element the caller will write.
-    pub(super) fn blank(&self, layout: Layout) -> Result<Activation<T, D>> {
-        Activation::blank(&self.buffers, layout)
+    /// Keeps `tensor` for a backward pass, if this is within [`record`](Self::record).
+    pub fn save(&mut self, key: &Key, tensor: &Activation<T, D>) {
+        self.tape.remember(key, || Record::new(tensor, tensor.layout()));
     }
 
-    /// The same, for a result of `shape` that is laid out after `source`.
-    pub(super) fn blank_like(
-        &self,
-        source: &TensorRef<T, D>,
-        shape: &[usize],
+    /// Takes back the last tensor that was saved under `key`.
+    pub fn restore(&mut self, key: &Key) -> Result<Activation<T, D>> {
+        Ok(self.tape.take(key, |_| Ok(()))?.tensor)
+    }
+
+    /// Runs `forward(x, self)`, and says that it can [stream](super::Stream): that its outputs for
+    /// the chunks of a signal, end to end, are its output for the whole signal. That holds if it
+    /// treats each sample alone.
+    ///
+    /// A stream refuses a layer that reads, changes or makes an activation anywhere else. In here
+    /// it checks only the layers of a container, so call one that you cannot vouch for outside.
+    ///
+    /// ```
+    /// use monokern::Result;
+    /// use monokern::nn::{Activation, Context, Conv1d, Layer, Module};
+    ///
+    /// #[derive(Module)]
+    /// struct Gated {
+    ///     filter: Conv1d<f32>,
+    ///     gate: Conv1d<f32>,
+    /// }
+    ///
+    /// impl Layer<f32> for Gated {
+    ///     fn forward(&self, x: Activation<f32>, cx: &mut Context<f32>) -> Result<Activation<f32>> {
+    ///         let gate = self.gate.forward(x.clone(), cx)?;
+    ///         let y = self.filter.forward(x, cx)?;
+    ///         cx.streamable(y, |y, _| y.zip(&gate, |y, gate| y.tanh() / (1.0 + (-gate).exp())))
+    ///     }
+    /// }
+    /// ```
+    pub fn streamable(
+        &mut self,
+        x: Activation<T, D>,
+        forward: impl FnOnce(Activation<T, D>, &mut Self) -> Result<Activation<T, D>>,
     ) -> Result<Activation<T, D>> {
-        self.blank(source.layout().result_like(shape)?)
+        self.watch.clone().vouch(x, |x| forward(x, self))
     }
 
-    pub(super) fn copy(
-        &self,
-        source: &TensorRef<impl Element, impl Backend>,
-        layout: Layout,
+    /// Runs a layer, which a stream refuses if it handles samples itself.
+    pub(super) fn forward_watched(
+        &mut self,
+        layer: &(impl Layer<T, D> + ?Sized),
+        x: Activation<T, D>,
     ) -> Result<Activation<T, D>> {
-        let mut copy = self.blank(layout)?;
-        copy.make_mut()?.copy_from(source)?;
-        Ok(copy)
-    }
-
-    /// Sets every element to zero.
-    pub(super) fn clear(&mut self, target: &mut TensorRef<T, D>) -> Result<()> {
-        let zero = match &mut self.zero {
-            Some(zero) => zero,
-            none => none.insert(Tensor::zeros_on(&self.device, Layout::dense(&[]))?),
-        };
-        target.copy_from(&*zero.view().expand(target.shape())?)
-    }
-
-    /// Scratch that is as large as `size` asks for, given the number of threads.
-    pub(super) fn scratch(&mut self, size: impl FnOnce(usize) -> usize) -> Result<&mut Scratch<D>> {
-        let size = size(Cpu::num_threads());
-        self.scratch.take_if(|scratch| scratch.size() < size);
-        match &mut self.scratch {
-            Some(scratch) => Ok(scratch),
-            none => Ok(none.insert(Scratch::new_on(&self.device, size)?)),
-        }
+        self.watch.clone().check(layer, x, |x| layer.forward(x, self))
     }
 
     /// Whether this is the context of a [`Stream`](super::Stream). A layer of your own that can
     /// stream with some of its options, but not with these, should then return an error.
     pub fn is_streaming(&self) -> bool {
-        self.histories.is_some()
+        self.watch.has_chunk()
     }
 
     /// Refuses a `layer` that cannot work on chunks, if this is a stream's context.
@@ -172,7 +164,7 @@ impl<T: Element, D: Backend> Context<T, D> {
 impl<T: Element, D: Backend> fmt::Debug for Context<T, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Context");
-        fields.field("dtype", &T::DTYPE).field("device", &self.device);
+        fields.field("dtype", &T::DTYPE).field("device", self.device());
         fields.field("is_recording", &self.tape.is_recording).finish_non_exhaustive()
     }
 }

@@ -83,7 +83,7 @@ impl<T: Element, D: Backend> Parameter<T, D> {
 
     /// The value as `T`, for a layer to compute with. Only a 16-bit one is a copy.
     pub fn rounded(&self, cx: &Context<T, D>) -> Result<Activation<T, D>> {
-        self.shared_value()?.convert(&cx.buffers)
+        self.shared_value()?.convert(&cx.memory.buffers)
     }
 
     /// The sum of the gradients since the last was taken, if there have been any.
@@ -103,7 +103,7 @@ impl<T: Element, D: Backend> Parameter<T, D> {
 
     /// Adds to the gradient, if the parameter is trainable.
     pub fn add_gradient(&mut self, gradient: Activation<T, D>, cx: &Context<T, D>) -> Result<()> {
-        let wide = gradient.convert(&cx.wide_buffers)?;
+        let wide = gradient.convert(&cx.memory.wide_buffers)?;
         // It may be a clone, which could not be added to in place.
         drop(gradient);
         self.add_wide_gradient(wide)

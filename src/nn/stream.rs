@@ -2,7 +2,7 @@
 
 use super::activation::Activation;
 use super::context::Context;
-use super::history::TIME;
+use super::history::{Histories, TIME};
 use super::layer::Layer;
 use crate::backend::Backend;
 use crate::device::Cpu;
@@ -68,7 +68,7 @@ impl<T: Element, D: Backend> Stream<T, D> {
             return Err(Error::new(ErrorKind::Mode, "stream", "a signal to finish", "no chunk"));
         };
         let nothing =
-            self.cx.blank(Layout::row_major(&[chunk.shape()[0], chunk.shape()[1], 0])?)?;
+            self.cx.memory.blank(Layout::row_major(&[chunk.shape()[0], chunk.shape()[1], 0])?)?;
         let y = self.run(model, nothing, true)?;
         self.reset();
         Ok(y)
@@ -77,7 +77,7 @@ impl<T: Element, D: Backend> Stream<T, D> {
     /// Forgets the signal so far.
     pub fn reset(&mut self) {
         self.chunk = None;
-        self.cx.histories = None;
+        self.cx.histories = Histories::new();
     }
 
     fn run(
@@ -86,9 +86,10 @@ impl<T: Element, D: Backend> Stream<T, D> {
         chunk: Activation<T, D>,
         is_last: bool,
     ) -> Result<Activation<T, D>> {
-        self.cx.histories().begin(is_last);
-        let y = self.cx.forward_chunk(model, chunk)?;
-        self.cx.histories().commit()?;
+        self.cx.histories.begin(is_last);
+        let chunk = self.cx.watch.begin(chunk);
+        let y = self.cx.forward_watched(model, chunk)?.marked(None);
+        self.cx.histories.commit()?;
         Ok(y)
     }
 }

@@ -43,9 +43,9 @@ pub(super) fn forward<'a, T: Element, D: Backend>(
     let mut steps = steps.peekable();
     while let Some(step) = steps.next() {
         x = match step {
-            Step::Add { other, key, .. } if cx.is_streaming() => {
-                cx.streamable(x, |x, cx| cx.add_in_step(key, [x, other.clone()]))?
-            }
+            Step::Add { other, key, .. } if cx.is_streaming() => cx.streamable(x, |x, cx| {
+                cx.histories.add_in_step(key, [x, other.clone()], &cx.memory)
+            })?,
             Step::Add { other, .. } => {
                 check_shape("residual", other.shape(), x.shape())?;
                 (x + other)?
@@ -66,7 +66,7 @@ pub(super) fn forward<'a, T: Element, D: Backend>(
         };
     }
     if ends_row_major && !x.layout().is_row_major() {
-        return cx.streamable(x, |x, cx| cx.copy(&x, Layout::row_major(x.shape())?));
+        return cx.streamable(x, |x, cx| cx.memory.copy(&x, Layout::row_major(x.shape())?));
     }
     Ok(x)
 }

@@ -47,7 +47,7 @@ impl Chunked {
         if self.padding_mode == PaddingMode::Circular {
             cx.check_whole_signal("circular padding")?;
         }
-        let history = cx.resume(&weights.key, chunk)?;
+        let history = cx.histories.resume(&weights.key, chunk, &cx.memory)?;
         let Range { start, end: seen } = history.positions;
         let stride = self.window.stride;
         if self.conv.transposed
@@ -68,10 +68,11 @@ impl Chunked {
         let y = if stretch.decided > history.emitted {
             self.run(weights, &history, &stretch, fusion, cx)?
         } else {
-            cx.blank_like(&history.samples, &[history.samples.shape()[0], self.outputs, 0])?
+            cx.memory
+                .blank_like(&history.samples, &[history.samples.shape()[0], self.outputs, 0])?
         };
         let needed_from = stretch.needed_from.clamp(start, seen);
-        cx.suspend(History { emitted: stretch.decided, needed_from, ..history });
+        cx.histories.suspend(History { emitted: stretch.decided, needed_from, ..history });
         Ok(y)
     }
 

@@ -27,9 +27,9 @@ impl<T: Element, D: Backend> Layer<T, D> for Flatten {
         let [batch, rest @ ..] = x.shape() else {
             return Err(Error::shape("x", "a batch axis", x.shape()));
         };
-        let mut y = cx.blank(Layout::row_major(&[*batch, rest.iter().product()])?)?;
+        let mut y = cx.memory.blank(Layout::row_major(&[*batch, rest.iter().product()])?)?;
         y.make_mut()?.view_mut().reshape(x.shape())?.copy_from(&x)?;
-        cx.remember(&self.key, || Record::new(&x, y.layout()));
+        cx.tape.remember(&self.key, || Record::new(&x, y.layout()));
         Ok(y)
     }
 
@@ -38,10 +38,10 @@ impl<T: Element, D: Backend> Layer<T, D> for Flatten {
         mut dy: Activation<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let x = cx.recall(&self.key, &dy, None)?.tensor;
+        let x = cx.tape.recall(&self.key, &dy, None)?.tensor;
         if !dy.layout().is_row_major() {
             dy = cx.input(&dy)?;
         }
-        cx.copy(&*dy.view().reshape(x.shape())?, x.layout().result_like(x.shape())?)
+        cx.memory.copy(&*dy.view().reshape(x.shape())?, x.layout().result_like(x.shape())?)
     }
 }

@@ -82,7 +82,7 @@ impl<T: Element, D: Backend> Fusing<T, D> for Linear<T, D> {
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
         // Code that vouches for itself may have moved the channels to the last axis.
-        if cx.watched().is_some() {
+        if cx.watch.is_on() {
             cx.check_whole_signal("Linear, which would mix the samples of a chunk")?;
         }
         self.weights.forward(self.operation, &x, fusion, cx)

@@ -159,7 +159,7 @@ impl<T: Element, D: Backend> Norm<T, D> {
         if self.mode.is_packed {
             self.mode.check_packable()?;
         }
-        let mut y = cx.blank_like(&x, x.shape())?;
+        let mut y = cx.memory.blank_like(&x, x.shape())?;
         let moments = match &self.running {
             Some(running) if !self.mode.is_training => {
                 let [mean, var] = running.values()?;
@@ -176,7 +176,7 @@ impl<T: Element, D: Backend> Norm<T, D> {
             _ => self.normalize_batch(&x, y.make_mut()?, cx)?,
         };
         let (weight, moments) = (self.weight_version(), Some(moments));
-        cx.remember(&self.key, || Record { weight, moments, ..Record::new(&x, y.layout()) });
+        cx.tape.remember(&self.key, || Record { weight, moments, ..Record::new(&x, y.layout()) });
         Ok(y)
     }
 
@@ -189,7 +189,7 @@ impl<T: Element, D: Backend> Norm<T, D> {
     ) -> Result<Moments<T::Acc, D>> {
         cx.check_whole_signal("batch norm that uses the batch's statistics")?;
         let (weight, bias) = (value(&self.weight)?, value(&self.bias)?);
-        let blank = || Activation::blank(&cx.wide_buffers, Layout::dense(&[self.channels]));
+        let blank = || Activation::blank(&cx.memory.wide_buffers, Layout::dense(&[self.channels]));
         let (mut mean, mut invstd) = (blank()?, blank()?);
         let gather =
             |Gather(gather): &Gather<D>| gather(&*self.descriptor().partial_statistics(x)?);
@@ -216,18 +216,19 @@ impl<T: Element, D: Backend> Norm<T, D> {
         dy: &TensorRef<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let Record { tensor: x, moments, .. } = cx.recall(&self.key, dy, self.weight_version())?;
+        let Record { tensor: x, moments, .. } =
+            cx.tape.recall(&self.key, dy, self.weight_version())?;
         let moments = moments.as_ref().expect("the forward pass saved them");
         let mut saved = match moments {
             Moments::Batch { mean, invstd } => SavedStatistics::batch(mean, invstd),
             Moments::Running { mean, var } => SavedStatistics::running(mean, var),
         };
         let room = |parameter: &Option<Parameter<T, D>>| {
-            parameter.as_ref().map_or(Ok(None), |p| p.blank_gradient(&cx.wide_buffers))
+            parameter.as_ref().map_or(Ok(None), |p| p.blank_gradient(&cx.memory.wide_buffers))
         };
         let (mut dweight, mut dbias) = (room(&self.weight)?, room(&self.bias)?);
         let (mut grads, mut dx) =
-            (destinations(&mut dweight, &mut dbias)?, cx.blank_like(&x, x.shape())?);
+            (destinations(&mut dweight, &mut dbias)?, cx.memory.blank_like(&x, x.shape())?);
         let parts;
         if let (Some(Gather(gather)), Moments::Batch { mean, invstd }) = (&self.gather, moments) {
             parts = gather(&*self.descriptor().partial_gradient(

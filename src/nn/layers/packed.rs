@@ -66,7 +66,7 @@ impl<T: Element, D: Backend> Packing<T, D> {
             }
             None => {}
         }
-        plan.run(x, &epilogue, y, cx.scratch(|threads| plan.scratch_size(threads))?)
+        plan.run(x, &epilogue, y, cx.scratch.get(|threads| plan.scratch_size(threads))?)
     }
 }
 

@@ -59,13 +59,13 @@ impl Padding {
             self.check_fits(before.max(after), *len)?;
             *len += before + after;
         }
-        let mut padded = cx.blank_like(x, &shape[..rank])?;
+        let mut padded = cx.memory.blank_like(x, &shape[..rank])?;
         self.unpadded_from(2, padded.make_mut()?)?.copy_from(x)?;
         // Each axis repeats the padding of those before it too, which fills the corners.
         for (axis, end) in self.ends(rank) {
             let Border { mut padding, source } = self.border(padded.make_mut()?, axis, end)?;
             match self.mode {
-                PaddingMode::Zeros => cx.clear(&mut padding)?,
+                PaddingMode::Zeros => cx.memory.clear(&mut padding)?,
                 _ => {
                     let source = source.view().expand(padding.shape())?;
                     padding.copy_from(&source)?;
@@ -81,7 +81,7 @@ impl Padding {
         dpadded: Activation<T, D>,
         cx: &Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let mut sums = dpadded.convert(&cx.wide_buffers)?;
+        let mut sums = dpadded.convert(&cx.memory.wide_buffers)?;
         drop(dpadded);
         for (axis, end) in self.ends(sums.shape().len()).rev() {
             let Border { padding, mut source } = self.border(sums.make_mut()?, axis, end)?;

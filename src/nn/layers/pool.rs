@@ -100,7 +100,7 @@ macro_rules! pooling_layers {
                 dy: Activation<T, D>,
                 cx: &mut Context<T, D>,
             ) -> Result<Activation<T, D>> {
-                let x = cx.recall(&self.key, &dy, None)?.tensor;
+                let x = cx.tape.recall(&self.key, &dy, None)?.tensor;
                 Pooling::$kind(self.pool).backward(&x, &dy, cx)
             }
         }
@@ -130,7 +130,7 @@ macro_rules! pooling_layers {
                 dy: Activation<T, D>,
                 cx: &mut Context<T, D>,
             ) -> Result<Activation<T, D>> {
-                let x = cx.recall(&self.key, &dy, None)?.tensor;
+                let x = cx.tape.recall(&self.key, &dy, None)?.tensor;
                 Self::over(x.layout()).backward(&x, &dy, cx)
             }
         }
@@ -176,12 +176,12 @@ impl Pooling {
             Self::MaxPool(pool) => pool.resolve(x.shape())?.1,
             Self::AvgPool(pool) => pool.resolve(x.shape())?.1,
         };
-        let mut y = cx.blank_like(x, output.shape())?;
+        let mut y = cx.memory.blank_like(x, output.shape())?;
         match self {
             Self::MaxPool(pool) => pool.forward_into(x, y.make_mut()?)?,
             Self::AvgPool(pool) => pool.forward_into(x, y.make_mut()?)?,
         }
-        cx.remember(key, || Record::new(x, &output));
+        cx.tape.remember(key, || Record::new(x, &output));
         Ok(y)
     }
 
@@ -191,7 +191,7 @@ impl Pooling {
         dy: &TensorRef<T, D>,
         cx: &Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let mut dx = cx.blank_like(x, x.shape())?;
+        let mut dx = cx.memory.blank_like(x, x.shape())?;
         match self {
             Self::MaxPool(pool) => pool.backward_into(x, dy, dx.make_mut()?)?,
             Self::AvgPool(pool) => pool.backward_into(dy, dx.make_mut()?)?,

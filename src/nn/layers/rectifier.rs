@@ -38,7 +38,7 @@ impl<T: Element, D: Backend> Layer<T, D> for Relu {
         mut dy: Activation<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let y = cx.recall(&self.key, &dy, None)?.tensor;
+        let y = cx.tape.recall(&self.key, &dy, None)?.tensor;
         op::Relu::new().backward_in_place(&y, dy.make_mut()?)?;
         Ok(dy)
     }
@@ -72,10 +72,10 @@ impl<T: Element, D: Backend> PRelu<T, D> {
 impl<T: Element, D: Backend> Layer<T, D> for PRelu<T, D> {
     fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
         cx.streamable(x, |x, cx| {
-            let (slopes, mut y) = (self.weight.rounded(cx)?, cx.blank_like(&x, x.shape())?);
+            let (slopes, mut y) = (self.weight.rounded(cx)?, cx.memory.blank_like(&x, x.shape())?);
             op::PRelu::new().forward_into(&x, &slopes, y.make_mut()?)?;
             let weight = Some(self.weight.version);
-            cx.remember(&self.key, || Record { weight, ..Record::new(&x, y.layout()) });
+            cx.tape.remember(&self.key, || Record { weight, ..Record::new(&x, y.layout()) });
             Ok(y)
         })
     }
@@ -85,9 +85,9 @@ impl<T: Element, D: Backend> Layer<T, D> for PRelu<T, D> {
         mut dy: Activation<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let x = cx.recall(&self.key, &dy, Some(self.weight.version))?.tensor;
+        let x = cx.tape.recall(&self.key, &dy, Some(self.weight.version))?.tensor;
         let (slopes, mut dslopes) =
-            (self.weight.rounded(cx)?, self.weight.blank_gradient(&cx.buffers)?);
+            (self.weight.rounded(cx)?, self.weight.blank_gradient(&cx.memory.buffers)?);
         op::PRelu::new().backward_in_place(
             &x,
             dy.make_mut()?,

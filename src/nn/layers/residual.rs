@@ -76,7 +76,7 @@ impl<T: Element, D: Backend> Layer<T, D> for Residual<T, D> {
         let dsum = backward(&mut self.activation, dy, cx)?;
         let dx = self.body.backward(dsum.clone(), cx)?;
         let dx = (dx + &backward(&mut self.shortcut, dsum, cx)?)?;
-        cx.close_span(&self.key);
+        cx.tape.drop_span(&self.key);
         Ok(dx)
     }
 
@@ -89,7 +89,7 @@ impl<T: Element, D: Backend> Layer<T, D> for Residual<T, D> {
         } else {
             backward_params(&mut self.activation, dy, cx)?;
         }
-        cx.close_span(&self.key);
+        cx.tape.drop_span(&self.key);
         Ok(())
     }
 
@@ -106,14 +106,12 @@ impl<T: Element, D: Backend> Fusing<T, D> for Residual<T, D> {
         fusion: Fusion<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        cx.span(&self.key, |cx| {
-            let shortcut = self.shortcut.iter().map(Step::Child);
-            let residual = chain::forward(shortcut, x.clone(), fusion.is_inner, cx)?;
-            let add = Step::Add { other: &residual, from: self.shortcut.as_ref(), key: &self.key };
-            let steps =
-                self.body.steps().chain([add]).chain(self.activation.iter().map(Step::Child));
-            chain::forward(steps, x, fusion.is_inner, cx)
-        })
+        let span = cx.tape.start();
+        let shortcut = self.shortcut.iter().map(Step::Child);
+        let residual = chain::forward(shortcut, x.clone(), fusion.is_inner, cx)?;
+        let add = Step::Add { other: &residual, from: self.shortcut.as_ref(), key: &self.key };
+        let steps = self.body.steps().chain([add]).chain(self.activation.iter().map(Step::Child));
+        chain::forward(steps, x, fusion.is_inner, cx).inspect(|_| cx.tape.end_span(&self.key, span))
     }
 }
 

@@ -105,7 +105,7 @@ impl<T: Element, D: Backend> Layer<T, D> for Sequential<T, D> {
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
         let dx = backward(&mut self.children, dy, cx)?;
-        cx.close_span(&self.key);
+        cx.tape.drop_span(&self.key);
         Ok(dx)
     }
 
@@ -116,7 +116,7 @@ impl<T: Element, D: Backend> Layer<T, D> for Sequential<T, D> {
             let dy = backward(rest, dy, cx)?;
             first.pass(|layer| layer.backward_params(dy, cx))?;
         }
-        cx.close_span(&self.key);
+        cx.tape.drop_span(&self.key);
         Ok(())
     }
 
@@ -133,7 +133,9 @@ impl<T: Element, D: Backend> Fusing<T, D> for Sequential<T, D> {
         fusion: Fusion<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        cx.span(&self.key, |cx| chain::forward(self.steps(), x, fusion.is_inner, cx))
+        let span = cx.tape.start();
+        chain::forward(self.steps(), x, fusion.is_inner, cx)
+            .inspect(|_| cx.tape.end_span(&self.key, span))
     }
 }
 

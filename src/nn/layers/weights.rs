@@ -73,7 +73,7 @@ impl<T: Element, D: Backend> Weights<T, D> {
         let y = self.apply(operation, x, fusion, cx)?;
         if !self.mode.is_packed {
             let weight = Some(self.weight.version);
-            cx.remember(&self.key, || Record { weight, ..Record::new(x, y.layout()) });
+            cx.tape.remember(&self.key, || Record { weight, ..Record::new(x, y.layout()) });
         }
         Ok(y)
     }
@@ -86,7 +86,7 @@ impl<T: Element, D: Backend> Weights<T, D> {
         fusion: Fusion<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let mut y = cx.blank(self.output(operation, x.layout(), fusion.is_inner)?)?;
+        let mut y = cx.memory.blank(self.output(operation, x.layout(), fusion.is_inner)?)?;
         if self.mode.is_packed {
             let packing = &self.packings[usize::from(cx.is_streaming())];
             packing.run(self, operation, x, fusion, y.make_mut()?, cx)?;
@@ -99,7 +99,7 @@ impl<T: Element, D: Backend> Weights<T, D> {
                 layer.plan_forward(weight.device(), x.layout(), weight.layout(), y.layout())
             })
         })?;
-        let scratch = cx.scratch(|threads| plan.scratch_size(threads))?;
+        let scratch = cx.scratch.get(|threads| plan.scratch_size(threads))?;
         plan.run(x, &weight, bias.as_deref(), &Epilogue::new(), y.make_mut()?, scratch)?;
         Ok(y)
     }
@@ -111,10 +111,10 @@ impl<T: Element, D: Backend> Weights<T, D> {
         dy: &TensorRef<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let x = cx.recall(&self.key, dy, Some(self.weight.version))?.tensor;
-        let mut dweight = self.weight.blank_gradient(&cx.buffers)?;
+        let x = cx.tape.recall(&self.key, dy, Some(self.weight.version))?.tensor;
+        let mut dweight = self.weight.blank_gradient(&cx.memory.buffers)?;
         let mut dbias =
-            self.bias.as_ref().map_or(Ok(None), |bias| bias.blank_gradient(&cx.buffers))?;
+            self.bias.as_ref().map_or(Ok(None), |bias| bias.blank_gradient(&cx.memory.buffers))?;
         let plan = self.backward_params.get(self.problem(operation, &x, dy), || {
             let weight = self.weight.value()?;
             with_descriptor!(operation, |layer| {
@@ -126,7 +126,7 @@ impl<T: Element, D: Backend> Weights<T, D> {
                 )
             })
         })?;
-        let scratch = cx.scratch(|threads| plan.scratch_size(threads))?;
+        let scratch = cx.scratch.get(|threads| plan.scratch_size(threads))?;
         plan.run(&x, dy, destinations(&mut dweight, &mut dbias)?, scratch)?;
         for (parameter, gradient) in
             [(Some(&mut self.weight), dweight), (self.bias.as_mut(), dbias)]
@@ -146,7 +146,7 @@ impl<T: Element, D: Backend> Weights<T, D> {
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
         let x = *self.learn(operation, dy, cx)?.layout();
-        let mut dx = cx.blank(operation.result_like(&x, x.shape())?)?;
+        let mut dx = cx.memory.blank(operation.result_like(&x, x.shape())?)?;
         let weight = self.weight.rounded(cx)?;
         let plan = self.backward_input.get(self.problem(operation, &dx, dy), || {
             with_descriptor!(operation, |layer| {
@@ -158,7 +158,12 @@ impl<T: Element, D: Backend> Weights<T, D> {
                 )
             })
         })?;
-        plan.run(dy, &weight, dx.make_mut()?, cx.scratch(|threads| plan.scratch_size(threads))?)?;
+        plan.run(
+            dy,
+            &weight,
+            dx.make_mut()?,
+            cx.scratch.get(|threads| plan.scratch_size(threads))?,
+        )?;
         Ok(dx)
     }
 
