@@ -10,7 +10,7 @@ function conclude() {
 />:$/ {
   conclude()
   tile = ""
-  if (match($0, /in_f(32|64)::.*tile_[0-9]+x[0-9]/)) {
+  if (match($0, /gemm_f(32|64)::.*tile_[0-9]+x[0-9]/)) {
     tile = substr($0, RSTART, RLENGTH)
     count = split(tile, parts, /[_x]/)
     sums = parts[count - 1] * parts[count]

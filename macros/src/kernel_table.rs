@@ -1,37 +1,60 @@
-//! The `kernel_table!` macro: an entry point for each kernel, and the table that holds them.
+//! The `kernel_table!` and `microkernel!` macros: an entry point for each kernel, and the tables
+//! that hold them.
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
-use syn::{Ident, LitInt, LitStr, Path, Token, bracketed};
+use syn::{Expr, Ident, LitInt, LitStr, Path, Token, bracketed, parse_quote};
 
 use crate::{cook_toom, transform};
 
-/// The element types in the order of the library's `DType`, each with the type of its sums.
+/// The floating-point types, each with the type of its sums.
 const ELEMENTS: [(&str, &str); 4] =
     [("f16", "f32"), ("bf16", "f32"), ("f32", "f32"), ("f64", "f64")];
 
 /// The most rows of `x` in a tile of dot products.
 const DOT_ROWS: usize = 3;
 
-#[derive(Clone)]
 pub struct KernelTable {
     features: LitStr,
     vectors: Vec<Path>,
-    tile_rows: Vec<usize>,
-    pair_features: Option<LitStr>,
+    mr: Vec<usize>,
+    cost: Expr,
 }
 
 impl Parse for KernelTable {
     fn parse(input: ParseStream) -> syn::Result<Self> {
-        let features = field(input, "features", Parse::parse)?;
-        let vectors = field(input, "vectors", list)?;
-        let tile_rows: Vec<LitInt> = field(input, "tile_rows", list)?;
-        let tile_rows = tile_rows.iter().map(LitInt::base10_parse).collect::<syn::Result<_>>()?;
-        let pair_features =
-            (!input.is_empty()).then(|| field(input, "pair_features", Parse::parse)).transpose()?;
-        Ok(Self { features, vectors, tile_rows, pair_features })
+        Ok(Self {
+            features: field(input, "features", Parse::parse)?,
+            vectors: field(input, "vectors", list)?,
+            mr: field(input, "mr", numbers)?,
+            cost: field(input, "cost", Parse::parse)?,
+        })
+    }
+}
+
+pub struct Microkernel {
+    name: Ident,
+    features: LitStr,
+    vector: Path,
+    multiply: Path,
+    mr: Vec<usize>,
+    packing: Expr,
+    cost: Expr,
+}
+
+impl Parse for Microkernel {
+    fn parse(input: ParseStream) -> syn::Result<Self> {
+        Ok(Self {
+            name: field(input, "name", Parse::parse)?,
+            features: field(input, "features", Parse::parse)?,
+            vector: field(input, "vector", Parse::parse)?,
+            multiply: field(input, "multiply", Parse::parse)?,
+            mr: field(input, "mr", numbers)?,
+            packing: field(input, "packing", Parse::parse)?,
+            cost: field(input, "cost", Parse::parse)?,
+        })
     }
 }
 
@@ -62,99 +85,106 @@ fn by_float(entry: impl Fn((&str, &str)) -> TokenStream) -> TokenStream {
     quote!(crate::element::ByFloat { #(#names: #entries),* })
 }
 
+fn numbers(input: ParseStream) -> syn::Result<Vec<usize>> {
+    list::<LitInt>(input)?.iter().map(LitInt::base10_parse).collect()
+}
+
+/// A function that enables `features` and inlines the generic `kernel`.
+fn entry(
+    features: &LitStr,
+    name: Ident,
+    arguments: TokenStream,
+    result: TokenStream,
+    kernel: TokenStream,
+) -> TokenStream {
+    let enable =
+        (!features.value().is_empty()).then(|| quote!(#[target_feature(enable = #features)]));
+    quote! {{
+        #enable
+        unsafe fn #name(arguments: &#arguments) -> #result {
+            // SAFETY: the caller keeps the kernel's contract.
+            unsafe { #kernel(arguments) }
+        }
+        #name
+    }}
+}
+
+impl Microkernel {
+    /// A module with the tiles and their record, `GEMM`.
+    pub fn expand(&self) -> TokenStream {
+        let Self { name, features, vector, multiply, mr, packing, cost } = self;
+        let by_nr = (1usize..).zip(mr).map(|(vectors, &tallest)| {
+            let by_mr = (1..=tallest).map(|rows| {
+                let name = format_ident!("tile_{rows}x{vectors}");
+                let kernel = quote!(tile::gemm::<V, M, #rows, #vectors>);
+                entry(features, name, quote!(tile::Arguments), quote!(()), kernel)
+            });
+            quote!(&[#(#by_mr),*])
+        });
+        quote! {
+            mod #name {
+                use super::*;
+
+                type V = #vector;
+                type M = #multiply;
+                const OPERAND: crate::DType = <M as Multiply<V>>::OPERAND;
+
+                pub static GEMM: Microkernel = Microkernel {
+                    operand: OPERAND,
+                    sum: crate::DType::of::<<V as Vector>::Scalar>(),
+                    kr: size_of::<<M as Multiply<V>>::Group>() / OPERAND.size(),
+                    lanes: V::LANES,
+                    tiles: &[#(#by_nr),*],
+                    packing: #packing,
+                    cost: #cost,
+                };
+            }
+        }
+    }
+}
+
 impl KernelTable {
     pub fn expand(&self) -> TokenStream {
-        let tables = ["f32", "f64"]
-            .into_iter()
-            .zip(&self.vectors)
-            .map(|(scalar, vector)| self.table(scalar, vector));
+        let tables = ["f32", "f64"].into_iter().zip(&self.vectors).map(|(scalar, vector)| {
+            let microkernel = Microkernel {
+                name: format_ident!("gemm_{scalar}"),
+                features: self.features.clone(),
+                vector: vector.clone(),
+                multiply: parse_quote!(simd::ByElements),
+                mr: self.mr.clone(),
+                packing: parse_quote!(None),
+                cost: self.cost.clone(),
+            };
+            TokenStream::from_iter([microkernel.expand(), self.table(scalar, vector)])
+        });
         let copies = by_float(|source| by_float(|target| self.copies(source, target)));
-        let pairs = self.pair_features.as_ref().map(|features| self.pairs(features));
         quote! {
             #(#tables)*
-            #pairs
 
             pub static KERNELS: KernelTable = KernelTable {
                 f32: &in_f32::TABLE,
                 f64: &in_f64::TABLE,
-                pairs: None,
+                gemm: &[&gemm_f32::GEMM, &gemm_f64::GEMM],
                 copies: #copies,
             };
         }
     }
 
-    /// A function that enables the instruction set and inlines the generic `kernel`.
-    fn entry(
-        &self,
-        name: Ident,
-        arguments: TokenStream,
-        result: TokenStream,
-        kernel: TokenStream,
-    ) -> TokenStream {
-        let features = &self.features;
-        let enable =
-            (!features.value().is_empty()).then(|| quote!(#[target_feature(enable = #features)]));
-        quote! {{
-            #enable
-            unsafe fn #name(arguments: &#arguments) -> #result {
-                // SAFETY: the caller keeps the kernel's contract.
-                unsafe { #kernel(arguments) }
-            }
-            #name
-        }}
-    }
-
-    /// The table of tiles that sum in `a`, and multiply as `by` does.
-    fn tiles(&self, a: &Ident, by: TokenStream) -> TokenStream {
-        let by_vectors = (1usize..).zip(&self.tile_rows).map(|(vectors, &most)| {
-            let by_rows = (1..=most).map(|rows| {
-                let (name, kernel) = (
-                    format_ident!("tile_{rows}x{vectors}"),
-                    quote!(tile::outer::<V, #by, #rows, #vectors>),
-                );
-                self.entry(name, quote!(tile::Arguments<#a>), quote!(()), kernel)
-            });
-            quote!(&[#(#by_rows),*])
-        });
-        quote!(&[#(#by_vectors),*])
-    }
-
-    /// The same table with tiles that multiply pairs of `bf16`, which need `features`.
-    fn pairs(&self, features: &LitStr) -> TokenStream {
-        let tiles = Self { features: features.clone(), ..self.clone() }
-            .tiles(&format_ident!("f32"), quote!(simd::ByPairs));
-        quote! {
-            mod in_pairs {
-                use super::{in_f32::V, *};
-
-                pub static TABLE: Microkernels<f32> = Microkernels { tiles: #tiles, ..in_f32::TABLE };
-            }
-
-            pub static KERNELS_WITH_PAIRS: KernelTable = KernelTable { pairs: Some(crate::cpu::kernel::Pairs::new(&in_pairs::TABLE)), ..KERNELS };
-        }
-    }
-
     /// The kernels that compute in `scalar`. A module of their own lets them compile in parallel.
     fn table(&self, scalar: &str, vector: &Path) -> TokenStream {
-        let (module, a, unit) =
-            (format_ident!("in_{scalar}"), format_ident!("{scalar}"), quote!(()));
-        let entry = |name, arguments, kernel| self.entry(name, arguments, unit.clone(), kernel);
-        let tiles = self.tiles(&a, quote!(simd::ByElements));
-        let depthwise = (1..=self.tile_rows[1].min(6)).map(|rows| {
-            entry(
-                format_ident!("depthwise_{rows}"),
-                quote!(tile::Arguments<#a>),
-                quote!(depthwise::depthwise::<V, #rows>),
-            )
-        });
-        let sliding = (1..=self.tile_rows[0]).map(|rows| {
-            entry(
-                format_ident!("sliding_{rows}"),
-                quote!(tile::Arguments<#a>),
-                quote!(depthwise::sliding::<V, #rows>),
-            )
-        });
-        let dots = ELEMENTS.map(|(element, accumulator)| {
+        let [module, gemm, a] = ["in_", "gemm_", ""].map(|it| format_ident!("{it}{scalar}"));
+        let entry =
+            |name, arguments, kernel| entry(&self.features, name, arguments, quote!(()), kernel);
+        let by_rows = |kernel: &str, tallest: usize| {
+            let tiles = (1..=tallest).map(|rows| {
+                let (name, kernel) = (format_ident!("{kernel}_{rows}"), format_ident!("{kernel}"));
+                entry(name, quote!(tile::Arguments), quote!(depthwise::#kernel::<V, #rows>))
+            });
+            quote!(&[#(#tiles),*])
+        };
+        let depthwise = by_rows("depthwise", self.mr[1].min(6));
+        let sliding = by_rows("sliding", self.mr[0]);
+        let dots = by_float(|(element, accumulator)| {
             let element = format_ident!("{element}");
             let by_rows = (1..=DOT_ROWS).filter(|_| accumulator == scalar).map(|rows| {
                 let name = format_ident!("dot_{element}_{rows}");
@@ -162,9 +192,8 @@ impl KernelTable {
             });
             quote!(&[#(#by_rows),*])
         });
-        let magnitudes = ELEMENTS.map(|(element, accumulator)| {
-            let (name, element) =
-                (format_ident!("magnitudes_{element}"), format_ident!("{element}"));
+        let magnitudes = by_float(|(element, accumulator)| {
+            let [name, element] = ["magnitudes_", ""].map(|it| format_ident!("{it}{element}"));
             let kernel = quote!(magnitude::magnitudes::<V, #element>);
             let entry = entry(name, quote!(magnitude::Arguments<#a>), kernel);
             if accumulator == scalar { quote!(Some(#entry)) } else { quote!(None) }
@@ -173,7 +202,8 @@ impl KernelTable {
             let (outputs, inputs) = (matrix.len(), matrix[0].len());
             let kernel = quote!(winograd::transform::<V, winograd::#name, #inputs, #outputs>);
             let function = format_ident!("{}", name.to_string().to_lowercase());
-            let entry = self.entry(function, quote!(winograd::Arguments<#a>), quote!(bool), kernel);
+            let arguments = quote!(winograd::Arguments<#a>);
+            let entry = self::entry(&self.features, function, arguments, quote!(bool), kernel);
             let constant = format_ident!("{}", name.to_string().to_uppercase());
             quote!(const #constant: winograd::Kernel<#a> = #entry;)
         });
@@ -202,12 +232,12 @@ impl KernelTable {
 
                 pub static TABLE: Microkernels<#a> = Microkernels {
                     lanes: V::LANES,
-                    tiles: #tiles,
-                    depthwise: &[#(#depthwise),*],
-                    sliding: &[#(#sliding),*],
-                    dots: [#(#dots),*],
+                    gemm: &#gemm::GEMM,
+                    depthwise: #depthwise,
+                    sliding: #sliding,
+                    dots: #dots,
                     transforms: [#(#by_variant),*],
-                    magnitudes: [#(#magnitudes),*],
+                    magnitudes: #magnitudes,
                     map: #map,
                     maximum: #maximum,
                     reduce: #reduce,
@@ -233,12 +263,8 @@ impl KernelTable {
         let [rows, transpose] = ["rows", "transpose"].map(|kernel| {
             let (name, kernel) =
                 (format_ident!("copy_{kernel}_{source}_to_{target}"), format_ident!("{kernel}"));
-            self.entry(
-                name,
-                quote!(copy::Arguments),
-                quote!(()),
-                quote!(copy::#kernel::<#module::V, #s, #t>),
-            )
+            let kernel = quote!(copy::#kernel::<#module::V, #s, #t>);
+            entry(&self.features, name, quote!(copy::Arguments), quote!(()), kernel)
         });
         let a = format_ident!("{accumulator}");
         quote!(copy::Kernels { rows: #rows, transpose: #transpose, ..copy::Kernels::scalar::<#s, #t, #a>() })

@@ -22,13 +22,21 @@ pub fn unroll(input: TokenStream) -> TokenStream {
 
 /// Instantiates every kernel for one instruction set, and defines its dispatch table, `KERNELS`.
 ///
-/// The input is `features: "avx2,fma", vectors: [F32x8, F64x4], tile_rows: [10, 6, 4]`. The `n`th
-/// of `tile_rows` is the height of the tallest tile that is `n` vectors wide. A further field,
-/// `pair_features`, also defines `KERNELS_WITH_PAIRS`, which has tiles for `bf16` dot products.
+/// The input is `features: "avx2,fma", vectors: [F32x8, F64x4], mr: [10, 6, 4], cost: COST`. The
+/// `n`th of `mr` is the height of the tallest tile that is `n` vectors wide.
 #[doc(hidden)]
 #[proc_macro]
 pub fn kernel_table(input: TokenStream) -> TokenStream {
     parse_macro_input!(input as kernel_table::KernelTable).expand().into()
+}
+
+/// Instantiates the tiles of a further GEMM microkernel, and defines its record, `name::GEMM`.
+///
+/// The fields are `name`, `features`, `vector`, `multiply`, `mr`, `packing` and `cost`.
+#[doc(hidden)]
+#[proc_macro]
+pub fn microkernel(input: TokenStream) -> TokenStream {
+    parse_macro_input!(input as kernel_table::Microkernel).expand().into()
 }
 
 /// Defines the Winograd transforms as straight-line vector code, and their list, `VARIANTS`.

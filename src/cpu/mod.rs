@@ -25,6 +25,7 @@ mod backend;
 mod channelwise;
 mod conv;
 mod fixed;
+mod gemm;
 mod grid;
 mod info;
 mod kernel;
@@ -33,15 +34,18 @@ mod max_pool;
 mod norm;
 mod parallel;
 mod partial;
+mod path;
 mod runs;
 mod simd;
 mod sliding;
+#[cfg(test)]
+mod trial;
 
 pub(crate) use fixed::{FixedLayer, FixedNorm};
 pub use fixed::{Geometry, NormOptions};
-#[cfg(test)]
-pub(crate) use info::trial::Trial;
 pub use simd::Isa;
+#[cfg(test)]
+pub(crate) use {path::Path, trial::Trial};
 
 use crate::device::Cpu;
 use crate::error::Result;

@@ -15,6 +15,7 @@ pub(crate) mod judge;
 mod layers;
 mod operations;
 mod overlap;
+mod paths;
 mod shapes;
 mod tensors;
 

@@ -1,12 +1,13 @@
 //! A problem's fastest plan and, if that is a transform, its [guard](super::guard) and a direct plan
 //! for what the guard holds back.
 
-use super::cost::Model;
 use super::forward::{self, Format, Output, Supply};
+use super::gradient;
 use super::guard::{GradientGuard, OutputGuard};
-use super::{Path, carve, carved_len, gradient};
+use crate::cpu::gemm::{Model, carve, carved_len};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
+use crate::cpu::path::Path;
 use crate::error::Result;
 use crate::lower::Correlation;
 use crate::op::Update;

@@ -1,13 +1,12 @@
 //! A layer's weights, packed once for each of its phases.
 
-use super::cost::Model;
 use super::forward::Format;
 use super::guard::WeightGuard;
 use super::guarded::Formats;
 use super::plan::choose;
-use super::try_collect;
 use crate::backend::Pass;
 use crate::cpu::channelwise;
+use crate::cpu::gemm::{Model, try_collect};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
 use crate::device::Contents;

@@ -6,13 +6,14 @@
 
 use std::ops::Range;
 
-use super::cost::CALL;
-use super::{LINE, volume};
+use bytemuck::cast_slice_mut;
+
+use crate::cpu::gemm::{CALL, LINE, Model, odd_lines};
 use crate::cpu::grid::Block;
 use crate::cpu::kernel::{Ahead, KernelTable, Real};
-use crate::element::{DType, Element};
+use crate::element::DType;
 use crate::lower::axis::{Axis, inside};
-use crate::lower::{CHANNEL, GROUP};
+use crate::lower::{CHANNEL, GROUP, volume};
 use crate::tensor::gcd;
 use crate::tensor::{Raw, RawMut, TensorDesc};
 
@@ -168,10 +169,13 @@ impl Patches {
             .map_or(channel * self.channel, |(len, stride)| channel / len * stride + channel % len)
     }
 
-    /// The same patches counted in pairs of channels. The pitch must be even.
-    pub fn in_pairs(self) -> Self {
-        let taps = self.taps.map(|[planes, plane, shift]| [planes, plane / 2, shift / 2]);
-        Self { pixel: self.pixel.map(|step| step / 2), group: self.group / 2, taps, ..self }
+    /// The same patches counted in groups of `kr` channels, which must divide the pitch.
+    pub fn in_groups(self, kr: usize) -> Self {
+        if kr == 1 {
+            return self;
+        }
+        let taps = self.taps.map(|[planes, plane, shift]| [planes, plane / kr, shift / kr]);
+        Self { pixel: self.pixel.map(|step| step / kr), group: self.group / kr, taps, ..self }
     }
 
     pub fn is_staged(&self) -> bool {
@@ -222,12 +226,24 @@ impl Patches {
 
     /// Stages the window of `block`, whose last two axes are groups and source channels, unless
     /// the patches are in place.
-    pub fn stage<A: Element>(
+    #[inline]
+    pub fn stage<A: Real>(
         &self,
         kernels: &KernelTable,
         source: Raw,
         block: &Block,
         buffer: &mut [A],
+    ) {
+        self.stage_as(kernels, source, block, (cast_slice_mut(buffer), A::DTYPE));
+    }
+
+    /// The same into a buffer of any type.
+    pub fn stage_as(
+        &self,
+        kernels: &KernelTable,
+        source: Raw,
+        block: &Block,
+        (buffer, dtype): (&mut [u8], DType),
     ) {
         let Some(Staging { planes, order, capacity: [batch, groups, channels], pixels }) =
             self.staging
@@ -237,12 +253,11 @@ impl Patches {
         // The axes are pixels, groups, panels and channels.
         let whole = match order {
             Order::Channels { pitch } | Order::ChannelsEvenTaps { pitch } => {
-                RawMut::dense(buffer, &[groups, channels.div_ceil(pitch), pixels, pitch])
+                RawMut::in_bytes(buffer, dtype, &[groups, channels.div_ceil(pitch), pixels, pitch])
                     .permute([2, 0, 1, 3])
             }
-            Order::Pixels => {
-                RawMut::dense(buffer, &[groups, 1, channels, pixels]).permute([3, 0, 1, 2])
-            }
+            Order::Pixels => RawMut::in_bytes(buffer, dtype, &[groups, 1, channels, pixels])
+                .permute([3, 0, 1, 2]),
         };
         let ([d, h, w], copies, panel) = (planes, self.copies(), whole.shape()[3]);
         let used = copies * batch * d.len * h.len * w.len;
@@ -306,6 +321,17 @@ impl Patches {
     }
 }
 
+/// The cycles that copies wait for memory in one pass over a lowered activation, if no arithmetic
+/// overlaps them and they take `run` channels at a time. Using part of a cache line wastes the rest.
+pub(super) fn memory_wait(model: &Model, view: &TensorDesc, run: usize) -> f32 {
+    let (elements, size) = (view.layout().len() as f32, view.dtype().size());
+    let is_piecemeal =
+        view.strides()[CHANNEL] == 1 && run < view.shape()[GROUP] * view.shape()[CHANNEL];
+    let waste = if is_piecemeal { (96.0 / (run * size) as f32).clamp(1.0, 4.0) } else { 1.0 };
+    0.6 * waste * model.missing(elements, 0.0) * model.far(elements) * size as f32
+        / model.dtype.size() as f32
+}
+
 /// The pixels of `source` that the outputs of `next` read and those of `block` do not, as memory
 /// to prefetch.
 pub(super) fn window_ahead(source: Raw, axes: &[Axis; 3], block: &Block, next: &Block) -> Ahead {
@@ -315,12 +341,6 @@ pub(super) fn window_ahead(source: Raw, axes: &[Axis; 3], block: &Block, next: &
         }))
     };
     window(next).without(window(block))
-}
-
-/// `len` rounded up to an odd number of cache lines, so that a walk with that stride uses every
-/// set of the cache.
-pub(super) fn odd_lines(len: usize) -> usize {
-    (len.div_ceil(LINE) | 1).saturating_mul(LINE)
 }
 
 /// Fills `target` from `source`. Along the three axes from `first_axis`, index `i` takes the

@@ -1,16 +1,17 @@
 //! A pass of a layer: its lowering, and a plan for each problem that that gives.
 
-use super::cost::Model;
 use super::forward::{Format, Output, Supply};
 use super::guard::WeightGuard;
 use super::guarded::{Formats, GuardedCorrelation, GuardedGradient};
-use super::{Packed, Path, gradient, packed, try_collect, volume};
+use super::{Packed, gradient, packed};
 use crate::backend::{Pass, Weights};
 use crate::cpu::channelwise;
+use crate::cpu::gemm::{Model, try_collect};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
+use crate::cpu::path::Path;
 use crate::error::{Error, Result};
-use crate::lower::{Lowering, Phase};
+use crate::lower::{Lowering, Phase, volume};
 use crate::op::{Product, RawEpilogue, RawGrads};
 use crate::tensor::{Raw, RawMut, TensorDesc};
 

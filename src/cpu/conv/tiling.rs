@@ -4,14 +4,14 @@
 //! Dilation interleaves that many tiles. A stride, or a kernel longer than the variant's, is split
 //! into *folds*: correlations with fewer taps whose products are summed like more input channels.
 
-use super::cost::{CALL, Model};
 use super::winograd_transform::CHANNELS;
-use super::{Path, volume};
+use crate::cpu::gemm::{CALL, Model};
 use crate::cpu::grid::fill_block;
 use crate::cpu::kernel::{Loop, Stage, VARIANTS, Variant};
+use crate::cpu::path::Path;
 use crate::element::DType;
 use crate::lower::axis::Axis;
-use crate::lower::{CHANNEL, Correlation};
+use crate::lower::{CHANNEL, Correlation, volume};
 use crate::tensor::TensorDesc;
 
 /// An axis that is not transformed.
@@ -23,6 +23,8 @@ pub(super) const MOST_FOLDS: usize = 16;
 /// The most channels of all the folds together for which a fold would leave vectors part empty.
 const MOST_TOGETHER: usize = 48;
 const MOST_INTERLEAVED: usize = 1024;
+/// The cycles for each vector that goes into or comes out of a pass of a transform.
+const PER_VECTOR: f32 = 1.15;
 
 #[derive(Clone, Copy, Debug)]
 struct TiledAxis {
@@ -258,8 +260,8 @@ impl Tiling {
             let transforms =
                 values / pixels[1 + axis] as f32 * (sets[1 + axis] * interleaved) as f32;
             values = transforms * variant.points() as f32;
-            transforms * (variant.points() + variant.pixels(stage)) as f32 * model.transform()
-                + CALL
+            let moved = transforms * (variant.points() + variant.pixels(stage)) as f32;
+            moved * (PER_VECTOR / model.lanes as f32) + CALL
         });
         passes.sum()
     }

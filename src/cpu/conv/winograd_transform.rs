@@ -106,7 +106,7 @@ impl<'a, A: Real> WinogradTransform<'a, A> {
     /// Room for the pixels of `stage` with `channels`, followed by zeros to a whole vector.
     fn prepare(&mut self, stage: Stage, channels: usize) -> RawMut<'_> {
         let ([n, d, h, w], pitch) =
-            (self.tiling.pixels(stage, self.sets), A::table(self.kernels).padded(channels));
+            (self.tiling.pixels(stage, self.sets), A::table(self.kernels).gemm.padded(channels));
         let buffer = &mut self.buffers[0][..n * d * h * w * pitch];
         if channels < pitch {
             buffer.fill(A::zero());

@@ -44,7 +44,11 @@ impl WeightGradient {
         }
         Ok(Self {
             image: StagingBuffer::new::<A>(image, dtype, 0)?,
-            positions: StagingBuffer::new::<A>(positions, dtype, table.padded(columns) - columns)?,
+            positions: StagingBuffer::new::<A>(
+                positions,
+                dtype,
+                table.gemm.padded(columns) - columns,
+            )?,
             sums: StagingBuffer::new::<A>(sums, dtype, 0)?,
             product: Product::new(loops)?,
         })
@@ -90,7 +94,7 @@ impl BiasGradient {
             strip: None,
         };
         Ok(Self {
-            dy: StagingBuffer::new::<A>(dy, dtype, table.padded(channels) - channels)?,
+            dy: StagingBuffer::new::<A>(dy, dtype, table.gemm.padded(channels) - channels)?,
             sums: StagingBuffer::new::<A>(Frame::new(&[channels], Order::RowMajor)?, dtype, 0)?,
             product: Product::new(loops)?,
         })

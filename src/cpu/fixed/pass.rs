@@ -113,7 +113,7 @@ impl Pass {
             loops.terms.push(Loop(axis.kernel, [panels.strip.step(i), axis.tap_step, 0]));
         }
         loops.terms.push(Loop(inputs, [panels.strip.step(1), image.step(1), 0]));
-        let slack = table.padded(tiling.columns) - tiling.columns;
+        let slack = table.gemm.padded(tiling.columns) - tiling.columns;
         let stagings = [
             StagingBuffer::new::<A>(image, dtype, slack)?,
             StagingBuffer::new::<A>(positions, dtype, 0)?,

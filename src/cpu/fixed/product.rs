@@ -41,13 +41,13 @@ impl Tiling {
     pub fn cheapest<A: Real>(table: &Microkernels<A>, [rows, columns, terms]: [usize; 3]) -> Self {
         let across = columns.div_ceil(table.lanes);
         let strip_cost = |vectors: usize| {
-            let tiles = rows.div_ceil(table.tile_rows(vectors));
+            let tiles = rows.div_ceil(table.gemm.mr(vectors * table.lanes));
             let sums = rows.saturating_mul(vectors);
             // Two loads issue as fast as two multiply-adds, and the loop itself takes one.
             let turn = sums.max(tiles * IN_FLIGHT).max(rows + tiles * vectors) + tiles;
             turn.saturating_mul(terms).saturating_add(sums.saturating_mul(STORE_COST))
         };
-        let tilings = (1..=table.tile_vectors().min(across)).map(|vectors| {
+        let tilings = (1..=table.gemm.nrs().count().min(across)).map(|vectors| {
             let rest = across % vectors;
             let cost = strip_cost(vectors).saturating_mul(across / vectors);
             let cost = cost.saturating_add(if rest > 0 { strip_cost(rest) } else { 0 });
@@ -103,11 +103,13 @@ impl Product {
                 let (a, b) = (&a[run.start * a_step..], &b[run.start * b_step..]);
                 let terms = KLoop::new(segments, run.len());
                 for &[a_start, b_start, c_start] in &self.starts {
-                    table.multiply(
-                        self.tiling.vectors,
-                        MatrixA::new(&a[a_start..], a_rows, a_step),
-                        MatrixB { data: &b[b_start..], step: b_step, strip: self.strip },
-                        terms,
+                    table.gemm.multiply(
+                        self.tiling.vectors * table.lanes,
+                        (
+                            MatrixA::new(&a[a_start..], a_rows, a_step),
+                            MatrixB::new(&b[b_start..], b_step).in_panels(self.strip),
+                            terms,
+                        ),
                         MatrixC::in_slice(&mut c[c_start..], c_rows, self.tiling.columns),
                         epilogue,
                     );

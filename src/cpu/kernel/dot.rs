@@ -32,7 +32,7 @@ impl<A: Real> Microkernels<A> {
         };
         assert!(len > 0 && (unit == 1 || len == 1));
         let (kernels, size) =
-            (self.dots[weights.dtype() as usize], weights.dtype().size() as isize);
+            (self.dots[weights.dtype().as_float()], weights.dtype().size() as isize);
         let mut products = [[A::zero(); WEIGHT_ROWS]; 3];
         for first in (0..count).step_by(WEIGHT_ROWS) {
             for (x, sums) in

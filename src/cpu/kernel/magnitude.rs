@@ -42,7 +42,7 @@ impl<A: Real> Microkernels<A> {
         // The source is the larger, so it is read in order.
         let least = nest.iter().map(|each| each.steps[0].abs()).min();
         let run = nest.take(|each| Some(each.steps[0].abs()) == least).unwrap_or(Loop::ONCE);
-        let kernel = self.magnitudes[source.dtype() as usize].expect("it is summed in this type");
+        let kernel = self.magnitudes[source.dtype().as_float()].expect("it is summed in this type");
         nest.for_each(|[from, to]| {
             let arguments = Arguments {
                 source: source.first().wrapping_offset(from * source.dtype().size() as isize),

@@ -8,12 +8,14 @@ mod cast;
 mod copy;
 mod depthwise;
 mod dot;
+#[cfg(test)]
+pub(super) mod emulated;
 mod magnitude;
 mod map;
 mod maximum;
+mod microkernel;
 mod multiply;
 mod operand;
-mod pairs;
 mod prefetch;
 mod reduce;
 mod tables;
@@ -23,9 +25,9 @@ mod winograd;
 
 pub(super) use map::{Along, Formula};
 pub(super) use maximum::{Sweep, Winners};
+pub(super) use microkernel::{Cost, Microkernel};
 pub(super) use multiply::{Addend, KLoop, TileEpilogue};
 pub(super) use operand::{Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, Rows, Segment};
-pub(super) use pairs::Pairs;
 pub(super) use prefetch::{Ahead, Lookahead};
 pub(super) use reduce::Sum;
 pub(super) use winograd::{Stage, VARIANTS, Variant};
@@ -37,7 +39,8 @@ pub(super) use crate::tensor::{Loop, Nest};
 pub(crate) struct KernelTable {
     f32: &'static Microkernels<f32>,
     f64: &'static Microkernels<f64>,
-    pairs: Option<Pairs<f32>>,
+    /// The GEMM microkernels. One for a narrow type is listed only if it beats converting.
+    gemm: &'static [&'static Microkernel],
     /// By source type, then target type.
     copies: ByFloat<ByFloat<copy::Kernels>>,
 }
@@ -45,17 +48,17 @@ pub(crate) struct KernelTable {
 /// The kernels of one instruction set that compute in `A`.
 pub(crate) struct Microkernels<A: 'static> {
     pub lanes: usize,
-    /// By vectors, then rows, each from one.
-    tiles: &'static [&'static [tile::Kernel<A>]],
+    /// The microkernel whose operands have the type `A` too.
+    pub gemm: &'static Microkernel,
     /// By rows, from one.
-    depthwise: &'static [tile::Kernel<A>],
-    sliding: &'static [tile::Kernel<A>],
+    depthwise: &'static [tile::Kernel],
+    sliding: &'static [tile::Kernel],
     /// By the weights' type, then rows from one.
-    dots: [&'static [dot::Kernel<A>]; 4],
+    dots: ByFloat<&'static [dot::Kernel<A>]>,
     /// By variant, then stage.
     transforms: [[winograd::Kernel<A>; 5]; VARIANTS.len()],
     /// By the source's type, for the types that are summed in `A`.
-    magnitudes: [Option<magnitude::Kernel<A>>; 4],
+    magnitudes: ByFloat<Option<magnitude::Kernel<A>>>,
     map: unsafe fn(&map::Arguments<A>),
     maximum: unsafe fn(&maximum::Arguments<A>),
     reduce: unsafe fn(&reduce::Arguments<A>),
@@ -64,19 +67,11 @@ pub(crate) struct Microkernels<A: 'static> {
 /// A type that kernels compute in.
 pub(crate) trait Real: Element<Acc = Self> {
     fn table(kernels: &KernelTable) -> &'static Microkernels<Self>;
-
-    fn pairs(_: &KernelTable) -> Option<&Pairs<Self>> {
-        None
-    }
 }
 
 impl Real for f32 {
     fn table(kernels: &KernelTable) -> &'static Microkernels<Self> {
         kernels.f32
-    }
-
-    fn pairs(kernels: &KernelTable) -> Option<&Pairs<Self>> {
-        kernels.pairs.as_ref()
     }
 }
 

@@ -6,11 +6,12 @@ use std::ptr;
 use super::depthwise::SLIDE;
 use super::operand::{MatrixA, MatrixB, MatrixC, Segment, tabulate};
 use super::tile::{Arguments, Kernel};
-use super::{Ahead, Microkernels, Real};
+use super::{Ahead, Microkernel, Microkernels, Real};
 use crate::op::Activation;
 use crate::tensor::Nest;
 use crate::tensor::Raw;
 
+/// With so few terms the time goes on writing C, which is best done a row of tiles at a time.
 const FEW_TERMS: usize = 32;
 /// A shorter sliding tile has too few sums to hide the latency of a multiply-add.
 const LEAST_SLIDING_ROWS: usize = 5;
@@ -57,11 +58,6 @@ impl<'a> KLoop<'a> {
         self
     }
 
-    #[inline]
-    fn count(&self) -> usize {
-        self.segments.len() * self.len
-    }
-
     /// One run of `len` terms.
     #[inline]
     pub fn run(len: usize) -> Self {
@@ -74,11 +70,8 @@ impl<'a> KLoop<'a> {
         if self.segments.is_empty() {
             return 0;
         }
-        self.len
-            .saturating_sub(1)
-            .saturating_mul(step)
-            .saturating_add(highest)
-            .saturating_add(width)
+        let last = self.len.saturating_sub(1).saturating_mul(step);
+        last.saturating_add(highest).saturating_add(width)
     }
 }
 
@@ -110,57 +103,32 @@ impl<A> TileEpilogue<'_, A> {
     }
 }
 
-impl<A: Real> Microkernels<A> {
-    /// The height of the tallest tile that is `vectors` wide.
+impl Microkernel {
+    /// Computes `c = a · b` with tiles `nr` columns wide. The rows of `b` run to whole vectors.
     #[inline]
-    pub fn tile_rows(&self, vectors: usize) -> usize {
-        self.tiles[vectors - 1].len()
-    }
-
-    /// The width of the widest tile, in vectors.
-    pub fn tile_vectors(&self) -> usize {
-        self.tiles.len()
-    }
-
-    /// `count` rounded up to whole vectors.
-    #[inline]
-    pub fn padded(&self, count: usize) -> usize {
-        (count + self.lanes - 1) & !(self.lanes - 1)
-    }
-
-    /// Computes `c = a · b` with tiles `vectors` wide. The rows of `b` run to whole vectors.
-    #[inline]
-    pub fn multiply(
+    pub fn multiply<A: Real>(
         &self,
-        vectors: usize,
-        a: MatrixA<A>,
-        b: MatrixB<A>,
-        terms: KLoop,
+        nr: usize,
+        (a, b, k): (MatrixA, MatrixB, KLoop),
         c: MatrixC<A>,
         epilogue: TileEpilogue<A>,
     ) {
-        let (rows, width) = (c.rows.count(), vectors * self.lanes);
-        let strips =
-            if c.columns <= width { usize::from(c.columns == width) } else { c.columns / width };
-        let (whole, b_strip) = (strips * width, b.strip.unwrap_or(width));
+        let (rows, b_strip) = (c.rows.count(), b.strip.unwrap_or(nr));
+        assert!(nr == self.padded(nr) && b_strip >= nr);
+        let strips = if c.columns <= nr { usize::from(c.columns == nr) } else { c.columns / nr };
+        let whole = strips * nr;
         let b_width = match c.columns - whole {
-            0 => strips.saturating_sub(1).saturating_mul(b_strip).saturating_add(width),
+            0 => strips.saturating_sub(1).saturating_mul(b_strip).saturating_add(nr),
             rest => strips.saturating_mul(b_strip).saturating_add(self.padded(rest)),
         };
-        assert!(b_strip >= width);
-        let turns = terms.segments.len() * (terms.len / 2);
-        let all_turns =
-            || rows.div_ceil(self.tile_rows(vectors)) * c.columns.div_ceil(width) * turns;
-        let mut args = Arguments {
-            b_strip,
-            ..self.arguments([1, b_width], a, b, terms, &c, epilogue, all_turns)
-        };
-        // With few terms the time goes on writing `c`, which is best done a row at a time.
-        let is_by_rows = terms.count() <= FEW_TERMS && strips > 1;
+        let turns = k.segments.len() * (k.len / 2);
+        let all_turns = || rows.div_ceil(self.mr(nr)) * c.columns.div_ceil(nr) * turns;
+        let args = self.arguments([1, b_width], (a, b, k), &c, epilogue, all_turns);
+        let mut args = Arguments { b_strip, ..args };
+        let is_by_rows = k.segments.len() * k.len <= FEW_TERMS && strips > 1;
         for (first_strip, columns) in [(0, 0..whole), (strips, whole..c.columns)] {
             if !columns.is_empty() {
-                let kernels =
-                    self.tiles[(columns.len().min(width) - 1) >> self.lanes.trailing_zeros()];
+                let kernels = self.tiles_of(columns.len().min(nr));
                 let strips = if first_strip == 0 { strips.max(1) } else { 1 };
                 (args.first_strip, args.columns) = (first_strip, columns);
                 // SAFETY: the bounds have been checked, and the tiles are as wide as the strips.
@@ -169,62 +137,33 @@ impl<A: Real> Microkernels<A> {
         }
     }
 
-    /// Computes sums of lane-by-lane products, in which `a` has the columns too.
-    pub fn multiply_depthwise(
-        &self,
-        a: MatrixA<A>,
-        b: MatrixB<A>,
-        terms: KLoop,
-        c: MatrixC<A>,
-        epilogue: TileEpilogue<A>,
-    ) {
-        let (rows, run) = (c.rows.count(), a.rows.run_with(a.step));
-        let slides =
-            run >= LEAST_SLIDING_ROWS && terms.len > SLIDE && c.columns.is_multiple_of(self.lanes);
-        let (kernels, run, width) = if slides {
-            (self.sliding, run, self.lanes)
-        } else {
-            (self.depthwise, rows.max(1), 2 * self.lanes)
-        };
-        let turns = c.columns.div_ceil(width)
-            * terms.segments.len()
-            * if slides { terms.len / SLIDE } else { terms.len };
-        let mut args = self.arguments([c.columns; 2], a, b, terms, &c, epilogue, || {
-            rows / run * run.div_ceil(kernels.len()) * turns
-        });
-        for first in (0..rows).step_by(run) {
-            // SAFETY: the bounds have been checked, and sliding tiles stay in a run of whole vectors.
-            unsafe { cover(kernels, first..first + run, &mut args, turns, false) };
-        }
-    }
-
-    /// Checks the bounds of a product in which a term takes `widths` elements of `a` and of `b`.
+    /// Checks the types and bounds of a product in which a term takes `widths` groups of `a` and of
+    /// `b`. Prefetching is spread over its `turns` of the inner loop.
     #[inline]
-    #[expect(clippy::too_many_arguments, reason = "it gathers them")]
-    fn arguments<'a>(
+    fn arguments<'a, A: Real>(
         &self,
         widths: [usize; 2],
-        a: MatrixA<'a, A>,
-        b: MatrixB<A>,
-        terms: KLoop<'a>,
+        (a, b, k): (MatrixA<'a>, MatrixB, KLoop<'a>),
         c: &MatrixC<'a, A>,
         epilogue: TileEpilogue<A>,
         turns: impl Fn() -> usize,
-    ) -> Arguments<'a, A> {
+    ) -> Arguments<'a> {
+        let group = (self.operand, self.kr);
+        assert!(a.data.group == group && b.data.group == group && self.sum == A::DTYPE);
         assert!(a.rows.count() == c.rows.count());
-        assert!(a.rows.fit(terms.reach(terms.highest.a, a.step, widths[0]), a.data.len()));
-        assert!(terms.reach(terms.highest.b, b.step, widths[1]) <= b.data.len());
-        let per_column = |values: &[A]| values[..self.padded(c.columns)].as_ptr();
+        assert!(a.rows.fit(k.reach(k.highest.a, a.step, widths[0]), a.data.len));
+        assert!(k.reach(k.highest.b, b.step, widths[1]) <= b.data.len);
+        let per_column = |values: &[A]| values[..self.padded(c.columns)].as_ptr().cast();
         Arguments {
-            a: a.data.as_ptr(),
+            a: a.data.first,
             a_rows: a.rows,
             a_step: a.step,
-            b: b.data.as_ptr(),
+            b: b.data.first,
             b_step: b.step,
             b_strip: 0,
-            segments: terms.segments,
-            len: terms.len,
-            c: c.first,
+            segments: k.segments,
+            len: k.len,
+            c: c.first.cast(),
             c_rows: c.rows,
             first_row: 0,
             tiles: 0,
@@ -232,12 +171,37 @@ impl<A: Real> Microkernels<A> {
             first_strip: 0,
             addend: match epilogue.addend {
                 Addend::None => ptr::null(),
-                Addend::C => c.first,
-                Addend::Residual(residual) => c.counterpart(residual),
+                Addend::C => c.first.cast(),
+                Addend::Residual(residual) => c.counterpart(residual).cast(),
             },
             bias: epilogue.bias.map_or(ptr::null(), per_column),
             activation: epilogue.activation.map(per_column),
-            ahead: terms.ahead.map(|ahead| ahead.spread(&turns, terms.segments.as_ptr().cast())),
+            ahead: k.ahead.map(|ahead| ahead.spread(&turns, k.segments.as_ptr().cast())),
+        }
+    }
+}
+
+impl<A: Real> Microkernels<A> {
+    /// Computes sums of lane-by-lane products, in which `a` has the columns too.
+    pub fn multiply_depthwise(
+        &self,
+        (a, b, k): (MatrixA, MatrixB, KLoop),
+        c: MatrixC<A>,
+        epilogue: TileEpilogue<A>,
+    ) {
+        let (rows, run, lanes) = (c.rows.count(), a.rows.run_with(a.step), self.lanes);
+        let slides = run >= LEAST_SLIDING_ROWS && k.len > SLIDE && c.columns.is_multiple_of(lanes);
+        let (kernels, run, nr, steps) = if slides {
+            (self.sliding, run, lanes, k.len / SLIDE)
+        } else {
+            (self.depthwise, rows.max(1), 2 * lanes, k.len)
+        };
+        let turns = c.columns.div_ceil(nr) * k.segments.len() * steps;
+        let all_turns = || rows / run * run.div_ceil(kernels.len()) * turns;
+        let mut args = self.gemm.arguments([c.columns; 2], (a, b, k), &c, epilogue, all_turns);
+        for first in (0..rows).step_by(run) {
+            // SAFETY: the bounds have been checked, and sliding tiles stay in a run of whole vectors.
+            unsafe { cover(kernels, first..first + run, &mut args, turns, false) };
         }
     }
 }
@@ -245,10 +209,10 @@ impl<A: Real> Microkernels<A> {
 /// Covers `rows` with the fewest tiles, whose heights differ by one at most: a short last tile
 /// would have too few sums to hide the latency of a multiply-add. A row of tiles takes `turns`.
 #[inline]
-unsafe fn cover<A>(
-    kernels: &[Kernel<A>],
+unsafe fn cover(
+    kernels: &[Kernel],
     rows: Range<usize>,
-    args: &mut Arguments<A>,
+    args: &mut Arguments,
     turns: usize,
     is_by_rows: bool,
 ) {

@@ -7,8 +7,8 @@ use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use monokern_macros::unroll;
 
 use super::Real;
-use crate::tensor::{Layout, Raw, RawMut};
-use crate::tensor::{Loop, Nest};
+use crate::element::{DType, Element};
+use crate::tensor::{Layout, Loop, Nest, Raw, RawMut};
 
 /// The most rows, or terms, that [`Lists`] have room for.
 pub(crate) const MAX_ROWS: usize = 1024;
@@ -37,10 +37,10 @@ impl<'a> Lists<'a> {
 
 /// Fills the start of `list` with an item for each turn of `nest` that gives one.
 #[inline]
-pub(super) fn tabulate<'a, T>(
+pub(super) fn tabulate<'a, T, const N: usize>(
     list: &'a mut [T],
-    nest: &Nest,
-    mut item: impl FnMut([isize; 2]) -> Option<T>,
+    nest: &Nest<Loop<N>>,
+    mut item: impl FnMut([isize; N]) -> Option<T>,
 ) -> &'a [T] {
     let mut len = 0;
     nest.for_each(|offsets| {
@@ -59,6 +59,14 @@ pub(crate) struct Segment {
     pub a: usize,
     pub b: usize,
 }
+
+/// Lengths and strides, outermost first.
+pub(crate) trait Axes:
+    IntoIterator<Item = (usize, isize), IntoIter: DoubleEndedIterator>
+{
+}
+
+impl<T: IntoIterator<Item = (usize, isize), IntoIter: DoubleEndedIterator>> Axes for T {}
 
 /// Where the rows of a matrix start, in elements from the first.
 #[derive(Clone, Copy)]
@@ -86,40 +94,23 @@ impl<'a> Rows<'a> {
         Self { count: table.len(), table, stride: 0, run: 1, end }
     }
 
-    /// A row for each index of `axes`, which are lengths and strides. If one stride cannot
-    /// describe them they go in `list`, and so must be at most [`MAX_ROWS`].
-    pub fn grid(
-        axes: impl IntoIterator<Item = (usize, isize), IntoIter: DoubleEndedIterator>,
-        list: &'a mut [isize],
-    ) -> Self {
-        let nest =
-            Nest::new(axes.into_iter().map(|(len, stride)| Loop { len, steps: [stride; 2] }));
-        let reach = |each: &Loop| each.len.saturating_sub(1).saturating_mul(each.steps[0] as usize);
-        let end = nest.iter().map(reach).fold(1, usize::saturating_add);
-        match *nest {
-            [] => Self::strided(1, 0),
-            [only] => {
-                Self { count: only.len, table: &[], stride: only.steps[0], run: only.len, end }
-            }
-            [inner, ..] => {
-                let table = tabulate(list, &nest, |[offset, _]| Some(offset));
-                Self { count: table.len(), table, stride: inner.steps[0], run: inner.len, end }
-            }
-        }
+    /// A row for each index of `axes`. If one stride cannot describe them they go in `list`.
+    #[inline]
+    pub fn grid(axes: impl Axes, list: &'a mut [isize]) -> Self {
+        Self::selected(axes, None, list)
     }
 
     /// As [`grid`](Self::grid), with only the rows that are `wanted`, if that is given.
-    #[inline]
-    pub fn selected(
-        axes: impl IntoIterator<Item = (usize, isize), IntoIter: DoubleEndedIterator>,
-        wanted: Option<&[bool]>,
-        list: &'a mut [isize],
-    ) -> Self {
-        let Some(wanted) = wanted else { return Self::grid(axes, list) };
-        let nest =
-            Nest::new(axes.into_iter().map(|(len, stride)| Loop { len, steps: [stride; 2] }));
-        let mut wanted = wanted.iter();
-        Self::table(tabulate(list, &nest, |[offset, _]| wanted.next()?.then_some(offset)))
+    pub fn selected(axes: impl Axes, wanted: Option<&[bool]>, list: &'a mut [isize]) -> Self {
+        let nest = Nest::new(axes.into_iter().map(|(len, step)| Loop { len, steps: [step] }));
+        if let Some(mut wanted) = wanted.map(<[bool]>::iter) {
+            return Self::table(tabulate(list, &nest, |[row]| wanted.next()?.then_some(row)));
+        }
+        let last = nest.iter().map(|it| it.len.saturating_sub(1).saturating_mul(it.steps[0] as _));
+        let end = last.fold(1, usize::saturating_add);
+        let Loop { len: run, steps: [stride] } = *nest.first().unwrap_or(&Loop::ONCE);
+        let table = if nest.len() > 1 { tabulate(list, &nest, |[row]| Some(row)) } else { &[] };
+        Self { count: nest.count(), table, stride, run, end }
     }
 
     #[inline]
@@ -143,9 +134,10 @@ impl<'a> Rows<'a> {
     #[inline(always)]
     pub(super) unsafe fn addresses<A, const N: usize>(
         &self,
-        base: *const A,
+        base: *const u8,
         first: usize,
     ) -> [*const A; N] {
+        let base = base.cast::<A>();
         let mut rows = [base; N];
         if self.table.is_empty() {
             unroll!(row < N <= 10 {
@@ -161,34 +153,67 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// A in `C = A · B`, which has the product's rows. A sum's terms lie `step` apart in it.
+/// The memory of A or of B: groups of KR operands, whose type is a run-time value.
 #[derive(Clone, Copy)]
-pub(crate) struct MatrixA<'a, A> {
-    pub data: &'a [A],
-    pub rows: Rows<'a>,
-    pub step: usize,
+pub(crate) struct Operand<'a> {
+    pub(super) first: *const u8,
+    /// In groups.
+    pub(super) len: usize,
+    /// The operands' type, and KR.
+    pub(super) group: (DType, usize),
+    borrow: PhantomData<&'a [u8]>,
 }
 
-impl<'a, A> MatrixA<'a, A> {
+impl<'a> Operand<'a> {
+    /// `storage` as groups that are each as large as one of its elements.
     #[inline]
-    pub fn new(data: &'a [A], rows: Rows<'a>, step: usize) -> Self {
-        Self { data, rows, step }
+    pub(super) fn new<T: Element>(storage: &'a [T], dtype: DType, kr: usize) -> Self {
+        assert!(dtype.size() * kr == size_of::<T>());
+        let (first, len) = (storage.as_ptr().cast(), storage.len());
+        Self { first, len, group: (dtype, kr), borrow: PhantomData }
     }
 }
 
-/// B, which has the product's columns side by side. A sum's terms lie `step` apart in it.
-#[derive(Clone, Copy)]
-pub(crate) struct MatrixB<'a, A> {
-    pub data: &'a [A],
-    pub step: usize,
-    /// The distance between the columns of one tile and the next, if they are not side by side.
-    pub strip: Option<usize>,
+impl<'a, T: Element> From<&'a [T]> for Operand<'a> {
+    #[inline]
+    fn from(elements: &'a [T]) -> Self {
+        Self::new(elements, T::DTYPE, 1)
+    }
 }
 
-impl<'a, A> MatrixB<'a, A> {
+/// A in `C = A · B`, which has the product's rows. Along K its groups lie `step` apart.
+#[derive(Clone, Copy)]
+pub(crate) struct MatrixA<'a> {
+    pub(super) data: Operand<'a>,
+    pub(super) rows: Rows<'a>,
+    pub(super) step: usize,
+}
+
+impl<'a> MatrixA<'a> {
     #[inline]
-    pub fn new(data: &'a [A], step: usize) -> Self {
-        Self { data, step, strip: None }
+    pub fn new(data: impl Into<Operand<'a>>, rows: Rows<'a>, step: usize) -> Self {
+        Self { data: data.into(), rows, step }
+    }
+}
+
+/// B, which has the product's columns side by side. Along K its groups lie `step` apart.
+#[derive(Clone, Copy)]
+pub(crate) struct MatrixB<'a> {
+    pub(super) data: Operand<'a>,
+    pub(super) step: usize,
+    pub(super) strip: Option<usize>,
+}
+
+impl<'a> MatrixB<'a> {
+    #[inline]
+    pub fn new(data: impl Into<Operand<'a>>, step: usize) -> Self {
+        Self { data: data.into(), step, strip: None }
+    }
+
+    /// With each NR columns in a panel of their own, if there is a `distance` between panels.
+    #[inline]
+    pub fn in_panels(self, distance: Option<usize>) -> Self {
+        Self { strip: distance, ..self }
     }
 }
 
@@ -222,13 +247,8 @@ impl<'a, A: Real> MatrixC<'a, A> {
         let (columns, stride) = axes.next_back().expect("the view has an axis");
         assert!(view.dtype() == A::DTYPE && (columns == 1 || stride == 1));
         let rows = Rows::selected(axes, wanted, list);
-        Self {
-            first: view.first().cast(),
-            rows,
-            columns,
-            origin: Some((layout, 0)),
-            borrow: PhantomData,
-        }
+        let (first, origin) = (view.first().cast(), Some((layout, 0)));
+        Self { first, rows, columns, origin, borrow: PhantomData }
     }
 
     /// The same rows, with only the columns in `range`.

@@ -5,13 +5,11 @@
 //! would fit exactly, but the compiler spills it.
 
 use half::{bf16, f16};
-use monokern_macros::kernel_table;
+use monokern_macros::{kernel_table, microkernel};
 
-use super::{
-    KernelTable, Microkernels, copy, depthwise, dot, magnitude, map, maximum, reduce, tile,
-    winograd,
-};
-use crate::cpu::simd::{self, Isa, Vector};
+use super::*;
+use crate::cpu::simd::{self, Isa, Multiply, Vector};
+use crate::element::DType;
 
 #[cfg(target_arch = "x86_64")]
 mod avx512 {
@@ -20,9 +18,22 @@ mod avx512 {
     kernel_table! {
         features: "avx512f",
         vectors: [simd::avx512::F32x16, simd::avx512::F64x8],
-        tile_rows: [10, 10, 8, 6],
-        pair_features: "avx512f,avx512bf16",
+        mr: [10, 10, 8, 6],
+        cost: Cost::ZEN3,
     }
+
+    microkernel! {
+        name: bf16_pairs,
+        features: "avx512f,avx512bf16",
+        vector: simd::avx512::F32x16,
+        multiply: simd::ByPairs,
+        mr: [10, 10, 8, 6],
+        packing: Some(microkernel::interleave_bf16),
+        cost: Cost::ZEN3,
+    }
+
+    pub static KERNELS_WITH_BF16: KernelTable =
+        KernelTable { gemm: &[&bf16_pairs::GEMM, &gemm_f32::GEMM, &gemm_f64::GEMM], ..KERNELS };
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -32,7 +43,8 @@ mod avx2 {
     kernel_table! {
         features: "avx2,fma,f16c",
         vectors: [simd::avx2::F32x8, simd::avx2::F64x4],
-        tile_rows: [10, 6, 3, 3],
+        mr: [10, 6, 3, 3],
+        cost: Cost::ZEN3,
     }
 }
 
@@ -43,14 +55,16 @@ mod portable {
     kernel_table! {
         features: "",
         vectors: [simd::portable::F32x4, simd::portable::F64x2],
-        tile_rows: [8, 8, 8, 6],
+        mr: [8, 8, 8, 6],
+        cost: Cost::ZEN3,
     }
 
     #[cfg(not(target_arch = "aarch64"))]
     kernel_table! {
         features: "",
         vectors: [simd::portable::F32x4, simd::portable::F64x2],
-        tile_rows: [8, 5, 3],
+        mr: [8, 5, 3],
+        cost: Cost::ZEN3,
     }
 }
 
@@ -59,7 +73,7 @@ impl KernelTable {
     pub fn of(isa: Isa) -> Option<&'static Self> {
         isa.is_available().then_some(match isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 if simd::has_fast_pairs() => &avx512::KERNELS_WITH_PAIRS,
+            Isa::Avx512 if simd::has_fast_pairs() => &avx512::KERNELS_WITH_BF16,
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 => &avx512::KERNELS,
             #[cfg(target_arch = "x86_64")]
@@ -68,21 +82,8 @@ impl KernelTable {
         })
     }
 
-    /// Kernels with AVX-512's lanes and tiles that run anywhere.
-    #[cfg(test)]
-    pub fn emulated(has_pairs: bool) -> &'static Self {
-        if has_pairs { &emulated::KERNELS_WITH_PAIRS } else { &emulated::KERNELS }
-    }
-}
-
-#[cfg(test)]
-mod emulated {
-    use super::*;
-
-    kernel_table! {
-        features: "",
-        vectors: [simd::emulated::Lanes<f32, 16>, simd::emulated::Lanes<f64, 8>],
-        tile_rows: [10, 10, 8, 6],
-        pair_features: "",
+    /// The microkernel that multiplies operands of `dtype` as they are, if there is one.
+    pub fn microkernel(&self, dtype: DType) -> Option<&'static Microkernel> {
+        self.gemm.iter().copied().find(|kernel| kernel.operand == dtype)
     }
 }

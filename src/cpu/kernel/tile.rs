@@ -9,76 +9,76 @@ use super::prefetch::{LINE_BYTES, prefetch, prefetch_for_later};
 use crate::cpu::simd::{Multiply, Vector, load_some, store_some};
 use crate::op::Activation;
 
-pub(super) type Kernel<A> = unsafe fn(&Arguments<A>);
+pub(super) type Kernel = unsafe fn(&Arguments);
 
-/// A grid of equal tiles. Each address that it implies must be valid.
+/// A grid of equal tiles. Each address that it implies must be valid, and hold the kernel's type.
 ///
 /// Row `r` sums `a[a_rows(r) + segment.a + k × a_step] × b[segment.b + k × b_step ..]` over each
 /// segment and each `k < len`, and is stored at `c[c_rows(r) ..]`.
-pub(super) struct Arguments<'a, A> {
-    pub a: *const A,
+pub(super) struct Arguments<'a> {
+    pub a: *const u8,
     pub a_rows: Rows<'a>,
     pub a_step: usize,
-    pub b: *const A,
+    pub b: *const u8,
     pub b_step: usize,
-    /// The distance in `b` from one strip of tiles to the next.
+    /// The distance in `b` from one strip of tiles, NR columns wide, to the next.
     pub b_strip: usize,
     pub segments: &'a [Segment],
     pub len: usize,
-    pub c: *mut A,
+    pub c: *mut u8,
     pub c_rows: Rows<'a>,
     pub first_row: usize,
     /// The tiles down a strip.
     pub tiles: usize,
-    /// Whole strips, or one narrower strip, or for `depthwise` any.
+    /// Whole strips, or one narrower strip. The depthwise kernels take any range.
     pub columns: Range<usize>,
     pub first_strip: usize,
     /// Null, or values to add, addressed as `c` is.
-    pub addend: *const A,
+    pub addend: *const u8,
     /// Null, or a value for each column. It and the slopes are readable to a whole vector.
-    pub bias: *const A,
-    pub activation: Activation<*const A>,
-    /// What to prefetch first, and how far that moves with each turn of the inner loop.
-    /// It need not be valid.
+    pub bias: *const u8,
+    pub activation: Activation<*const u8>,
+    /// Two streams to prefetch: where each starts, and how far it moves with each turn of the inner
+    /// loop. They need not be valid.
     pub ahead: [(*const u8, usize); 2],
 }
 
-/// Tiles in which an element of `a` multiplies a row of `b`, which is readable to a whole vector.
-/// Only the first stream is prefetched.
+/// Tiles of `MR` rows by `VECTORS` vectors. The rows of `b` are readable to a whole vector. Only
+/// the first stream is prefetched.
 #[inline(always)]
-pub(super) unsafe fn outer<V: Vector, M: Multiply<V>, const ROWS: usize, const VECTORS: usize>(
-    args: &Arguments<V::Scalar>,
+pub(super) unsafe fn gemm<V: Vector, M: Multiply<V>, const MR: usize, const VECTORS: usize>(
+    args: &Arguments,
 ) {
     let last = args.columns.len().min(VECTORS * V::LANES) - (VECTORS - 1) * V::LANES;
     // SAFETY: only the addresses that the arguments imply are accessed.
     unsafe {
-        let ((mut ahead, ahead_step), mut strip) =
-            (args.ahead[0], args.b.wrapping_add(args.first_strip * args.b_strip));
+        let (mut ahead, ahead_step) = args.ahead[0];
+        let mut strip = args.b.cast::<M::Group>().wrapping_add(args.first_strip * args.b_strip);
         for column in args.columns.clone().step_by(VECTORS * V::LANES) {
             for tile in 0..args.tiles {
-                let first_row = args.first_row + tile * ROWS;
-                let a = args.a_rows.addresses::<_, ROWS>(args.a, first_row);
-                let c = args.c_rows.addresses::<_, ROWS>(args.c, first_row);
-                unroll!(row < ROWS <= 10 {
+                let first_row = args.first_row + tile * MR;
+                let a = args.a_rows.addresses::<M::Group, MR>(args.a, first_row);
+                let c = args.c_rows.addresses::<V::Scalar, MR>(args.c, first_row);
+                unroll!(row < MR <= 10 {
                     unroll!(vector < VECTORS <= 4 {
                         if (vector * size_of::<V>()).is_multiple_of(LINE_BYTES) {
                             prefetch(c[row].wrapping_add(column + vector * V::LANES));
                         }
                     });
                 });
-                let mut sums = [[V::zero(); VECTORS]; ROWS];
+                let mut sums = [[V::zero(); VECTORS]; MR];
                 for segment in args.segments {
                     let (mut k, mut b) = (segment.a, strip.add(segment.b));
                     for _ in 0..args.len / 2 {
                         prefetch_for_later(ahead);
                         ahead = ahead.wrapping_add(ahead_step);
-                        accumulate::<V, M, ROWS, VECTORS>(&mut sums, &a, k, b);
+                        accumulate::<V, M, MR, VECTORS>(&mut sums, &a, k, b);
                         (k, b) = (opaque(k + args.a_step), b.wrapping_add(args.b_step));
-                        accumulate::<V, M, ROWS, VECTORS>(&mut sums, &a, k, b);
+                        accumulate::<V, M, MR, VECTORS>(&mut sums, &a, k, b);
                         (k, b) = (opaque(k + args.a_step), b.wrapping_add(args.b_step));
                     }
                     if args.len % 2 == 1 {
-                        accumulate::<V, M, ROWS, VECTORS>(&mut sums, &a, k, b);
+                        accumulate::<V, M, MR, VECTORS>(&mut sums, &a, k, b);
                     }
                 }
                 epilogue(sums, args, c, column, last);
@@ -90,34 +90,34 @@ pub(super) unsafe fn outer<V: Vector, M: Multiply<V>, const ROWS: usize, const V
 
 /// Adds one outer product. The shorter side stays in registers while the longer one streams by.
 #[inline(always)]
-unsafe fn accumulate<V: Vector, M: Multiply<V>, const ROWS: usize, const VECTORS: usize>(
-    sums: &mut [[V; VECTORS]; ROWS],
-    a: &[*const V::Scalar; ROWS],
+unsafe fn accumulate<V: Vector, M: Multiply<V>, const MR: usize, const VECTORS: usize>(
+    sums: &mut [[V; VECTORS]; MR],
+    a: &[*const M::Group; MR],
     k: usize,
-    b: *const V::Scalar,
+    b: *const M::Group,
 ) {
-    // SAFETY: the caller vouches for element `k` of each row, and for the vectors at `b`.
+    // SAFETY: the caller vouches for group `k` of each row, and for the vectors at `b`.
     unsafe {
-        if const { ROWS < VECTORS } {
-            let mut left = [V::zero(); ROWS];
-            unroll!(row < ROWS <= 10 {
-                left[row] = V::splat(*a[row].add(k));
+        if const { MR < VECTORS } {
+            let mut column = [M::broadcast(a[0].add(k)); MR];
+            unroll!(row < MR <= 10 {
+                column[row] = M::broadcast(a[row].add(k));
             });
             unroll!(vector < VECTORS <= 4 {
-                let right = V::load(b.add(vector * V::LANES));
-                unroll!(row < ROWS <= 10 {
-                    sums[row][vector] = M::accumulate(left[row], right, sums[row][vector]);
+                let b = M::load(b.add(vector * V::LANES));
+                unroll!(row < MR <= 10 {
+                    sums[row][vector] = M::accumulate(column[row], b, sums[row][vector]);
                 });
             });
         } else {
-            let mut right = [V::zero(); VECTORS];
+            let mut b_row = [M::load(b); VECTORS];
             unroll!(vector < VECTORS <= 4 {
-                right[vector] = V::load(b.add(vector * V::LANES));
+                b_row[vector] = M::load(b.add(vector * V::LANES));
             });
-            unroll!(row < ROWS <= 10 {
-                let left = V::splat(*a[row].add(k));
+            unroll!(row < MR <= 10 {
+                let a = M::broadcast(a[row].add(k));
                 unroll!(vector < VECTORS <= 4 {
-                    sums[row][vector] = M::accumulate(left, right[vector], sums[row][vector]);
+                    sums[row][vector] = M::accumulate(a, b_row[vector], sums[row][vector]);
                 });
             });
         }
@@ -127,10 +127,10 @@ unsafe fn accumulate<V: Vector, M: Multiply<V>, const ROWS: usize, const VECTORS
 /// Applies the epilogue to a tile that starts at `column`, and stores it in the rows `c`. The last
 /// vector has `last` lanes.
 #[inline(always)]
-pub(super) unsafe fn epilogue<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    mut sums: [[V; VECTORS]; ROWS],
-    args: &Arguments<V::Scalar>,
-    c: [*const V::Scalar; ROWS],
+pub(super) unsafe fn epilogue<V: Vector, const MR: usize, const VECTORS: usize>(
+    mut sums: [[V; VECTORS]; MR],
+    args: &Arguments,
+    c: [*const V::Scalar; MR],
     column: usize,
     last: usize,
 ) {
@@ -139,7 +139,7 @@ pub(super) unsafe fn epilogue<V: Vector, const ROWS: usize, const VECTORS: usize
             unroll!(vector < VECTORS <= 4 {
                 let $at = column + vector * V::LANES;
                 let $count = if vector + 1 == VECTORS { last } else { V::LANES };
-                unroll!(row < ROWS <= 10 {
+                unroll!(row < MR <= 10 {
                     let ($sum, $row) = (&mut sums[row][vector], c[row]);
                     $body;
                 });
@@ -150,16 +150,17 @@ pub(super) unsafe fn epilogue<V: Vector, const ROWS: usize, const VECTORS: usize
     unsafe {
         if !args.addend.is_null() {
             let distance = args.addend.addr().wrapping_sub(args.c.addr());
-            let addend =
-                |row: *const V::Scalar| args.addend.with_addr(row.addr().wrapping_add(distance));
+            let first = args.addend.cast::<V::Scalar>();
+            let addend = |row: *const V::Scalar| first.with_addr(row.addr().wrapping_add(distance));
             if last == V::LANES {
                 each!(|sum, row, at, _| *sum = sum.add(V::load(addend(row).add(at))));
             } else {
                 each!(|sum, row, at, count| *sum = sum.add(load_some(addend(row).add(at), count)));
             }
         }
+        let per_column = |values: *const u8, at| values.cast::<V::Scalar>().add(at);
         if !args.bias.is_null() {
-            each!(|sum, _, at, _| *sum = sum.add(V::load(args.bias.add(at))));
+            each!(|sum, _, at, _| *sum = sum.add(V::load(per_column(args.bias, at))));
         }
         match args.activation {
             Activation::Identity => {}
@@ -168,9 +169,8 @@ pub(super) unsafe fn epilogue<V: Vector, const ROWS: usize, const VECTORS: usize
                 each!(|sum, _, _, _| *sum = sum.clamp(min, max));
             }
             Activation::PRelu(slopes) => {
-                each!(
-                    |sum, _, at, _| *sum = sum.if_positive(*sum, sum.mul(V::load(slopes.add(at))))
-                );
+                each!(|sum, _, at, _| *sum =
+                    sum.if_positive(*sum, sum.mul(V::load(per_column(slopes, at)))));
             }
         }
         if last == V::LANES {

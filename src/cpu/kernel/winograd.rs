@@ -150,3 +150,37 @@ pub(super) unsafe fn transform<
         poison.sum().is_finite()
     }
 }
+
+#[test]
+fn every_winograd_transform_is_a_correlation() {
+    let tables = crate::Isa::FASTEST_FIRST.into_iter().filter_map(super::KernelTable::of);
+    let tables = tables.chain([&super::emulated::KERNELS]).map(f64::table);
+    for (table, variant) in tables.flat_map(|table| VARIANTS.map(|variant| (table, variant))) {
+        let (lanes, points) = (table.lanes, variant.points());
+        let apply = |stage: Stage, values: &[f64]| {
+            let source: Vec<f64> = values.iter().flat_map(|&value| vec![value; lanes]).collect();
+            let mut target =
+                vec![0.0; lanes * if stage.contracts() { variant.pixels(stage) } else { points }];
+            let (from, to) = ((&source[..], lanes), (&mut target[..], lanes));
+            assert!(table.transform((variant, stage), &[], lanes, from, to));
+            target.into_iter().skip(lanes - 1).step_by(lanes).collect::<Vec<f64>>()
+        };
+        let series =
+            |len: usize| (0..len).map(|i| ((i * i + len) % 7) as f64 - 2.5).collect::<Vec<f64>>();
+        let x = series(points);
+        for (filter, there, back) in [
+            (series(variant.taps), Stage::Weight, Stage::Output),
+            (series(variant.outputs), Stage::OutputAdjoint, Stage::WeightAdjoint),
+        ] {
+            let products: Vec<f64> = apply(Stage::Input, &x)
+                .iter()
+                .zip(apply(there, &filter))
+                .map(|(a, b)| a * b)
+                .collect();
+            for (got, window) in apply(back, &products).into_iter().zip(x.windows(filter.len())) {
+                let want: f64 = window.iter().zip(&filter).map(|(a, b)| a * b).sum();
+                assert!((got - want).abs() < 1e-11, "{variant:?} in {lanes} lanes");
+            }
+        }
+    }
+}

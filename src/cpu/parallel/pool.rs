@@ -10,6 +10,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::affinity::{Affinity, is_confined_to_one_core};
 use super::float_mode::FloatMode;
+use crate::cpu::info::CpuInfo;
 use crate::sync::lock;
 use crate::tensor::check_room;
 
@@ -36,6 +37,7 @@ pub(in crate::cpu) fn available_threads() -> usize {
     match (LIMIT.load(Relaxed), is_in_pool()) {
         // Its standard library has neither the clock nor the process ID that a region needs.
         _ if cfg!(target_family = "wasm") => 1,
+        _ if CpuInfo::current_is_serial() => 1,
         (0, false) => default_threads().unwrap_or(1),
         (0, true) => rayon::current_num_threads(),
         (limit, false) => limit,

@@ -7,6 +7,7 @@ use half::{bf16, f16};
 use monokern_macros::unroll;
 
 use super::{ByPairs, HalfVector, MAX_LANES, Multiply, Vector, access, arithmetic};
+use crate::element::DType;
 
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct F32x16(__m512);
@@ -77,16 +78,14 @@ impl HalfVector for F32x16 {
 }
 
 impl Multiply<F32x16> for ByPairs {
-    #[inline(always)]
-    unsafe fn accumulate(a: F32x16, b: F32x16, sum: F32x16) -> F32x16 {
-        // SAFETY: the caller vouches for AVX512-BF16, and both types are 512 bits of any value.
-        unsafe {
-            F32x16(_mm512_dpbf16_ps(
-                sum.0,
-                transmute::<__m512, __m512bh>(a.0),
-                transmute::<__m512, __m512bh>(b.0),
-            ))
-        }
+    const OPERAND: DType = DType::Bf16;
+    type Group = [bf16; 2];
+    type Register = __m512bh;
+
+    access! {
+        fn broadcast(group: *const [bf16; 2]) -> __m512bh = transmute::<__m512i, __m512bh>(_mm512_set1_epi32(group.cast::<i32>().read_unaligned()));
+        fn load(groups: *const [bf16; 2]) -> __m512bh = transmute::<__m512i, __m512bh>(_mm512_loadu_si512(groups.cast()));
+        fn accumulate(a: __m512bh, b: __m512bh, sum: F32x16) -> F32x16 = F32x16(_mm512_dpbf16_ps(sum.0, a, b));
     }
 }
 

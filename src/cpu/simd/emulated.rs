@@ -1,7 +1,9 @@
 //! Arrays as wide as AVX-512's vectors, so that its tiles and blocking are tested on any processor.
 
+use half::bf16;
+
 use super::{ByPairs, HalfVector, MAX_LANES, Multiply, Vector};
-use crate::element::Element;
+use crate::element::{DType, Element};
 
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct Lanes<A, const N: usize>([A; N]);
@@ -96,10 +98,28 @@ impl<A: Element, const N: usize> Vector for Lanes<A, N> {
 impl<const N: usize> HalfVector for Lanes<f32, N> {}
 
 impl<const N: usize> Multiply<Lanes<f32, N>> for ByPairs {
-    /// As the instruction is specified: the upper elements first.
-    unsafe fn accumulate(a: Lanes<f32, N>, b: Lanes<f32, N>, sum: Lanes<f32, N>) -> Lanes<f32, N> {
-        let upper = |pair: f32| f32::from_bits(pair.to_bits() & 0xffff_0000);
-        let lower = |pair: f32| f32::from_bits(pair.to_bits() << 16);
-        a.zip(b, sum, |a, b, sum| sum + upper(a) * upper(b) + lower(a) * lower(b))
+    const OPERAND: DType = DType::Bf16;
+    type Group = [bf16; 2];
+    type Register = [[bf16; 2]; N];
+
+    unsafe fn broadcast(group: *const [bf16; 2]) -> Self::Register {
+        // SAFETY: the caller vouches for the group.
+        [unsafe { *group }; N]
+    }
+
+    unsafe fn load(groups: *const [bf16; 2]) -> Self::Register {
+        // SAFETY: the caller vouches for the groups.
+        unsafe { *groups.cast() }
+    }
+
+    /// As the instruction is specified: the second elements first.
+    #[inline(never)]
+    unsafe fn accumulate(
+        a: Self::Register,
+        b: Self::Register,
+        sum: Lanes<f32, N>,
+    ) -> Lanes<f32, N> {
+        let product = |lane: usize, k: usize| a[lane][k].to_f32() * b[lane][k].to_f32();
+        Lanes(std::array::from_fn(|lane| sum.0[lane] + product(lane, 1) + product(lane, 0)))
     }
 }

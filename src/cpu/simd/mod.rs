@@ -22,7 +22,7 @@ pub(super) use isa::has_fast_pairs;
 pub(super) use isa::l2_cache_size;
 use num_traits::Zero;
 
-use crate::element::Element;
+use crate::element::{DType, Element};
 
 /// The most lanes that any vector has.
 pub(super) const MAX_LANES: usize = 16;
@@ -137,20 +137,44 @@ pub(super) trait HalfVector: Vector<Scalar = f32> {
     }
 }
 
-/// How a tile adds the product of two vectors to a sum.
+/// The instruction with which a tile multiplies its operands and adds to a vector of sums.
+/// Each function requires that instruction, and that the groups it names are valid.
 pub(super) trait Multiply<V> {
-    /// Requires the instructions that it uses.
-    unsafe fn accumulate(a: V, b: V, sum: V) -> V;
+    const OPERAND: DType;
+    /// The consecutive operands along K that meet in one lane.
+    type Group;
+    /// A group in each lane.
+    type Register: Copy;
+
+    unsafe fn broadcast(group: *const Self::Group) -> Self::Register;
+    unsafe fn load(groups: *const Self::Group) -> Self::Register;
+    unsafe fn accumulate(a: Self::Register, b: Self::Register, sum: V) -> V;
 }
 
 /// A multiply-add in each lane.
 pub(super) struct ByElements;
 
-/// In each lane, the dot product of two pairs of `bf16`.
+/// In each lane, the dot product of two pairs of `bf16`. It treats subnormal numbers as zero.
 #[cfg(any(test, target_arch = "x86_64"))]
 pub(super) struct ByPairs;
 
 impl<V: Vector> Multiply<V> for ByElements {
+    const OPERAND: DType = V::Scalar::DTYPE;
+    type Group = V::Scalar;
+    type Register = V;
+
+    #[inline(always)]
+    unsafe fn broadcast(group: *const V::Scalar) -> V {
+        // SAFETY: the caller's contract is the same.
+        unsafe { V::splat(*group) }
+    }
+
+    #[inline(always)]
+    unsafe fn load(groups: *const V::Scalar) -> V {
+        // SAFETY: the caller's contract is the same.
+        unsafe { V::load(groups) }
+    }
+
     #[inline(always)]
     unsafe fn accumulate(a: V, b: V, sum: V) -> V {
         a.mul_add(b, sum)

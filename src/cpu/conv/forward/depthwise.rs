@@ -5,39 +5,40 @@
 
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
-use crate::cpu::conv::cost::{CALL, Model};
-use crate::cpu::conv::lanes::{self, Lanes};
+use crate::cpu::conv::depthwise::{self, DepthwiseOperand};
+use crate::cpu::conv::patches::memory_wait;
 use crate::cpu::conv::tiling::Tiling;
-use crate::cpu::conv::{Path, volume};
+use crate::cpu::gemm::{CALL, Model};
 use crate::cpu::kernel::{
     Addend, Ahead, KLoop, Lists, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows,
 };
-use crate::lower::{Correlation, GROUP};
+use crate::cpu::path::Path;
+use crate::lower::{Correlation, GROUP, volume};
 use crate::tensor::RawMut;
 
 pub(super) fn format(model: &Model, problem: &Correlation) -> Option<Format> {
-    let width = lanes::width(model, problem)?;
-    Some(Format::new(Path::Depthwise, problem, Tiling::NONE, width, 1))
+    let width = depthwise::width(model, problem)?;
+    Some(Format::new((Path::Depthwise, Tiling::NONE), model.kernel, problem, [width, 1]))
 }
 
 pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) -> Estimate {
     let &Correlation { source, target, .. } = problem;
     let groups = format.width.min(problem.groups);
-    let block = block(lanes::pixels(model, problem, groups), groups, 1);
+    let block = block(depthwise::pixels(model, problem, groups), groups, 1);
     let count = volume([boxes(problem, &block), problem.groups.div_ceil(groups)]) as f32;
     let (Depthwise { lanes, .. }, _) = Depthwise::new(model, problem, format, block);
     let prepare = count * lanes.patches.staging_cycles(model.copy(&source, GROUP, groups));
     let pixels = problem.pixels() as f32;
-    let products =
-        model.depthwise(pixels, problem.groups, problem.taps() as f32) + count * 8.0 * CALL;
+    let products = depthwise::cycles(model, pixels, problem.groups, problem.taps() as f32)
+        + count * 8.0 * CALL;
     let store = if problem.has_native_target() { 0.0 } else { model.copy(&target, GROUP, groups) };
-    let exposed = model.exposed(&source, usize::MAX) + model.exposed(&target, usize::MAX);
+    let exposed = memory_wait(model, &source, usize::MAX) + memory_wait(model, &target, usize::MAX);
     let work = products + pixels * problem.groups as f32 * store + exposed;
     Estimate { block, prepare, work, resident: 0.0 }
 }
 
 pub(super) struct Depthwise {
-    lanes: Lanes,
+    lanes: DepthwiseOperand,
     /// The distance between the weights of taps along each axis.
     weight_steps: [usize; 3],
 }
@@ -50,7 +51,8 @@ impl Depthwise {
         block: [usize; 6],
     ) -> (Self, Buffers<usize>) {
         let ([n, d, h, w, groups, _], [_, height, width]) = (block, problem.kernel());
-        let lanes = Lanes::new(model, &problem.axes, &problem.source, [n, d, h, w], groups);
+        let lanes =
+            DepthwiseOperand::new(model, &problem.axes, &problem.source, [n, d, h, w], groups);
         let weight_steps = [height * width, width, 1].map(|taps| taps * format.width);
         let staged = if problem.has_native_target() { 0 } else { volume(block) };
         (Self { lanes, weight_steps }, [lanes.patches.buffer_len(), staged, Lists::LEN, 0])
@@ -87,7 +89,7 @@ impl Depthwise {
                     other => other,
                 };
                 let epilogue = job.output.epilogue(block.start[GROUP], addend);
-                job.table.multiply_depthwise(a, b, terms.fetching(region.ahead), c, epilogue);
+                job.table.multiply_depthwise((a, b, terms.fetching(region.ahead)), c, epilogue);
             });
         });
     }

@@ -1,22 +1,21 @@
 //! The direct path: a tile's rows are output pixels, and its columns output channels.
 
 use bytemuck::cast_slice_mut;
-use half::bf16;
 
 use super::schedule::{Estimate, Schedule, block, boxes};
 use super::segments::TapSegments;
 use super::{Buffers, Format, Job};
-use crate::cpu::conv::cost::Model;
-use crate::cpu::conv::patches::{Order, Patches};
+use crate::cpu::conv::patches::{Order, Patches, memory_wait};
 use crate::cpu::conv::tiling::Tiling;
-use crate::cpu::conv::{Path, volume};
+use crate::cpu::gemm::Model;
 use crate::cpu::grid::{Block, even_part, fill_block, pieces};
 use crate::cpu::kernel::{
-    Addend, Ahead, KLoop, Lists, Lookahead, MAX_ROWS, MatrixA, MatrixB, MatrixC, Microkernels,
-    Real, Rows, Segment, TileEpilogue,
+    Addend, Ahead, KLoop, Lists, Lookahead, MAX_ROWS, MatrixA, MatrixB, MatrixC, Real, Rows,
+    Segment, TileEpilogue,
 };
+use crate::cpu::path::Path;
 use crate::error::Result;
-use crate::lower::{CHANNEL, Correlation, GROUP};
+use crate::lower::{CHANNEL, Correlation, GROUP, volume};
 use crate::tensor::{RawMut, TensorDesc};
 
 /// The output channels that pass through a buffer at a time, if the target is not native.
@@ -28,11 +27,10 @@ const LEAST_PIXELS: usize = 24;
 
 pub(super) fn format(model: &Model, problem: &Correlation) -> Format {
     let (rows, terms) = (problem.pixels().clamp(1, 120), problem.taps() * problem.inputs);
-    let (vectors, _) = model.best_product(rows, problem.outputs, terms, 1);
-    let width = vectors * model.lanes;
-    let unit = if model.has_pairs && problem.inputs.is_multiple_of(2) { 2 } else { 1 };
-    let chunk = even_part(problem.inputs, model.l2 / 4 / (problem.taps() * width), unit);
-    Format::new(Path::Direct, problem, Tiling::NONE, width, chunk).with_unit(unit)
+    let kernel = model.kernel_for(problem.inputs);
+    let (nr, _) = kernel.best_nr([rows, problem.outputs, terms], 1);
+    let kc = even_part(problem.inputs, model.l2 / 4 / (problem.taps() * nr), kernel.kr);
+    Format::new((Path::Direct, Tiling::NONE), kernel, problem, [nr, kc])
 }
 
 fn patches(model: &Model, problem: &Correlation, mut block: [usize; 6]) -> Patches {
@@ -44,7 +42,7 @@ fn patches(model: &Model, problem: &Correlation, mut block: [usize; 6]) -> Patch
 
 /// The taps that one segment covers: a whole row of the kernel, if that is one run of memory.
 fn merged_taps(problem: &Correlation, format: &Format, patches: &Patches) -> usize {
-    let is_run = patches.tap_step(2) == Some(problem.inputs) && format.chunk == problem.inputs;
+    let is_run = patches.tap_step(2) == Some(problem.inputs) && format.kc == problem.inputs;
     if is_run { problem.axes[2].kernel } else { 1 }
 }
 
@@ -85,10 +83,10 @@ fn estimate(model: &Model, problem: &Correlation, format: &Format, block: [usize
     let run = if copies_rows { inputs * block[3] } else { inputs };
     let prepare = count / groups * patches.staging_cycles(model.copy(&source, CHANNEL, run));
 
-    let terms = problem.taps() * format.chunk / format.unit;
+    let terms = problem.taps() * format.kc / format.kernel.kr;
     let segments = problem.taps() / merged_taps(problem, format, &patches);
-    let product = model.product(format.width / model.lanes, rows, outputs, terms, segments);
-    let products = inputs.div_ceil(format.chunk) as f32 * product;
+    let product = format.kernel.cycles(format.width, [rows, outputs, terms], segments);
+    let products = inputs.div_ceil(format.kc) as f32 * product;
     let in_place = volume([rows, problem.spacing(), inputs]);
     let window = if patches.is_staged() { patches.group } else { in_place } as f32;
     let traffic = outputs.div_ceil(format.width) as f32 * model.revisit(window, 0.0);
@@ -96,7 +94,7 @@ fn estimate(model: &Model, problem: &Correlation, format: &Format, block: [usize
         if problem.has_native_target() { 0.0 } else { model.copy(&target, CHANNEL, outputs) };
     // Only a channels-last block is one range of memory, which the products prefetch.
     let exposed = |view: TensorDesc| {
-        model.exposed(&view, usize::MAX) * if is_channels_last(&view) { 0.3 } else { 1.0 }
+        memory_wait(model, &view, usize::MAX) * if is_channels_last(&view) { 0.3 } else { 1.0 }
     };
     let work = count * (products + traffic + (rows * outputs) as f32 * store)
         + exposed(source)
@@ -113,8 +111,7 @@ pub(super) struct Direct {
 }
 
 /// A block's patches, ready for its products.
-struct Prepared<'a, A: 'static> {
-    table: &'a Microkernels<A>,
+struct Prepared<'a, A> {
     /// From the first group's first patch.
     data: &'a [A],
     group: usize,
@@ -138,7 +135,7 @@ impl Direct {
         let staged_span = STAGED_COLUMNS.next_multiple_of(format.width).min(outputs);
         let span = if is_native || groups > 1 { outputs } else { staged_span };
         let staged = if is_native { 0 } else { volume([n, d, h, w, groups, span]) };
-        let buffers = [patches.buffer_len() / format.unit, staged, Lists::LEN, 0];
+        let buffers = [patches.buffer_len() / format.kernel.kr, staged, Lists::LEN, 0];
         Ok((Self { patches, segments, merged, span }, buffers))
     }
 
@@ -152,7 +149,7 @@ impl Direct {
     ) {
         let ([buffer, staged, lists, _], window) = (buffers, job.window());
         let Job { kernels, output, block, .. } = job;
-        let &Format { width, chunk, unit, .. } = job.panels.format;
+        let &Format { kernel, width, kc, .. } = job.panels.format;
         let mut flags = [false; MAX_ROWS];
         let wanted = job.suspects.map(|suspects| {
             flags.iter_mut().zip(suspects.among(&block)).for_each(|(flag, it)| *flag = it);
@@ -162,37 +159,27 @@ impl Direct {
             return;
         }
         let wanted = wanted.filter(|wanted| wanted.contains(&false));
-        let pairs = A::pairs(kernels).filter(|_| unit == 2);
-        match pairs {
-            _ if job.is_prepared => {}
-            Some(_) => {
-                self.patches.stage(kernels, job.source, &window, cast_slice_mut::<A, bf16>(buffer))
-            }
-            None => self.patches.stage(kernels, job.source, &window, buffer),
+        if !job.is_prepared {
+            let buffer = (cast_slice_mut(buffer), kernel.operand);
+            self.patches.stage_as(kernels, job.source, &window, buffer);
         }
         let (data, first) = self.patches.locate(job.source, &window, buffer);
-        let patches = if unit == 2 { self.patches.in_pairs() } else { self.patches };
+        let patches = self.patches.in_groups(kernel.kr);
         let [source_rows, target_rows] = Lists::new(lists).rows;
         let ahead = [job.upcoming_source(patches.axes()), Ahead::of(&target).following()];
         let panels = block.len[GROUP] * block.len[CHANNEL].div_ceil(width);
         let mut prepared = Prepared {
-            table: pairs.map_or(job.table, |pairs| pairs.table),
             data: &data[first..],
             group: patches.group,
             rows: Rows::selected(patches.outputs(&block.len), wanted, source_rows),
             terms: self.segments.terms(&block),
-            lookahead: Lookahead::new(ahead, panels * job.inputs().div_ceil(chunk)),
+            lookahead: Lookahead::new(ahead, panels * job.inputs().div_ceil(kc)),
         };
         for columns in pieces(block.range(CHANNEL), self.span) {
             let (part, target) = block.part(CHANNEL, columns, target.reborrow());
             output.in_tiles(kernels, &part, target, wanted, staged, |mut view, addend| {
-                self.multiply(
-                    &mut job,
-                    &mut prepared,
-                    &part,
-                    MatrixC::selected(&mut view, wanted, target_rows),
-                    addend,
-                );
+                let sums = MatrixC::selected(&mut view, wanted, target_rows);
+                self.multiply(&mut job, &mut prepared, &part, sums, addend);
             });
         }
     }
@@ -206,31 +193,32 @@ impl Direct {
         mut sums: MatrixC<A>,
         residual: Addend,
     ) {
-        let &mut Prepared { table, data, rows, terms, .. } = prepared;
-        let &Format { width, chunk, unit, .. } = job.panels.format;
+        let &mut Prepared { data, rows, terms, .. } = prepared;
+        let &Format { kernel, width, kc, .. } = job.panels.format;
         let (inputs, weights_are_far) = (job.inputs(), job.panels.are_far(rows.count()));
         for (index, group) in part.range(GROUP).enumerate() {
             let data = &data[index * prepared.group..];
             for panel in pieces(part.range(CHANNEL), width) {
                 let column = index * part.len[CHANNEL] + panel.start - part.start[CHANNEL];
-                for channels in pieces(0..inputs, chunk) {
-                    let a = MatrixA::new(&data[channels.start / unit..], rows, 1);
-                    let b = MatrixB::new(job.panels.slot(group, &panel, &channels), width);
+                for channels in pieces(0..inputs, kc) {
+                    let a =
+                        MatrixA::new(kernel.packed(&data[channels.start / kernel.kr..]), rows, 1);
+                    let slot = job.panels.slot(group, &panel, &channels);
+                    let b = MatrixB::new(kernel.packed(slot), width);
                     let c = sums.columns(column..column + panel.len());
                     let ahead = if weights_are_far {
-                        Ahead::after(b.data)
+                        Ahead::after(slot)
                     } else {
                         prepared.lookahead.share()
                     };
-                    let terms =
-                        terms.with_len(self.merged * channels.len() / unit).fetching([ahead]);
+                    let k = terms.with_len(self.merged * channels.len() / kernel.kr);
                     let addend = if channels.start == 0 { residual } else { Addend::C };
                     let epilogue = if channels.end == inputs {
                         job.output.epilogue(group * job.output.group_len + panel.start, addend)
                     } else {
                         TileEpilogue { addend, ..TileEpilogue::plain(false) }
                     };
-                    table.multiply(width / table.lanes, a, b, terms, c, epilogue);
+                    kernel.multiply(width, (a, b, k.fetching([ahead])), c, epilogue);
                 }
             }
         }

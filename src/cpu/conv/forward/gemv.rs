@@ -6,11 +6,11 @@
 
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
-use crate::cpu::conv::cost::Model;
-use crate::cpu::conv::{Path, volume};
+use crate::cpu::gemm::Model;
 use crate::cpu::grid::{even_part, fill_block, pieces};
 use crate::cpu::kernel::{KLoop, MatrixA, MatrixB, MatrixC, Real, Rows, TileEpilogue};
-use crate::lower::{CHANNEL, Correlation};
+use crate::cpu::path::Path;
+use crate::lower::{CHANNEL, Correlation, volume};
 use crate::tensor::RawMut;
 
 /// The most rows that share one pass over the weights.
@@ -45,7 +45,7 @@ pub(super) fn formats(
     [dot.then_some(Path::Dot), stream.then_some(Path::Stream)]
         .into_iter()
         .flatten()
-        .map(Format::unpacked)
+        .map(|path| Format::unpacked(path, model))
 }
 
 pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) -> Estimate {
@@ -64,7 +64,7 @@ pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) ->
     let products = match format.path {
         Path::Dot => weights / model.lanes as f32 * (0.6 * rows as f32).max(1.0) + 8.0 * sums,
         Path::Stream => {
-            inputs.div_ceil(STREAMS) as f32 * model.best_product(rows, outputs, STREAMS, 1).1
+            inputs.div_ceil(STREAMS) as f32 * model.kernel.best_nr([rows, outputs, STREAMS], 1).1
         }
         _ => 0.0,
     };
@@ -76,7 +76,7 @@ pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) ->
 
 pub(super) struct Gemv {
     path: Path,
-    vectors: usize,
+    nr: usize,
 }
 
 impl Gemv {
@@ -87,8 +87,8 @@ impl Gemv {
         block: [usize; 6],
     ) -> (Self, Buffers<usize>) {
         let rows = volume(block[..4].iter().copied());
-        let (vectors, _) = model.best_product(rows, block[CHANNEL], STREAMS, 1);
-        (Self { path, vectors }, [volume([rows, problem.inputs]), rows * block[CHANNEL], 0, 0])
+        let (nr, _) = model.kernel.best_nr([rows, block[CHANNEL], STREAMS], 1);
+        (Self { path, nr }, [volume([rows, problem.inputs]), rows * block[CHANNEL], 0, 0])
     }
 
     #[inline(never)]
@@ -112,19 +112,13 @@ impl Gemv {
         } else if self.path == Path::Stream {
             let weights = job.panels.dense();
             let (step, weights) =
-                (weights.shape()[1], weights.dense_slice().expect("the plan has checked"));
+                (weights.shape()[1], weights.dense_slice::<A>().expect("the plan has checked"));
             for channels in pieces(0..inputs, STREAMS) {
                 let a = MatrixA::new(&x[channels.start..], Rows::strided(rows, inputs), 1);
                 let b = MatrixB::new(&weights[channels.start * step + columns.start..], step);
                 let c = MatrixC::in_slice(sums, Rows::strided(rows, columns.len()), columns.len());
-                job.table.multiply(
-                    self.vectors,
-                    a,
-                    b,
-                    KLoop::run(channels.len()),
-                    c,
-                    TileEpilogue::plain(true),
-                );
+                let k = KLoop::run(channels.len());
+                job.table.gemm.multiply(self.nr, (a, b, k), c, TileEpilogue::plain(true));
             }
         }
         job.output.store_pixels(job.kernels, &block, sums, [n, d, h, w, columns.len()], 0, target);

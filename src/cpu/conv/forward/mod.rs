@@ -22,15 +22,15 @@ pub(super) use panels::{Format, Supply};
 
 use self::panels::Panels;
 use self::schedule::{Estimate, Packing, Schedule};
-use super::cost::{CALL, Model, cheapest};
 use super::guard::Suspects;
 use super::patches::window_ahead;
 use super::tiling::Tiling;
-use super::{Needs, Path, carve, carved_len};
+use crate::cpu::gemm::{CALL, Model, ScratchLen, carve, carved_len, cheapest};
 use crate::cpu::grid::{Block, runs};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{Ahead, KernelTable, Microkernels, Real};
 use crate::cpu::parallel::{self, WorkQueue};
+use crate::cpu::path::Path;
 use crate::error::Result;
 use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation, GROUP};
@@ -48,7 +48,7 @@ impl Format {
             (format, model.rank(format.path, format.schedule(model, problem, is_packed).cycles))
         };
         let best = if problem.inputs == 0 {
-            Some(rank(Self::unpacked(Path::Fill)))
+            Some(rank(Self::unpacked(Path::Fill, model)))
         } else if problem.scatters {
             scatter::format(model, problem).map(rank)
         } else {
@@ -178,7 +178,7 @@ impl Plan {
         let (method, buffers) = match format.path {
             Path::Direct => direct::Direct::new(model, problem, &format, &schedule)
                 .map(|(method, buffers)| (Method::Direct(method), buffers))?,
-            Path::Planar => planar::Planar::new(model, problem, &format, &schedule)
+            Path::Planar => planar::Planar::new(problem, &format, &schedule)
                 .map(|(method, buffers)| (Method::Planar(method), buffers))?,
             Path::Scatter => {
                 let (method, buffers) = scatter::Scatter::new(model, problem, block);
@@ -208,15 +208,17 @@ impl Plan {
         self.schedule.cycles
     }
 
-    pub fn needs(&self) -> Needs {
+    pub fn needs(&self) -> ScratchLen {
         let (packing, own) = (self.format.packing_needs(), carved_len(&self.buffers));
         let threads = parallel::worthwhile_threads(self.schedule.cycles);
         match self.schedule.packing {
-            Packing::Done => Needs { shared: 0, per_thread: own, threads },
-            Packing::First => {
-                Needs { shared: packing.shared, per_thread: own.max(packing.per_thread), threads }
-            }
-            Packing::PerBlock => Needs {
+            Packing::Done => ScratchLen { shared: 0, per_thread: own, threads },
+            Packing::First => ScratchLen {
+                shared: packing.shared,
+                per_thread: own.max(packing.per_thread),
+                threads,
+            },
+            Packing::PerBlock => ScratchLen {
                 shared: 0,
                 per_thread: own.saturating_add(self.format.private_len()),
                 threads,

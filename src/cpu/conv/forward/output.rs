@@ -1,6 +1,6 @@
 //! The epilogue, and the way from a block's sums to the target.
 
-use crate::cpu::conv::{LINE, carve, carved_len};
+use crate::cpu::gemm::{LINE, carve, carved_len};
 use crate::cpu::grid::{Block, runs};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{Addend, Along, Formula, KernelTable, Real, TileEpilogue};

@@ -1,33 +1,37 @@
 //! Packed weights.
 //!
-//! They are a list of slots, by group, then by *panel* of output channels, then by *chunk* of input
-//! channels. A slot is `(depth, chunk, width)`, where depth is the taps or, for Winograd, the points
-//! and folds. For the scatter path, a row of taps is part of the width. So a tile reads its weights as one stream.
+//! They are a list of *slots*: one for each group, each panel of `width` output channels and each
+//! block of `kc` input channels, in that order. A slot has the shape `(depth, kc, width)`, so that a
+//! tile reads it as one stream. Its depth is the taps, or for Winograd's method the points and
+//! folds. On the scatter path a row of taps is part of the width instead.
 
 use std::ops::Range;
 
-use crate::cpu::conv::cost::{CALL, Model};
 use crate::cpu::conv::tiling::{Pitches, Tiling};
 use crate::cpu::conv::winograd_transform::WinogradTransform;
-use crate::cpu::conv::{Needs, Path, aligned, carve, carved_len, volume};
+use crate::cpu::gemm::{
+    CALL, Model, ScratchLen, aligned, carve, carved_len, pack_b, packing_spare,
+};
 use crate::cpu::grid::pieces;
 use crate::cpu::info::CpuInfo;
-use crate::cpu::kernel::{KernelTable, Real, Stage};
+use crate::cpu::kernel::{Microkernel, Real, Stage};
 use crate::cpu::parallel::WorkQueue;
-use crate::lower::{CHANNEL, Correlation};
+use crate::cpu::path::Path;
+use crate::lower::{CHANNEL, Correlation, volume};
 use crate::tensor::{Raw, RawMut, Strided};
 
 /// A path, with all that decides how its weights are packed. It serves any shape of input.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub(in crate::cpu::conv) struct Format {
     pub(super) path: Path,
     pub(super) tiling: Tiling,
+    pub(super) kernel: &'static Microkernel,
+    /// The output channels of a slot. It is NR, except where the weights are A.
     pub(super) width: usize,
-    pub(super) chunk: usize,
-    /// The input channels that one term multiplies: two if they are pairs of `bf16`, else one.
-    pub(super) unit: usize,
+    /// The input channels of a slot.
+    pub(super) kc: usize,
     depth: usize,
-    /// Groups, panels and chunks.
+    /// The slots along the groups, the outputs and the inputs.
     counts: [usize; 3],
 }
 
@@ -40,33 +44,29 @@ pub(in crate::cpu::conv) struct Supply<'a, A> {
 
 impl Format {
     pub(super) fn new(
-        path: Path,
+        (path, tiling): (Path, Tiling),
+        kernel: &'static Microkernel,
         problem: &Correlation,
-        tiling: Tiling,
-        width: usize,
-        chunk: usize,
+        [width, kc]: [usize; 2],
     ) -> Self {
         let depth = match path {
             Path::Winograd => tiling.points() * tiling.folds(),
             Path::Scatter => problem.taps() / problem.axes[2].kernel,
             _ => problem.taps(),
         };
-        let mut format = Self { path, tiling, width, chunk, unit: 1, depth, counts: [0; 3] };
+        let mut format = Self { path, tiling, kernel, width, kc, depth, counts: [0; 3] };
         let weight = format.orient(problem.weight);
         format.counts =
-            [weight.shape()[0], weight.shape()[1].div_ceil(width), problem.inputs.div_ceil(chunk)];
+            [weight.shape()[0], weight.shape()[1].div_ceil(width), problem.inputs.div_ceil(kc)];
         format
     }
 
-    pub(super) fn with_unit(self, unit: usize) -> Self {
-        Self { unit, ..self }
-    }
-
     /// The format of a path that reads the weights where they lie.
-    pub(super) fn unpacked(path: Path) -> Self {
+    pub(super) fn unpacked(path: Path, model: &Model) -> Self {
         // A stream is best kept to half a page or more of each row.
         let width = if path == Path::Stream { 512 } else { 16 };
-        Self { path, tiling: Tiling::NONE, width, chunk: 1, unit: 1, depth: 0, counts: [0; 3] }
+        let (tiling, kernel) = (Tiling::NONE, model.kernel);
+        Self { path, tiling, kernel, width, kc: 1, depth: 0, counts: [0; 3] }
     }
 
     pub fn path(&self) -> Path {
@@ -87,24 +87,24 @@ impl Format {
     }
 
     fn slot_len(&self) -> usize {
-        aligned(volume([self.depth, self.chunk / self.unit, self.width]))
+        aligned(volume([self.depth, self.kc / self.kernel.kr, self.width]))
     }
 
     pub(super) fn packed_len(&self) -> usize {
         volume([self.slots(), self.slot_len()])
     }
 
-    /// The buffers that transforming or pairing a slot takes.
+    /// The buffers that transforming or interleaving a slot takes.
     fn spare_lens(&self) -> [usize; 2] {
         match self.path {
             Path::Winograd => [self.tiling.points() * self.transformed_rows() * self.width; 2],
-            _ => [if self.unit == 2 { self.slot_len().saturating_mul(2) } else { 0 }, 0],
+            _ => [packing_spare(self.kernel, self.slot_len()), 0],
         }
     }
 
     /// The input channels that are transformed together, few enough for the first-level cache.
     fn transformed_rows(&self) -> usize {
-        self.chunk.min(16)
+        self.kc.min(16)
     }
 
     /// What a thread needs to pack for itself.
@@ -113,8 +113,8 @@ impl Format {
     }
 
     /// What [`pack_all`](Self::pack_all) needs. The shared part receives the weights.
-    pub fn packing_needs(&self) -> Needs {
-        Needs {
+    pub fn packing_needs(&self) -> ScratchLen {
+        ScratchLen {
             shared: self.packed_len(),
             per_thread: carved_len(&self.spare_lens()),
             threads: self.slots(),
@@ -131,7 +131,7 @@ impl Format {
             problem.weights() as f32 * model.copy(&weight, 1, weight.shape()[1].min(self.width));
         let per_slot = if self.path == Path::Winograd {
             let (rows, tiling) = (self.transformed_rows(), self.tiling.single());
-            (self.chunk.div_ceil(rows) * tiling.folds()) as f32
+            (self.kc.div_ceil(rows) * tiling.folds()) as f32
                 * (tiling.cycles(model, Stage::Weight, [1; 4], rows * self.width) + 2.0 * CALL)
         } else {
             0.0
@@ -181,7 +181,7 @@ impl Format {
             index * len..weights.shape()[axis].min((index + 1) * len)
         };
         let outputs = part(index / chunks % panels, self.width, 1);
-        let inputs = part(index % chunks, self.chunk, CHANNEL);
+        let inputs = part(index % chunks, self.kc, CHANNEL);
         // Depth, height, width, inputs and outputs.
         let weights = weights
             .narrow(1, outputs)
@@ -190,36 +190,15 @@ impl Format {
             .permute([1, 2, 3, 4, 0]);
         let [first, second] = carve(&mut spare, self.spare_lens());
         if self.path == Path::Winograd {
-            self.transform(
-                WinogradTransform::of_taps(kernels, self.tiling, [first, second]),
-                weights,
-                slot,
-            );
-        } else if let Some(pairs) = A::pairs(kernels).filter(|_| self.unit == 2) {
-            self.reorder(kernels, weights, first);
-            for (row, rows) in
-                slot.chunks_exact_mut(self.width).zip(first.chunks_exact(2 * self.width))
-            {
-                row.copy_from_slice(&rows[..self.width]);
-                (pairs.merge)(row, &rows[self.width..]);
-            }
-        } else {
-            self.reorder(kernels, weights, slot);
-        }
-    }
-
-    fn reorder<A: Real>(&self, kernels: &KernelTable, weights: Raw, slot: &mut [A]) {
-        let &[d, h, w, _, outputs] = weights.shape() else { unreachable!("there are five axes") };
-        if outputs < self.width {
+            let transform = WinogradTransform::of_taps(kernels, self.tiling, [first, second]);
+            self.transform(transform, weights, slot);
+        } else if let (Path::Scatter, &[d, h, w, _, outputs]) = (self.path, weights.shape()) {
             slot.fill(A::zero());
-        }
-        let slot = if self.path == Path::Scatter {
-            let rows = RawMut::dense(slot, &[d, h, self.chunk, self.width]);
-            rows.narrow(3, 0..w * outputs).split(3, w).permute([0, 1, 3, 2, 4])
+            let rows = RawMut::dense(slot, &[d, h, self.kc, self.width]).narrow(3, 0..w * outputs);
+            kernels.fetch(weights, rows.split(3, w).permute([0, 1, 3, 2, 4]));
         } else {
-            RawMut::dense(slot, &[d, h, w, self.chunk, self.width]).block(&[0; 5], weights.shape())
-        };
-        kernels.fetch(weights, slot);
+            pack_b((kernels, self.kernel), weights, [self.kc, self.width], slot, first);
+        }
     }
 
     fn transform<A: Real>(
@@ -228,11 +207,11 @@ impl Format {
         weights: Raw,
         slot: &mut [A],
     ) {
-        let pitches = Pitches { point: self.tiling.folds() * self.chunk * self.width, tile: 0 };
+        let pitches = Pitches { point: self.tiling.folds() * self.kc * self.width, tile: 0 };
         for inputs in pieces(0..weights.shape()[3], self.transformed_rows()) {
             for fold in 0..self.tiling.folds() {
                 transform.stage_weights(weights.narrow(3, inputs.clone()), fold, self.width);
-                let first = (fold * self.chunk + inputs.start) * self.width;
+                let first = (fold * self.kc + inputs.start) * self.width;
                 transform.expand(Stage::Weight, &mut slot[first..], pitches);
             }
         }
@@ -266,9 +245,7 @@ impl<'a, A: Real> Panels<'a, A> {
     /// Whether products with `rows` rows should prefetch the next slot: the slots lie one after
     /// another, are too many for the cache, and are each used long enough to hide a fetch.
     pub fn are_far(&self, rows: usize) -> bool {
-        let is_reused =
-            rows > self.cpu.table::<A>().tile_rows(self.format.width / self.cpu.table::<A>().lanes);
-        is_reused
+        rows > self.format.kernel.mr(self.format.width)
             && self.supply.panels.is_some_and(|panels| size_of_val(panels) > self.cpu.l2_bytes / 2)
     }
 
@@ -276,7 +253,7 @@ impl<'a, A: Real> Panels<'a, A> {
     pub fn slot(&mut self, group: usize, columns: &Range<usize>, channels: &Range<usize>) -> &[A] {
         let (format, len) = (self.format, self.format.slot_len());
         let index = (group * format.counts[1] + columns.start / format.width) * format.counts[2]
-            + channels.start / format.chunk;
+            + channels.start / format.kc;
         if let Some(panels) = self.supply.panels {
             return &panels[index * len..][..len];
         }

@@ -9,16 +9,16 @@ use std::ops::Range;
 use super::schedule::{Estimate, Schedule, block, boxes};
 use super::segments::TapSegments;
 use super::{Buffers, Format, Job};
-use crate::cpu::conv::cost::{CALL, Model};
-use crate::cpu::conv::patches::{Order, Patches, odd_lines};
+use crate::cpu::conv::patches::{Order, Patches, memory_wait};
 use crate::cpu::conv::tiling::Tiling;
-use crate::cpu::conv::{LINE, Path, volume};
+use crate::cpu::gemm::{CALL, LINE, Model, odd_lines};
 use crate::cpu::grid::{even_part, fill_block, pieces};
 use crate::cpu::kernel::{
     Along, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows, Segment, TileEpilogue,
 };
+use crate::cpu::path::Path;
 use crate::error::Result;
-use crate::lower::{CHANNEL, Correlation, GROUP};
+use crate::lower::{CHANNEL, Correlation, GROUP, volume};
 use crate::tensor::RawMut;
 
 /// The most output channels in a panel: a multiple of most tiles' heights.
@@ -26,9 +26,9 @@ const WIDTH: usize = 48;
 
 pub(super) fn format(model: &Model, problem: &Correlation) -> Option<Format> {
     let width = problem.outputs.min(WIDTH);
-    let chunk = even_part(problem.inputs, model.l2 / 8 / volume([problem.taps(), width]), 1);
+    let kc = even_part(problem.inputs, model.l2 / 8 / volume([problem.taps(), width]), 1);
     let has_run = problem.pixels() >= model.lanes || model.insists_on(Path::Planar);
-    has_run.then(|| Format::new(Path::Planar, problem, Tiling::NONE, width, chunk))
+    has_run.then(|| Format::new((Path::Planar, Tiling::NONE), model.kernel, problem, [width, kc]))
 }
 
 fn patches(problem: &Correlation, mut block: [usize; 6]) -> Patches {
@@ -66,9 +66,9 @@ pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) ->
     let prepare = count / groups as f32 * patches.staging_cycles(model.copy(&sampled, 3, row));
 
     let looped = looped_axes(&patches, &block);
-    let (_, product) = best_product(model, problem, format, run_len(&patches, &block, looped));
+    let (_, product) = best_nr(problem, format, run_len(&patches, &block, looped));
     let products = volume(pixels[..looped].iter().copied()) as f32
-        * inputs.div_ceil(format.chunk) as f32
+        * inputs.div_ceil(format.kc) as f32
         * product;
     let (window, panels) = (patches.group as f32, outputs as f32 / format.width as f32);
     let store =
@@ -76,14 +76,14 @@ pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) ->
     let work = panels * (products + model.revisit(window, 0.0) + 4.0 * CALL) + store;
     Estimate {
         block,
-        prepare: prepare + model.exposed(&source, groups * inputs),
-        work: count * work + model.exposed(&target, format.width),
+        prepare: prepare + memory_wait(model, &source, groups * inputs),
+        work: count * work + memory_wait(model, &target, format.width),
         resident: window * groups as f32,
     }
 }
 
-fn best_product(model: &Model, problem: &Correlation, format: &Format, run: usize) -> (usize, f32) {
-    model.best_product(format.width, run, problem.taps() * format.chunk, problem.taps())
+fn best_nr(problem: &Correlation, format: &Format, run: usize) -> (usize, f32) {
+    format.kernel.best_nr([format.width, run, problem.taps() * format.kc], problem.taps())
 }
 
 pub(super) struct Planar {
@@ -92,14 +92,13 @@ pub(super) struct Planar {
     /// The most images in a block.
     batch: usize,
     looped: usize,
-    vectors: usize,
+    nr: usize,
     /// The distance between the sums of two output channels, whose pixels lie as the patches' do.
     pitch: usize,
 }
 
 impl Planar {
     pub fn new(
-        model: &Model,
         problem: &Correlation,
         format: &Format,
         &Schedule { block, bands, .. }: &Schedule,
@@ -108,10 +107,10 @@ impl Planar {
         let segments =
             TapSegments::new(problem, format, bands, &patches, 1, |b, a| Segment { a, b })?;
         let looped = looped_axes(&patches, &block);
-        let (vectors, _) = best_product(model, problem, format, run_len(&patches, &block, looped));
+        let (nr, _) = best_nr(problem, format, run_len(&patches, &block, looped));
         let pitch = odd_lines(volume([batch, patches.pixel[0]]));
         let buffers = [patches.buffer_len(), volume([format.width, pitch]), 0, 0];
-        Ok((Self { patches, segments, batch, looped, vectors, pitch }, buffers))
+        Ok((Self { patches, segments, batch, looped, nr, pitch }, buffers))
     }
 
     #[inline(never)]
@@ -157,13 +156,13 @@ impl Planar {
         sums: &mut [A],
     ) {
         let (block, Patches { pixel, channel, .. }) = (job.block, self.patches);
-        let &Format { width, chunk, .. } = job.panels.format;
+        let &Format { width, kc, .. } = job.panels.format;
         let run = run_len(&self.patches, &block.len, self.looped);
         let runs =
             Nest::new((0..self.looped).map(|axis| Loop::new(block.len[axis], pixel[axis], 0)));
         let (terms, sum_rows) =
             (self.segments.terms(&block), Rows::strided(panel.len(), self.pitch));
-        for channels in pieces(0..job.inputs(), chunk) {
+        for channels in pieces(0..job.inputs(), kc) {
             let a = MatrixA::new(
                 job.panels.slot(group, panel, &channels),
                 Rows::strided(panel.len(), 1),
@@ -174,7 +173,7 @@ impl Planar {
             runs.for_each(|[first, _]| {
                 let b = MatrixB::new(&window[channels.start * channel + first as usize..], channel);
                 let c = MatrixC::in_slice(&mut sums[first as usize..], sum_rows, run);
-                job.table.multiply(self.vectors, a, b, terms, c, epilogue);
+                job.table.gemm.multiply(self.nr, (a, b, terms), c, epilogue);
             });
         }
     }

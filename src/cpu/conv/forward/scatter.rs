@@ -6,16 +6,16 @@
 
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
-use crate::cpu::conv::cost::{CALL, Model};
-use crate::cpu::conv::patches::{Order, Patches};
+use crate::cpu::conv::patches::{Order, Patches, memory_wait};
 use crate::cpu::conv::tiling::Tiling;
-use crate::cpu::conv::{Path, volume};
+use crate::cpu::gemm::{CALL, Model};
 use crate::cpu::grid::{Block, fill_block};
 use crate::cpu::kernel::{
     KLoop, Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, Real, Rows, TileEpilogue,
 };
+use crate::cpu::path::Path;
 use crate::lower::axis::Axis;
-use crate::lower::{CHANNEL, Correlation, GROUP};
+use crate::lower::{CHANNEL, Correlation, GROUP, volume};
 use crate::tensor::{Layout, RawMut};
 
 /// With more columns, the channels alone fill the vectors.
@@ -35,7 +35,12 @@ pub(super) fn format(model: &Model, problem: &Correlation) -> Option<Format> {
         && problem.axes.iter().all(|axis| axis.dilation == 1)
         && fans.iter().all(|&fan| fan <= MOST_FAN);
     applies.then(|| {
-        Format::new(Path::Scatter, problem, Tiling::NONE, model.padded(columns), problem.inputs)
+        Format::new(
+            (Path::Scatter, Tiling::NONE),
+            model.kernel,
+            problem,
+            [model.padded(columns), problem.inputs],
+        )
     })
 }
 
@@ -81,12 +86,12 @@ pub(super) fn estimate(model: &Model, problem: &Correlation) -> Estimate {
 
     let rows = (problem.batch * d.output * h.output * w.output).div_ceil(volume([boxes, classes]));
     // The sums are loaded as well as stored, and a partial vector goes piece by piece.
-    let (_, product) = model.best_product(rows, w.kernel * outputs, inputs + 4, 1);
+    let (_, product) = model.kernel.best_nr([rows, w.kernel * outputs, inputs + 4], 1);
     let products =
         (d.kernel * h.kernel * classes) as f32 * (product + 4.0 * rows as f32 + 2.0 * CALL);
     let store =
         volume(block) as f32 * (model.copy(&target, CHANNEL, outputs * pixels[3]) + model.sweep());
-    let exposed = model.exposed(&source, inputs) + model.exposed(&target, outputs);
+    let exposed = memory_wait(model, &source, inputs) + memory_wait(model, &target, outputs);
     let work = count * (products + store + 8.0 * CALL) + exposed;
     Estimate { block, prepare, work, resident: model.l2 as f32 / 2.0 }
 }
@@ -95,7 +100,7 @@ pub(super) fn estimate(model: &Model, problem: &Correlation) -> Estimate {
 pub(super) struct Scatter {
     axes: [Axis; 3],
     patches: Patches,
-    vectors: usize,
+    nr: usize,
     margin: usize,
 }
 
@@ -103,10 +108,10 @@ impl Scatter {
     pub fn new(model: &Model, problem: &Correlation, block: [usize; 6]) -> (Self, Buffers<usize>) {
         let (&Correlation { inputs, outputs, axes, .. }, [n, d, h, w, ..]) = (problem, block);
         let (patches, margin) = (patches(model, problem, &block), axes[2].kernel - 1);
-        let (vectors, _) =
-            model.best_product(rows(&axes, [n, d, h, w]), axes[2].kernel * outputs, inputs, 1);
+        let (nr, _) =
+            model.kernel.best_nr([rows(&axes, [n, d, h, w]), axes[2].kernel * outputs, inputs], 1);
         let sums = volume([n, d, h, w + 2 * margin, outputs]);
-        (Self { axes, patches, vectors, margin }, [patches.buffer_len(), sums, Lists::LEN, 0])
+        (Self { axes, patches, nr, margin }, [patches.buffer_len(), sums, Lists::LEN, 0])
     }
 
     #[inline(never)]
@@ -186,7 +191,7 @@ impl Scatter {
                     axes[2].kernel * outputs,
                 );
                 let (b, terms) = (MatrixB::new(weights, pitch), KLoop::run(inputs));
-                job.table.multiply(self.vectors, a, b, terms, c, TileEpilogue::plain(true));
+                job.table.gemm.multiply(self.nr, (a, b, terms), c, TileEpilogue::plain(true));
             }
         }
     }

@@ -2,11 +2,11 @@
 
 use super::Format;
 use super::segments::Bands;
-use crate::cpu::conv::cost::{CALL, Model, cheapest};
-use crate::cpu::conv::{Path, volume};
+use crate::cpu::gemm::{CALL, Model, cheapest};
 use crate::cpu::grid::fill_block;
 use crate::cpu::parallel;
-use crate::lower::{CHANNEL, Correlation, GROUP};
+use crate::cpu::path::Path;
+use crate::lower::{CHANNEL, Correlation, GROUP, volume};
 
 /// A path's costs with one size of block, in cycles.
 #[derive(Clone, Copy, Debug)]

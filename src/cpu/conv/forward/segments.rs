@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Format;
 use crate::cpu::conv::patches::Patches;
-use crate::cpu::conv::try_collect;
+use crate::cpu::gemm::try_collect;
 use crate::cpu::grid::Block;
 use crate::cpu::kernel::{KLoop, Segment};
 use crate::error::Result;
@@ -61,9 +61,10 @@ impl TapSegments {
         merged: usize,
         segment: fn(usize, usize) -> Segment,
     ) -> Result<Self> {
-        let per_tap = format.chunk / format.unit * format.width;
+        let per_tap = format.kc / format.kernel.kr * format.width;
         let taps = patches.tap_offsets().enumerate().step_by(merged);
-        let segments = taps.map(|(tap, offset)| Ok(segment(offset / format.unit, tap * per_tap)));
+        let segments =
+            taps.map(|(tap, offset)| Ok(segment(offset / format.kernel.kr, tap * per_tap)));
         let segments = try_collect(problem.taps() / merged, segments)?;
         Ok(Self { segments, bands: bands.filter(|bands| bands.index < 2 || merged == 1) })
     }

@@ -4,18 +4,18 @@ use std::ops::Range;
 
 use super::schedule::{Estimate, block, boxes};
 use super::{Buffers, Format, Job};
-use crate::cpu::conv::cost::{CALL, Model};
 use crate::cpu::conv::guard::magnitude_cycles;
-use crate::cpu::conv::patches::odd_lines;
+use crate::cpu::conv::patches::memory_wait;
 use crate::cpu::conv::tiling::{Folding, MOST_FOLDS, Pitches, Sets, Tiling};
 use crate::cpu::conv::winograd_transform::{CHANNELS, WinogradTransform};
-use crate::cpu::conv::{Path, volume};
+use crate::cpu::gemm::{CALL, Model, odd_lines};
 use crate::cpu::grid::{Block, even_part, pieces};
 use crate::cpu::kernel::{
     Ahead, KLoop, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows, Segment, Stage, TileEpilogue,
 };
+use crate::cpu::path::Path;
 use crate::lower::axis::Axis;
-use crate::lower::{CHANNEL, Correlation, GROUP};
+use crate::lower::{CHANNEL, Correlation, GROUP, volume};
 use crate::tensor::RawMut;
 
 /// Shorter sums would spend too much of their time on loading and storing tiles.
@@ -26,11 +26,11 @@ pub(super) fn formats(model: &Model, problem: &Correlation) -> impl Iterator<Ite
     let &Correlation { inputs, outputs, .. } = problem;
     Tiling::candidates(model, problem).map(move |tiling| {
         let (tiles, folds) = (tiling.tiles(tiling.sets(&problem.extents())), tiling.folds());
-        let (vectors, _) = model.best_product(tiles.min(24), outputs, inputs * folds, folds);
-        let width = vectors * model.lanes;
+        let (width, _) = model.kernel.best_nr([tiles.min(24), outputs, inputs * folds], folds);
+
         let cached = model.l2 / 2 / (tiling.points() * folds * width);
-        let chunk = even_part(inputs, cached.max(LEAST_TERMS / folds), CHANNELS).min(inputs);
-        Format::new(Path::Winograd, problem, tiling, width, chunk)
+        let kc = even_part(inputs, cached.max(LEAST_TERMS / folds), CHANNELS).min(inputs);
+        Format::new((Path::Winograd, tiling), model.kernel, problem, [width, kc])
     })
 }
 
@@ -41,14 +41,14 @@ pub(super) fn estimates(
     format: &Format,
 ) -> impl Iterator<Item = Estimate> {
     let &Correlation { inputs, outputs, .. } = problem;
-    let &Format { tiling, width, chunk, .. } = format;
+    let &Format { tiling, width, kc, .. } = format;
     // Narrow groups are transformed side by side, to fill vectors and cache lines.
     let side_by_side =
-        if outputs <= width && inputs <= chunk { CHANNELS / inputs.max(outputs) } else { 1 };
+        if outputs <= width && inputs <= kc { CHANNELS / inputs.max(outputs) } else { 1 };
     let groups = even_part(problem.groups, side_by_side, 1);
     let transformed = volume([tiling.points(), tiling.folding(model, groups * inputs).len]);
     let per_tile = transformed.saturating_add(tiling.points() * groups * outputs.min(width));
-    let height = model.tile_rows(width / model.lanes);
+    let height = model.kernel.mr(width);
     let cached = (model.l2 / 2 / per_tile / height).clamp(2, 16) * height;
     let all = tiling.sets(&problem.extents());
     let most =
@@ -68,12 +68,12 @@ fn estimate(
     groups: usize,
 ) -> Estimate {
     let &Correlation { inputs, outputs, source, target, .. } = problem;
-    let &Format { tiling, width, chunk, .. } = format;
+    let &Format { tiling, width, kc, .. } = format;
     let (points, folds, all) = (tiling.points(), tiling.folds(), tiling.sets(&problem.extents()));
     let block = block(tiling.outputs(sets), groups, outputs);
     let count = problem.groups as f32 / groups as f32 * volume(all) as f32 / volume(sets) as f32;
     let (channels, columns) = (groups * inputs, groups * outputs.min(width));
-    let (panels, chunks) = (outputs.div_ceil(width) as f32, inputs.div_ceil(chunk) as f32);
+    let (panels, chunks) = (outputs.div_ceil(width) as f32, inputs.div_ceil(kc) as f32);
     let values = (points * tiling.tiles(sets)) as f32;
     let folding = tiling.folding(model, channels);
     let transformed = values * folding.len as f32;
@@ -85,8 +85,7 @@ fn estimate(
 
     let boxes = boxes(problem, &block);
     let rows = tiling.tiles(all).div_ceil(boxes);
-    let product =
-        model.product(width / model.lanes, rows, outputs, folds * chunk, folds / folding.together);
+    let product = model.kernel.cycles(width, [rows, outputs, folds * kc], folds / folding.together);
     let products =
         volume([boxes, problem.groups, points]) as f32 * chunks * (product + panels * CALL / 2.0);
     let traffic = model.revisit(transformed, sums)
@@ -98,16 +97,16 @@ fn estimate(
     Estimate {
         block,
         prepare: count * prepare
-            + folds.min(2) as f32 * model.exposed(&source, channels.min(CHANNELS)),
+            + folds.min(2) as f32 * memory_wait(model, &source, channels.min(CHANNELS)),
         work: products
             + count * panels * per_panel
-            + model.exposed(&target, columns)
+            + memory_wait(model, &target, columns)
             + magnitude_cycles(model, &source),
         resident: transformed + sums,
     }
 }
 
-/// The transformed inputs are `(chunk, point, tile, fold, channel)`, and the sums `(point, tile,
+/// The transformed inputs are `(kc, point, tile, fold, channel)`, and the sums `(point, tile,
 /// channel)`.
 pub(super) struct Winograd {
     axes: [Axis; 3],
@@ -126,13 +125,13 @@ impl Winograd {
         format: &Format,
         block: [usize; 6],
     ) -> (Self, Buffers<usize>) {
-        let &Format { tiling, width, chunk, .. } = format;
+        let &Format { tiling, width, kc, .. } = format;
         let (points, tiles) = (tiling.points(), tiling.tiles(tiling.sets(&block)));
         let pitches = |tile| Pitches { point: odd_lines(volume([tiles, tile])), tile };
-        let folding = tiling.folding(model, block[GROUP] * chunk);
+        let folding = tiling.folding(model, block[GROUP] * kc);
         let inputs = pitches(folding.len);
         let chunk_pitch = volume([points, inputs.point]);
-        let transformed = volume([chunk_pitch, problem.inputs.div_ceil(chunk)]);
+        let transformed = volume([chunk_pitch, problem.inputs.div_ceil(kc)]);
         let are_far = transformed > model.l2 / 2;
         let sums = pitches(model.padded(block[GROUP] * problem.outputs.min(width)));
         let spare = points * tiles * sums.tile.max(folding.lanes());
@@ -157,7 +156,7 @@ impl Winograd {
         }
         for panel in pieces(block.range(CHANNEL), width) {
             self.multiply(&mut job, &panel, transformed, sums);
-            let pitch = job.table.padded(block.len[GROUP] * panel.len());
+            let pitch = job.table.gemm.padded(block.len[GROUP] * panel.len());
             let (pixels, is_finite) = transform.contract(Stage::Output, sums, self.sums, pitch);
             let [n, d, h, w] = tiling.pixels(Stage::Output, sets);
             let (part, target) = block.part(CHANNEL, panel, target.reborrow());
@@ -175,10 +174,10 @@ impl Winograd {
         transformed: &mut [A],
     ) {
         let source = job.source.narrow(GROUP, job.block.range(GROUP)).join(GROUP);
-        let chunk = job.block.len[GROUP] * job.panels.format.chunk;
+        let kc = job.block.len[GROUP] * job.panels.format.kc;
         for channels in pieces(0..source.shape()[GROUP], CHANNELS) {
-            let points = &mut transformed
-                [channels.start / chunk * self.chunk_pitch + channels.start % chunk..];
+            let points =
+                &mut transformed[channels.start / kc * self.chunk_pitch + channels.start % kc..];
             transform.expand_inputs(
                 source.narrow(GROUP, channels),
                 &job.block,
@@ -198,26 +197,26 @@ impl Winograd {
         sums: &mut [A],
     ) {
         let (table, inputs, groups) = (job.table, job.inputs(), job.block.range(GROUP));
-        let &Format { tiling, width, chunk, .. } = job.panels.format;
+        let &Format { tiling, width, kc, .. } = job.panels.format;
         let tiles = tiling.tiles(tiling.sets(&job.block.len));
         let (rows, sum_rows) =
             (Rows::strided(tiles, self.inputs.tile), Rows::strided(tiles, self.sums.tile));
         let mut segments = [Segment::default(); MOST_FOLDS];
-        let folds = Loop::new(tiling.folds(), self.folding.pitch, chunk * width);
+        let folds = Loop::new(tiling.folds(), self.folding.pitch, kc * width);
         let weights_are_far = job.panels.are_far(tiles);
         // The transform reads whole vectors, so the lanes past the last column must be finite.
-        let columns = if groups.len() == 1 { table.padded(panel.len()) } else { panel.len() };
+        let columns = if groups.len() == 1 { table.gemm.padded(panel.len()) } else { panel.len() };
         if !(groups.len() * columns).is_multiple_of(table.lanes) {
             sums.fill(A::zero());
         }
         for (index, group) in groups.enumerate() {
             for (channels, transformed) in
-                pieces(0..inputs, chunk).zip(transformed.chunks(self.chunk_pitch))
+                pieces(0..inputs, kc).zip(transformed.chunks(self.chunk_pitch))
             {
                 let nest = Nest::new([folds, Loop::new(channels.len(), 1, width)]);
                 let (terms, [a_step, b_step]) = KLoop::of(nest, &mut segments);
                 let weights =
-                    job.panels.slot(group, panel, &channels).chunks(tiling.folds() * chunk * width);
+                    job.panels.slot(group, panel, &channels).chunks(tiling.folds() * kc * width);
                 let points = transformed
                     .chunks(self.inputs.point)
                     .zip(weights)
@@ -233,7 +232,7 @@ impl Winograd {
                     let c = MatrixC::in_slice(&mut sums[index * columns..], sum_rows, columns);
                     let terms = terms.fetching([ahead]);
                     let epilogue = TileEpilogue::plain(channels.start > 0);
-                    table.multiply(width / table.lanes, a, b, terms, c, epilogue);
+                    table.gemm.multiply(width, (a, b, terms), c, epilogue);
                 }
             }
         }

@@ -1,10 +1,11 @@
 //! How the weight gradient is cut into boxes of pixels, blocks of channels and splits.
 
-use crate::cpu::conv::cost::{CALL, Model};
-use crate::cpu::conv::volume;
+use crate::cpu::conv::patches::memory_wait;
+use crate::cpu::gemm::{CALL, Model};
 use crate::cpu::grid::Grid;
+use crate::cpu::kernel::Microkernel;
 use crate::cpu::parallel;
-use crate::lower::Correlation;
+use crate::lower::{Correlation, volume};
 
 /// The tasks to aim for, which is enough to balance a common number of threads.
 const TASKS: usize = 16;
@@ -35,6 +36,12 @@ pub(super) const INPUTS_LAST: [usize; 7] = [0, 1, 2, 3, 4, 5, 6];
 pub(super) const OUTPUTS_LAST: [usize; 7] = [0, 1, 6, 3, 4, 5, 2];
 pub(super) const GROUPS_LAST: [usize; 7] = [0, 2, 6, 3, 4, 5, 1];
 
+/// The microkernel that multiplies two boxes at once, with each pixel of one paired with the same
+/// pixel of the other.
+pub(super) fn interleaving(model: &Model) -> Option<&'static Microkernel> {
+    model.narrow.filter(|kernel| kernel.kr == 2)
+}
+
 impl Blocking {
     /// A blocking whose cycles are yet to be estimated.
     pub fn new(
@@ -60,9 +67,9 @@ impl Blocking {
         let [groups, outputs, inputs] = self.channels;
         [
             problem.outputs.div_ceil(outputs) as f32
-                * model.exposed(&problem.source, run.min(groups * inputs)),
+                * memory_wait(model, &problem.source, run.min(groups * inputs)),
             problem.inputs.div_ceil(inputs) as f32
-                * model.exposed(&problem.target, run.min(groups * outputs)),
+                * memory_wait(model, &problem.target, run.min(groups * outputs)),
         ]
     }
 
@@ -83,7 +90,7 @@ impl Blocking {
         // Two tasks are worth much more than any further ones.
         let affordable = ((0.03 * self.cycles / per_split) as usize).max(2usize.div_ceil(blocks));
         let wanted = TASKS.min(2 * parallel::worthwhile_threads(self.cycles) - 1).div_ceil(blocks);
-        let possible = if model.has_pairs { boxes.div_ceil(2) } else { boxes };
+        let possible = boxes.div_ceil(if interleaving(model).is_some() { 2 } else { 1 });
         let needed = boxes.div_ceil(MOST_BOXES).min(MOST_SPLITS);
         let splits = needed.max(1 << wanted.min(affordable).min(possible).ilog2());
         self.can_be_gradient &= splits == 1;

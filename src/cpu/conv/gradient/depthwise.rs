@@ -1,30 +1,34 @@
 //! The depthwise path of the weight gradient: a tile's rows are taps, and its columns groups.
 
 use super::{Blocking, Buffers, GROUPS_LAST, Job};
-use crate::cpu::conv::cost::{CALL, Model};
-use crate::cpu::conv::lanes::{self, Lanes};
-use crate::cpu::conv::volume;
+use crate::cpu::conv::depthwise::{self, DepthwiseOperand};
+use crate::cpu::gemm::{CALL, Model};
 use crate::cpu::kernel::{
     KLoop, Lists, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows, TileEpilogue,
 };
-use crate::lower::{Correlation, GROUP};
+use crate::lower::{Correlation, GROUP, volume};
 use crate::tensor::{Layout, Raw, RawMut};
 
 pub(super) fn blocking(model: &Model, problem: &Correlation) -> Option<Blocking> {
-    let groups = lanes::width(model, problem)?.min(problem.groups);
-    let blocking =
-        Blocking::new(lanes::pixels(model, problem, groups), [groups, 1, 1], GROUPS_LAST, false);
+    let groups = depthwise::width(model, problem)?.min(problem.groups);
+    let blocking = Blocking::new(
+        depthwise::pixels(model, problem, groups),
+        [groups, 1, 1],
+        GROUPS_LAST,
+        false,
+    );
     let (Depthwise { source, target }, _) = Depthwise::new(model, problem, &blocking);
     let staging = source.patches.staging_cycles(model.copy(&problem.source, GROUP, groups))
         + target.patches.staging_cycles(model.copy(&problem.target, GROUP, groups));
-    let products = model.depthwise(problem.taps() as f32, groups, volume(blocking.pixels) as f32);
+    let products =
+        depthwise::cycles(model, problem.taps() as f32, groups, volume(blocking.pixels) as f32);
     let count = volume([blocking.boxes(problem), problem.repeats, blocking.blocks(problem)]) as f32;
     Some(Blocking { cycles: count * (products + staging + 8.0 * CALL), ..blocking })
 }
 
 pub(super) struct Depthwise {
-    source: Lanes,
-    target: Lanes,
+    source: DepthwiseOperand,
+    target: DepthwiseOperand,
 }
 
 impl Depthwise {
@@ -34,9 +38,15 @@ impl Depthwise {
         blocking: &Blocking,
     ) -> (Self, Buffers<usize>) {
         let [groups, ..] = blocking.channels;
-        let source = Lanes::new(model, &problem.axes, &problem.source, blocking.pixels, groups);
-        let target =
-            Lanes::new(model, &problem.positions(), &problem.target, blocking.pixels, groups);
+        let source =
+            DepthwiseOperand::new(model, &problem.axes, &problem.source, blocking.pixels, groups);
+        let target = DepthwiseOperand::new(
+            model,
+            &problem.positions(),
+            &problem.target,
+            blocking.pixels,
+            groups,
+        );
         (
             Self { source, target },
             [source.patches.buffer_len(), target.patches.buffer_len(), groups, Lists::LEN, 0, 0],
@@ -74,9 +84,7 @@ impl Depthwise {
                     (0..3).fold(sums.reborrow(), |sums, i| sums.narrow(i, region.taps[i].clone()));
                 let c = MatrixC::of_view(&mut sums, sum_rows);
                 job.table.multiply_depthwise(
-                    a,
-                    b,
-                    terms.fetching(region.ahead),
+                    (a, b, terms.fetching(region.ahead)),
                     c,
                     TileEpilogue::plain(true),
                 );

@@ -1,17 +1,17 @@
 //! The direct path of the weight gradient: a product whose terms are a box's pixels.
 
+use super::blocking::interleaving;
 use super::{Blocking, Buffers, INPUTS_LAST, Job, OUTPUTS_LAST, Step};
-use crate::cpu::conv::cost::{CALL, Model};
 use crate::cpu::conv::patches::{Order, Patches};
-use crate::cpu::conv::{LINE, try_collect, volume};
+use crate::cpu::gemm::{CALL, LINE, Model, try_collect};
 use crate::cpu::grid::{even_part, fill_block};
 use crate::cpu::kernel::{
-    Ahead, KLoop, Lists, Lookahead, Loop, MatrixA, MatrixB, MatrixC, Microkernels, Nest, Real,
-    Rows, TileEpilogue,
+    Ahead, KLoop, Lists, Lookahead, Loop, MatrixA, MatrixB, MatrixC, Microkernel, Nest, Real, Rows,
+    TileEpilogue,
 };
 use crate::error::Result;
 use crate::lower::axis::Axis;
-use crate::lower::{CHANNEL, Correlation};
+use crate::lower::{CHANNEL, Correlation, volume};
 use crate::tensor::{Layout, Raw, RawMut, TensorDesc};
 
 /// The bytes of the first-level cache that a panel of each operand may fill.
@@ -98,15 +98,15 @@ fn pixels(
 }
 
 fn cycles(model: &Model, problem: &Correlation, columns: Columns, blocking: &Blocking) -> f32 {
-    let ((vectors, patches), boxes) =
+    let ((nr, patches), boxes) =
         (arrange(model, problem, columns, blocking), blocking.boxes(problem));
     let [groups, outputs, inputs] = blocking.channels;
     let terms = problem.pixels().div_ceil(boxes);
     let segments = terms.div_ceil(pixel_loops(&patches, &blocking.pixels).pop().len);
-    let terms = if model.has_pairs && boxes > 1 { terms.div_ceil(2) } else { terms };
+    let kernel = interleaving(model).filter(|_| boxes > 1).unwrap_or(model.kernel);
     let [rows, width, count] = columns.shape(problem.taps(), blocking.channels);
-    let products =
-        (groups * count) as f32 * (model.product(vectors, rows, width, terms, segments) + CALL);
+    let product = kernel.cycles(nr, [rows, width, terms.div_ceil(kernel.kr)], segments);
+    let products = (groups * count) as f32 * (product + CALL);
     let staging = patches[0].staging_cycles(model.copy(&problem.source, CHANNEL, inputs))
         + patches[1].staging_cycles(model.copy(&problem.target, CHANNEL, outputs));
     let [source, target] = blocking.exposed(model, problem, usize::MAX);
@@ -117,7 +117,7 @@ fn cycles(model: &Model, problem: &Correlation, columns: Columns, blocking: &Blo
         + target
 }
 
-/// The tiles' width in vectors, and where the source and the target of a box lie.
+/// The tiles' NR, and where the source and the target of a box lie.
 ///
 /// Each term is another pixel, so an operand with many channels is staged in panels as narrow as a
 /// tile. Otherwise a tile would walk through more pages and cache lines than stay near.
@@ -129,18 +129,14 @@ fn arrange(
 ) -> (usize, [Patches; 2]) {
     let ([n, d, h, w], [groups, outputs, inputs]) = (blocking.pixels, blocking.channels);
     let [rows, width, _] = columns.shape(problem.taps(), blocking.channels);
-    let (vectors, _) = model.best_product(rows, width, n * d * h * w, 1);
+    let (nr, _) = model.kernel.best_nr([rows, width, n * d * h * w], 1);
     let operand = |axes: &[Axis; 3], view: &TensorDesc, channels: usize, has_columns: bool| {
         // Columns are read in whole vectors, which no block may end in the middle of.
         let is_whole = !has_columns
             || [view.shape()[CHANNEL], channels].iter().all(|len| len.is_multiple_of(model.lanes));
         let is_close =
             |patches: &Patches| patches.pixel[3] <= CLOSE_PITCH || n * d * h * w <= FEW_PIXELS;
-        let pitch = if has_columns {
-            vectors * model.lanes
-        } else {
-            channels.min(columns.row_panel(problem.taps()))
-        };
+        let pitch = if has_columns { nr } else { channels.min(columns.row_panel(problem.taps())) };
         Patches::unpadded(axes, view, model.dtype)
             .filter(|patches| is_whole && is_close(patches))
             .unwrap_or_else(|| {
@@ -150,7 +146,7 @@ fn arrange(
     let source = operand(&problem.axes, &problem.source, inputs, columns == Columns::Inputs);
     let target =
         operand(&problem.positions(), &problem.target, outputs, columns == Columns::Outputs);
-    (vectors, [source, target])
+    (nr, [source, target])
 }
 
 /// A box's pixels in two operands.
@@ -162,11 +158,11 @@ pub(super) struct Direct {
     columns: Columns,
     /// The source's and the target's.
     patches: [Patches; 2],
-    vectors: usize,
+    nr: usize,
     /// Where a block's rows lie in their operand.
     rows: Vec<isize>,
-    /// Whether to multiply two boxes at once, as pairs of `bf16`.
-    has_pairs: bool,
+    /// The microkernel for two boxes at once, if there is one.
+    interleaving: Option<&'static Microkernel>,
 }
 
 impl Direct {
@@ -176,7 +172,7 @@ impl Direct {
         columns: Columns,
         blocking: &Blocking,
     ) -> Result<(Self, Buffers<usize>)> {
-        let ((vectors, patches), [groups, outputs, inputs]) =
+        let ((nr, patches), [groups, outputs, inputs]) =
             (arrange(model, problem, columns, blocking), blocking.channels);
         let ([a, _], [count, ..]) =
             (columns.operands(), columns.shape(problem.taps(), blocking.channels));
@@ -186,11 +182,12 @@ impl Direct {
         });
         let rows = try_collect(count, rows)?;
         let [source, target] = patches.map(|patches| patches.buffer_len());
-        let twins = if model.has_pairs { [source, target] } else { [0; 2] };
+        let interleaving = interleaving(model);
+        let twins = if interleaving.is_some() { [source, target] } else { [0; 2] };
         // The bias is summed in whole panels.
         let buffers =
             [source, target, twins[0], twins[1], groups * (outputs + 4 * LINE), Lists::LEN];
-        Ok((Self { columns, patches, vectors, rows, has_pairs: model.has_pairs }, buffers))
+        Ok((Self { columns, patches, nr, rows, interleaving }, buffers))
     }
 
     #[inline(never)]
@@ -206,28 +203,22 @@ impl Direct {
                 buffer.fill(A::zero());
             }
         }
-        let pairs = A::pairs(job.kernels).filter(|_| self.has_pairs);
+
         let mut steps = job.steps().peekable();
         while let Some(step) = steps.next() {
             self.stage(&mut job, &step, &mut buffers, spare);
-            let (mut table, mut ahead) = (job.table, step.ahead(self.patches.each_ref()));
-            if let Some(pairs) = pairs
+            let (mut kernel, mut ahead) = (job.table.gemm, step.ahead(self.patches.each_ref()));
+            if let Some(interleaving) = self.interleaving
                 && let Some(twin) = steps.next_if(|next| next.positions.len == step.positions.len)
             {
                 self.stage(&mut job, &twin, &mut twins, spare);
                 for (buffer, twin) in buffers.iter_mut().zip(&twins) {
-                    (pairs.merge)(buffer, twin);
+                    interleaving.interleave(buffer, twin);
                 }
-                (table, ahead) = (pairs.table, twin.ahead(self.patches.each_ref()));
+                (kernel, ahead) = (interleaving, twin.ahead(self.patches.each_ref()));
             }
-            self.multiply(
-                table,
-                &step,
-                self.locate(&step, &buffers),
-                ahead,
-                sums.reborrow(),
-                lists,
-            );
+            let data = self.locate(&step, &buffers);
+            self.multiply(kernel, &step, data, ahead, sums.reborrow(), lists);
         }
     }
 
@@ -263,7 +254,7 @@ impl Direct {
     /// Adds a box's products to `sums`, which is `(group, output, depth, height, width, input)`.
     fn multiply<A: Real>(
         &self,
-        table: &Microkernels<A>,
+        kernel: &Microkernel,
         step: &Step,
         data: [&[A]; 2],
         ahead: [Ahead; 2],
@@ -284,9 +275,9 @@ impl Direct {
         let (terms, [a_step, b_step]) =
             KLoop::of(pixel_loops(&patches, &step.positions.len), segments);
         let (mut lookahead, epilogue) =
-            (Lookahead::new(ahead, groups * products), TileEpilogue::plain(!step.is_first));
+            (Lookahead::new(ahead, groups * products), TileEpilogue::<A>::plain(!step.is_first));
         for group in 0..groups {
-            let a = MatrixA::new(&a[group * patches[0].group..], rows, a_step);
+            let a = MatrixA::new(kernel.packed(&a[group * patches[0].group..]), rows, a_step);
             for (tap, offset) in patches[1].tap_offsets().enumerate() {
                 let sums = sums.reborrow().index(0, group);
                 let mut sums = match self.columns {
@@ -295,11 +286,11 @@ impl Direct {
                         sums.block(&[0, tap / w / h, tap / w % h, tap % w], &[outputs, 1, 1, 1])
                     }
                 };
-                let b =
-                    MatrixB { data: &b[group * patches[1].group + offset..], step: b_step, strip };
+                let b = kernel.packed(&b[group * patches[1].group + offset..]);
+                let b = MatrixB::new(b, b_step).in_panels(strip);
                 let (terms, c) =
                     (terms.fetching([lookahead.share()]), MatrixC::of_view(&mut sums, list));
-                table.multiply(self.vectors, a, b, terms, c, epilogue);
+                kernel.multiply(self.nr, (a, b, terms), c, epilogue);
             }
         }
     }

@@ -15,15 +15,15 @@ pub(super) use job::Operands;
 
 use self::blocking::{Blocking, GROUPS_LAST, INPUTS_LAST, OUTPUTS_LAST};
 use self::job::{Job, Step};
-use super::cost::{Model, cheapest};
 use super::tiling::Tiling;
-use super::{Needs, Path, carve, carved_len, volume};
+use crate::cpu::gemm::{Model, ScratchLen, carve, carved_len, cheapest};
 use crate::cpu::grid::{Grid, even_part};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{KernelTable, Real};
 use crate::cpu::parallel::{self, WorkQueue};
+use crate::cpu::path::Path;
 use crate::error::Result;
-use crate::lower::Correlation;
+use crate::lower::{Correlation, volume};
 use crate::op::Update;
 use crate::tensor::RawMut;
 
@@ -132,8 +132,8 @@ impl Plan {
         [volume(self.shape), volume(self.bias_shape())]
     }
 
-    pub fn needs(&self) -> Needs {
-        Needs {
+    pub fn needs(&self) -> ScratchLen {
+        ScratchLen {
             shared: carved_len(&self.shared_lens()),
             per_thread: carved_len(&self.buffers),
             threads: parallel::worthwhile_threads(self.blocking.cycles),

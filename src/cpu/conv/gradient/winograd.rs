@@ -4,16 +4,14 @@
 //! gradient of the transformed weights.
 
 use super::{Blocking, Buffers, INPUTS_LAST, Job, Step};
-use crate::cpu::conv::cost::{CALL, Model};
 use crate::cpu::conv::guard::GradientGuard;
-use crate::cpu::conv::patches::odd_lines;
 use crate::cpu::conv::tiling::{Folding, Pitches, Tiling};
 use crate::cpu::conv::winograd_transform::{CHANNELS, WinogradTransform};
-use crate::cpu::conv::{LINE, volume};
+use crate::cpu::gemm::{CALL, LINE, Model, odd_lines};
 use crate::cpu::grid::{even_part, pieces};
 use crate::cpu::kernel::{KLoop, MatrixA, MatrixB, MatrixC, Real, Rows, Stage, TileEpilogue};
 use crate::lower::axis::{Axis, inside};
-use crate::lower::{CHANNEL, Correlation, GROUP};
+use crate::lower::{CHANNEL, Correlation, GROUP, volume};
 use crate::tensor::{Layout, Raw, RawMut};
 
 /// About how many sums of each point are transformed together.
@@ -65,7 +63,7 @@ fn blocking(
     let (sums, transformed) =
         (volume([points, outputs, columns]) as f32, (tiles * per_tile) as f32);
     let traffic = 2.0 * model.revisit(sums, transformed) + 3.0 * model.revisit(transformed, sums);
-    let (_, product) = model.best_product(outputs, columns / groups, tiles, 1);
+    let (_, product) = model.kernel.best_nr([outputs, columns / groups, tiles], 1);
     let products = (points * groups) as f32 * (product + CALL / 2.0);
     let per_box = folds as f32 * inputs_cycles + outputs_cycles + traffic + products;
     let [source, target] = blocking.exposed(model, problem, CHANNELS);
@@ -85,7 +83,7 @@ fn blocking(
 pub(super) struct Winograd {
     tiling: Tiling,
     axes: [Axis; 3],
-    vectors: usize,
+    nr: usize,
     folding: Folding,
     source: Pitches,
     target: Pitches,
@@ -107,7 +105,7 @@ impl Winograd {
             .map(odd_lines)
             .map(|tile| Pitches { point: odd_lines(tiles * tile), tile });
         let sums = Pitches { point: odd_lines(outputs * columns), tile: 0 };
-        let (vectors, _) = model.best_product(outputs, columns / groups, tiles, 1);
+        let (nr, _) = model.kernel.best_nr([outputs, columns / groups, tiles], 1);
         let spare = points * (tiles * folding.lanes().max(CHANNELS)).max(SUMS.max(columns));
         // The last group's columns are read to a whole vector.
         let buffers = [
@@ -118,7 +116,7 @@ impl Winograd {
             spare,
             0,
         ];
-        (Self { tiling, axes: problem.axes, vectors, folding, source, target, sums }, buffers)
+        (Self { tiling, axes: problem.axes, nr, folding, source, target, sums }, buffers)
     }
 
     /// Gives up if a sum is not finite.
@@ -161,7 +159,7 @@ impl Winograd {
                         Rows::strided(outputs, pitch),
                         columns,
                     );
-                    job.table.multiply(self.vectors, a, b, terms, c, epilogue);
+                    job.table.gemm.multiply(self.nr, (a, b, terms), c, epilogue);
                 }
             }
         }

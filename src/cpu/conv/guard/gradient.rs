@@ -5,13 +5,12 @@
 //! magnitude, averaged with the target's as weights, must be a fair share of its largest.
 
 use super::{Signs, least_safe, magnitude_cycles};
-use crate::cpu::conv::cost::Model;
-use crate::cpu::conv::{carve, carved_len, volume};
+use crate::cpu::gemm::{Model, carve, carved_len};
 use crate::cpu::grid::{Grid, block_of, fill_block};
 use crate::cpu::kernel::{Along, KernelTable, Microkernels, Real, Sum};
 use crate::cpu::parallel::WorkQueue;
 use crate::lower::axis::Axis;
-use crate::lower::{CHANNEL, Correlation, GROUP};
+use crate::lower::{CHANNEL, Correlation, GROUP, volume};
 use crate::tensor::{Raw, RawMut};
 
 /// How many times the source's largest magnitude may exceed that average.

@@ -14,7 +14,8 @@ pub(super) use gradient::GradientGuard;
 pub(super) use outputs::{OutputGuard, Suspects};
 pub(super) use weights::WeightGuard;
 
-use super::cost::{CALL, Model};
+use crate::cpu::conv::patches::memory_wait;
+use crate::cpu::gemm::{CALL, Model};
 use crate::cpu::kernel::Real;
 use crate::lower::{CHANNEL, GROUP};
 use crate::tensor::TensorDesc;
@@ -48,6 +49,6 @@ pub(super) fn magnitude_cycles(model: &Model, view: &TensorDesc) -> f32 {
     let (elements, channels) = (view.layout().len() as f32, view.shape()[CHANNEL]);
     let per_pixel = if view.strides()[CHANNEL] == 1 { 7.0 } else { 1.0 };
     elements * (model.sweep() + per_pixel / channels as f32)
-        + 0.5 * model.exposed(view, usize::MAX)
+        + 0.5 * memory_wait(model, view, usize::MAX)
         + view.shape()[GROUP] as f32 * 4.0 * CALL
 }

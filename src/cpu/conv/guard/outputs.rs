@@ -3,16 +3,15 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{least_safe, magnitude_cycles};
-use crate::cpu::conv::cost::Model;
 use crate::cpu::conv::patches::gather;
 use crate::cpu::conv::tiling::Tiling;
-use crate::cpu::conv::{Needs, carve, carved_len, try_collect, volume};
+use crate::cpu::gemm::{Model, ScratchLen, carve, carved_len, try_collect};
 use crate::cpu::grid::{Block, fill_block};
 use crate::cpu::kernel::{KernelTable, Microkernels, Real};
 use crate::cpu::parallel::{self, WorkQueue};
 use crate::error::Result;
 use crate::lower::axis::{Axis, inside};
-use crate::lower::{Correlation, GROUP};
+use crate::lower::{Correlation, GROUP, volume};
 use crate::tensor::{Layout, Raw, RawMut};
 
 /// How many times a tile's largest magnitude may exceed that of one of its windows.
@@ -105,9 +104,9 @@ impl OutputGuard {
     }
 
     /// What [`find`](Self::find) needs besides.
-    pub fn needs(&self) -> Needs {
+    pub fn needs(&self) -> ScratchLen {
         let threads = parallel::worthwhile_threads(self.cycles);
-        Needs { shared: 0, per_thread: carved_len(&self.buffer_lens()), threads }
+        ScratchLen { shared: 0, per_thread: carved_len(&self.buffer_lens()), threads }
     }
 
     fn map_shape(&self, outputs: &[usize]) -> [usize; 4] {

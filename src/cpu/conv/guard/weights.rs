@@ -5,10 +5,9 @@
 //! transforms would underflow.
 
 use super::{Signs, least_safe};
-use crate::cpu::conv::volume;
 use crate::cpu::grid::Grid;
 use crate::cpu::kernel::{KernelTable, Real};
-use crate::lower::CHANNEL;
+use crate::lower::{CHANNEL, volume};
 use crate::tensor::{Raw, RawMut, Strided};
 
 /// About how many weights of each filter are looked at first. They settle nearly every case.

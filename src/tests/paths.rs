@@ -1,12 +1,11 @@
 //! Reaches each path, each Winograd variant and each edge of each tile on purpose.
 
-use super::Path;
-use crate::cpu::Trial;
-use crate::cpu::kernel::VARIANTS;
+use super::judge::check;
+use crate::cpu::{Path, Trial};
 use crate::testing::case::LayerCase;
 use crate::testing::setup::DTYPES;
 use crate::testing::{Arrangement, Axis, ConvCase, LinearCase, Setup, Values};
-use crate::tests::judge::check;
+
 use crate::{Algorithm, Conv, Cpu, DType, Layout, Linear, Tensor};
 
 /// Checks `case` under every trial that prefers `path`. The type and layout change with `turn`.
@@ -52,7 +51,7 @@ fn linear_paths(rows: usize, inputs: usize, outputs: usize) -> [String; 2] {
 #[test]
 fn a_trial_takes_the_path_that_it_prefers() {
     let (conv, x) = (Conv::new().padding(1), [1, 4, 6, 6]);
-    for path in Path::CHOICES {
+    for path in Trial::PATHS {
         for trial in Trial::preferring(path) {
             let taken = trial.run(|| match path {
                 Path::Direct | Path::Winograd => conv_paths(conv, &x, &[4, 4, 3, 3]).to_vec(),
@@ -182,47 +181,6 @@ fn every_winograd_variant_at_every_overhang() {
             LayerCase::Conv(ConvCase::new(1, 3 + turn % 3 * 9, 5, &[axis.strided(2), axis])),
             turn,
         );
-    }
-}
-
-#[test]
-fn every_winograd_transform_is_a_correlation() {
-    use crate::cpu::kernel::Stage;
-    for (trial, variant) in
-        Trial::all().into_iter().flat_map(|trial| VARIANTS.map(|variant| (trial, variant)))
-    {
-        let table = trial.run(|| crate::cpu::info::CpuInfo::current().unwrap().table::<f64>());
-        let (lanes, points) = (table.lanes, variant.points());
-        let apply = |stage: Stage, values: &[f64]| {
-            let source: Vec<f64> = values.iter().flat_map(|&value| vec![value; lanes]).collect();
-            let mut target =
-                vec![0.0; lanes * if stage.contracts() { variant.pixels(stage) } else { points }];
-            assert!(table.transform(
-                (variant, stage),
-                &[],
-                lanes,
-                (&source, lanes),
-                (&mut target, lanes)
-            ));
-            target.into_iter().skip(lanes - 1).step_by(lanes).collect::<Vec<f64>>()
-        };
-        let series =
-            |len: usize| (0..len).map(|i| ((i * i + len) % 7) as f64 - 2.5).collect::<Vec<f64>>();
-        let x = series(points);
-        for (filter, there, back) in [
-            (series(variant.taps), Stage::Weight, Stage::Output),
-            (series(variant.outputs), Stage::OutputAdjoint, Stage::WeightAdjoint),
-        ] {
-            let products: Vec<f64> = apply(Stage::Input, &x)
-                .iter()
-                .zip(apply(there, &filter))
-                .map(|(a, b)| a * b)
-                .collect();
-            for (got, window) in apply(back, &products).into_iter().zip(x.windows(filter.len())) {
-                let want: f64 = window.iter().zip(&filter).map(|(a, b)| a * b).sum();
-                assert!((got - want).abs() < 1e-11, "{variant:?} under {trial:?}");
-            }
-        }
     }
 }
 

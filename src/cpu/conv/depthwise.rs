@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use super::cost::Model;
 use super::patches::{Order, Patches};
-use super::volume;
+use crate::cpu::gemm::Model;
 use crate::cpu::grid::{Block, even_part, fill_block};
 use crate::cpu::kernel::{Ahead, KernelTable, MAX_ROWS, Real};
 use crate::lower::axis::{Axis, for_each_region};
-use crate::lower::{CHANNEL, Correlation, GROUP};
+use crate::lower::{CHANNEL, Correlation, GROUP, volume};
 use crate::tensor::{Raw, Strided, TensorDesc};
 
 /// The groups that a block takes together, if `problem` is depthwise and its window not vast.
@@ -33,6 +32,11 @@ pub(super) fn width(model: &Model, problem: &Correlation) -> Option<usize> {
 pub(super) fn pixels(model: &Model, problem: &Correlation, groups: usize) -> [usize; 4] {
     let per_pixel = groups * (1 + problem.spacing());
     fill_block(problem.extents(), (model.l2 / 3 / per_pixel).clamp(1, MAX_ROWS))
+}
+
+/// The cycles of sums of lane-by-lane products, which load an operand for each.
+pub(super) fn cycles(model: &Model, rows: f32, columns: usize, terms: f32) -> f32 {
+    rows * columns.div_ceil(model.lanes) as f32 * (0.65 * terms + 3.0)
 }
 
 /// Whether so many outputs have taps in the padding that a padded copy beats taking them apart.
@@ -60,7 +64,7 @@ impl Region {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Lanes {
+pub(super) struct DepthwiseOperand {
     pub patches: Patches,
     pub tap_steps: [usize; 3],
     /// With no padding if the patches are staged, because the copy has its zeros.
@@ -71,7 +75,7 @@ fn groups_as_channels<B>(view: Strided<B>) -> Strided<B> {
     view.permute([0, 1, 2, 3, CHANNEL, GROUP])
 }
 
-impl Lanes {
+impl DepthwiseOperand {
     /// For blocks of `source` with at most these pixels and groups.
     pub fn new(
         model: &Model,

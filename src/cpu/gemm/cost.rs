@@ -1,0 +1,133 @@
+//! The cost model: rough cycles on one core.
+//!
+//! It sees shapes, strides, the microkernels and the cache size, but never the number of threads,
+//! because its choices decide the order of sums. Each microkernel carries the costs of its own
+//! tiles. The constants for memory here were fitted on an AMD Zen 3.
+
+use crate::cpu::info::CpuInfo;
+use crate::cpu::kernel::{Cost, Microkernel};
+use crate::cpu::path::Path;
+use crate::element::DType;
+use crate::tensor::TensorDesc;
+
+/// What a core streams from beyond its second-level cache when it has nothing else to do.
+const FAR_BYTES_PER_CYCLE: f32 = 10.0;
+/// What a call can hope to find in the last-level cache.
+const LAST_LEVEL_BYTES: f32 = 14e6;
+/// The cycles that it takes to set up one call of a kernel or a copy.
+pub const CALL: f32 = 150.0;
+
+impl Microkernel {
+    /// The cycles of an `m × n` product in tiles `nr` wide, whose loop over K takes `steps` steps in
+    /// so many `segments`.
+    pub fn cycles(&self, nr: usize, [m, n, steps]: [usize; 3], segments: usize) -> f32 {
+        let Cost { latency, multiply, load, issue, stall, store, start } = self.cost;
+        let strip = |nr: usize| {
+            let tiles = m.div_ceil(self.mr(nr)).max(1) as f32;
+            let (rows, vectors) = (m as f32 / tiles, (nr / self.lanes) as f32);
+            let (products, loads) = (rows * vectors, rows + vectors);
+            // A step is bound by arithmetic, latency, loads, or its instructions and the loop's.
+            let limit = (products * multiply).max(latency).max(load * loads);
+            let step = limit.max((products + loads + 3.5) * issue) + stall[0] * vectors;
+            let sums = steps as f32 * (step + stall[1] * rows) + start[0] * segments as f32;
+            tiles * (sums + rows * (store[0] * vectors + store[1]) + start[1]) + start[2]
+        };
+        let (strips, rest) = (self.padded(n) / nr, self.padded(n) % nr);
+        strips as f32 * strip(nr) + if rest == 0 { 0.0 } else { strip(rest) } + CALL / 3.0
+    }
+
+    /// The NR that suits such a product, and its cycles.
+    pub fn best_nr(&self, shape: [usize; 3], segments: usize) -> (usize, f32) {
+        let useful = self.nrs().take(shape[1].div_ceil(self.lanes).max(1));
+        cheapest(useful.map(|nr| (nr, self.cycles(nr, shape, segments)))).expect("there are tiles")
+    }
+}
+
+/// What planning knows of the processor, for tensors of one type.
+#[derive(Clone, Copy)]
+pub struct Model {
+    /// The type that sums are kept in.
+    pub dtype: DType,
+    pub lanes: usize,
+    /// The sums that the second-level cache holds.
+    pub l2: usize,
+    /// The microkernel for operands that have been converted to the sums' type.
+    pub kernel: &'static Microkernel,
+    /// The microkernel for operands of the tensors' own type, if that is narrower and has one.
+    pub narrow: Option<&'static Microkernel>,
+    preferred: Option<Path>,
+}
+
+impl Model {
+    pub(in crate::cpu) fn new(cpu: &CpuInfo, tensors: DType) -> Self {
+        let dtype = tensors.accumulator();
+        let kernel = cpu.kernels.microkernel(dtype).expect("each type of sums has a microkernel");
+        let narrow = cpu.kernels.microkernel(tensors).filter(|_| tensors != dtype);
+        let (l2, preferred) = (cpu.l2_bytes / dtype.size(), cpu.preferred);
+        Self { dtype, lanes: kernel.lanes, l2, kernel, narrow, preferred }
+    }
+
+    /// The fastest microkernel for operands that have `k` values side by side along K.
+    pub fn kernel_for(&self, k: usize) -> &'static Microkernel {
+        self.narrow.filter(|kernel| k.is_multiple_of(kernel.kr)).unwrap_or(self.kernel)
+    }
+
+    /// `count` rounded up to whole vectors.
+    pub fn padded(&self, count: usize) -> usize {
+        count.next_multiple_of(self.lanes)
+    }
+
+    /// The key by which `path` competes, if it is estimated at `cycles`. The lowest wins.
+    pub fn rank(&self, path: Path, cycles: f32) -> (bool, f32) {
+        (self.preferred != Some(path), cycles)
+    }
+
+    /// Whether `path` is preferred, and so must be estimated even where it would not pay.
+    pub fn insists_on(&self, path: Path) -> bool {
+        self.preferred == Some(path)
+    }
+
+    /// One element of a copy between `view` and a buffer that is contiguous along `run` elements
+    /// of `axis`.
+    pub fn copy(&self, view: &TensorDesc, axis: usize, run: usize) -> f32 {
+        let lanes = self.lanes as f32;
+        let waste = |len: usize| self.padded(len.max(1)) as f32 / len.max(1) as f32;
+        let contiguous = |axis: usize| view.shape()[axis] > 1 && view.strides()[axis].abs() == 1;
+        if view.strides()[axis] == 1 && run > 1 {
+            // A partial vector costs more than a whole one.
+            self.sweep() * waste(run) * waste(run)
+        } else if run > 2 && (0..view.layout().rank()).any(contiguous) {
+            (4.0 / lanes * waste(run)).min(2.0)
+        } else {
+            1.5
+        }
+    }
+
+    /// One element of a simple pass over a buffer that is in the cache.
+    pub fn sweep(&self) -> f32 {
+        1.5 / self.lanes as f32
+    }
+
+    /// Streaming `elements` from beyond the second-level cache, with nothing else to do. The more
+    /// there are, the more of them come from memory rather than the last-level cache.
+    pub fn far(&self, elements: f32) -> f32 {
+        let bytes = elements * self.dtype.size() as f32;
+        bytes / FAR_BYTES_PER_CYCLE * (bytes / LAST_LEVEL_BYTES).clamp(1.0, 2.5)
+    }
+
+    /// The share of `elements` that is gone from the cache on each pass, with `beside` there too.
+    pub fn missing(&self, elements: f32, beside: f32) -> f32 {
+        ((elements + beside) / self.l2 as f32 - 0.6).clamp(0.0, 1.0)
+    }
+
+    /// Reading a buffer of `elements` once during a product: free if it stays in the cache, and
+    /// otherwise mostly hidden behind the arithmetic.
+    pub fn revisit(&self, elements: f32, beside: f32) -> f32 {
+        0.35 * self.missing(elements, beside) * self.far(elements)
+    }
+}
+
+/// The candidate with the lowest rank.
+pub fn cheapest<T, R: PartialOrd>(candidates: impl IntoIterator<Item = (T, R)>) -> Option<(T, R)> {
+    candidates.into_iter().reduce(|best, next| if next.1 < best.1 { next } else { best })
+}

@@ -1,0 +1,27 @@
+//! Kernels with AVX-512's lanes and tiles that run on any processor, for the tests.
+
+use half::{bf16, f16};
+use monokern_macros::{kernel_table, microkernel};
+
+use super::*;
+use crate::cpu::simd::{self, Multiply, Vector};
+
+kernel_table! {
+    features: "",
+    vectors: [simd::emulated::Lanes<f32, 16>, simd::emulated::Lanes<f64, 8>],
+    mr: [10, 10, 8, 6],
+    cost: Cost::ZEN3,
+}
+
+microkernel! {
+    name: bf16_pairs,
+    features: "",
+    vector: simd::emulated::Lanes<f32, 16>,
+    multiply: simd::ByPairs,
+    mr: [10, 10, 8, 6],
+    packing: Some(microkernel::interleave_bf16),
+    cost: Cost::ZEN3,
+}
+
+pub static KERNELS_WITH_BF16: KernelTable =
+    KernelTable { gemm: &[&bf16_pairs::GEMM, &gemm_f32::GEMM, &gemm_f64::GEMM], ..KERNELS };

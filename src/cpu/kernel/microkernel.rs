@@ -1,0 +1,105 @@
+//! GEMM microkernels as data: what each multiplies, in which tiles, and at what cost.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::operand::Operand;
+use super::{Real, tile};
+use crate::element::DType;
+
+/// A family of register tiles that compute `C += A · B` with one instruction.
+///
+/// Each step of a tile's loop over K broadcasts a *group* of KR operands from each of MR rows of A,
+/// and multiplies it by NR groups of B. Every offset into A and B counts groups.
+pub(crate) struct Microkernel {
+    /// The type of A and of B.
+    pub operand: DType,
+    /// The type of C.
+    pub sum: DType,
+    pub kr: usize,
+    /// The sums in one vector. NR is a multiple of it.
+    pub lanes: usize,
+    /// The entry points, by NR in vectors and then by MR, each counted from one.
+    pub(super) tiles: &'static [&'static [tile::Kernel]],
+    /// How to pack the groups, unless KR is one.
+    pub(super) packing: Option<Interleave>,
+    pub cost: Cost,
+}
+
+/// Replaces a row of values with a row of groups, given the KR − 1 rows that follow it along K.
+/// The values are exact in the operands' type.
+type Interleave = fn(&mut [f32], &[f32]);
+
+/// What a microkernel's tiles cost, in cycles.
+#[derive(Clone, Copy)]
+pub(crate) struct Cost {
+    /// From one multiply-add to the next that needs its result.
+    pub latency: f32,
+    /// One multiply-add, one load and one instruction of any kind, when nothing else limits them.
+    pub multiply: f32,
+    pub load: f32,
+    pub issue: f32,
+    /// What a step loses beyond its tightest limit, for each vector of B and each row of A.
+    pub stall: [f32; 2],
+    /// Storing one vector of C, and finding one row of it.
+    pub store: [f32; 2],
+    /// Starting a segment, a tile and a strip of tiles.
+    pub start: [f32; 3],
+}
+
+impl Cost {
+    /// Fitted on an AMD Zen 3, which has two multiply-add units and two load ports.
+    pub(super) const ZEN3: Self = Self {
+        latency: 4.0,
+        multiply: 0.5,
+        load: 0.7,
+        issue: 0.2,
+        stall: [0.1, 0.02],
+        store: [1.2, 2.5],
+        start: [1.5, 8.0, 20.0],
+    };
+}
+
+impl Microkernel {
+    /// The MR of the tallest tile that covers `nr` columns. Every shorter tile exists too.
+    #[inline]
+    pub fn mr(&self, nr: usize) -> usize {
+        self.tiles_of(nr).len()
+    }
+
+    /// Each NR that has tiles, from the smallest.
+    pub fn nrs(&self) -> impl Iterator<Item = usize> {
+        (1..=self.tiles.len()).map(|vectors| vectors * self.lanes)
+    }
+
+    #[inline]
+    pub(super) fn tiles_of(&self, nr: usize) -> &'static [tile::Kernel] {
+        self.tiles[(nr - 1) >> self.lanes.trailing_zeros()]
+    }
+
+    /// `count` rounded up to whole vectors.
+    #[inline]
+    pub fn padded(&self, count: usize) -> usize {
+        (count + self.lanes - 1) & !(self.lanes - 1)
+    }
+
+    /// Packs `row` and the KR − 1 rows that are `following` it along K into `row`.
+    pub fn interleave<A: Real>(&self, row: &mut [A], following: &[A]) {
+        if let Some(interleave) = self.packing {
+            interleave(cast_slice_mut(row), cast_slice(following));
+        }
+    }
+
+    /// The groups that have been packed into `buffer`. Each takes the room of one sum.
+    #[inline]
+    pub fn packed<'a, A: Real>(&self, buffer: &'a [A]) -> Operand<'a> {
+        Operand::new(buffer, self.operand, self.kr)
+    }
+}
+
+/// The [`Interleave`] for pairs of `bf16`, each of which is the upper half of an `f32`.
+#[cfg(any(test, target_arch = "x86_64"))]
+pub(super) fn interleave_bf16(row: &mut [f32], next: &[f32]) {
+    for (pair, next) in cast_slice_mut::<f32, u32>(row).iter_mut().zip(next) {
+        *pair = *pair >> 16 | next.to_bits() & 0xffff_0000;
+    }
+}

@@ -1,0 +1,57 @@
+//! The configurations of the CPU backend that the tests run under.
+
+use super::info::CpuInfo;
+use super::kernel::{KernelTable, emulated};
+use super::path::Path::{self, *};
+use super::simd::{Isa, l2_cache_size};
+
+/// So small that little problems are cut into many blocks.
+const TINY_CACHE: usize = 4 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Trial {
+    /// `None` emulates AVX-512's lanes and tiles, and in most trials its `bf16` pairs.
+    pub isa: Option<Isa>,
+    pub l2_bytes: usize,
+    pub preferred: Option<Path>,
+}
+
+impl Trial {
+    /// The paths that compete.
+    pub const PATHS: [Path; 7] = [Direct, Planar, Scatter, Depthwise, Winograd, Dot, Stream];
+
+    /// Each instruction set, with the real cache and a tiny one, and with each path preferred.
+    pub fn all() -> Vec<Self> {
+        let available = Isa::FASTEST_FIRST.into_iter().filter(|isa| isa.is_available()).map(Some);
+        let (only, mut trials) = (std::env::var("MONOKERN_TEST_ISA").ok(), Vec::new());
+        let is_wanted = |isa: &Option<Isa>| only.is_none() || isa.map(|it| it.to_string()) == only;
+        for isa in available.chain([None]).filter(is_wanted) {
+            for l2_bytes in [l2_cache_size(), TINY_CACHE] {
+                let paths = std::iter::once(None).chain(Self::PATHS.map(Some));
+                trials.extend(paths.map(|preferred| Self { isa, l2_bytes, preferred }));
+            }
+        }
+        assert!(!trials.is_empty(), "this processor lacks {only:?}");
+        trials
+    }
+
+    /// Those that prefer Winograd's method.
+    pub fn transforming() -> Vec<Self> {
+        Self::preferring(Winograd)
+    }
+
+    pub fn preferring(path: Path) -> Vec<Self> {
+        Self::all().into_iter().filter(|trial| trial.preferred == Some(path)).collect()
+    }
+
+    /// Runs `test` with this configuration for calls from this thread.
+    pub fn run<R>(&self, test: impl FnOnce() -> R) -> R {
+        let &Self { isa, l2_bytes, preferred } = self;
+        let kernels = match isa {
+            Some(isa) => KernelTable::of(isa).unwrap(),
+            None if l2_bytes == TINY_CACHE || preferred.is_some() => &emulated::KERNELS_WITH_BF16,
+            None => &emulated::KERNELS,
+        };
+        CpuInfo { kernels, l2_bytes, preferred, is_serial: false }.scope(test)
+    }
+}
