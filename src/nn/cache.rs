@@ -1,6 +1,6 @@
 //! What a module has worked out, kept for its next run.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use crate::error::Result;
 use crate::sync::lock;
@@ -17,7 +17,7 @@ pub(super) type Plans<K, V> = Cache<K, V, 8>;
 impl<K: PartialEq, V, const CAPACITY: usize> Cache<K, V, CAPACITY> {
     /// The value of `key`. If it has to be made, other threads wait rather than make it too.
     pub fn get(&self, key: K, make: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
-        let mut entries = self.entries();
+        let mut entries = lock(&self.entries);
         match entries.iter().position(|(known, _)| *known == key) {
             Some(index) => entries[..=index].rotate_right(1),
             None => {
@@ -30,12 +30,6 @@ impl<K: PartialEq, V, const CAPACITY: usize> Cache<K, V, CAPACITY> {
     }
 }
 
-impl<K, V, const CAPACITY: usize> Cache<K, V, CAPACITY> {
-    fn entries(&self) -> MutexGuard<'_, Vec<(K, Arc<V>)>> {
-        lock(&self.entries)
-    }
-}
-
 impl<K, V, const CAPACITY: usize> Default for Cache<K, V, CAPACITY> {
     fn default() -> Self {
         Self { entries: Mutex::default() }
@@ -44,6 +38,6 @@ impl<K, V, const CAPACITY: usize> Default for Cache<K, V, CAPACITY> {
 
 impl<K: Clone, V, const CAPACITY: usize> Clone for Cache<K, V, CAPACITY> {
     fn clone(&self) -> Self {
-        Self { entries: Mutex::new(self.entries().clone()) }
+        Self { entries: Mutex::new(lock(&self.entries).clone()) }
     }
 }

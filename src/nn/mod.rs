@@ -36,6 +36,7 @@ mod buffers;
 mod cache;
 mod collections;
 mod context;
+mod gradients;
 mod history;
 mod journal;
 mod layer;

@@ -1,12 +1,10 @@
 //! A module's own tensors.
 
 use std::fmt;
-use std::sync::Arc;
 
 use rand_mt::Mt;
 
 use super::activation::Activation;
-use super::buffers::Buffers;
 use super::context::Context;
 use super::record::Stamp;
 use crate::backend::Backend;
@@ -103,13 +101,18 @@ impl<T: Element, D: Backend> Parameter<T, D> {
 
     /// Adds to the gradient, if the parameter is trainable.
     pub fn add_gradient(&mut self, gradient: Activation<T, D>, cx: &Context<T, D>) -> Result<()> {
-        let wide = gradient.convert(&cx.memory.wide_buffers)?;
-        // It may be a clone, which could not be added to in place.
-        drop(gradient);
-        self.add_wide_gradient(wide)
+        self.accumulate(gradient, cx)
     }
 
-    pub(super) fn add_wide_gradient(&mut self, gradient: Activation<T::Acc, D>) -> Result<()> {
+    /// The same for a gradient of any type.
+    pub(super) fn accumulate(
+        &mut self,
+        given: Activation<impl Element, D>,
+        cx: &Context<T, D>,
+    ) -> Result<()> {
+        let gradient = given.convert(&cx.memory.wide_buffers)?;
+        // The result may be a clone of it, which could not be added to in place.
+        drop(given);
         check_shape("gradient", gradient.shape(), self.layout()?.shape())?;
         if self.is_trainable {
             self.gradient = Some(match &self.gradient {
@@ -146,14 +149,6 @@ impl<T: Element, D: Backend> Parameter<T, D> {
     /// Room on `device` for a value, every element of which the caller will write.
     pub(super) fn blank(&self, device: &D) -> Result<Tensor<T::Acc, D>> {
         Tensor::for_result(device, *self.layout()?)
-    }
-
-    /// Room for a gradient, if one is wanted.
-    pub(super) fn blank_gradient<U: Element>(
-        &self,
-        buffers: &Arc<Buffers<U, D>>,
-    ) -> Result<Option<Activation<U, D>>> {
-        self.is_trainable.then(|| Activation::blank(buffers, *self.layout()?)).transpose()
     }
 
     /// Installs a filled [`blank`](Self::blank).

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::norm::{Norm, value};
+use super::norm::Norm;
 use super::running::SharedRunning;
 use crate::backend::Backend;
 use crate::element::Element;
@@ -63,20 +63,15 @@ impl<T: Element, D: Backend> Norm<T, D> {
     fn fold_bias(&self, bias: &mut TensorRef<T::Acc, D>) -> Result<()> {
         let [mean, var] = self.running.as_ref().expect("it folds").values()?;
         let statistics = Statistics::running(&mean, &var);
-        self.descriptor().forward_in_place(
-            bias,
-            value(&self.weight)?,
-            value(&self.bias)?,
-            statistics,
-        )
+        let [scale, shift] = self.affine()?;
+        self.descriptor().forward_in_place(bias, scale, shift, statistics)
     }
 
     /// Scales weights that have the output `channels` on axis 1, and does not shift them.
     fn fold_weight(&self, weight: &mut TensorRef<T::Acc, D>, channels: Range<usize>) -> Result<()> {
         let [_, var] = self.running.as_ref().expect("it folds").values()?;
         let var = var.view().slice(0, channels.clone())?;
-        let scale =
-            value(&self.weight)?.map(|scale| scale.view().slice(0, channels)).transpose()?;
+        let scale = self.affine()?[0].map(|scale| scale.view().slice(0, channels)).transpose()?;
         let no_mean = Tensor::zeros_on(weight.device(), Layout::dense(var.shape()))?;
         let statistics = Statistics::running(&no_mean, &var);
         self.descriptor().forward_in_place(weight, scale.as_deref(), None, statistics)

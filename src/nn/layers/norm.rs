@@ -5,12 +5,12 @@ use std::{fmt, mem};
 
 use super::fusion::Role;
 use super::running::SharedRunning;
-use super::weights::destinations;
 use super::{assert_rank, check_channels, check_rank};
 use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
+use crate::nn::gradients::Gradients;
 use crate::nn::mode::Holder;
 use crate::nn::record::{Moments, Record, Stamp};
 use crate::nn::{Activation, Context, Init, Key, Layer, Mode, Module, Parameter};
@@ -150,6 +150,12 @@ impl<T: Element, D: Backend> Norm<T, D> {
         op::BatchNorm::new().eps(self.eps)
     }
 
+    /// The values of the weight and the bias.
+    pub(super) fn affine(&self) -> Result<[Option<&TensorRef<T::Acc, D>>; 2]> {
+        let [weight, bias] = [&self.weight, &self.bias].map(|it| it.as_ref().map(Parameter::value));
+        Ok([weight.transpose()?, bias.transpose()?])
+    }
+
     fn weight_version(&self) -> Option<Stamp> {
         self.weight.as_ref().map(|weight| weight.version)
     }
@@ -162,15 +168,9 @@ impl<T: Element, D: Backend> Norm<T, D> {
         let mut y = cx.memory.blank_like(&x, x.shape())?;
         let moments = match &self.running {
             Some(running) if !self.mode.is_training => {
-                let [mean, var] = running.values()?;
-                let (statistics, y) = (Statistics::running(&mean, &var), y.make_mut()?);
-                self.descriptor().forward_into(
-                    &x,
-                    value(&self.weight)?,
-                    value(&self.bias)?,
-                    statistics,
-                    y,
-                )?;
+                let ([mean, var], [weight, bias]) = (running.values()?, self.affine()?);
+                let statistics = Statistics::running(&mean, &var);
+                self.descriptor().forward_into(&x, weight, bias, statistics, y.make_mut()?)?;
                 Moments::Running { mean, var }
             }
             _ => self.normalize_batch(&x, y.make_mut()?, cx)?,
@@ -188,25 +188,24 @@ impl<T: Element, D: Backend> Norm<T, D> {
         cx: &Context<T, D>,
     ) -> Result<Moments<T::Acc, D>> {
         cx.check_whole_signal("batch norm that uses the batch's statistics")?;
-        let (weight, bias) = (value(&self.weight)?, value(&self.bias)?);
+        let (norm, [weight, bias]) = (self.descriptor(), self.affine()?);
         let blank = || Activation::blank(&cx.memory.wide_buffers, Layout::dense(&[self.channels]));
         let (mut mean, mut invstd) = (blank()?, blank()?);
-        let gather =
-            |Gather(gather): &Gather<D>| gather(&*self.descriptor().partial_statistics(x)?);
+        let gather = |Gather(gather): &Gather<D>| gather(&*norm.partial_statistics(x)?);
         let parts = self.gather.as_ref().map(gather).transpose()?;
         let statistics = parts.as_deref().map_or(Statistics::batch(), Statistics::merged);
         let statistics = statistics.save_mean(mean.make_mut()?).save_invstd(invstd.make_mut()?);
         if let Some(running) = &self.running {
             let running = &mut *running.write();
             let batches = running.batches.saturating_add(1);
-            let norm = self.descriptor().momentum(self.momentum.unwrap_or(1.0 / batches as f64));
+            let norm = norm.momentum(self.momentum.unwrap_or(1.0 / batches as f64));
             let statistics = statistics
                 .update_mean(running.mean.value_mut()?)
                 .update_var(running.var.value_mut()?);
             norm.forward_into(x, weight, bias, statistics, y)?;
             running.batches = batches;
         } else {
-            self.descriptor().forward_into(x, weight, bias, statistics, y)?;
+            norm.forward_into(x, weight, bias, statistics, y)?;
         }
         Ok(Moments::Batch { mean, invstd })
     }
@@ -223,41 +222,16 @@ impl<T: Element, D: Backend> Norm<T, D> {
             Moments::Batch { mean, invstd } => SavedStatistics::batch(mean, invstd),
             Moments::Running { mean, var } => SavedStatistics::running(mean, var),
         };
-        let room = |parameter: &Option<Parameter<T, D>>| {
-            parameter.as_ref().map_or(Ok(None), |p| p.blank_gradient(&cx.memory.wide_buffers))
-        };
-        let (mut dweight, mut dbias) = (room(&self.weight)?, room(&self.bias)?);
-        let (mut grads, mut dx) =
-            (destinations(&mut dweight, &mut dbias)?, cx.memory.blank_like(&x, x.shape())?);
-        let parts;
+        let parameters = [self.weight.as_ref(), self.bias.as_ref()];
+        let mut gradients = Gradients::new(parameters, &cx.memory.wide_buffers)?;
+        let (norm, mut grads, parts) = (self.descriptor(), gradients.destinations()?, &mut None);
         if let (Some(Gather(gather)), Moments::Batch { mean, invstd }) = (&self.gather, moments) {
-            parts = gather(&*self.descriptor().partial_gradient(
-                &x,
-                dy,
-                saved,
-                mem::take(&mut grads),
-            )?)?;
-            saved = SavedStatistics::merged(mean, invstd, &parts);
+            let part = norm.partial_gradient(&x, dy, saved, mem::take(&mut grads))?;
+            saved = SavedStatistics::merged(mean, invstd, parts.insert(gather(&part)?));
         }
-        self.descriptor().backward_into(
-            &x,
-            dy,
-            value(&self.weight)?,
-            saved,
-            grads,
-            dx.make_mut()?,
-        )?;
-        for (parameter, gradient) in [(&mut self.weight, dweight), (&mut self.bias, dbias)] {
-            if let Some((parameter, gradient)) = parameter.as_mut().zip(gradient) {
-                parameter.add_wide_gradient(gradient)?;
-            }
-        }
+        let ([weight, _], mut dx) = (self.affine()?, cx.memory.blank_like(&x, x.shape())?);
+        norm.backward_into(&x, dy, weight, saved, grads, dx.make_mut()?)?;
+        gradients.add_to([self.weight.as_mut(), self.bias.as_mut()], cx)?;
         Ok(dx)
     }
-}
-
-pub(super) fn value<T: Element, D: Backend>(
-    parameter: &Option<Parameter<T, D>>,
-) -> Result<Option<&TensorRef<T::Acc, D>>> {
-    parameter.as_ref().map(Parameter::value).transpose()
 }

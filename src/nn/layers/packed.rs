@@ -80,13 +80,9 @@ fn pack<T: Element, D: Backend>(
     let mut weight = weights.weight.value()?.to_tensor()?;
     let mut bias = weights.bias.as_ref().map(|bias| bias.value()?.to_tensor()).transpose()?;
     if let Some(norm) = norm {
-        let bias = match &mut bias {
-            Some(bias) => bias,
-            none => {
-                none.insert(Tensor::zeros_on(weight.device(), Layout::dense(&[norm.channels]))?)
-            }
-        };
-        norm.fold(operation, &mut weight, bias)?;
+        let zeros = || Tensor::zeros_on(weight.device(), Layout::dense(&[norm.channels]));
+        let shifted = bias.take().map_or_else(zeros, Ok)?;
+        norm.fold(operation, &mut weight, bias.insert(shifted))?;
     }
     let (weight, bias) = (weight.cast()?, bias.map(|bias| bias.cast()).transpose()?);
     with_descriptor!(operation, |layer| layer.pack(example, &weight, bias.as_deref()))

@@ -7,7 +7,6 @@ use crate::error::Result;
 use crate::nn::record::Record;
 use crate::nn::{Activation, Context, Key, Layer, Module};
 use crate::op::{self, PerAxis};
-use crate::tensor::{Layout, TensorRef};
 
 /// `torch.nn.MaxPool1d`.
 pub type MaxPool1d = MaxPool<1>;
@@ -58,9 +57,8 @@ pub struct GlobalAvgPool {
     key: Key,
 }
 
-/// What the two kinds of pooling have in common. `$kind` names a layer, its descriptor and its
-/// variant of [`Pooling`].
-macro_rules! pooling_layers {
+/// The options that both kinds of pooling have. `$kind` names a layer and its descriptor.
+macro_rules! constructors {
     ($kind:ident, $global:ident) => {
         impl<const RANK: usize> $kind<RANK> {
             /// Pooling with PyTorch's defaults: windows side by side, and no padding.
@@ -83,25 +81,9 @@ macro_rules! pooling_layers {
             pub fn ceil_mode(self, ceil_mode: bool) -> Self {
                 Self { pool: self.pool.ceil_mode(ceil_mode), ..self }
             }
-        }
 
-        impl<const RANK: usize, T: Element, D: Backend> Layer<T, D> for $kind<RANK> {
-            fn forward(
-                &self,
-                x: Activation<T, D>,
-                cx: &mut Context<T, D>,
-            ) -> Result<Activation<T, D>> {
-                check_rank(x.shape(), RANK)?;
-                Pooling::$kind(self.pool).forward(&self.key, &x, cx)
-            }
-
-            fn backward(
-                &mut self,
-                dy: Activation<T, D>,
-                cx: &mut Context<T, D>,
-            ) -> Result<Activation<T, D>> {
-                let x = cx.tape.recall(&self.key, &dy, None)?.tensor;
-                Pooling::$kind(self.pool).backward(&x, &dy, cx)
+            fn descriptor(&self, x: &[usize]) -> Result<op::$kind> {
+                check_rank(x, RANK).map(|()| self.pool)
             }
         }
 
@@ -111,34 +93,15 @@ macro_rules! pooling_layers {
                 Self::default()
             }
 
-            fn over(x: &Layout) -> Pooling {
-                Pooling::$kind(op::$kind::new(x.shape().get(2..).unwrap_or_default()))
-            }
-        }
-
-        impl<T: Element, D: Backend> Layer<T, D> for $global {
-            fn forward(
-                &self,
-                x: Activation<T, D>,
-                cx: &mut Context<T, D>,
-            ) -> Result<Activation<T, D>> {
-                Self::over(x.layout()).forward(&self.key, &x, cx)
-            }
-
-            fn backward(
-                &mut self,
-                dy: Activation<T, D>,
-                cx: &mut Context<T, D>,
-            ) -> Result<Activation<T, D>> {
-                let x = cx.tape.recall(&self.key, &dy, None)?.tensor;
-                Self::over(x.layout()).backward(&x, &dy, cx)
+            fn descriptor(&self, x: &[usize]) -> Result<op::$kind> {
+                Ok(op::$kind::new(x.get(2..).unwrap_or_default()))
             }
         }
     };
 }
 
-pooling_layers!(MaxPool, GlobalMaxPool);
-pooling_layers!(AvgPool, GlobalAvgPool);
+constructors!(MaxPool, GlobalMaxPool);
+constructors!(AvgPool, GlobalAvgPool);
 
 impl<const RANK: usize> MaxPool<RANK> {
     /// Sets the distance between the taps of a window.
@@ -159,43 +122,39 @@ impl<const RANK: usize> AvgPool<RANK> {
     }
 }
 
-enum Pooling {
-    MaxPool(op::MaxPool),
-    AvgPool(op::AvgPool),
+/// Implements the passes of a pooling layer. `reads x` says that its gradient needs the input.
+macro_rules! passes {
+    ($layer:ident $(<$rank:ident>)? $(, reads $x:ident)?) => {
+        impl<$(const $rank: usize,)? T: Element, D: Backend> Layer<T, D> for $layer $(<$rank>)? {
+            fn forward(
+                &self,
+                x: Activation<T, D>,
+                cx: &mut Context<T, D>,
+            ) -> Result<Activation<T, D>> {
+                let pool = self.descriptor(x.shape())?;
+                cx.check_whole_signal("pooling")?;
+                let mut y = cx.memory.blank_like(&x, pool.resolve(x.shape())?.1.shape())?;
+                pool.forward_into(&x, y.make_mut()?)?;
+                cx.tape.remember(&self.key, || Record::new(&x, y.layout()));
+                Ok(y)
+            }
+
+            fn backward(
+                &mut self,
+                dy: Activation<T, D>,
+                cx: &mut Context<T, D>,
+            ) -> Result<Activation<T, D>> {
+                let x = cx.tape.recall(&self.key, &dy, None)?.tensor;
+                let mut dx = cx.memory.blank_like(&x, x.shape())?;
+                $(let $x = &x;)?
+                self.descriptor(x.shape())?.backward_into($($x,)? &dy, dx.make_mut()?)?;
+                Ok(dx)
+            }
+        }
+    };
 }
 
-impl Pooling {
-    fn forward<T: Element, D: Backend>(
-        &self,
-        key: &Key,
-        x: &Activation<T, D>,
-        cx: &mut Context<T, D>,
-    ) -> Result<Activation<T, D>> {
-        cx.check_whole_signal("pooling")?;
-        let output = match self {
-            Self::MaxPool(pool) => pool.resolve(x.shape())?.1,
-            Self::AvgPool(pool) => pool.resolve(x.shape())?.1,
-        };
-        let mut y = cx.memory.blank_like(x, output.shape())?;
-        match self {
-            Self::MaxPool(pool) => pool.forward_into(x, y.make_mut()?)?,
-            Self::AvgPool(pool) => pool.forward_into(x, y.make_mut()?)?,
-        }
-        cx.tape.remember(key, || Record::new(x, &output));
-        Ok(y)
-    }
-
-    fn backward<T: Element, D: Backend>(
-        &self,
-        x: &TensorRef<T, D>,
-        dy: &TensorRef<T, D>,
-        cx: &Context<T, D>,
-    ) -> Result<Activation<T, D>> {
-        let mut dx = cx.memory.blank_like(x, x.shape())?;
-        match self {
-            Self::MaxPool(pool) => pool.backward_into(x, dy, dx.make_mut()?)?,
-            Self::AvgPool(pool) => pool.backward_into(dy, dx.make_mut()?)?,
-        }
-        Ok(dx)
-    }
-}
+passes!(MaxPool<RANK>, reads x);
+passes!(GlobalMaxPool, reads x);
+passes!(AvgPool<RANK>);
+passes!(GlobalAvgPool);

@@ -1,11 +1,11 @@
 //! ReLU and PReLU layers.
 
 use super::fusion::{Rectifier, Role};
-use super::weights::destinations;
 use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
+use crate::nn::gradients::Gradients;
 use crate::nn::record::Record;
 use crate::nn::{Activation, Context, Init, Key, Layer, Module, Parameter};
 use crate::op;
@@ -86,17 +86,10 @@ impl<T: Element, D: Backend> Layer<T, D> for PRelu<T, D> {
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
         let x = cx.tape.recall(&self.key, &dy, Some(self.weight.version))?.tensor;
-        let (slopes, mut dslopes) =
-            (self.weight.rounded(cx)?, self.weight.blank_gradient(&cx.memory.buffers)?);
-        op::PRelu::new().backward_in_place(
-            &x,
-            dy.make_mut()?,
-            &slopes,
-            destinations(&mut dslopes, &mut None)?,
-        )?;
-        if let Some(dslopes) = dslopes {
-            self.weight.add_gradient(dslopes, cx)?;
-        }
+        let slopes = self.weight.rounded(cx)?;
+        let mut dslopes = Gradients::new([Some(&self.weight), None], &cx.memory.buffers)?;
+        op::PRelu::new().backward_in_place(&x, dy.make_mut()?, &slopes, dslopes.destinations()?)?;
+        dslopes.add_to([Some(&mut self.weight), None], cx)?;
         Ok(dy)
     }
 

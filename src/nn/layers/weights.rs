@@ -8,9 +8,10 @@ use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::cache::Plans;
+use crate::nn::gradients::Gradients;
 use crate::nn::record::{Record, Stamp};
 use crate::nn::{Activation, Context, Init, Key, Mode, Module, Parameter};
-use crate::op::{Epilogue, Layer as Operation, ParamGrads};
+use crate::op::{Epilogue, Layer as Operation};
 use crate::plan::{BackwardInputPlan, BackwardParamsPlan, ForwardPlan};
 use crate::tensor::{Layout, TensorRef};
 
@@ -112,29 +113,17 @@ impl<T: Element, D: Backend> Weights<T, D> {
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
         let x = cx.tape.recall(&self.key, dy, Some(self.weight.version))?.tensor;
-        let mut dweight = self.weight.blank_gradient(&cx.memory.buffers)?;
-        let mut dbias =
-            self.bias.as_ref().map_or(Ok(None), |bias| bias.blank_gradient(&cx.memory.buffers))?;
+        let parameters = [Some(&self.weight), self.bias.as_ref()];
+        let mut gradients = Gradients::new(parameters, &cx.memory.buffers)?;
+        let (device, weight) = (self.weight.value()?.device(), self.weight.layout()?);
         let plan = self.backward_params.get(self.problem(operation, &x, dy), || {
-            let weight = self.weight.value()?;
             with_descriptor!(operation, |layer| {
-                layer.plan_backward_params(
-                    weight.device(),
-                    x.layout(),
-                    dy.layout(),
-                    weight.layout(),
-                )
+                layer.plan_backward_params(device, x.layout(), dy.layout(), weight)
             })
         })?;
         let scratch = cx.scratch.get(|threads| plan.scratch_size(threads))?;
-        plan.run(&x, dy, destinations(&mut dweight, &mut dbias)?, scratch)?;
-        for (parameter, gradient) in
-            [(Some(&mut self.weight), dweight), (self.bias.as_mut(), dbias)]
-        {
-            if let Some((parameter, gradient)) = parameter.zip(gradient) {
-                parameter.add_gradient(gradient, cx)?;
-            }
-        }
+        plan.run(&x, dy, gradients.destinations()?, scratch)?;
+        gradients.add_to([Some(&mut self.weight), self.bias.as_mut()], cx)?;
         Ok(x)
     }
 
@@ -148,14 +137,10 @@ impl<T: Element, D: Backend> Weights<T, D> {
         let x = *self.learn(operation, dy, cx)?.layout();
         let mut dx = cx.memory.blank(operation.result_like(&x, x.shape())?)?;
         let weight = self.weight.rounded(cx)?;
+        let device = weight.device();
         let plan = self.backward_input.get(self.problem(operation, &dx, dy), || {
             with_descriptor!(operation, |layer| {
-                layer.plan_backward_input(
-                    weight.device(),
-                    dy.layout(),
-                    weight.layout(),
-                    dx.layout(),
-                )
+                layer.plan_backward_input(device, dy.layout(), weight.layout(), dx.layout())
             })
         })?;
         plan.run(
@@ -170,16 +155,6 @@ impl<T: Element, D: Backend> Weights<T, D> {
     fn problem(&self, operation: Operation, x: &TensorRef<T, D>, y: &TensorRef<T, D>) -> Problem {
         (operation, self.weight.placement, [*x.layout(), *y.layout()])
     }
-}
-
-/// Asks a kernel for the gradients that there is room for.
-pub(super) fn destinations<'a, T: Element, D: Backend>(
-    weight: &'a mut Option<Activation<T, D>>,
-    bias: &'a mut Option<Activation<T, D>>,
-) -> Result<ParamGrads<'a, T, D>> {
-    let [weight, bias] =
-        [weight, bias].map(|room| room.as_mut().map(Activation::make_mut).transpose());
-    Ok(ParamGrads { weight: weight?, bias: bias?, ..ParamGrads::new() })
 }
 
 impl<T: Element, D: Backend> fmt::Debug for Weights<T, D> {

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 
 use crate::backend::Backend;
 use crate::device::{Contents, Cpu};
-use crate::element::{DType, Element, with_element};
+use crate::element::{DType, Element, Plain, Storable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::tensor::{HostBuffer, Layout, Tensor, TensorRef, View, ViewMut};
+use crate::transfer::copy;
 
 #[derive(Clone)]
 pub(super) struct Entry {
@@ -20,8 +21,8 @@ pub(super) struct Entry {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
-    Float(DType),
-    I64,
+    /// A float, or the `i64` of a count.
+    Native(DType),
     /// A type that no module takes. Such an entry can only be written again, or left out.
     #[cfg(feature = "safetensors")]
     Foreign(safetensors::Dtype),
@@ -41,31 +42,25 @@ impl Entry {
     }
 
     pub fn of_count(count: i64) -> Result<Self> {
-        Self::new(Kind::I64, &[], size_of::<i64>(), |bytes| {
-            bytes.copy_from_slice(&count.to_ne_bytes());
-            Ok(())
-        })
+        Self::of_tensor(&*View::new(&[count], &[])?)
     }
 
-    pub fn of_tensor<T: Element>(tensor: &TensorRef<T, impl Backend>) -> Result<Self> {
+    pub fn of_tensor<T: Storable + Plain>(tensor: &TensorRef<T, impl Backend>) -> Result<Self> {
         let (shape, size) = (tensor.shape(), tensor.layout().len() * size_of::<T>());
-        Self::new(Kind::Float(T::DTYPE), shape, size, |bytes| {
+        Self::new(Kind::Native(DType::of::<T>()), shape, size, |bytes| {
             ViewMut::<T>::new(cast_slice_mut(bytes), shape)?.copy_from(tensor)
         })
     }
 
+    pub fn is_float(&self) -> bool {
+        matches!(self.kind, Kind::Native(dtype) if dtype.is_float())
+    }
+
     /// Its value, if it is one number. A checkpoint that was cast whole has floats for counts.
     pub fn count(&self) -> Option<i64> {
-        let bytes = self.bytes.bytes();
-        match self.kind {
-            Kind::I64 => bytes.try_into().ok().map(i64::from_ne_bytes),
-            Kind::Float(dtype) => with_element!(dtype, |T| match cast_slice::<u8, T>(bytes) {
-                [only] => Some(only.widen() as i64),
-                _ => None,
-            }),
-            #[cfg(feature = "safetensors")]
-            Kind::Foreign(_) => None,
-        }
+        let mut count = [0];
+        self.cast_to(&mut ViewMut::new(&mut count, &self.shape).ok()?).ok()?;
+        Some(count[0])
     }
 
     pub fn to_tensor<T: Element>(&self) -> Result<Tensor<T>> {
@@ -75,20 +70,29 @@ impl Entry {
     }
 
     pub fn copy_to(&self, target: &mut TensorRef<impl Element, impl Backend>) -> Result<()> {
-        let Kind::Float(dtype) = self.kind else {
-            return Err(Error::new(ErrorKind::State, "entry", "floats", format_args!("{self:?}")));
-        };
-        with_element!(dtype, |T| {
-            target.copy_from(&*View::<T>::new(self.bytes.elements(), &self.shape)?)
-        })
+        if self.is_float() { self.cast_to(target) } else { Err(self.refusal()) }
+    }
+
+    fn cast_to<D: Backend>(&self, target: &mut TensorRef<impl Storable, D>) -> Result<()> {
+        match self.kind {
+            Kind::Native(dtype) => {
+                let source = self.bytes.view(dtype, Layout::row_major(&self.shape)?);
+                copy(&Cpu, source, &target.device().clone(), target.raw_mut())
+            }
+            #[cfg(feature = "safetensors")]
+            Kind::Foreign(_) => Err(self.refusal()),
+        }
+    }
+
+    fn refusal(&self) -> Error {
+        Error::new(ErrorKind::State, "entry", "floats", format_args!("{self:?}"))
     }
 }
 
 impl fmt::Debug for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
-            Kind::Float(dtype) => write!(f, "{dtype}"),
-            Kind::I64 => write!(f, "i64"),
+            Kind::Native(dtype) => write!(f, "{dtype}"),
             #[cfg(feature = "safetensors")]
             Kind::Foreign(dtype) => write!(f, "{}", dtype.to_string().to_lowercase()),
         }?;

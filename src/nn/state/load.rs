@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::entry::{Entry, Kind};
+use super::entry::Entry;
 use super::replace::{Named, replace, stateful_names};
 use super::source::{Source, Sources};
 use super::{State, weight_norm};
@@ -66,14 +66,13 @@ struct Fit<'a> {
 
 impl Fit<'_> {
     fn check_parameter(&mut self, name: &str, shape: &[usize]) {
-        let is_float = |entry: &Entry| matches!(entry.kind, Kind::Float(_));
-        let fits = |entry: &Entry| is_float(entry) && entry.shape == shape;
+        let fits = |entry: &Entry| entry.is_float() && entry.shape == shape;
         let floats = format!("floats of shape {shape:?}");
         match self.sources.of_parameter(name) {
             Source::Whole(name) => self.check(name, &floats, fits),
             Source::WeightNorm([g, v]) => {
                 let norms = format!("the norms of {floats}");
-                self.check(&g, &norms, |g| is_float(g) && weight_norm::fits(&g.shape, shape));
+                self.check(&g, &norms, |g| g.is_float() && weight_norm::fits(&g.shape, shape));
                 self.check(&v, &floats, fits);
             }
         }

@@ -18,11 +18,11 @@ const MAX_NAME: usize = 1024;
 const RESERVED_NAME: &str = "__metadata__";
 
 const KINDS: [(Kind, Dtype); 5] = [
-    (Kind::Float(DType::F16), Dtype::F16),
-    (Kind::Float(DType::Bf16), Dtype::BF16),
-    (Kind::Float(DType::F32), Dtype::F32),
-    (Kind::Float(DType::F64), Dtype::F64),
-    (Kind::I64, Dtype::I64),
+    (Kind::Native(DType::F16), Dtype::F16),
+    (Kind::Native(DType::Bf16), Dtype::BF16),
+    (Kind::Native(DType::F32), Dtype::F32),
+    (Kind::Native(DType::F64), Dtype::F64),
+    (Kind::Native(DType::I64), Dtype::I64),
 ];
 
 pub(super) fn kind_of(dtype: Dtype) -> Kind {
@@ -82,12 +82,8 @@ pub(super) fn encode(entries: &[(&String, &Entry)]) -> Result<Vec<u8>> {
     for &(name, entry) in entries {
         check_tensor(name, &entry.shape)?;
         if name == RESERVED_NAME {
-            return Err(Error::new(
-                ErrorKind::Format,
-                "state",
-                "names that are not reserved",
-                name,
-            ));
+            let expected = "names that are not reserved";
+            return Err(Error::new(ErrorKind::Format, "state", expected, name));
         }
         let data_offsets = (end, end + entry.bytes.bytes().len());
         let (dtype, shape) = (dtype_of(entry.kind), entry.shape.clone());

@@ -6,9 +6,9 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
-use super::header;
 use super::impostors::BYTE_ORDER_MARK;
-use crate::error::{Error, ErrorKind, Result};
+use super::{format_error, header};
+use crate::error::{Error, Result};
 use crate::nn::state::State;
 
 /// Parsing may take many times as much memory.
@@ -70,8 +70,4 @@ fn stays_inside(path: &Path) -> bool {
 
 fn not_an_index(what: impl Display) -> Error {
     format_error("safetensors or an index of shards", what)
-}
-
-fn format_error(expected: impl Display, got: impl Display) -> Error {
-    Error::new(ErrorKind::Format, "checkpoint", expected, got)
 }

@@ -10,6 +10,7 @@ mod overwrite;
 mod read;
 mod write;
 
+use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
@@ -30,6 +31,10 @@ fn within_file(error: Error, path: &Path) -> Error {
     error.within(&path.display().to_string())
 }
 
-fn not_safetensors(what: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Format, "checkpoint", "safetensors", what)
+fn not_safetensors(what: impl Display) -> Error {
+    format_error("safetensors", what)
+}
+
+fn format_error(expected: impl Display, got: impl Display) -> Error {
+    Error::new(ErrorKind::Format, "checkpoint", expected, got)
 }
