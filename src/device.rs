@@ -58,40 +58,28 @@ pub(crate) enum Access {
 /// How a device orders its calls against those of the devices that own their arguments.
 ///
 /// Borrows order the calls on the host. Where work is queued, this extends that order to the work.
+/// The defaults suit a device whose calls are over when they return.
 pub(crate) trait Queue {
     /// The other owners that one call has admitted.
     type Owners: Default;
 
     /// Whether a call on this device can address the memory of `owner`.
-    fn reaches(&self, owner: &Self) -> bool;
-
-    /// Puts the coming call after the work queued on the memory of `owner`, which it reaches.
-    fn admit(&self, owner: &Self, access: Access, owners: &mut Self::Owners) -> Result<()>;
-
-    /// Puts the later work of the owners after the call that has just been queued.
-    fn release(&self, owners: &mut Self::Owners);
-
-    /// Notes that other code may queue work here, without being admitted first.
-    fn expose(&self);
-}
-
-/// A call on the host is over when it returns, so there is nothing to order.
-impl Queue for Cpu {
-    type Owners = ();
-
-    #[inline]
-    fn reaches(&self, _: &Self) -> bool {
+    fn reaches(&self, _owner: &Self) -> bool {
         true
     }
 
-    #[inline]
-    fn admit(&self, _: &Self, _: Access, (): &mut ()) -> Result<()> {
+    /// Puts the coming call after the work queued on the memory of `owner`, which it reaches.
+    fn admit(&self, _owner: &Self, _: Access, _: &mut Self::Owners) -> Result<()> {
         Ok(())
     }
 
-    #[inline]
-    fn release(&self, (): &mut ()) {}
+    /// Puts the later work of the owners after the call that has just been queued.
+    fn release(&self, _: &mut Self::Owners) {}
 
-    #[inline]
+    /// Notes that other code may queue work here, without being admitted first.
     fn expose(&self) {}
+}
+
+impl Queue for Cpu {
+    type Owners = ();
 }

@@ -9,18 +9,15 @@ use std::ptr;
 
 use bytemuck::cast_slice_mut;
 
-use crate::device::Contents;
 use crate::element::Element;
 use crate::error::Result;
-use crate::tensor::HostBuffer;
+use crate::tensor::{HostBuffer, Spare};
 
 /// The deepest user, max pooling's gradient in `f64`, takes 288 KiB.
 const BYTES: usize = 320 << 10;
 const CACHE_LINE: usize = 64;
 
 thread_local! {
-    /// The thread's arena, between calls.
-    static IDLE: Cell<Option<HostBuffer>> = const { Cell::new(None) };
     /// The part of the open arena that is not lent.
     static FREE: Cell<*mut [u8]> = const { Cell::new(ptr::slice_from_raw_parts_mut(ptr::null_mut(), 0)) };
 }
@@ -36,14 +33,9 @@ impl Drop for Restore {
 
 /// Runs `work`, which may then call [`with_buffer`]. A thread's first call allocates.
 pub(super) fn open<R>(work: impl FnOnce() -> R) -> Result<R> {
-    // A thread that is exiting keeps nothing, and so allocates for each call.
-    let idle = IDLE.try_with(Cell::take).ok().flatten();
-    let mut arena = idle.map_or_else(|| HostBuffer::new(BYTES, Contents::Arbitrary), Ok)?;
-    let outer = Restore(FREE.replace(arena.bytes_mut()));
-    let result = work();
-    drop(outer);
-    _ = IDLE.try_with(|idle| idle.set(Some(arena)));
-    Ok(result)
+    let mut arena = HostBuffer::spare(Spare::Arena, BYTES)?;
+    let _outer = Restore(FREE.replace(arena.bytes_mut()));
+    Ok(work())
 }
 
 /// Lends `len` elements of the open arena, aligned for any vector and with arbitrary values.

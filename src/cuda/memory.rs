@@ -16,7 +16,7 @@ use super::stream::Stream;
 use crate::device::{Contents, Memory};
 use crate::element::DType;
 use crate::error::{Error, ErrorKind, Result};
-use crate::tensor::{Layout, Raw, RawMut, TensorDesc};
+use crate::tensor::{Layout, Raw, RawMut};
 
 /// What the driver aligns every allocation to.
 pub(super) const ALIGNMENT: CUdeviceptr = 256;
@@ -113,21 +113,20 @@ pub(crate) struct DeviceBuffer {
 impl DeviceBuffer {
     /// The bytes from `offset` on, as a tensor with a dense layout.
     pub fn view(&self, offset: usize, dtype: DType, layout: Layout) -> Raw<'_> {
-        // SAFETY: the elements lie in the buffer.
-        unsafe { Raw::on::<Cuda>(self.first(offset, dtype, layout), dtype, layout) }
+        let (start, len) = self.rest(offset);
+        // SAFETY: the buffer owns these bytes, and is borrowed.
+        unsafe { Raw::within::<Cuda>(start, len, dtype, layout) }
     }
 
     /// The same, for writing.
     pub fn view_mut(&mut self, offset: usize, dtype: DType, layout: Layout) -> RawMut<'_> {
-        // SAFETY: the elements are distinct, and lie in the buffer.
-        unsafe { RawMut::on::<Cuda>(self.first(offset, dtype, layout), dtype, layout) }
+        let (start, len) = self.rest(offset);
+        // SAFETY: the buffer owns these bytes, and is borrowed mutably.
+        unsafe { RawMut::within::<Cuda>(start, len, dtype, layout) }
     }
 
-    fn first(&self, offset: usize, dtype: DType, layout: Layout) -> *mut u8 {
-        assert!(layout.is_empty() || TensorDesc::of(dtype, layout).is_dense(dtype));
-        assert!(offset + layout.len() * dtype.size() <= self.len);
-        assert!(offset.is_multiple_of(dtype.size()));
-        Cuda::address(self).wrapping_add(offset)
+    fn rest(&self, offset: usize) -> (*mut u8, usize) {
+        (Cuda::address(self).wrapping_add(offset), self.len.strict_sub(offset))
     }
 
     fn free(&mut self) -> Result<()> {

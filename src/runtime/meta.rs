@@ -5,7 +5,7 @@
 use std::ptr;
 
 use crate::backend::{Backend, InOut, Kernels, Pass, Weights};
-use crate::device::{Access, Contents, Device, Memory, Queue};
+use crate::device::{Contents, Device, Memory, Queue};
 use crate::error::Result;
 use crate::op::{
     NormBackward, NormForward, Pooling, Product, RawEpilogue, RawGrads, Update, Windows,
@@ -39,16 +39,6 @@ impl Memory for Meta {
 
 impl Queue for Meta {
     type Owners = ();
-
-    succeed!(admit(&Self, Access, &mut ()););
-
-    fn reaches(&self, _: &Self) -> bool {
-        true
-    }
-
-    fn release(&self, (): &mut ()) {}
-
-    fn expose(&self) {}
 }
 
 impl Kernels for Meta {

@@ -213,7 +213,7 @@ impl Layout {
     }
 
     /// The offset of each element, in row-major order.
-    pub(super) fn offsets(&self) -> impl ExactSizeIterator<Item = isize> + use<> {
+    pub(crate) fn offsets(&self) -> impl ExactSizeIterator<Item = isize> + use<> {
         let (layout, mut index, mut next) = (*self, [0; MAX_RANK], 0);
         (0..self.len()).map(move |_| {
             let offset = next;

@@ -1,7 +1,5 @@
 //! Layouts, borrowed views and owned tensors.
 
-#[cfg(test)]
-pub(crate) mod fence;
 mod layout;
 mod nest;
 mod overlap;
@@ -19,6 +17,6 @@ pub(crate) use overlap::gcd;
 pub use owned::Tensor;
 pub(crate) use raw::{Raw, RawMut, RawSums, Strided, TensorDesc};
 pub use reference::TensorRef;
-pub(crate) use storage::{HostBuffer, check_room};
+pub(crate) use storage::{HostBuffer, Spare, check_room};
 pub(crate) use view::check_distinct;
 pub use view::{View, ViewMut};

@@ -50,6 +50,22 @@ impl<B> Strided<B> {
         Self { first, is_on_host: D::IS_HOST, dtype, layout, borrow: PhantomData }
     }
 
+    /// A view of the first of the `len` bytes at `start`. Panics unless it is dense, and fits there.
+    ///
+    /// # Safety
+    /// As for [`on`](Self::on), for those bytes.
+    pub unsafe fn within<D: Memory>(
+        start: *mut u8,
+        len: usize,
+        dtype: DType,
+        layout: Layout,
+    ) -> Self {
+        assert!(layout.is_empty() || TensorDesc::of(dtype, layout).is_dense(dtype));
+        assert!(layout.len() * dtype.size() <= len && start.addr().is_multiple_of(dtype.size()));
+        // SAFETY: the elements are aligned and distinct, and the caller vouches for their bytes.
+        unsafe { Self::on::<D>(start, dtype, layout) }
+    }
+
     /// The same elements, borrowed as `C` is.
     ///
     /// # Safety

@@ -8,21 +8,30 @@ use std::ptr;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::raw::{Raw, RawMut, TensorDesc};
+use super::raw::{Raw, RawMut};
 use crate::device::{Contents, Cpu, Memory};
 use crate::element::{DType, Element, Storable};
 use crate::error::{Error, Result};
 
 /// A cache line, which is also the widest vector.
 const ALIGNMENT: usize = 64;
+/// What an allocation has beyond whole cache lines, so that those can be aligned.
+const SLACK: usize = ALIGNMENT - 1;
 
 /// The most bytes that a thread keeps for its next call. Allocators take larger blocks straight from
 /// the system, whose pages are zero at no further cost.
 const MOST_LEFTOVERS: usize = 64 << 20;
 
 thread_local! {
-    /// The largest scratch of this thread's earlier calls, which spares the next one clearing its own.
-    pub(super) static LEFTOVERS: Cell<Option<HostBuffer>> = const { Cell::new(None) };
+    /// What this thread's earlier calls have left, which spares the next one clearing its own.
+    static SPARES: [Cell<Option<HostBuffer>>; 2] = const { [Cell::new(None), Cell::new(None)] };
+}
+
+/// The buffers that a thread keeps between calls. One call may hold both.
+#[derive(Clone, Copy)]
+pub(crate) enum Spare {
+    Scratch,
+    Arena,
 }
 
 /// An allocation from the global allocator.
@@ -31,11 +40,8 @@ pub(crate) struct HostBuffer {
     layout: Layout,
     start: *mut u8,
     len: usize,
-    /// Whether it goes to [`LEFTOVERS`] when it is dropped.
-    is_lent: bool,
-    /// Takes the place of `allocation` under a fence.
-    #[cfg(test)]
-    _pages: Option<region::Allocation>,
+    /// Where it goes when it is dropped, if it is not freed.
+    home: Option<Spare>,
 }
 
 // SAFETY: the buffer owns its bytes alone, as a `Vec<u8>` does.
@@ -45,18 +51,25 @@ unsafe impl Sync for HostBuffer {}
 
 impl HostBuffer {
     pub fn new(len: usize, contents: Contents) -> Result<Self> {
-        // SAFETY: that allocator initializes every byte.
-        let zeros = || unsafe { Self::allocate(len, alloc::alloc_zeroed) };
         match contents {
-            Contents::Zeros => zeros(),
+            // SAFETY: that allocator initializes every byte.
+            Contents::Zeros => unsafe { Self::allocate(len, alloc::alloc_zeroed) },
             Contents::Leftovers if (1..=MOST_LEFTOVERS).contains(&len) => {
-                let kept = LEFTOVERS.try_with(Cell::take).ok().flatten();
-                let mut buffer = kept.filter(|kept| kept.room() >= len).map_or_else(zeros, Ok)?;
-                (buffer.len, buffer.is_lent) = (len, buffer.room() > 0);
-                Ok(buffer.poisoned())
+                Self::spare(Spare::Scratch, len).map(Self::poisoned)
             }
-            Contents::Arbitrary | Contents::Leftovers => zeros().map(Self::poisoned),
+            Contents::Arbitrary | Contents::Leftovers => {
+                Self::new(len, Contents::Zeros).map(Self::poisoned)
+            }
         }
+    }
+
+    /// Borrows a buffer of this thread's, with whatever it holds. One that is too small is replaced.
+    pub fn spare(which: Spare, len: usize) -> Result<Self> {
+        let kept = SPARES.try_with(|spares| spares[which as usize].take()).ok().flatten();
+        let kept = kept.filter(|kept| kept.layout.size().saturating_sub(SLACK) >= len);
+        let mut buffer = kept.map_or_else(|| Self::new(len, Contents::Zeros), Ok)?;
+        (buffer.len, buffer.home) = (len, Some(which));
+        Ok(buffer)
     }
 
     /// # Safety
@@ -66,15 +79,9 @@ impl HostBuffer {
         if len == 0 {
             return Ok(Self::empty());
         }
-        #[cfg(test)]
-        if let Some((pages, start)) = super::fence::allocate(len.next_multiple_of(ALIGNMENT)) {
-            let mut fenced = Self::owning(start, Layout::new::<()>(), start, len);
-            fenced._pages = Some(pages);
-            return Ok(fenced);
-        }
         // Aligning by hand keeps the allocator on its fast paths, `calloc` among them.
-        let layout = Layout::array::<u8>(len.saturating_add(ALIGNMENT))
-            .map_err(|_| Error::out_of_memory(len))?;
+        let size = len.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT).saturating_add(SLACK);
+        let layout = Layout::array::<u8>(size).map_err(|_| Error::out_of_memory(len))?;
         // SAFETY: the size is not zero.
         let allocation = unsafe { allocator(layout) };
         if allocation.is_null() {
@@ -90,23 +97,10 @@ impl HostBuffer {
     }
 
     fn owning(allocation: *mut u8, layout: Layout, start: *mut u8, len: usize) -> Self {
-        Self {
-            allocation,
-            layout,
-            start,
-            len,
-            is_lent: false,
-            #[cfg(test)]
-            _pages: None,
-        }
+        Self { allocation, layout, start, len, home: None }
     }
 
-    /// The most bytes that a buffer from [`allocate`](Self::allocate) could have.
-    fn room(&self) -> usize {
-        self.layout.size().saturating_sub(ALIGNMENT)
-    }
-
-    /// In a debug build, fills the buffer with what is a NaN in every type. That exposes a result
+    /// In a debug build, fills the buffer with what is a NaN in every float. That exposes a result
     /// that depends on arbitrary contents.
     fn poisoned(self) -> Self {
         if cfg!(debug_assertions) {
@@ -146,24 +140,14 @@ impl HostBuffer {
 
     /// The buffer's start as a tensor with a dense layout.
     pub fn view(&self, dtype: DType, layout: super::Layout) -> Raw<'_> {
-        self.check_holds(dtype, layout);
-        // SAFETY: the elements are aligned, and lie in the buffer.
-        unsafe { Raw::on::<Cpu>(self.start, dtype, layout) }
+        // SAFETY: the buffer owns these bytes, and is borrowed.
+        unsafe { Raw::within::<Cpu>(self.start, self.len, dtype, layout) }
     }
 
     /// The same, for writing.
     pub fn view_mut(&mut self, dtype: DType, layout: super::Layout) -> RawMut<'_> {
-        self.check_holds(dtype, layout);
-        // SAFETY: the elements are aligned and distinct, and lie in the buffer.
-        unsafe { RawMut::on::<Cpu>(self.start, dtype, layout) }
-    }
-
-    fn check_holds(&self, dtype: DType, layout: super::Layout) {
-        assert!(layout.is_empty() || TensorDesc::of(dtype, layout).is_dense(dtype));
-        assert!(
-            layout.len() * dtype.size() <= self.len
-                && self.start.addr().is_multiple_of(dtype.size())
-        );
+        // SAFETY: the buffer owns these bytes, and is borrowed mutably.
+        unsafe { RawMut::within::<Cpu>(self.start, self.len, dtype, layout) }
     }
 }
 
@@ -178,10 +162,10 @@ pub(crate) fn check_room(bytes: usize) -> Result<()> {
 
 impl Drop for HostBuffer {
     fn drop(&mut self) {
-        if mem::take(&mut self.is_lent) {
+        if let Some(home) = self.home.take() {
             let buffer = mem::replace(self, Self::empty());
             // A thread that is exiting keeps nothing.
-            _ = LEFTOVERS.try_with(|kept| kept.set(Some(buffer)));
+            _ = SPARES.try_with(|spares| spares[home as usize].set(Some(buffer)));
         } else if self.layout.size() > 0 {
             // SAFETY: the global allocator returned this pointer for this layout.
             unsafe { alloc::dealloc(self.allocation, self.layout) };

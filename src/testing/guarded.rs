@@ -12,6 +12,11 @@ pub const LINE: usize = 64;
 /// that runs past its input would write there.
 const UNWRITTEN: f64 = -24576.0;
 
+/// The usual margins, which put a tensor's lowest element `shift` elements past a cache line.
+pub fn margins(_span: usize, shift: usize) -> [usize; 2] {
+    [LINE + shift, LINE]
+}
+
 /// A tensor with known values in its gaps and margins. Around an input they are NaN, so that a stray
 /// read spoils a result.
 pub struct Guarded<T: Element, D: Backend> {
@@ -25,18 +30,11 @@ pub struct Guarded<T: Element, D: Backend> {
 }
 
 impl<T: Element, D: Backend> Guarded<T, D> {
-    /// A tensor of NaN whose lowest element is `shift` elements past a cache line.
-    pub fn new(device: &D, layout: Layout, shift: usize, access: Access) -> Self {
-        let offsets = layout.axes().fold(vec![0], |outer, (len, stride)| {
-            let row = |start: isize| (0..len as isize).map(move |index| start + index * stride);
-            outer.into_iter().flat_map(row).collect()
-        });
-        let least = offsets.iter().copied().min().unwrap_or(0);
-        let span = offsets.iter().map(|offset| offset.abs_diff(least) + 1).max().unwrap_or(0);
-        let [lowest, after] = [LINE + shift, LINE];
-        #[cfg(test)]
-        let [lowest, after] = crate::tensor::fence::margins(span, LINE).unwrap_or([lowest, after]);
-        let places = Vec::from_iter(offsets.iter().map(|offset| lowest + offset.abs_diff(least)));
+    /// A tensor of NaN with that many elements before its lowest and after its highest.
+    pub fn new(device: &D, layout: Layout, [lowest, after]: [usize; 2], access: Access) -> Self {
+        let (origin, span) = layout.span();
+        let places =
+            Vec::from_iter(layout.offsets().map(|at| (lowest + origin).strict_add_signed(at)));
         let filler = T::narrow(if access == Access::Write { UNWRITTEN } else { f64::NAN });
         let mut memory = vec![filler; lowest + span + after];
         places.iter().for_each(|&place| memory[place] = T::nan());
@@ -47,7 +45,7 @@ impl<T: Element, D: Backend> Guarded<T, D> {
     pub fn copy_of(device: &D, tensor: &TensorRef<T>, access: Access) -> Self {
         let shift = tensor.as_ptr().addr() / size_of::<T>() % LINE;
         let (mut copy, array) =
-            (Self::new(device, *tensor.layout(), shift, access), Array::of(tensor));
+            (Self::new(device, *tensor.layout(), margins(0, shift), access), Array::of(tensor));
         copy.fill(|flat| array.values[flat]);
         copy
     }
@@ -121,8 +119,8 @@ impl<T: Element, D: Backend> Clone for Guarded<T, D> {
 #[test]
 #[should_panic(expected = "wrote outside")]
 fn a_write_to_a_gap_is_seen() {
-    let mut tensor =
-        Guarded::<f32, _>::new(&crate::Cpu, Layout::strided(&[3], &[2]).unwrap(), 0, Access::Write);
+    let layout = Layout::strided(&[3], &[2]).unwrap();
+    let mut tensor = Guarded::<f32, _>::new(&crate::Cpu, layout, [LINE; 2], Access::Write);
     tensor.memory.as_mut_slice().unwrap()[LINE + 1] = f32::NAN;
     tensor.read();
 }

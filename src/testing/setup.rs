@@ -3,7 +3,7 @@
 use super::arrangement::Arrangement;
 use super::array::Array;
 use super::case::Case;
-use super::guarded::{Guarded, LINE};
+use super::guarded::{Guarded, LINE, margins};
 use super::random::Random;
 use crate::device::Access;
 use crate::{Backend, DType, Element};
@@ -64,12 +64,14 @@ pub struct Source<D> {
     pub device: D,
     pub setup: Setup,
     pub random: Random,
+    /// The elements before and after a tensor in its buffer, given its span and its shift.
+    pub margins: fn(usize, usize) -> [usize; 2],
     made: usize,
 }
 
 impl<D: Backend> Source<D> {
     pub fn new(device: &D, setup: Setup) -> Self {
-        Self { device: device.clone(), setup, random: Random::new(setup.seed), made: 0 }
+        Self { device: device.clone(), setup, random: Random::new(setup.seed), margins, made: 0 }
     }
 
     pub fn array(&mut self, shape: &[usize]) -> Array {
@@ -116,6 +118,7 @@ impl<D: Backend> Source<D> {
     fn place<T: Element>(&mut self, shape: &[usize], access: Access) -> Guarded<T, D> {
         self.made += 1;
         let layout = self.setup.arrangement.layout(shape, access, &mut self.random);
-        Guarded::new(&self.device, layout, self.made * (self.setup.shift % LINE), access)
+        let margins = (self.margins)(layout.span().1, self.made * (self.setup.shift % LINE));
+        Guarded::new(&self.device, layout, margins, access)
     }
 }

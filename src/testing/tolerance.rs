@@ -39,7 +39,7 @@ pub(crate) enum Tolerance {
     /// Relative to the element's scale, because a transform mixes a tile's elements.
     Transform,
     /// As `Direct` on no more than 16 terms, however many there are. Our own kernels are held to it.
-    #[cfg(test)]
+    #[allow(dead_code, reason = "only this crate's tests ask for it")]
     Tight,
 }
 
@@ -115,7 +115,6 @@ impl Sums {
             Tolerance::Transform => {
                 epsilon * (TRANSFORM_EPSILONS * largest).min(LOCAL_EPSILONS * scale) + flushed
             }
-            #[cfg(test)]
             Tolerance::Tight => error_bound(T::DTYPE, self.terms.min(16)) * magnitude,
         });
         // Rounding is monotonic, so rounding the interval's ends allows one rounding and no more.

@@ -1,9 +1,19 @@
-//! For tests: buffers with a protected page on each side, one of which they touch.
-#![expect(unsafe_code, reason = "changes the protection of its own pages")]
+//! An allocator that can put a protected page on each side of a buffer, one of which it touches.
+#![expect(unsafe_code, reason = "an allocator")]
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use region::{Allocation, Protection, page};
+
+use crate::sync::{lock, with_local};
+
+#[global_allocator]
+static ALLOCATOR: Fencing = Fencing;
+/// The pages of each fenced allocation, by its address.
+static FENCED: Mutex<BTreeMap<usize, Pages>> = Mutex::new(BTreeMap::new());
 
 thread_local! {
     static CURRENT: Cell<Option<Fence>> = const { Cell::new(None) };
@@ -11,7 +21,7 @@ thread_local! {
 
 /// The side of a buffer that touches its page.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Fence {
+pub enum Fence {
     Before,
     /// The buffer stays aligned, so it touches only if it is a whole number of cache lines.
     After,
@@ -20,24 +30,52 @@ pub(crate) enum Fence {
 impl Fence {
     /// Runs `test` with this fence for the tensors, scratch and packed weights of this thread.
     pub fn run<R>(self, test: impl FnOnce() -> R) -> R {
-        super::storage::LEFTOVERS.take();
-        crate::sync::with_local(&CURRENT, Some(self), test)
+        with_local(&CURRENT, Some(self), test)
     }
 }
 
-/// What to leave before and after `span` elements, so that they touch the fence if there is one
-/// and their buffer is a multiple of `unit`.
-pub(crate) fn margins(span: usize, unit: usize) -> Option<[usize; 2]> {
-    let spare = (span + unit).next_multiple_of(unit) - span;
-    CURRENT.get().map(|fence| if fence == Fence::Before { [0, spare] } else { [spare, 0] })
+struct Fencing;
+
+struct Pages(#[expect(dead_code, reason = "dropping it unmaps them")] Allocation);
+
+// SAFETY: any thread may unmap pages.
+unsafe impl Send for Pages {}
+
+/// Whether it looks like a host buffer's: whole cache lines, and room to align them. To fence every
+/// other allocation too would be slow.
+fn is_buffer(layout: Layout) -> bool {
+    layout.align() == 1 && layout.size() % 64 == 63
 }
 
-/// Zeroed pages and the start of `len` bytes among them, if there is a fence.
-pub(super) fn allocate(len: usize) -> Option<(Allocation, *mut u8)> {
-    let (fence, open) = (CURRENT.get()?, len.next_multiple_of(page::size()));
+/// Zeroed memory, if there is a fence for this allocation.
+fn fenced(layout: Layout) -> Option<*mut u8> {
+    let fence = CURRENT.get().filter(|_| is_buffer(layout))?;
+    let open = layout.size().next_multiple_of(page::size());
     let mut pages = region::alloc(open + 2 * page::size(), Protection::NONE).unwrap();
     let first = pages.as_mut_ptr::<u8>().wrapping_add(page::size());
     // SAFETY: these pages are the inner ones of the new allocation.
     unsafe { region::protect(first, open, Protection::READ_WRITE) }.unwrap();
-    Some((pages, first.wrapping_add(if fence == Fence::After { open - len } else { 0 })))
+    let start = first.wrapping_add(if fence == Fence::After { open - layout.size() } else { 0 });
+    lock(&FENCED).insert(start.addr(), Pages(pages));
+    Some(start)
+}
+
+// SAFETY: a fenced allocation has pages of its own, and any other is the system's.
+unsafe impl GlobalAlloc for Fencing {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's contract is the same.
+        fenced(layout).unwrap_or_else(|| unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's contract is the same.
+        fenced(layout).unwrap_or_else(|| unsafe { System.alloc_zeroed(layout) })
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        if !is_buffer(layout) || lock(&FENCED).remove(&start.addr()).is_none() {
+            // SAFETY: it is not fenced, so the system made it.
+            unsafe { System.dealloc(start, layout) };
+        }
+    }
 }

@@ -4,19 +4,46 @@ use proptest::prelude::*;
 
 use super::calls::{Fused, Planned};
 use super::cases::{self, CopyCase};
+use super::fence::Fence;
 use super::for_all;
-use super::judge::{Calls, check};
+use super::judge::{self, Calls, for_each_call_from};
 use crate::cpu::Trial;
-use crate::device::Access;
-use crate::tensor::fence::Fence;
-use crate::testing::guarded::Guarded;
-use crate::testing::strategies;
+use crate::tensor::{HostBuffer, Spare};
+use crate::testing::guarded::LINE;
+use crate::testing::setup::Source;
+use crate::testing::{Arrangement, Setup, Values, strategies};
+use crate::{Cpu, DType};
+
+/// A trial in which a call gets new scratch, for that of an earlier call may be longer.
+#[derive(Debug)]
+struct Fresh(Trial);
+
+impl judge::Trial for Fresh {
+    fn run<R>(&self, test: impl FnOnce() -> R) -> R {
+        let _withheld = HostBuffer::spare(Spare::Scratch, 0).unwrap();
+        self.0.run(test)
+    }
+}
+
+/// Makes tensors that lie at the end of their buffers that touches `fence`.
+fn source(fence: Fence, setup: Setup) -> Source<Cpu> {
+    let mut source = Source::new(&Cpu, setup);
+    source.margins = match fence {
+        Fence::Before => |_, _| [0, LINE],
+        Fence::After => |span, _| [(span + LINE).next_multiple_of(LINE) - span, 0],
+    };
+    source
+}
 
 fn check_fenced(count: u32, cases: impl Strategy<Value: Calls>) {
     let trials = Trial::all();
     for_all(count, (cases, strategies::setup()), |(case, setup)| {
         for fence in [Fence::Before, Fence::After] {
-            fence.run(|| check(&case, setup, &trials));
+            fence.run(|| {
+                for_each_call_from(&mut source(fence, setup), &case, &mut |call| {
+                    trials.iter().for_each(|&trial| _ = call.checked_results(Fresh(trial)));
+                });
+            });
         }
     });
 }
@@ -46,10 +73,10 @@ fn other_operations() {
 
 #[test]
 fn a_protected_page_touches_the_tensor() {
-    let layout = crate::Layout::row_major(&[3, 5]).unwrap();
+    let setup =
+        Setup { shift: 1, ..Setup::new(DType::F16, Arrangement::RowMajor, Values::Reals, 0) };
     for (fence, inside, outside) in [(Fence::Before, 0, -1), (Fence::After, 14, 15)] {
-        let tensor =
-            fence.run(|| Guarded::<crate::f16, _>::new(&crate::Cpu, layout, 1, Access::Read));
+        let tensor = fence.run(|| source(fence, setup).output::<crate::f16>(&[3, 5]));
         let is_readable = |offset| {
             region::query(tensor.view().as_ptr().wrapping_offset(offset)).unwrap().is_readable()
         };

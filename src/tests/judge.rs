@@ -76,7 +76,15 @@ pub fn for_each_call<D: Backend>(
     setup: Setup,
     visit: &mut dyn FnMut(&Call),
 ) {
-    let (source, judge) = (&mut Source::new(device, setup), &mut Judge(visit));
+    for_each_call_from(&mut Source::new(device, setup), case, visit);
+}
+
+pub fn for_each_call_from<D: Backend>(
+    source: &mut Source<D>,
+    case: &impl Calls,
+    visit: &mut dyn FnMut(&Call),
+) {
+    let (setup, judge) = (source.setup, &mut Judge(visit));
     in_context(format_args!("of {case:?}\n  with {setup:?}"), || {
         with_element!(setup.dtype, |T| case.calls::<T, D>(source, judge))
     });

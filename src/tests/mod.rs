@@ -9,6 +9,7 @@ mod casts;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod determinism;
+mod fence;
 mod fenced;
 mod harness;
 pub(crate) mod judge;

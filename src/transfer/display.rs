@@ -1,6 +1,6 @@
 //! Printing and comparing the elements of tensors.
 
-use std::fmt;
+use std::{fmt, mem};
 
 use crate::backend::Backend;
 use crate::element::{DType, Storable};
@@ -12,63 +12,40 @@ const MOST_SHOWN: usize = 1000;
 /// The indices that are shown at each end.
 const EDGE: usize = 3;
 
-/// The parts of a tensor that are shown.
-enum Shown {
-    Element(String),
-    /// `None` stands for the indices that are left out.
-    Axis(Vec<Option<Shown>>),
+/// The text of a tensor, before its elements are padded to one width.
+#[derive(Default)]
+struct Printout {
+    /// Each element, with the punctuation before it.
+    elements: Vec<(String, String)>,
+    /// The punctuation since the last element.
+    tail: String,
 }
 
-impl Shown {
-    /// `view` has one index on each axis before `axis`.
-    fn of<T: Storable, D: Backend>(
+impl Printout {
+    /// Adds `view`, which has one index on each axis before `axis`.
+    fn add<T: Storable, D: Backend>(
+        &mut self,
         view: &TensorRef<T, D>,
         axis: usize,
         abridges: bool,
         text: &dyn Fn(T) -> String,
-    ) -> Result<Self> {
-        let Some(&len) = view.shape().get(axis) else {
-            return Ok(Self::Element(text(view.to_vec()?[0])));
+    ) -> Result<()> {
+        let Some((&len, inner)) = view.shape()[axis..].split_first() else {
+            self.elements.push((mem::take(&mut self.tail), text(view.to_vec()?[0])));
+            return Ok(());
         };
+        let indent = if inner.is_empty() { 1 } else { axis + 1 };
+        let separator = format!(",{}{:indent$}", "\n".repeat(inner.len()), "");
         let gap = if abridges && len > 2 * EDGE { EDGE..len - EDGE } else { len..len };
-        let ellipsis = (!gap.is_empty()).then_some(None);
-        let indices = (0..gap.start).map(Some).chain(ellipsis).chain((gap.end..len).map(Some));
-        let part =
-            |i: usize| Self::of(&*view.view().slice(axis, i..i + 1)?, axis + 1, abridges, text);
-        indices.map(|index| index.map(part).transpose()).collect::<Result<_>>().map(Self::Axis)
-    }
-
-    fn width(&self) -> usize {
-        match self {
-            Self::Element(text) => text.len(),
-            Self::Axis(parts) => parts.iter().flatten().map(Self::width).max().unwrap_or(0),
-        }
-    }
-
-    /// This is `depth` brackets in, and has `rank` axes.
-    fn write(
-        &self,
-        f: &mut fmt::Formatter,
-        width: usize,
-        depth: usize,
-        rank: usize,
-    ) -> fmt::Result {
-        let parts = match self {
-            Self::Element(text) => return write!(f, "{text:>width$}"),
-            Self::Axis(parts) => parts,
-        };
-        let (breaks, indent) = ("\n".repeat(rank - 1), if rank > 1 { depth + 1 } else { 1 });
-        f.write_str("[")?;
-        for (i, part) in parts.iter().enumerate() {
-            if i > 0 {
-                write!(f, ",{breaks}{:indent$}", "")?;
+        for i in (0..gap.start).chain(gap.end..len) {
+            self.tail += if i == 0 { "[" } else { &separator };
+            if i == gap.end {
+                self.tail.extend(["...", &separator]);
             }
-            match part {
-                Some(part) => part.write(f, width, depth + 1, rank - 1)?,
-                None => f.write_str("...")?,
-            }
+            self.add(&*view.view().slice(axis, i..i + 1)?, axis + 1, abridges, text)?;
         }
-        f.write_str("]")
+        self.tail += "]";
+        Ok(())
     }
 }
 
@@ -83,10 +60,14 @@ impl<T: Storable, D: Backend> fmt::Display for TensorRef<T, D> {
         let text = |value: T| {
             precision.map_or_else(|| format!("{value:?}"), |digits| format!("{value:.digits$}"))
         };
-        match Shown::of(self, 0, self.layout().len() > MOST_SHOWN, &text) {
-            Ok(shown) => shown.write(f, shown.width(), 0, self.shape().len()),
-            Err(error) => write!(f, "<{error}>"),
+        let mut printout = Printout::default();
+        if let Err(error) = printout.add(self, 0, self.layout().len() > MOST_SHOWN, &text) {
+            return write!(f, "<{error}>");
         }
+        let Printout { elements, tail } = printout;
+        let width = elements.iter().map(|(_, element)| element.len()).max().unwrap_or(0);
+        elements.iter().try_for_each(|(before, element)| write!(f, "{before}{element:>width$}"))?;
+        f.write_str(&tail)
     }
 }
 

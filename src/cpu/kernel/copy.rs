@@ -112,47 +112,37 @@ unsafe fn short_rows<V: Vector, S: Stored<V>, T: Stored<V>, const VECTORS: usize
 
 #[inline(always)]
 unsafe fn any_rows<V: Vector, S: Stored<V>, T: Stored<V>>(args: &Arguments) {
-    let &Arguments { outermost, outer, inner: Loop { len, .. }, leads, update, .. } = args;
-    // SAFETY: only the addresses that the arguments imply are accessed.
-    unsafe {
-        for plane in 0..outermost.len as isize {
-            for row in 0..outer.len as isize {
-                let source = args
-                    .source
-                    .cast::<S>()
-                    .offset(plane * outermost.steps[0] + row * outer.steps[0]);
-                let target = args
-                    .target
-                    .cast::<T>()
-                    .offset(plane * outermost.steps[1] + row * outer.steps[1]);
-                let mut i = 0;
-                loop {
-                    prefetch(source.add(i).wrapping_offset(leads[0]));
-                    prefetch(target.add(i).wrapping_offset(leads[1]));
-                    if i + 2 * V::LANES > len {
-                        break;
-                    }
-                    let pair = [
-                        S::load(source.add(i), V::LANES),
-                        S::load(source.add(i + V::LANES), V::LANES),
-                    ];
-                    put(pair[0], target.add(i), V::LANES, update);
-                    put(pair[1], target.add(i + V::LANES), V::LANES, update);
-                    i += 2 * V::LANES;
-                    if i == len {
-                        break;
-                    }
+    let &Arguments { inner: Loop { len, .. }, leads, update, .. } = args;
+    each_row(
+        args,
+        #[inline(always)]
+        // SAFETY: only the addresses that the arguments imply are accessed.
+        |source: *const S, target: *mut T| unsafe {
+            let mut i = 0;
+            loop {
+                prefetch(source.add(i).wrapping_offset(leads[0]));
+                prefetch(target.add(i).wrapping_offset(leads[1]));
+                if i + 2 * V::LANES > len {
+                    break;
                 }
-                if i + V::LANES <= len {
-                    put(S::load(source.add(i), V::LANES), target.add(i), V::LANES, update);
-                    i += V::LANES;
-                }
-                if i < len {
-                    put(S::load(source.add(i), len - i), target.add(i), len - i, update);
+                let pair =
+                    [S::load(source.add(i), V::LANES), S::load(source.add(i + V::LANES), V::LANES)];
+                put(pair[0], target.add(i), V::LANES, update);
+                put(pair[1], target.add(i + V::LANES), V::LANES, update);
+                i += 2 * V::LANES;
+                if i == len {
+                    break;
                 }
             }
-        }
-    }
+            if i + V::LANES <= len {
+                put(S::load(source.add(i), V::LANES), target.add(i), V::LANES, update);
+                i += V::LANES;
+            }
+            if i < len {
+                put(S::load(source.add(i), len - i), target.add(i), len - i, update);
+            }
+        },
+    );
 }
 
 #[inline(always)]
