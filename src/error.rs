@@ -62,6 +62,8 @@ pub enum ErrorKind {
     Jit,
     /// The driver reported any other error. The message holds its name and number.
     Driver,
+    /// The call is valid, but this build or this backend cannot make it.
+    Unsupported,
 }
 
 impl Error {
@@ -95,9 +97,20 @@ impl Error {
         Self::with_message(ErrorKind::OutOfMemory, "allocation", message)
     }
 
+    /// The refusal of an output that may share memory with the argument `other`.
+    pub(crate) fn overlap(output: &'static str, other: &str) -> Self {
+        let got = format_args!("one that may overlap {other}");
+        Self::new(ErrorKind::Overlap, output, "an output with memory of its own", got)
+    }
+
+    /// The same error, with another argument at fault.
+    pub(crate) fn blaming(self, argument: &'static str) -> Self {
+        Self { argument, ..self }
+    }
+
     /// The same error, for a call in which a gradient takes the place of the argument at fault.
     pub(crate) fn renamed(self, argument: &str, gradient: &'static str) -> Self {
-        if self.argument == argument { Self { argument: gradient, ..self } } else { self }
+        if self.argument == argument { self.blaming(gradient) } else { self }
     }
 
     /// The same error, with more said at the end of its message.

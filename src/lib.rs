@@ -37,6 +37,8 @@ mod cuda;
 mod device;
 mod element;
 mod error;
+#[cfg(any(feature = "capi", all(feature = "thnn", target_os = "linux")))]
+mod foreign;
 #[cfg(feature = "ndarray-0_17")]
 mod interop;
 mod lower;

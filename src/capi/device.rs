@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 use std::fmt;
 
-use super::status::{Result, Status, guard};
-use crate::{Backend, Cpu, DType, Element, Tensor, TensorRef};
+use super::status::{Status, guard};
+use crate::{Backend, Cpu, DType, Element, Result, Tensor, TensorRef};
 
 /// A device that this build supports.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,7 +58,7 @@ thread_local! {
 
 /// A GPU with this thread's stream. It must not outlive the call, for the stream may not.
 #[cfg(feature = "cuda")]
-pub(super) fn cuda(ordinal: usize) -> crate::Result<crate::Cuda> {
+pub(super) fn cuda(ordinal: usize) -> Result<crate::Cuda> {
     // SAFETY: the header asks that the thread's stream be alive during each call.
     unsafe { crate::Cuda::new(ordinal)?.with_raw_stream(STREAM.get()) }
 }
@@ -75,7 +75,7 @@ fn set_stream(stream: *mut c_void) -> Result<()> {
         return Ok(());
     }
     let expected = "null, because there is no CUDA backend";
-    Err(super::status::Failure::unsupported("stream", expected, format_args!("{stream:p}")))
+    Err(super::status::unsupported("stream", expected, format_args!("{stream:p}")))
 }
 
 #[unsafe(no_mangle)]

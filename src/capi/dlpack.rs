@@ -3,11 +3,9 @@
 use std::ffi::c_void;
 
 use super::device::{Location, Signature};
-use super::status::{Failure, Result};
-use crate::{DType, Layout};
-
-/// The most axes that a [`Layout`] has.
-const MAX_RANK: usize = 8;
+use super::status::unsupported;
+use crate::tensor::MAX_RANK;
+use crate::{DType, Error, Layout, Result};
 
 const DEVICE_CPU: i32 = 1;
 #[cfg(feature = "cuda")]
@@ -32,33 +30,33 @@ pub(super) struct DLTensor {
 
 /// The methods take the name of the argument, for their messages.
 impl DLTensor {
-    pub fn signature(&self, name: &str) -> Result<Signature> {
+    pub fn signature(&self, name: &'static str) -> Result<Signature> {
         Ok(Signature { location: self.location(name)?, dtype: self.dtype(name)? })
     }
 
-    fn location(&self, name: &str) -> Result<Location> {
+    fn location(&self, name: &'static str) -> Result<Location> {
         match self.device_type {
             DEVICE_CPU => Ok(Location::Cpu),
             #[cfg(feature = "cuda")]
             DEVICE_CUDA => usize::try_from(self.device_id).map(Location::Cuda).map_err(|_| {
-                Failure::invalid(name, "a device_id that is not negative", self.device_id)
+                Error::option(name, "a device_id that is not negative", self.device_id)
             }),
             other => {
                 let or_cuda = if cfg!(feature = "cuda") { " or kDLCUDA" } else { "" };
                 let expected = format_args!("the device kDLCPU{or_cuda}");
-                Err(Failure::unsupported(name, expected, format_args!("device type {other}")))
+                Err(unsupported(name, expected, format_args!("device type {other}")))
             }
         }
     }
 
-    fn dtype(&self, name: &str) -> Result<DType> {
+    fn dtype(&self, name: &'static str) -> Result<DType> {
         let Self { code, bits, lanes, .. } = *self;
         match (code, bits, lanes) {
             (CODE_FLOAT, 16, 1) => Ok(DType::F16),
             (CODE_BFLOAT, 16, 1) => Ok(DType::Bf16),
             (CODE_FLOAT, 32, 1) => Ok(DType::F32),
             (CODE_FLOAT, 64, 1) => Ok(DType::F64),
-            _ => Err(Failure::unsupported(
+            _ => Err(unsupported(
                 name,
                 "the element type f16, bf16, f32 or f64",
                 format_args!("type code {code} with {bits} bits and {lanes} lane(s)"),
@@ -66,14 +64,14 @@ impl DLTensor {
         }
     }
 
-    pub fn layout(&self, name: &str) -> Result<Layout> {
+    pub fn layout(&self, name: &'static str) -> Result<Layout> {
         let Ok(rank @ ..=MAX_RANK) = usize::try_from(self.ndim) else {
             let expected = format_args!("an ndim of 0 to {MAX_RANK}");
-            return Err(Failure::invalid(name, expected, self.ndim));
+            return Err(Error::option(name, expected, self.ndim));
         };
         // SAFETY: each pointer is null or has `ndim` values, as the type promises.
         let (shape, strides) = unsafe { (values(self.shape, rank), values(self.strides, rank)) };
-        let shape = shape.ok_or_else(|| Failure::invalid(name, "a shape", "null"))?;
+        let shape = shape.ok_or_else(|| Error::option(name, "a shape", "null"))?;
         let shape = convert(name, "a shape of sizes that are not negative", shape)?;
         let layout = match strides {
             None => Layout::row_major(&shape[..rank]),
@@ -82,18 +80,18 @@ impl DLTensor {
                 Layout::strided(&shape[..rank], &strides[..rank])
             }
         };
-        layout.map_err(|error| Failure::from(error).blaming(name))
+        layout.map_err(|error| error.blaming(name))
     }
 
     /// The address of the element whose indices are all zero. Null data stays null.
-    pub fn first(&self, name: &str) -> Result<*mut c_void> {
+    pub fn first(&self, name: &'static str) -> Result<*mut c_void> {
         let offset = isize::try_from(self.byte_offset).ok();
         match offset.filter(|&offset| self.data.addr().checked_add_signed(offset).is_some()) {
             Some(_) if self.data.is_null() => Ok(self.data),
             Some(offset) => Ok(self.data.wrapping_byte_offset(offset)),
             None => {
                 let expected = "a byte_offset that does not overflow the address";
-                Err(Failure::invalid(name, expected, self.byte_offset))
+                Err(Error::option(name, expected, self.byte_offset))
             }
         }
     }
@@ -113,11 +111,11 @@ unsafe fn values<'a>(start: *const i64, len: usize) -> Option<&'a [i64]> {
 
 /// Converts C's values for each axis to Rust's integer type. The entries past them are zero.
 pub(super) fn convert<I: TryFrom<i64> + Copy + Default>(
-    name: &str,
+    name: &'static str,
     expected: &str,
     values: &[i64],
 ) -> Result<[I; MAX_RANK]> {
-    let refusal = |_| Failure::invalid(name, expected, format_args!("{values:?}"));
+    let refusal = |_| Error::option(name, expected, format_args!("{values:?}"));
     let mut converted = [I::default(); MAX_RANK];
     for (slot, &value) in converted.iter_mut().zip(values) {
         *slot = value.try_into().map_err(refusal)?;

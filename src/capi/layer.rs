@@ -7,8 +7,8 @@ use super::borrow::{Described, Input, Output};
 use super::device::{Keep, Signature};
 use super::dispatch::{typed_call, with_outputs};
 use super::params::ConvParams;
-use super::status::{Failure, Result, Status, guard};
-use crate::{Error, Linear, PackedLayer, ParamGrads};
+use super::status::{Status, guard};
+use crate::{Error, Linear, PackedLayer, ParamGrads, Result};
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -27,16 +27,14 @@ macro_rules! on_layer {
 }
 
 /// Rewords an error for a function whose three tensors are not called `x`, `weight` and `y`.
-fn named([x, weight, y]: [&'static str; 3]) -> impl Fn(Error) -> Failure {
-    move |error| {
-        Failure::from(error).renamed(&[
-            ("x", x),
-            ("weight", weight),
-            ("kernel", &format!("{weight}'s kernel")),
-            ("shape", y),
-            ("padding", "pad_begin or pad_end"),
-        ])
-    }
+macro_rules! named {
+    ($x:literal, $weight:literal, $y:literal) => {
+        |error: Error| {
+            let error = error.renamed("x", $x).renamed("weight", $weight).renamed("shape", $y);
+            let error = error.renamed("kernel", concat!($weight, "'s kernel"));
+            error.renamed("padding", "pad_begin or pad_end")
+        }
+    };
 }
 
 fn forward(kind: Kind, x: Input, weight: Input, bias: Input, y: Output) -> Status {
@@ -46,7 +44,7 @@ fn forward(kind: Kind, x: Input, weight: Input, bias: Input, y: Output) -> Statu
         let bias = loans.optional_input("bias", bias)?;
         let mut y = loans.output("y", y)?;
         on_layer!(kind, x.layout(), forward_into(&x, &weight, bias.as_deref(), &mut y))
-            .map_err(named(["x", "weight", "y"]))
+            .map_err(named!("x", "weight", "y"))
     })
 }
 
@@ -56,7 +54,7 @@ fn backward_input(kind: Kind, dy: Input, weight: Input, dx: Output) -> Status {
         let weight = loans.input("weight", weight)?;
         let mut dx = loans.output("dx", dx)?;
         on_layer!(kind, dx.layout(), backward_input_into(&dy, &weight, &mut dx))
-            .map_err(named(["dx", "weight", "dy"]))
+            .map_err(named!("dx", "weight", "dy"))
     })
 }
 
@@ -77,7 +75,7 @@ fn backward_params(
         let grads = ParamGrads::new().scale(scale).accumulate(accumulate != 0);
         let grads = with_outputs!(grads, weight = dweight, bias = dbias);
         on_layer!(kind, x.layout(), backward_params_into(&x, &dy, grads))
-            .map_err(named(["x", "dweight", "dy"]))
+            .map_err(named!("x", "dweight", "dy"))
     })
 }
 
@@ -92,14 +90,14 @@ type HandleSlot<'a> = Option<&'a mut MaybeUninit<Box<Handle>>>;
 
 fn pack(kind: Kind, example: Described, weight: Input, bias: Input, layer: HandleSlot) -> Status {
     typed_call!(example.signature("example"), |T, loans| {
-        let layer = layer.ok_or_else(|| Failure::invalid("layer", "an address to fill", "null"))?;
+        let layer = layer.ok_or_else(|| Error::option("layer", "an address to fill", "null"))?;
         let (signature, example) = (example.signature("example")?, example.layout("example")?);
         let weight = loans.input::<T>("weight", weight)?;
         let bias = loans.optional_input("bias", bias)?;
         let copy = weight.device().keep(&weight)?;
         let weight = copy.as_deref().unwrap_or(&weight);
         let packed = on_layer!(kind, example, pack(&example, weight, bias.as_deref()))
-            .map_err(named(["example", "weight", "example's output"]))?;
+            .map_err(named!("example", "weight", "example's output"))?;
         layer.write(Box::new(Handle { signature, packed: Box::new(packed) }));
         Ok(())
     })
@@ -107,14 +105,13 @@ fn pack(kind: Kind, example: Described, weight: Input, bias: Input, layer: Handl
 
 #[unsafe(no_mangle)]
 extern "C" fn monokern_layer_forward(layer: Option<&Handle>, x: Input, y: Output) -> Status {
-    let layer =
-        || -> Result<_> { layer.ok_or_else(|| Failure::invalid("layer", "a layer", "null")) };
+    let layer = || -> Result<_> { layer.ok_or_else(|| Error::option("layer", "a layer", "null")) };
     typed_call!(layer().map(|layer| layer.signature), |T, loans| {
         let packed: &PackedLayer<T, _> =
             layer()?.packed.downcast_ref().expect("the signature is the layer's");
         let (x, mut y) = (loans.input("x", x)?, loans.output("y", y)?);
         // The weights were accepted when they were packed, so a mismatch is the fault of `x`.
-        packed.forward_into(&x, &mut y).map_err(named(["x", "x does not fit the weight", "y"]))
+        packed.forward_into(&x, &mut y).map_err(named!("x", "x does not fit the weight", "y"))
     })
 }
 

@@ -1,4 +1,4 @@
-//! The C interface that `monokern.h` declares, built on the public Rust API alone.
+//! The C interface that `monokern.h` declares.
 //!
 //! Pointers arrive as types that Rust code cannot construct, such as [`borrow::Input`]. Holding one
 //! is the caller's promise that it keeps the header's contract, so the functions here are safe code.
@@ -14,8 +14,8 @@ mod params;
 mod prelu;
 mod status;
 
-use crate::Cpu;
-use status::{Failure, Status, guard};
+use crate::{Cpu, Error};
+use status::{Status, guard};
 
 /// More threads than this are taken for a mistake, which could exhaust the process.
 const MAX_THREADS: usize = 1024;
@@ -27,6 +27,6 @@ extern "C" fn monokern_set_num_threads(count: i32) -> Status {
             Cpu::set_num_threads(count);
             Ok(())
         }
-        _ => Err(Failure::invalid("count", format_args!("0 to {MAX_THREADS} threads"), count)),
+        _ => Err(Error::option("count", format_args!("0 to {MAX_THREADS} threads"), count)),
     })
 }

@@ -32,19 +32,19 @@ extern "C" fn monokern_batch_norm_forward(
         if training == 0 {
             let mean = loans.input("running_mean", running_mean.as_input())?;
             let var = loans.input("running_var", running_var.as_input())?;
-            return Ok(normalize(Statistics::running(&mean, &var))?);
+            return normalize(Statistics::running(&mean, &var));
         }
         let mut running_mean = loans.optional_output("running_mean", running_mean)?;
         let mut running_var = loans.optional_output("running_var", running_var)?;
         let mut save_mean = loans.optional_output("save_mean", save_mean)?;
         let mut save_invstd = loans.optional_output("save_invstd", save_invstd)?;
-        Ok(normalize(with_outputs!(
+        normalize(with_outputs!(
             Statistics::batch(),
             update_mean = running_mean,
             update_var = running_var,
             save_mean = save_mean,
             save_invstd = save_invstd
-        ))?)
+        ))
     })
 }
 
@@ -73,9 +73,9 @@ extern "C" fn monokern_batch_norm_backward(
         };
         let grads = with_outputs!(ParamGrads::new(), weight = dweight, bias = dbias);
         let norm = BatchNorm::new();
-        Ok(match dx {
+        match dx {
             Some(mut dx) => norm.backward_into(&x, &dy, weight.as_deref(), saved, grads, &mut dx),
             None => norm.backward_params_into(&x, &dy, saved, grads),
-        }?)
+        }
     })
 }

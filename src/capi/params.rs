@@ -1,9 +1,10 @@
 //! Reads `monokern_conv_params`.
 
 use super::dlpack::convert;
-use super::status::{Failure, Result};
-use crate::{Algorithm, Conv, PerAxis};
+use super::status::unsupported;
+use crate::{Algorithm, Conv, Error, PerAxis, Result};
 
+/// The length of the header's arrays.
 const SPATIAL_AXES: usize = 3;
 
 /// A `struct_size` beyond this was never initialized.
@@ -38,12 +39,12 @@ impl ConvParams {
         };
         let scalar = |name, value: i64| {
             usize::try_from(value)
-                .map_err(|_| Failure::invalid(name, "a value that is not negative", value))
+                .map_err(|_| Error::option(name, "a value that is not negative", value))
         };
         let algorithm = match fields.algorithm {
             0 => Algorithm::Auto,
             1 => Algorithm::Direct,
-            other => return Err(Failure::invalid("algorithm", "0 (auto) or 1 (direct)", other)),
+            other => return Err(Error::option("algorithm", "0 (auto) or 1 (direct)", other)),
         };
         Ok(Conv::new()
             .algorithm(algorithm)
@@ -61,13 +62,13 @@ impl ConvParams {
     fn fields(&self) -> Result<&Fields> {
         const KNOWN: usize = size_of::<Fields>();
         if self.0.is_null() {
-            return Err(Failure::invalid("params", "a monokern_conv_params", "null"));
+            return Err(Error::option("params", "a monokern_conv_params", "null"));
         }
         // SAFETY: the struct starts with its size.
         let size = unsafe { self.0.cast::<u32>().read() } as usize;
         if !(KNOWN..=MAX_STRUCT_SIZE).contains(&size) {
             let expected = format_args!("a struct_size of sizeof(monokern_conv_params), {KNOWN}");
-            return Err(Failure::invalid("params", expected, size));
+            return Err(Error::option("params", expected, size));
         }
         // SAFETY: the struct is `size` bytes long, of which the known fields are the first.
         let (fields, appended) = unsafe {
@@ -77,7 +78,7 @@ impl ConvParams {
         if appended.iter().any(|&byte| byte != 0) {
             let expected = format_args!("zeros past the {KNOWN} bytes that this release knows");
             let got = format_args!("a newer option within a struct_size of {size}");
-            return Err(Failure::unsupported("params", expected, got));
+            return Err(unsupported("params", expected, got));
         }
         Ok(fields)
     }

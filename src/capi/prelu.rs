@@ -9,10 +9,10 @@ use crate::{PRelu, ParamGrads};
 extern "C" fn monokern_prelu_forward(x: Input, weight: Input, y: Output) -> Status {
     typed_call!(x.signature("x"), |T, loans| {
         let (data, weight) = (loans.mapping::<T>(x, y)?, loans.input("weight", weight)?);
-        Ok(match data {
+        match data {
             Mapping::InPlace(mut x) => PRelu::new().forward_in_place(&mut x, &weight),
             Mapping::Apart(x, mut y) => PRelu::new().forward_into(&x, &weight, &mut y),
-        }?)
+        }
     })
 }
 
@@ -30,9 +30,9 @@ extern "C" fn monokern_prelu_backward(
         let dx = loans.optional_output("dx", dx)?;
         let mut dweight = loans.optional_output("dweight", dweight)?;
         let grads = with_outputs!(ParamGrads::new(), weight = dweight);
-        Ok(match dx {
+        match dx {
             Some(mut dx) => PRelu::new().backward_into(&x, &dy, &weight, grads, &mut dx),
             None => PRelu::new().backward_params_into(&x, &dy, &weight, grads),
-        }?)
+        }
     })
 }

@@ -1,14 +1,11 @@
 //! Turns errors and panics into a status code and a message.
 
-use std::any::Any;
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::fmt::Display;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::{Error, ErrorKind};
-
-pub(super) type Result<T> = std::result::Result<T, Failure>;
+use crate::foreign::catch;
+use crate::{Error, ErrorKind, Result};
 
 /// The header's status codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,63 +19,22 @@ pub(super) enum Status {
     InternalError = 5,
 }
 
-/// Why a call failed. Its message is `argument: reason`.
-pub(super) struct Failure {
-    status: Status,
-    argument: String,
-    reason: String,
-}
-
-impl Failure {
-    #[cold]
-    pub fn invalid(argument: &str, expected: impl Display, got: impl Display) -> Self {
-        let reason = format!("expected {expected}, got {got}");
-        Self { status: Status::InvalidArgument, argument: argument.into(), reason }
-    }
-
-    #[cold]
-    pub fn unsupported(argument: &str, expected: impl Display, got: impl Display) -> Self {
-        Self { status: Status::Unsupported, ..Self::invalid(argument, expected, got) }
-    }
-
-    /// The same failure, attributed to another argument.
-    pub fn blaming(self, argument: &str) -> Self {
-        Self { argument: argument.into(), ..self }
-    }
-
-    /// Uses C's name for the argument, given pairs of Rust's name and C's.
-    pub fn renamed(self, names: &[(&str, &str)]) -> Self {
-        match names.iter().find(|(rust, _)| *rust == self.argument) {
-            Some((_, c)) => self.blaming(c),
-            None => self,
-        }
-    }
-
-    fn from_panic(payload: Box<dyn Any + Send>) -> Self {
-        let formatted = payload.downcast_ref::<String>().map(String::as_str);
-        let reason = formatted.or(payload.downcast_ref::<&str>().copied()).unwrap_or("a panic");
-        Self {
-            status: Status::InternalError,
-            argument: "internal error".into(),
-            reason: reason.into(),
+impl From<ErrorKind> for Status {
+    fn from(kind: ErrorKind) -> Self {
+        use ErrorKind::*;
+        match kind {
+            Unsupported => Self::Unsupported,
+            OutOfMemory => Self::OutOfMemory,
+            NoDriver | NoDevice | Jit | Driver => Self::DeviceError,
+            // Only a panic has this kind here.
+            Other => Self::InternalError,
+            _ => Self::InvalidArgument,
         }
     }
 }
 
-impl From<Error> for Failure {
-    #[cold]
-    fn from(error: Error) -> Self {
-        let status = match error.kind() {
-            ErrorKind::OutOfMemory => Status::OutOfMemory,
-            ErrorKind::NoDriver | ErrorKind::NoDevice | ErrorKind::Jit | ErrorKind::Driver => {
-                Status::DeviceError
-            }
-            _ => Status::InvalidArgument,
-        };
-        let (argument, message) = (error.argument(), error.to_string());
-        let reason = message.strip_prefix(&format!("{argument}: ")).unwrap_or(&message);
-        Self { status, argument: argument.into(), reason: reason.into() }
-    }
+pub(super) fn unsupported(name: &'static str, expected: impl Display, got: impl Display) -> Error {
+    Error::new(ErrorKind::Unsupported, name, expected, got)
 }
 
 thread_local! {
@@ -87,17 +43,9 @@ thread_local! {
 
 /// Runs the body of an exported function, and records its outcome for `monokern_last_error`.
 pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> Status {
-    let outcome = catch_unwind(AssertUnwindSafe(body));
-    record(outcome.unwrap_or_else(|payload| Err(Failure::from_panic(payload))))
-}
-
-fn record(outcome: Result<()>) -> Status {
-    let (status, message) = match outcome {
-        Ok(()) => (Status::Ok, None),
-        Err(Failure { status, argument, reason }) => {
-            (status, CString::new(format!("{argument}: {reason}").replace('\0', " ")).ok())
-        }
-    };
+    let error = catch(body).err();
+    let status = error.as_ref().map_or(Status::Ok, |error| error.kind().into());
+    let message = error.and_then(|error| CString::new(error.to_string().replace('\0', " ")).ok());
     // A call made while the thread exits has nowhere to leave its message.
     _ = LAST_ERROR.try_with(|last| last.replace(message));
     status

@@ -78,10 +78,7 @@ impl Entry<'_> {
     }
 
     pub fn check_overlap(&self) -> Result<()> {
-        self.overlaps.map_or(Ok(()), |other| {
-            let got = format_args!("one that may overlap {other}");
-            Err(Error::new(ErrorKind::Overlap, self.name, "an output with memory of its own", got))
-        })
+        self.overlaps.map_or(Ok(()), |other| Err(Error::overlap(self.name, other)))
     }
 
     fn check_shared(&self) -> Result<()> {

@@ -18,5 +18,7 @@ pub use owned::Tensor;
 pub(crate) use raw::{Raw, RawMut, RawSums, Strided, TensorDesc};
 pub use reference::TensorRef;
 pub(crate) use storage::{HostBuffer, Spare, check_room};
+#[cfg(any(feature = "capi", all(feature = "thnn", target_os = "linux")))]
+pub(crate) use view::check_address;
 pub(crate) use view::check_distinct;
 pub use view::{View, ViewMut};

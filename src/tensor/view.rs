@@ -222,7 +222,8 @@ pub(crate) fn check_distinct(layout: &Layout) -> Result<()> {
     Ok(())
 }
 
-fn check_address<T>(first: *mut T, layout: &Layout) -> Result<*mut u8> {
+/// The address for a view to hold. That of an empty one is never followed, so any is accepted.
+pub(crate) fn check_address<T>(first: *mut T, layout: &Layout) -> Result<*mut u8> {
     if layout.is_empty() {
         return Ok(std::ptr::dangling_mut::<T>().cast());
     }

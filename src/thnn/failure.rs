@@ -1,11 +1,8 @@
 //! Turns errors and panics into a message for the host.
 
-use std::any::Any;
 use std::ffi::CStr;
-use std::fmt::Display;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::{Error, Result};
+use crate::{Error, Result, foreign};
 
 /// Pairs of Rust's name for a tensor and Torch7's.
 const NAMES: [(&str, &str); 6] = [
@@ -17,19 +14,6 @@ const NAMES: [(&str, &str); 6] = [
     ("dbias", "gradBias"),
 ];
 
-#[cold]
-pub(super) fn invalid(argument: &'static str, expected: impl Display, got: impl Display) -> Error {
-    Error::other(argument, format_args!("expected {expected}, got {got}"))
-}
-
-/// The same error, attributed to another argument.
-#[cold]
-pub(super) fn blaming(argument: &'static str, error: Error) -> Error {
-    let message = error.to_string();
-    let reason = message.strip_prefix(&format!("{}: ", error.argument())).unwrap_or(&message);
-    Error::other(argument, reason)
-}
-
 /// A C string with no destructor, because the host does not return once it is handed one.
 #[derive(Clone, Copy)]
 pub(super) struct Message([u8; Self::CAPACITY]);
@@ -38,10 +22,7 @@ impl Message {
     const CAPACITY: usize = 512;
 
     fn new(error: Error) -> Self {
-        let error = match NAMES.iter().find(|(rust, _)| *rust == error.argument()) {
-            Some((_, torch)) => blaming(torch, error),
-            None => error,
-        };
+        let error = NAMES.iter().fold(error, |error, (rust, torch)| error.renamed(rust, torch));
         // Torch7's handler hands the finished text to `luaL_error` as a format.
         let text = format!("monokern: {error}").replace(['%', '\0'], "?");
         let len = text.floor_char_boundary(Self::CAPACITY - 1);
@@ -58,14 +39,7 @@ impl Message {
 /// Runs `body`, which must not call the host: catching Lua's unwinding would abort the process.
 #[expect(clippy::result_large_err, reason = "a box has a destructor")]
 pub(super) fn catch<R>(body: impl FnOnce() -> Result<R>) -> Result<R, Message> {
-    let outcome = catch_unwind(AssertUnwindSafe(body));
-    outcome.unwrap_or_else(|payload| Err(from_panic(payload))).map_err(Message::new)
-}
-
-fn from_panic(payload: Box<dyn Any + Send>) -> Error {
-    let formatted = payload.downcast_ref::<String>().map(String::as_str);
-    let reason = formatted.or(payload.downcast_ref::<&str>().copied()).unwrap_or("a panic");
-    Error::other("internal error", reason)
+    foreign::catch(body).map_err(Message::new)
 }
 
 #[cfg(test)]

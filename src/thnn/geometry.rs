@@ -2,9 +2,8 @@
 
 use std::ffi::c_int;
 
-use super::failure::invalid;
-use super::tensor::Place;
-use crate::{Conv, Element, Layout, Result, Unfold};
+use super::tensor::Operand;
+use crate::{Conv, Element, Error, Layout, Result, Unfold};
 
 /// A call's integers, each pair as height and width.
 #[derive(Clone, Copy)]
@@ -28,7 +27,7 @@ impl Geometry {
     }
 
     /// A weight or its gradient as `(out, in, kH, kW)`. It may come with the last three flattened.
-    pub fn filters<T: Element>(self, weight: Place<T>) -> Result<Place<T>> {
+    pub fn filters<T: Element>(self, weight: Operand<T>) -> Result<Operand<T>> {
         let [height, width] = unsigned("kernel", self.kernel)?;
         let taps = height.saturating_mul(width);
         match (weight.layout().shape(), weight.layout().strides()) {
@@ -42,7 +41,7 @@ impl Geometry {
                 let expected = format_args!(
                     "(out, in, {height}, {width}) or (out, in * {taps}), to match the kernel"
                 );
-                Err(invalid(weight.name, expected, format_args!("shape {shape:?}")))
+                Err(Error::option(weight.name, expected, format_args!("shape {shape:?}")))
             }
         }
     }
@@ -51,7 +50,7 @@ impl Geometry {
 fn unsigned(name: &'static str, pair: [c_int; 2]) -> Result<[usize; 2]> {
     match pair.map(usize::try_from) {
         [Ok(height), Ok(width)] => Ok([height, width]),
-        _ => Err(invalid(name, "no negative value", format_args!("{pair:?}"))),
+        _ => Err(Error::option(name, "no negative value", format_args!("{pair:?}"))),
     }
 }
 
@@ -63,15 +62,15 @@ pub(super) enum Batching {
 }
 
 impl Batching {
-    pub fn of<T: Element>(input: &Place<T>) -> Result<Self> {
+    pub fn of<T: Element>(input: &Operand<T>) -> Result<Self> {
         match input.layout().shape() {
             [_, _, _] => Ok(Self::Single),
             [_, _, _, _] => Ok(Self::Batch),
-            shape => Err(invalid(input.name, "3 or 4 axes", format_args!("shape {shape:?}"))),
+            shape => Err(Error::option(input.name, "3 or 4 axes", format_args!("shape {shape:?}"))),
         }
     }
 
-    pub fn to_batch<T: Element>(self, images: Place<T>) -> Result<Place<T>> {
+    pub fn to_batch<T: Element>(self, images: Operand<T>) -> Result<Operand<T>> {
         let (shape, strides) = (images.layout().shape(), images.layout().strides());
         match self {
             Self::Single => images.rearranged(&[&[1], shape].concat(), &[&[0], strides].concat()),

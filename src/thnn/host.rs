@@ -7,10 +7,10 @@ use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::{mem, process};
 
-use super::failure::{Message, catch, invalid};
+use super::failure::{Message, catch};
 use super::loader;
 use super::tensor::Argument;
-use crate::{Layout, Result};
+use crate::{Error, Layout, Result};
 
 type Raise = unsafe extern "C-unwind" fn(file: *const c_char, line: c_int, *const c_char, ...);
 
@@ -37,7 +37,7 @@ fn raise(message: &Message) -> ! {
 /// # Safety
 /// `F` must be a pointer to a function with the signature of the one called `name`.
 unsafe fn function<F>(name: &str) -> Result<F> {
-    let missing = || invalid("libTH", format_args!("a loaded library with {name}"), "none");
+    let missing = || Error::option("libTH", format_args!("a loaded library with {name}"), "none");
     let address = loader::find(name).ok_or_else(missing)?;
     // SAFETY: the caller vouches for the type, and the function's library stays loaded.
     Ok(unsafe { mem::transmute_copy::<NonNull<c_void>, F>(&address) })
@@ -82,7 +82,7 @@ impl<T> Resizer<T> {
     /// Gives `tensor` the shape of `layout`.
     ///
     /// # Safety
-    /// `tensor` must not be null. Its storage may move, so no `Place` or view may be alive.
+    /// `tensor` must not be null. Its storage may move, so no `Operand` or view may be alive.
     pub unsafe fn resize(&self, tensor: Argument<T>, layout: &Layout) {
         let len = |axis: usize| layout.shape()[axis] as c_long;
         // SAFETY: the tensor is TH's, and the caller vouches for the rest.

@@ -1,4 +1,4 @@
-//! Torch7's `SpatialConvolutionMM`, built on the public Rust API alone. See docs/torch7.md.
+//! Torch7's `SpatialConvolutionMM`. See docs/torch7.md.
 //!
 //! Pointers arrive as [`Argument`], which Rust code cannot construct. Holding one is the caller's
 //! promise that it is null or one of TH's tensors, which no other thread is using.

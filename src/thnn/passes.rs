@@ -1,13 +1,12 @@
 //! The three passes. One that resizes does so between two guarded steps: the first refuses bad
 //! arguments, and the second reads the tensors afresh, since their storage may have moved.
 
-use super::failure::invalid;
 use super::geometry::{Batching, Geometry};
 use super::host::{Host, guard};
-use super::tensor::{Argument, Place};
-use crate::{Cpu, Element, Layout, ParamGrads, Result};
+use super::tensor::{Argument, Operand};
+use crate::{Cpu, Element, Error, Layout, ParamGrads, Result};
 
-fn read_input<T: Element>(input: Argument<T>) -> Result<(Place<T>, Batching)> {
+fn read_input<T: Element>(input: Argument<T>) -> Result<(Operand<T>, Batching)> {
     let x = input.place("input")?;
     let batching = Batching::of(&x)?;
     Ok((batching.to_batch(x)?, batching))
@@ -31,7 +30,7 @@ pub(super) fn update_output<T: Element>(
         let (conv, (x, weight, bias, batching)) = (geometry.conv()?, read()?);
         let inputs = [&x, &weight].into_iter().chain(&bias);
         // An empty batch meets every check, that of the bias too, and computes nothing.
-        let bias = bias.as_ref().map(Place::view).transpose()?;
+        let bias = bias.as_ref().map(Operand::view).transpose()?;
         conv.forward(&*x.view()?.slice(0, 0..0)?, &*weight.view()?, bias.as_deref())?;
 
         let shape = conv.output_shape(x.layout().shape(), weight.layout().shape())?;
@@ -40,7 +39,7 @@ pub(super) fn update_output<T: Element>(
 
         let mut finput_layout = None;
         if finput == output {
-            return Err(invalid("finput", "a tensor of its own", "output"));
+            return Err(Error::option("finput", "a tensor of its own", "output"));
         } else if finput.is_given() {
             let columns = geometry.unfold()?.output_shape(x.layout().shape())?;
             let layout = finput_layout.insert(batching.torch_layout(&columns)?);
@@ -62,7 +61,7 @@ pub(super) fn update_output<T: Element>(
         let (x, weight, bias, batching) = read()?;
         let mut y = batching.to_batch(output.place("output")?)?;
         let mut y = y.view_mut([&x, &weight].into_iter().chain(&bias))?;
-        let bias = bias.as_ref().map(Place::view).transpose()?;
+        let bias = bias.as_ref().map(Operand::view).transpose()?;
         geometry.conv()?.forward_into(&*x.view()?, &*weight.view()?, bias.as_deref(), &mut y)
     });
 }

@@ -1,11 +1,12 @@
 //! Borrows TH's tensors as views, enforcing at run time what Rust's borrow checker would.
 
 use std::ffi::{c_int, c_long};
+use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::slice;
 
-use super::failure::{blaming, invalid};
-use crate::{Element, Layout, Result, View, ViewMut};
+use crate::foreign::Place;
+use crate::{Cpu, Element, Error, Layout, Result, View, ViewMut};
 
 /// The leading fields of `THFloatStorage` and `THDoubleStorage`.
 #[repr(C)]
@@ -54,41 +55,43 @@ impl<T: Element> Argument<T> {
     }
 
     fn required(&self, name: &'static str) -> Result<&ThTensor<T>> {
-        let tensor = self.0.ok_or_else(|| invalid(name, "a tensor", "NULL"))?;
+        let tensor = self.0.ok_or_else(|| Error::option(name, "a tensor", "NULL"))?;
         // SAFETY: an `Argument` is TH's tensor, and no reference is kept until the next resize.
         Ok(unsafe { tensor.as_ref() })
     }
 
-    pub fn place(self, name: &'static str) -> Result<Place<T>> {
+    pub fn place(self, name: &'static str) -> Result<Operand<T>> {
         let (sizes, strides) = self.required(name)?.axes();
         if sizes.is_empty() || sizes.iter().any(|&size| size < 1) {
-            return Err(invalid(name, "a tensor with elements", format_args!("size {sizes:?}")));
+            return Err(Error::option(
+                name,
+                "a tensor with elements",
+                format_args!("size {sizes:?}"),
+            ));
         }
         let shape: Vec<_> = sizes.iter().map(|size| size.unsigned_abs()).collect();
-        let layout = Layout::strided(&shape, strides).map_err(|error| blaming(name, error))?;
+        let layout = Layout::strided(&shape, strides).map_err(|error| error.blaming(name))?;
         self.place_at(name, self.required(name)?.storage_offset, layout)
     }
 
-    pub fn optional_place(self, name: &'static str) -> Result<Option<Place<T>>> {
+    pub fn optional_place(self, name: &'static str) -> Result<Option<Operand<T>>> {
         self.is_given().then(|| self.place(name)).transpose()
     }
 
     /// The elements that `layout` selects from `offset` on, which must all be in the storage.
-    fn place_at(self, name: &'static str, offset: isize, layout: Layout) -> Result<Place<T>> {
+    fn place_at(self, name: &'static str, offset: isize, layout: Layout) -> Result<Operand<T>> {
         let (data, len) = self.required(name)?.memory();
-        let (mut start, mut end) = (offset, offset);
-        if !layout.is_empty() {
-            end = end.saturating_add(1);
-            for (&size, &stride) in layout.shape().iter().zip(layout.strides()) {
-                let bound = if stride < 0 { &mut start } else { &mut end };
-                *bound = bound.saturating_add((size as isize - 1) * stride);
-            }
-        }
-        if start < 0 || end > len {
+        let (origin, span) = layout.span();
+        let start = offset.saturating_sub_unsigned(origin);
+        if start < 0 || start.saturating_add_unsigned(span) > len {
             let expected = format_args!("a tensor within its storage of {len} elements");
-            return Err(invalid(name, expected, format_args!("{layout:?} at offset {offset}")));
+            return Err(Error::option(
+                name,
+                expected,
+                format_args!("{layout:?} at offset {offset}"),
+            ));
         }
-        Ok(Place { name, tensor: self, first: data.wrapping_offset(offset), layout })
+        Ok(Operand { tensor: self, place: Place::new(name, data.wrapping_offset(offset), layout)? })
     }
 
     /// Checks that the tensor can be resized to the shape of `layout` and then written, with no
@@ -97,7 +100,7 @@ impl<T: Element> Argument<T> {
         self,
         name: &'static str,
         layout: &Layout,
-        others: impl IntoIterator<Item = &'a Place<T>> + Clone,
+        others: impl IntoIterator<Item = &'a Operand<T>> + Clone,
     ) -> Result<()> {
         let tensor = self.required(name)?;
         let sizes = tensor.axes().0.iter().map(|&size| size as usize);
@@ -108,41 +111,42 @@ impl<T: Element> Argument<T> {
         let (offset, (_, len)) = (tensor.storage_offset, tensor.memory());
         let run = |offset, len| self.place_at(name, offset, Layout::row_major(&[len])?);
         let room = usize::try_from(len.saturating_sub(offset)).unwrap_or(0);
-        run(offset, room.min(layout.len()))?.check_apart(others.clone())?;
+        run(offset, room.min(layout.len()))?.check_apart(places(others.clone()))?;
         if layout.len() > room {
             // Growing may move the memory. Only the tensors of this very storage would follow it.
-            let stays_behind = |other: &&Place<T>| {
+            let stays_behind = |other: &&Operand<T>| {
                 other.tensor.required(other.name).is_ok_and(|own| own.storage != tensor.storage)
             };
-            run(0, len as usize)?.check_apart(others.into_iter().filter(stays_behind))?;
+            run(0, len as usize)?.check_apart(places(others.into_iter().filter(stays_behind)))?;
         }
         Ok(())
     }
 }
 
 /// Where the elements of an [`Argument`] are, until the next resize.
-pub(super) struct Place<T> {
-    pub name: &'static str,
+pub(super) struct Operand<T> {
     tensor: Argument<T>,
-    first: *mut T,
-    layout: Layout,
+    place: Place,
 }
 
-impl<T: Element> Place<T> {
-    pub fn layout(&self) -> &Layout {
-        &self.layout
-    }
+impl<T> Deref for Operand<T> {
+    type Target = Place;
 
+    fn deref(&self) -> &Place {
+        &self.place
+    }
+}
+
+impl<T: Element> Operand<T> {
     /// The same elements, with other axes.
     pub fn rearranged(&self, shape: &[usize], strides: &[isize]) -> Result<Self> {
-        let layout = Layout::strided(shape, strides).map_err(|error| blaming(self.name, error))?;
+        let layout = Layout::strided(shape, strides).map_err(|error| error.blaming(self.name))?;
         self.tensor.place_at(self.name, self.tensor.required(self.name)?.storage_offset, layout)
     }
 
     pub fn view(&self) -> Result<View<'_, T>> {
         // SAFETY: the elements are in their storage, and `view_mut` keeps the outputs off them.
-        let view = unsafe { View::from_raw_parts(self.first, self.layout) };
-        view.map_err(|error| blaming(self.name, error))
+        unsafe { self.place.view(&Cpu) }
     }
 
     /// Borrows the elements for writing. `others` must be all else that the call borrows.
@@ -150,19 +154,13 @@ impl<T: Element> Place<T> {
         &mut self,
         others: impl IntoIterator<Item = &'a Self>,
     ) -> Result<ViewMut<'_, T>> {
-        self.check_apart(others)?;
-        // SAFETY: the elements are in their storage, and belong to no other argument.
-        let view = unsafe { ViewMut::from_raw_parts(self.first, self.layout) };
-        view.map_err(|error| blaming(self.name, error))
+        // SAFETY: the elements are in their storage, and the call reaches nothing but `others`.
+        unsafe { self.place.view_mut(&Cpu, places(others)) }
     }
+}
 
-    fn check_apart<'a>(&self, others: impl IntoIterator<Item = &'a Self>) -> Result<()> {
-        for other in others {
-            if self.view()?.may_overlap(&*other.view()?) {
-                let got = format_args!("one that may overlap {}", other.name);
-                return Err(invalid(self.name, "an output with memory of its own", got));
-            }
-        }
-        Ok(())
-    }
+fn places<'a, T: 'a>(
+    operands: impl IntoIterator<Item = &'a Operand<T>>,
+) -> impl Iterator<Item = &'a Place> {
+    operands.into_iter().map(Deref::deref)
 }
