@@ -20,7 +20,7 @@ pub(crate) enum Contents {
     Zeros,
     /// Any bytes at all. On the host they are initialized all the same, which may take time.
     Arbitrary,
-    /// The same, for the scratch of one call. The host lends it what the thread's last call left.
+    /// The same, for the scratch of one call. On the host it is a buffer that the thread keeps.
     Leftovers,
 }
 

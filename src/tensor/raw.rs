@@ -31,7 +31,7 @@ pub(crate) type Raw<'a> = Strided<&'a ()>;
 pub(crate) type RawMut<'a> = Strided<&'a mut ()>;
 /// A view to add to, in which several indices may share an element. It stays on one thread.
 pub(crate) type RawSums<'a> = Strided<&'a Cell<()>>;
-/// A view of nothing, which lets a plan work out layouts with the code that a run uses.
+/// A view that gives no access. With it a plan works out layouts by the code that a run uses.
 pub(crate) type TensorDesc = Strided<()>;
 
 // SAFETY: a view is a borrow of plain numbers, as `&[f32]` or `&mut [f32]` is.

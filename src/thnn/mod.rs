@@ -17,9 +17,29 @@ use geometry::Geometry;
 use host::Host;
 use tensor::Argument;
 
-macro_rules! symbol {
-    ($type:literal, $pass:literal) => {
-        concat!("THNN_", $type, "SpatialConvolutionMM_", $pass)
+/// Exports one pass. Each takes a state, its tensors, a buffer that is not used, and the same six integers.
+macro_rules! export_pass {
+    ($T:ty, $type:literal, $pass:literal, $geometry:ident,
+     |$($tensor:ident),* $(; $scale:ident)?| $body:expr) => {
+        const _: () = {
+            #[unsafe(export_name = concat!("THNN_", $type, "SpatialConvolutionMM_", $pass))]
+            extern "C-unwind" fn pass(
+                _state: *mut c_void,
+                $($tensor: Argument<$T>,)*
+                _fgrad_input: Argument<$T>,
+                kw: c_int,
+                kh: c_int,
+                dw: c_int,
+                dh: c_int,
+                pad_w: c_int,
+                pad_h: c_int,
+                $($scale: $T,)?
+            ) {
+                let $geometry =
+                    Geometry { kernel: [kh, kw], stride: [dh, dw], padding: [pad_h, pad_w] };
+                $body
+            }
+        };
     };
 }
 
@@ -29,77 +49,15 @@ macro_rules! export {
         const _: () = {
             static HOST: Host<$T> = Host::new($name);
 
-            #[unsafe(export_name = symbol!($name, "updateOutput"))]
-            extern "C-unwind" fn update_output(
-                _state: *mut c_void,
-                input: Argument<$T>,
-                output: Argument<$T>,
-                weight: Argument<$T>,
-                bias: Argument<$T>,
-                finput: Argument<$T>,
-                _fgrad_input: Argument<$T>,
-                kw: c_int,
-                kh: c_int,
-                dw: c_int,
-                dh: c_int,
-                pad_w: c_int,
-                pad_h: c_int,
-            ) {
-                let geometry =
-                    Geometry { kernel: [kh, kw], stride: [dh, dw], padding: [pad_h, pad_w] };
-                passes::update_output(&HOST, geometry, input, output, weight, bias, finput);
-            }
-
-            #[unsafe(export_name = symbol!($name, "updateGradInput"))]
-            extern "C-unwind" fn update_grad_input(
-                _state: *mut c_void,
-                input: Argument<$T>,
-                grad_output: Argument<$T>,
-                grad_input: Argument<$T>,
-                weight: Argument<$T>,
-                _bias: Argument<$T>,
-                _finput: Argument<$T>,
-                _fgrad_input: Argument<$T>,
-                kw: c_int,
-                kh: c_int,
-                dw: c_int,
-                dh: c_int,
-                pad_w: c_int,
-                pad_h: c_int,
-            ) {
-                let geometry =
-                    Geometry { kernel: [kh, kw], stride: [dh, dw], padding: [pad_h, pad_w] };
-                passes::update_grad_input(&HOST, geometry, input, grad_output, grad_input, weight);
-            }
-
-            #[unsafe(export_name = symbol!($name, "accGradParameters"))]
-            extern "C-unwind" fn acc_grad_parameters(
-                _state: *mut c_void,
-                input: Argument<$T>,
-                grad_output: Argument<$T>,
-                grad_weight: Argument<$T>,
-                grad_bias: Argument<$T>,
-                _finput: Argument<$T>,
-                _fgrad_input: Argument<$T>,
-                kw: c_int,
-                kh: c_int,
-                dw: c_int,
-                dh: c_int,
-                pad_w: c_int,
-                pad_h: c_int,
-                scale: $T,
-            ) {
-                let geometry =
-                    Geometry { kernel: [kh, kw], stride: [dh, dw], padding: [pad_h, pad_w] };
-                passes::acc_grad_parameters(
-                    geometry,
-                    input,
-                    grad_output,
-                    grad_weight,
-                    grad_bias,
-                    scale.into(),
-                );
-            }
+            export_pass!($T, $name, "updateOutput", geometry, |x, y, weight, bias, finput| {
+                passes::update_output(&HOST, geometry, x, y, weight, bias, finput)
+            });
+            export_pass!($T, $name, "updateGradInput", geometry, |x, dy, dx, weight, _bias, _finput| {
+                passes::update_grad_input(&HOST, geometry, x, dy, dx, weight)
+            });
+            export_pass!($T, $name, "accGradParameters", geometry, |x, dy, dweight, dbias, _finput; scale| {
+                passes::acc_grad_parameters(geometry, x, dy, dweight, dbias, scale.into())
+            });
         };
     };
 }

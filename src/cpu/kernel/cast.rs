@@ -23,7 +23,7 @@ impl super::KernelTable {
 
     fn casts(&self, source: DType, target: DType) -> Kernels {
         match (source == target, source.size()) {
-            // A copy within one type only moves bits, which the vector kernels of a float do.
+            // Within one type a copy only moves bits, so the kernels of any type of its size serve.
             (true, 4) => self.copies.f32.f32,
             (true, 8) => self.copies.f64.f64,
             (true, 1) => Kernels { transpose: transpose_bytes, ..kernels::<u8, u8>() },

@@ -19,10 +19,11 @@ pub(super) struct Arguments {
     pub target: *mut u8,
     pub outer: Loop,
     pub inner: Loop,
-    /// Not for a transposition: a loop around the others, and how far ahead to prefetch on each side.
+    /// A loop around the other two. A transposition has none.
     pub outermost: Loop,
+    /// How many elements ahead rows are prefetched, on each side.
     pub leads: [isize; 2],
-    /// For a transposition: the side to stream through.
+    /// The side whose memory a transposition goes through in order.
     pub leader: usize,
     /// `None` for a plain copy.
     pub update: Option<Update>,
@@ -160,7 +161,7 @@ pub(super) unsafe fn transpose<V: Vector, S: Stored<V>, T: Stored<V>>(args: &Arg
                 let (width, height) = (V::LANES.min(outer.len - o), V::LANES.min(inner.len - i));
                 let steps = [inner.steps[0], outer.steps[1]];
                 if along.is_multiple_of(16) {
-                    // The next band's lines: a band has too many streams for the processor to follow.
+                    // Prefetch the next band of rows, which are too many for the processor to follow.
                     let (side, stride) = if along_source {
                         (source.cast::<u8>(), steps[0] * size_of::<S>() as isize)
                     } else {

@@ -5,7 +5,7 @@ use super::KernelTable;
 use super::copy::{Arguments, SOURCE, TARGET};
 use crate::element::Element;
 use crate::op::Update;
-use crate::tensor::{Layout, Raw, RawMut, RawSums};
+use crate::tensor::{Layout, Raw, RawMut, RawSums, Strided};
 use crate::tensor::{Loop, Nest};
 
 /// How far ahead rows are prefetched, in elements.
@@ -18,7 +18,7 @@ impl KernelTable {
         self.update(source, target, Update::STORE);
     }
 
-    /// The same in the source's order, for a source that is further away than the target.
+    /// The same in the source's order of memory, for when only the target is in the cache.
     #[inline]
     pub fn fetch(&self, source: Raw, target: RawMut) {
         self.transfer(&source, &target.into_sums(), Update::STORE, SOURCE);
@@ -47,7 +47,8 @@ impl KernelTable {
         let (kernel, outer, inner) = if let Some(inner) = nest.take(|each| each.steps == [1, 1]) {
             let outer = nest.pop();
             outermost = nest.pop();
-            // Short rows end before the processor's own prefetcher has noticed them.
+            // Short rows end before the processor's own prefetcher has noticed them. So a later row
+            // is prefetched, about `LEAD` elements ahead, along the innermost loop that long.
             let (level, below) = if inner.len * outer.len > LEAD || outermost.len == 1 {
                 (outer, inner.len)
             } else {
@@ -76,36 +77,20 @@ impl KernelTable {
         nest.for_each(|offsets| {
             let source = source.first().wrapping_offset((start[0] + offsets[0]) * sizes[0]);
             let target = target.first().wrapping_offset((start[1] + offsets[1]) * sizes[1]);
+            let loops =
+                Arguments { source, target, outer, inner, outermost, leads, leader, update };
             // SAFETY: the loops visit just the views' elements, and the kernel is for their types.
-            unsafe {
-                kernel(&Arguments {
-                    source,
-                    target,
-                    outer,
-                    inner,
-                    outermost,
-                    leads,
-                    leader,
-                    update,
-                })
-            };
+            unsafe { kernel(&loops) };
         });
     }
 
     /// Divides sums by `divisor`, which multiplying by its inverse would do less exactly.
     pub fn divide(&self, sums: RawSums, divisor: f64) {
-        let (mut nest, [_, start]) = in_order([sums.layout(); 2], TARGET);
-        let run = nest.take(|each| each.steps[1] == 1).unwrap_or(Loop::ONCE).len;
         with_real!(sums.dtype(), |A| {
-            assert!(sums.dtype() == A::DTYPE && !sums.layout().is_empty());
-            nest.for_each(|[_, offset]| {
+            assert!(sums.dtype() == A::DTYPE);
+            for_each_run(&sums, |first, len| {
                 // SAFETY: the run consists of the view's elements, which only this thread reaches.
-                let run = unsafe {
-                    std::slice::from_raw_parts_mut(
-                        sums.first().cast::<A>().offset(start + offset),
-                        run,
-                    )
-                };
+                let run = unsafe { std::slice::from_raw_parts_mut(first.cast::<A>(), len) };
                 run.iter_mut().for_each(|sum| *sum /= A::narrow(divisor));
             });
         });
@@ -113,23 +98,27 @@ impl KernelTable {
 
     /// Sets every element to zero.
     pub fn zero(&self, target: RawMut) {
-        if target.layout().is_empty() {
-            return;
-        }
-        let (mut nest, [_, start]) = in_order([target.layout(); 2], TARGET);
-        let size = target.dtype().size();
-        let run = nest.take(|each| each.steps[1] == 1).unwrap_or(Loop::ONCE).len * size;
-        nest.for_each(|[_, offset]| {
-            // SAFETY: the run consists of the view's elements, and zero bits are zero in each type.
-            unsafe {
-                let first = target.first().offset((start + offset) * size as isize);
-                match run {
-                    4 => first.write_bytes(0, 4),
-                    _ => first.write_bytes(0, run),
-                }
+        // SAFETY: the run consists of the view's elements, and zero bits are zero in each type.
+        for_each_run(&target, |first, len| unsafe {
+            match len * target.dtype().size() {
+                // A constant size saves a call for each lone `f32`.
+                4 => first.write_bytes(0, 4),
+                bytes => first.write_bytes(0, bytes),
             }
         });
     }
+}
+
+/// Calls `visit` with the start and the length of each run of adjacent elements.
+#[inline]
+fn for_each_run<B>(view: &Strided<B>, visit: impl Fn(*mut u8, usize)) {
+    if view.layout().is_empty() {
+        return;
+    }
+    let (mut nest, [_, start]) = in_order([view.layout(); 2], TARGET);
+    let len = nest.take(|each| each.steps[1] == 1).unwrap_or(Loop::ONCE).len;
+    let size = view.dtype().size() as isize;
+    nest.for_each(|[_, offset]| visit(view.first().wrapping_offset((start + offset) * size), len));
 }
 
 /// The loops in the `leader`'s order of memory, forwards in the target, and where they start.

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
-use crate::nn::{Layer, Module, Parts, PartsMut};
+use crate::nn::{Activation, Context, Layer, Module, Parts, PartsMut};
 
 pub(super) struct Child<T: Element, D: Backend> {
     pub name: String,
@@ -45,11 +45,29 @@ impl<T: Element, D: Backend> Child<T, D> {
     pub fn learns(&self) -> bool {
         self.layer.parameters().iter().any(|(_, parameter)| parameter.is_trainable())
     }
+}
 
-    /// Runs a pass, and names the child in its error.
-    pub fn pass<R>(&mut self, pass: impl FnOnce(&mut dyn Layer<T, D>) -> Result<R>) -> Result<R> {
-        pass(&mut *self.layer).map_err(|error| error.within(&self.name))
-    }
+/// Takes `dy` back through children that ran in a row.
+pub(super) fn backward<T: Element, D: Backend>(
+    children: &mut [Child<T, D>],
+    dy: Activation<T, D>,
+    cx: &mut Context<T, D>,
+) -> Result<Activation<T, D>> {
+    children.iter_mut().rev().try_fold(dy, |dy, Child { name, layer }| {
+        layer.backward(dy, cx).map_err(|error| error.within(name))
+    })
+}
+
+/// The same, but only as far as the first that has a trainable parameter.
+pub(super) fn backward_params<T: Element, D: Backend>(
+    children: &mut [Child<T, D>],
+    dy: Activation<T, D>,
+    cx: &mut Context<T, D>,
+) -> Result<()> {
+    let frozen = children.iter().take_while(|child| !child.learns()).count();
+    let [first, rest @ ..] = &mut children[frozen..] else { return Ok(()) };
+    let dy = backward(rest, dy, cx)?;
+    first.layer.backward_params(dy, cx).map_err(|error| error.within(&first.name))
 }
 
 impl<T: Element, D: Backend> Module<T, D> for Child<T, D> {

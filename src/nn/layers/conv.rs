@@ -1,6 +1,6 @@
 //! Convolution layers.
 
-use super::fusion::{Fusing, Fusion, Role};
+use super::fusion::{Fusing, Fusion};
 use super::padding::{Padding, PaddingMode};
 use super::weights::Weights;
 use super::{assert_rank, check_channels, check_rank, chunked};
@@ -81,34 +81,19 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend>
         }
     }
 
-    /// Sets the distance between windows.
-    pub fn stride(self, stride: impl Into<PerAxis>) -> Self {
-        Self { conv: self.conv.stride(stride), ..self }
-    }
-
-    /// Sets the distance between the taps of a window.
-    pub fn dilation(self, dilation: impl Into<PerAxis>) -> Self {
-        Self { conv: self.conv.dilation(dilation), ..self }
-    }
-
-    /// Pads both ends of each axis. A transposed convolution crops its output instead.
-    pub fn padding(self, padding: impl Into<PerAxis>) -> Self {
-        Self { conv: self.conv.padding(padding), ..self }
-    }
-
-    /// Pads the two ends of each axis by different amounts, as a causal convolution does.
-    pub fn asymmetric_padding(self, begin: impl Into<PerAxis>, end: impl Into<PerAxis>) -> Self {
-        Self { conv: self.conv.asymmetric_padding(begin, end), ..self }
-    }
-
-    /// Sets how the convolution may be computed.
-    pub fn algorithm(self, algorithm: Algorithm) -> Self {
-        Self { conv: self.conv.algorithm(algorithm), ..self }
-    }
-
-    /// Lets a GPU multiply `f32` as TF32: see [`op::Conv::allow_tf32`].
-    pub fn allow_tf32(self, allows_tf32: bool) -> Self {
-        Self { conv: self.conv.allow_tf32(allows_tf32), ..self }
+    descriptor_options! { conv:
+        /// Sets the distance between windows.
+        stride(stride: impl Into<PerAxis>);
+        /// Sets the distance between the taps of a window.
+        dilation(dilation: impl Into<PerAxis>);
+        /// Pads both ends of each axis. A transposed convolution crops its output instead.
+        padding(padding: impl Into<PerAxis>);
+        /// Pads the two ends of each axis by different amounts, as a causal convolution does.
+        asymmetric_padding(begin: impl Into<PerAxis>, end: impl Into<PerAxis>);
+        /// Sets how the convolution may be computed.
+        algorithm(algorithm: Algorithm);
+        /// Lets a GPU multiply `f32` as TF32: see [`op::Conv::allow_tf32`].
+        allow_tf32(allows_tf32: bool);
     }
 
     /// Splits the channels into independent groups. The parameters lose any values that they have.
@@ -162,9 +147,7 @@ impl<const RANK: usize, T: Element, D: Backend> Conv<RANK, true, T, D> {
 impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Layer<T, D>
     for Conv<RANK, TRANSPOSED, T, D>
 {
-    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
-        self.forward_fused(x, Fusion::NONE, cx)
-    }
+    forward_by_fusing!();
 
     fn backward(
         &mut self,
@@ -180,11 +163,6 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Layer<T,
 
     fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
         self.weights.learn(self.operation(), &dy, cx).map(drop)
-    }
-
-    #[expect(private_interfaces, reason = "sealed")]
-    fn role(&self) -> Role<'_, T, D> {
-        Role::Fusing(self)
     }
 }
 

@@ -63,7 +63,7 @@ impl<T: Element, D: Backend> Norm<T, D> {
     fn fold_bias(&self, bias: &mut TensorRef<T::Acc, D>) -> Result<()> {
         let [mean, var] = self.running.as_ref().expect("it folds").values()?;
         let statistics = Statistics::running(&mean, &var);
-        let [scale, shift] = self.affine()?;
+        let [scale, shift] = self.weight_and_bias()?;
         self.descriptor().forward_in_place(bias, scale, shift, statistics)
     }
 
@@ -71,7 +71,8 @@ impl<T: Element, D: Backend> Norm<T, D> {
     fn fold_weight(&self, weight: &mut TensorRef<T::Acc, D>, channels: Range<usize>) -> Result<()> {
         let [_, var] = self.running.as_ref().expect("it folds").values()?;
         let var = var.view().slice(0, channels.clone())?;
-        let scale = self.affine()?[0].map(|scale| scale.view().slice(0, channels)).transpose()?;
+        let scale =
+            self.weight_and_bias()?[0].map(|scale| scale.view().slice(0, channels)).transpose()?;
         let no_mean = Tensor::zeros_on(weight.device(), Layout::dense(var.shape()))?;
         let statistics = Statistics::running(&no_mean, &var);
         self.descriptor().forward_in_place(weight, scale.as_deref(), None, statistics)

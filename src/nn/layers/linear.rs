@@ -1,6 +1,6 @@
 //! The linear layer.
 
-use super::fusion::{Fusing, Fusion, Role};
+use super::fusion::{Fusing, Fusion};
 use super::weights::Weights;
 use crate::backend::Backend;
 use crate::device::Cpu;
@@ -47,9 +47,7 @@ impl<T: Element, D: Backend> Linear<T, D> {
 }
 
 impl<T: Element, D: Backend> Layer<T, D> for Linear<T, D> {
-    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
-        self.forward_fused(x, Fusion::NONE, cx)
-    }
+    forward_by_fusing!();
 
     fn backward(
         &mut self,
@@ -61,11 +59,6 @@ impl<T: Element, D: Backend> Layer<T, D> for Linear<T, D> {
 
     fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
         self.weights.learn(self.operation, &dy, cx).map(drop)
-    }
-
-    #[expect(private_interfaces, reason = "sealed")]
-    fn role(&self) -> Role<'_, T, D> {
-        Role::Fusing(self)
     }
 }
 

@@ -10,6 +10,30 @@ macro_rules! with_descriptor {
     };
 }
 
+/// The methods of `Layer` that are the same for every layer that implements `Fusing`.
+macro_rules! forward_by_fusing {
+    () => {
+        fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+            self.forward_fused(x, Fusion::NONE, cx)
+        }
+
+        #[expect(private_interfaces, reason = "sealed")]
+        fn role(&self) -> super::Role<'_, T, D> {
+            super::Role::Fusing(self)
+        }
+    };
+}
+
+/// Builder methods that set the options of the same names on the descriptor in `$field`.
+macro_rules! descriptor_options {
+    ($field:ident: $($(#[$doc:meta])* $option:ident($($name:ident: $type:ty),*);)*) => {$(
+        $(#[$doc])*
+        pub fn $option(self, $($name: $type),*) -> Self {
+            Self { $field: self.$field.$option($($name),*), ..self }
+        }
+    )*};
+}
+
 mod chain;
 mod child;
 mod chunked;

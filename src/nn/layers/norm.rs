@@ -54,6 +54,8 @@ pub(in crate::nn) struct Norm<T: Element, D: Backend> {
     key: Key,
 }
 
+type OptionalValue<'a, A, D> = Option<&'a TensorRef<A, D>>;
+
 /// Turns this process's partial statistics into those of all.
 #[derive(Clone)]
 #[expect(clippy::type_complexity, reason = "it is the signature of `synchronized`")]
@@ -150,8 +152,7 @@ impl<T: Element, D: Backend> Norm<T, D> {
         op::BatchNorm::new().eps(self.eps)
     }
 
-    /// The values of the weight and the bias.
-    pub(super) fn affine(&self) -> Result<[Option<&TensorRef<T::Acc, D>>; 2]> {
+    pub(super) fn weight_and_bias(&self) -> Result<[OptionalValue<'_, T::Acc, D>; 2]> {
         let [weight, bias] = [&self.weight, &self.bias].map(|it| it.as_ref().map(Parameter::value));
         Ok([weight.transpose()?, bias.transpose()?])
     }
@@ -168,7 +169,7 @@ impl<T: Element, D: Backend> Norm<T, D> {
         let mut y = cx.memory.blank_like(&x, x.shape())?;
         let moments = match &self.running {
             Some(running) if !self.mode.is_training => {
-                let ([mean, var], [weight, bias]) = (running.values()?, self.affine()?);
+                let ([mean, var], [weight, bias]) = (running.values()?, self.weight_and_bias()?);
                 let statistics = Statistics::running(&mean, &var);
                 self.descriptor().forward_into(&x, weight, bias, statistics, y.make_mut()?)?;
                 Moments::Running { mean, var }
@@ -188,7 +189,7 @@ impl<T: Element, D: Backend> Norm<T, D> {
         cx: &Context<T, D>,
     ) -> Result<Moments<T::Acc, D>> {
         cx.check_whole_signal("batch norm that uses the batch's statistics")?;
-        let (norm, [weight, bias]) = (self.descriptor(), self.affine()?);
+        let (norm, [weight, bias]) = (self.descriptor(), self.weight_and_bias()?);
         let blank = || Activation::blank(&cx.memory.wide_buffers, Layout::dense(&[self.channels]));
         let (mut mean, mut invstd) = (blank()?, blank()?);
         let gather = |Gather(gather): &Gather<D>| gather(&*norm.partial_statistics(x)?);
@@ -229,7 +230,7 @@ impl<T: Element, D: Backend> Norm<T, D> {
             let part = norm.partial_gradient(&x, dy, saved, mem::take(&mut grads))?;
             saved = SavedStatistics::merged(mean, invstd, parts.insert(gather(&part)?));
         }
-        let ([weight, _], mut dx) = (self.affine()?, cx.memory.blank_like(&x, x.shape())?);
+        let ([weight, _], mut dx) = (self.weight_and_bias()?, cx.memory.blank_like(&x, x.shape())?);
         norm.backward_into(&x, dy, weight, saved, grads, dx.make_mut()?)?;
         gradients.add_to([self.weight.as_mut(), self.bias.as_mut()], cx)?;
         Ok(dx)

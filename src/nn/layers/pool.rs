@@ -67,19 +67,13 @@ macro_rules! constructors {
                 Self { pool: op::$kind::new(kernel), key: Key::new() }
             }
 
-            /// Sets the distance between windows.
-            pub fn stride(self, stride: impl Into<PerAxis>) -> Self {
-                Self { pool: self.pool.stride(stride), ..self }
-            }
-
-            /// Pads both ends of each axis, by at most half the kernel.
-            pub fn padding(self, padding: impl Into<PerAxis>) -> Self {
-                Self { pool: self.pool.padding(padding), ..self }
-            }
-
-            /// Whether a last window may overhang the padded input.
-            pub fn ceil_mode(self, ceil_mode: bool) -> Self {
-                Self { pool: self.pool.ceil_mode(ceil_mode), ..self }
+            descriptor_options! { pool:
+                /// Sets the distance between windows.
+                stride(stride: impl Into<PerAxis>);
+                /// Pads both ends of each axis, by at most half the kernel.
+                padding(padding: impl Into<PerAxis>);
+                /// Whether a last window may overhang the padded input.
+                ceil_mode(ceil_mode: bool);
             }
 
             fn descriptor(&self, x: &[usize]) -> Result<op::$kind> {
@@ -111,14 +105,11 @@ impl<const RANK: usize> MaxPool<RANK> {
 }
 
 impl<const RANK: usize> AvgPool<RANK> {
-    /// Whether padding counts towards a window's divisor, as it does by default.
-    pub fn count_include_pad(self, count_include_pad: bool) -> Self {
-        Self { pool: self.pool.count_include_pad(count_include_pad), ..self }
-    }
-
-    /// Divides every window's sum by `divisor` rather than by its size.
-    pub fn divisor_override(self, divisor: usize) -> Self {
-        Self { pool: self.pool.divisor_override(divisor), ..self }
+    descriptor_options! { pool:
+        /// Whether padding counts towards a window's divisor, as it does by default.
+        count_include_pad(count_include_pad: bool);
+        /// Divides every window's sum by `divisor` rather than by its size.
+        divisor_override(divisor: usize);
     }
 }
 

@@ -1,8 +1,8 @@
 //! The residual block.
 
 use super::chain::{self, Step};
-use super::child::Child;
-use super::fusion::{Fusing, Fusion, Role};
+use super::child::{Child, backward, backward_params};
+use super::fusion::{Fusing, Fusion};
 use super::sequential::Sequential;
 use crate::backend::Backend;
 use crate::device::Cpu;
@@ -64,18 +64,16 @@ impl<T: Element, D: Backend> Residual<T, D> {
 }
 
 impl<T: Element, D: Backend> Layer<T, D> for Residual<T, D> {
-    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
-        self.forward_fused(x, Fusion::NONE, cx)
-    }
+    forward_by_fusing!();
 
     fn backward(
         &mut self,
         dy: Activation<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let dsum = backward(&mut self.activation, dy, cx)?;
+        let dsum = backward(self.activation.as_mut_slice(), dy, cx)?;
         let dx = self.body.backward(dsum.clone(), cx)?;
-        let dx = (dx + &backward(&mut self.shortcut, dsum, cx)?)?;
+        let dx = (dx + &backward(self.shortcut.as_mut_slice(), dsum, cx)?)?;
         cx.tape.drop_span(&self.key);
         Ok(dx)
     }
@@ -83,19 +81,14 @@ impl<T: Element, D: Backend> Layer<T, D> for Residual<T, D> {
     /// Follows each side only as far as its first layer that has a trainable parameter.
     fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
         if self.body.learns() || self.shortcut.as_ref().is_some_and(Child::learns) {
-            let dsum = backward(&mut self.activation, dy, cx)?;
+            let dsum = backward(self.activation.as_mut_slice(), dy, cx)?;
             self.body.backward_params(dsum.clone(), cx)?;
-            backward_params(&mut self.shortcut, dsum, cx)?;
+            backward_params(self.shortcut.as_mut_slice(), dsum, cx)?;
         } else {
-            backward_params(&mut self.activation, dy, cx)?;
+            backward_params(self.activation.as_mut_slice(), dy, cx)?;
         }
         cx.tape.drop_span(&self.key);
         Ok(())
-    }
-
-    #[expect(private_interfaces, reason = "sealed")]
-    fn role(&self) -> Role<'_, T, D> {
-        Role::Fusing(self)
     }
 }
 
@@ -112,27 +105,5 @@ impl<T: Element, D: Backend> Fusing<T, D> for Residual<T, D> {
         let add = Step::Add { other: &residual, from: self.shortcut.as_ref(), key: &self.key };
         let steps = self.body.steps().chain([add]).chain(self.activation.iter().map(Step::Child));
         chain::forward(steps, x, fusion.is_inner, cx).inspect(|_| cx.tape.end_span(&self.key, span))
-    }
-}
-
-fn backward<T: Element, D: Backend>(
-    child: &mut Option<Child<T, D>>,
-    dy: Activation<T, D>,
-    cx: &mut Context<T, D>,
-) -> Result<Activation<T, D>> {
-    match child {
-        Some(child) => child.pass(|layer| layer.backward(dy, cx)),
-        None => Ok(dy),
-    }
-}
-
-fn backward_params<T: Element, D: Backend>(
-    child: &mut Option<Child<T, D>>,
-    dy: Activation<T, D>,
-    cx: &mut Context<T, D>,
-) -> Result<()> {
-    match child {
-        Some(child) if child.learns() => child.pass(|layer| layer.backward_params(dy, cx)),
-        _ => Ok(()),
     }
 }

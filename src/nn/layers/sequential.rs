@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::chain::{self, Step};
-use super::child::Child;
-use super::fusion::{Fusing, Fusion, Role};
+use super::child::{Child, backward, backward_params};
+use super::fusion::{Fusing, Fusion};
 use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
@@ -95,9 +95,7 @@ impl<T: Element, D: Backend> Module<T, D> for Sequential<T, D> {
 }
 
 impl<T: Element, D: Backend> Layer<T, D> for Sequential<T, D> {
-    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
-        self.forward_fused(x, Fusion::NONE, cx)
-    }
+    forward_by_fusing!();
 
     fn backward(
         &mut self,
@@ -111,18 +109,9 @@ impl<T: Element, D: Backend> Layer<T, D> for Sequential<T, D> {
 
     /// Stops at the first layer that has a trainable parameter.
     fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
-        let frozen = self.children.iter().take_while(|child| !child.learns()).count();
-        if let Some((first, rest)) = self.children[frozen..].split_first_mut() {
-            let dy = backward(rest, dy, cx)?;
-            first.pass(|layer| layer.backward_params(dy, cx))?;
-        }
+        backward_params(&mut self.children, dy, cx)?;
         cx.tape.drop_span(&self.key);
         Ok(())
-    }
-
-    #[expect(private_interfaces, reason = "sealed")]
-    fn role(&self) -> Role<'_, T, D> {
-        Role::Fusing(self)
     }
 }
 
@@ -137,12 +126,4 @@ impl<T: Element, D: Backend> Fusing<T, D> for Sequential<T, D> {
         chain::forward(self.steps(), x, fusion.is_inner, cx)
             .inspect(|_| cx.tape.end_span(&self.key, span))
     }
-}
-
-fn backward<T: Element, D: Backend>(
-    children: &mut [Child<T, D>],
-    dy: Activation<T, D>,
-    cx: &mut Context<T, D>,
-) -> Result<Activation<T, D>> {
-    children.iter_mut().rev().try_fold(dy, |dy, child| child.pass(|layer| layer.backward(dy, cx)))
 }

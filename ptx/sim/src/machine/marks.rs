@@ -83,11 +83,11 @@ impl Marks {
 
     #[cold]
     fn split_cells(&mut self) {
-        fn split<T: Copy>(marks: Box<[T]>) -> Box<[T]> {
+        fn split<T: Copy>(marks: &[T]) -> Box<[T]> {
             marks.iter().flat_map(|&mark| [mark; CELL]).collect()
         }
-        self.first_reader = self.first_reader.take().map(split);
-        self.writer = self.writer.take().map(split);
+        self.first_reader = self.first_reader.as_deref().map(split);
+        self.writer = self.writer.as_deref().map(split);
         self.unit = 1;
     }
 
