@@ -38,8 +38,7 @@ impl Kernels for Cpu {
     }
 
     fn pack(&self, example: &Product, weight: Raw, bias: Option<Raw>) -> Result<conv::Packed> {
-        let cpu = CpuInfo::current()?;
-        with_real!(example.dtype, |A| conv::Packed::new::<A>(cpu, example, weight, bias))
+        conv::Packed::new(CpuInfo::current()?, example, weight, bias)
     }
 
     fn plan_packed(&self, product: &Product, packed: &conv::Packed) -> Result<conv::Plan> {
@@ -63,13 +62,7 @@ impl Kernels for Cpu {
         y: RawMut,
         scratch: &mut HostBuffer,
     ) -> Result<()> {
-        with_real!(x.dtype(), |A| plan.correlate::<A>(
-            x,
-            weights,
-            epilogue,
-            y,
-            scratch.elements_mut()
-        ));
+        plan.correlate(&x, &weights, &epilogue, y, scratch);
         Ok(())
     }
 
@@ -92,9 +85,7 @@ impl Kernels for Cpu {
         grads: RawGrads,
         scratch: &mut HostBuffer,
     ) -> Result<()> {
-        arena::open(|| {
-            with_real!(x.dtype(), |A| plan.gradients::<A>(x, dy, grads, scratch.elements_mut()));
-        })
+        arena::open(|| plan.gradients(x, dy, grads, scratch))
     }
 
     fn bias_gradient(&self, dy: Raw, axis: usize, dbias: RawMut, update: Update) -> Result<()> {

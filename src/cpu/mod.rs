@@ -41,8 +41,9 @@ mod sliding;
 #[cfg(test)]
 mod trial;
 
-pub(crate) use fixed::{FixedLayer, FixedNorm};
-pub use fixed::{Geometry, NormOptions};
+pub(crate) use conv::SerialLayer;
+pub(crate) use fixed::FixedNorm;
+pub use fixed::NormOptions;
 pub use simd::Isa;
 #[cfg(test)]
 pub(crate) use {path::Path, trial::Trial};

@@ -2,7 +2,7 @@
 
 use super::info::CpuInfo;
 use super::kernel::{KernelTable, emulated};
-use super::path::Path::{self, *};
+use super::path::Path;
 use super::simd::{Isa, l2_cache_size};
 
 /// So small that little problems are cut into many blocks.
@@ -17,9 +17,6 @@ pub(crate) struct Trial {
 }
 
 impl Trial {
-    /// The paths that compete.
-    pub const PATHS: [Path; 7] = [Direct, Planar, Scatter, Depthwise, Winograd, Dot, Stream];
-
     /// Each instruction set, with the real cache and a tiny one, and with each path preferred.
     pub fn all() -> Vec<Self> {
         let available = Isa::FASTEST_FIRST.into_iter().filter(|isa| isa.is_available()).map(Some);
@@ -27,7 +24,7 @@ impl Trial {
         let is_wanted = |isa: &Option<Isa>| only.is_none() || isa.map(|it| it.to_string()) == only;
         for isa in available.chain([None]).filter(is_wanted) {
             for l2_bytes in [l2_cache_size(), TINY_CACHE] {
-                let paths = std::iter::once(None).chain(Self::PATHS.map(Some));
+                let paths = std::iter::once(None).chain(Path::ALL.map(Some));
                 trials.extend(paths.map(|preferred| Self { isa, l2_bytes, preferred }));
             }
         }
@@ -37,7 +34,7 @@ impl Trial {
 
     /// Those that prefer Winograd's method.
     pub fn transforming() -> Vec<Self> {
-        Self::preferring(Winograd)
+        Self::preferring(Path::Winograd)
     }
 
     pub fn preferring(path: Path) -> Vec<Self> {

@@ -46,10 +46,15 @@ impl Axis {
             ..clip(self.position(outputs.end - 1, self.kernel - 1) + 1)
     }
 
+    /// How far the taps reach before the input and past its end.
+    pub fn overhang(&self) -> [usize; 2] {
+        let end = self.position(self.output.max(1) - 1, self.kernel - 1) + 1;
+        [self.pad, end - self.input as isize].map(|pixels| pixels.max(0) as usize)
+    }
+
     /// Whether any tap lies outside the input.
     pub fn is_padded(&self) -> bool {
-        self.pad > 0
-            || self.position(self.output.max(1) - 1, self.kernel - 1) >= self.input as isize
+        self.overhang() != [0; 2]
     }
 
     /// This axis with the input cut down to `range`.

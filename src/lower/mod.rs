@@ -110,6 +110,20 @@ impl Phase {
         self.axes.map(|each| each.axis)
     }
 
+    /// Its pixels of a whole target, which is in the common form.
+    pub fn target<B>(&self, view: Strided<B>) -> Strided<B> {
+        self.axes.iter().zip(1..).fold(view, |view, (each, axis)| {
+            view.step(axis, each.pixels.0, each.pixels.1, each.pixels.2)
+        })
+    }
+
+    /// Its taps of the [oriented](Lowering::oriented_weights) weights.
+    pub fn weights<B>(&self, view: Strided<B>) -> Strided<B> {
+        self.axes.iter().zip(2..).fold(view, |view, (each, axis)| {
+            view.step(axis, each.taps.0, each.taps.1, each.axis.kernel)
+        })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.axes.iter().any(|each| each.pixels.2 == 0)
     }
@@ -149,6 +163,15 @@ impl Lowering {
             has_weights: !product.weight.is_empty(),
             windows: product.windows.map_or(pointwise, |windows| windows.axes.map(Axis::from)),
         }
+    }
+
+    /// That of the pass from the image to the positions. It has one phase, whose weight gradient is
+    /// the layer's.
+    pub fn gathering(product: &Product) -> Self {
+        Self::new(
+            product,
+            if product.is_transposed() { Pass::BackwardInput } else { Pass::Forward },
+        )
     }
 
     pub fn without_transforms(self) -> Self {
@@ -198,18 +221,25 @@ impl Lowering {
     }
 
     pub fn target<B>(&self, view: Strided<B>, outer: usize, phase: &Phase) -> Strided<B> {
-        let axes = phase.axes.iter().zip(1..);
-        axes.fold(self.activations(view, outer), |view, (each, axis)| {
-            view.step(axis, each.pixels.0, each.pixels.1, each.pixels.2)
-        })
+        phase.target(self.activations(view, outer))
+    }
+
+    /// The weights of the correlation from the source to the target, with all their taps.
+    pub fn oriented_weights<B>(&self, view: Strided<B>) -> Strided<B> {
+        let view = self.grouped_weights(view);
+        if self.is_spread { view.permute([0, 5, 2, 3, 4, 1]) } else { view }
     }
 
     pub fn weights<B>(&self, view: Strided<B>, phase: &Phase) -> Strided<B> {
-        let view = self.grouped_weights(view);
-        let view = if self.is_spread { view.permute([0, 5, 2, 3, 4, 1]) } else { view };
-        phase.axes.iter().zip(2..).fold(view, |view, (each, axis)| {
-            view.step(axis, each.taps.0, each.taps.1, each.axis.kernel)
-        })
+        phase.weights(self.oriented_weights(view))
+    }
+
+    /// The source, the weights and the target of all the phases together.
+    pub fn whole(&self, product: &Product) -> [TensorDesc; 3] {
+        let describe = |layout| TensorDesc::of(product.dtype, layout);
+        let [source, target] = self.source_and_target(product);
+        let [source, target] = [source, target].map(|it| self.activations(describe(it), 0));
+        [source, self.oriented_weights(describe(product.weight)), target]
     }
 
     fn has_phases(&self) -> bool {
@@ -228,7 +258,8 @@ impl Lowering {
         self.windows.map(|axis| if self.has_phases() { spread(axis) } else { 1 })
     }
 
-    fn needs_fill(&self) -> bool {
+    /// Whether there are pixels of the target that no tap reaches.
+    pub fn needs_fill(&self) -> bool {
         !self.has_weights
             || (self.has_phases()
                 && self.phases_with_taps() != self.windows.map(|axis| axis.stride))
@@ -263,50 +294,23 @@ impl Lowering {
     }
 
     pub fn correlation(&self, product: &Product, phase: &Phase) -> Correlation {
-        let [source, target] =
-            self.source_and_target(product).map(|layout| TensorDesc::of(product.dtype, layout));
-        let (source, target) = (self.source(source, 0, phase), self.target(target, 0, phase));
-        let weight = TensorDesc::of(product.dtype, product.weight);
-        let weight = if phase.is_fill { weight } else { self.weights(weight, phase) };
-        self.assemble(phase.axes(), source, weight, target)
-    }
-
-    /// The correlation whose weight gradient is the layer's, unless that has no terms.
-    pub fn gradient(&self, product: &Product) -> Option<Correlation> {
-        (self.has_weights && !product.x.is_empty()).then(|| {
-            let layouts =
-                if self.is_spread { [product.y, product.x] } else { [product.x, product.y] };
-            let [source, target] =
-                layouts.map(|layout| self.activations(TensorDesc::of(product.dtype, layout), 0));
-            self.assemble(
-                self.windows,
-                source,
-                self.grouped_weights(TensorDesc::of(product.dtype, product.weight)),
-                target,
-            )
-        })
-    }
-
-    fn assemble(
-        &self,
-        axes: [Axis; 3],
-        source: TensorDesc,
-        weight: TensorDesc,
-        target: TensorDesc,
-    ) -> Correlation {
-        let (batch, inputs, outputs) =
-            (target.shape()[0], source.shape()[CHANNEL], target.shape()[CHANNEL]);
+        let [mut source, mut weight, target] = self.whole(product);
+        if phase.is_fill {
+            source = source.narrow(CHANNEL, 0..0);
+        } else {
+            weight = phase.weights(weight);
+        }
         Correlation {
             repeats: self.outer_count,
-            batch,
+            batch: target.shape()[0],
             groups: self.groups,
-            inputs,
-            outputs,
-            axes,
+            inputs: source.shape()[CHANNEL],
+            outputs: target.shape()[CHANNEL],
+            axes: phase.axes(),
             scatters: self.scatters,
             source,
             weight,
-            target,
+            target: phase.target(target),
         }
     }
 }

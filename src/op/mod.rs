@@ -29,7 +29,7 @@ pub use pool::{AvgPool, MaxPool};
 pub(crate) use pool::{Divisor, Pooling};
 pub(crate) use product::{Layer, Product, check_weight_size};
 pub use unfold::Unfold;
-pub(crate) use window::{SPATIAL_AXES, Side, Window, Windows};
+pub(crate) use window::{SPATIAL_AXES, Window, Windows};
 
 use crate::error::{Error, Result};
 use crate::tensor::Raw;

@@ -4,7 +4,7 @@ use super::check_shape;
 use super::conv::{Algorithm, Conv};
 use super::linear::Linear;
 use super::window::Windows;
-use crate::const_error::{ConstError, ConstResult};
+use crate::const_error::{ConstError, ConstResult, attempt};
 use crate::element::DType;
 use crate::error::Result;
 use crate::tensor::Layout;
@@ -34,21 +34,24 @@ pub(crate) enum Layer {
 }
 
 impl Layer {
-    fn resolve(&self, x: &[usize], weight: &[usize]) -> Result<(Option<Windows>, Layout)> {
+    /// A convolution's windows, and the row-major output.
+    pub const fn resolve(
+        &self,
+        x: &[usize],
+        weight: &[usize],
+    ) -> ConstResult<(Option<Windows>, Layout)> {
         match self {
-            Self::Conv(conv) => conv
-                .resolve(x, weight)
-                .map(|(windows, y)| (Some(windows), y))
-                .map_err(ConstError::error),
-            Self::Linear(linear) => {
-                Ok((None, linear.resolve(x, weight).map_err(ConstError::error)?))
+            Self::Conv(conv) => {
+                let (windows, y) = attempt!(conv.resolve(x, weight));
+                Ok((Some(windows), y))
             }
+            Self::Linear(linear) => Ok((None, attempt!(linear.resolve(x, weight)))),
         }
     }
 
     /// The layout of a new `y`.
     pub fn output(&self, x: &Layout, weight: &[usize]) -> Result<Layout> {
-        self.result_like(x, self.resolve(x.shape(), weight)?.1.shape())
+        self.result_like(x, self.resolve(x.shape(), weight).map_err(ConstError::error)?.1.shape())
     }
 
     /// The layout of a new activation of `shape` that follows from `source`.
@@ -103,7 +106,8 @@ impl Product {
         [x, weight, y]: [&Layout; 3],
         y_name: &'static str,
     ) -> Result<Self> {
-        let (windows, expected) = layer.resolve(x.shape(), weight.shape())?;
+        let (windows, expected) =
+            layer.resolve(x.shape(), weight.shape()).map_err(ConstError::error)?;
         check_weight_size(weight).map_err(ConstError::error)?;
         check_shape(y_name, y.shape(), expected.shape())?;
         Ok(Self { layer, windows, dtype, x: *x, weight: *weight, y: *y })

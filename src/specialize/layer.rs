@@ -1,40 +1,40 @@
-//! The typed face of a fixed convolution or linear layer.
+//! The typed face of a declared convolution or linear layer.
 
 use std::marker::PhantomData;
 
 use super::admit;
 use super::declaration::{Declaration, Valid};
+use super::options::LayerOptions;
+use crate::backend::Pass;
 use crate::const_error::ConstError;
-use crate::cpu::{FixedLayer, Geometry};
+use crate::cpu::SerialLayer;
 use crate::element::Element;
 use crate::error::Result;
-use crate::op::{ParamGrads, check_per_channel, check_shape};
+use crate::op::{Layer, ParamGrads, Product, check_per_channel, check_shape};
 use crate::tensor::{Layout, Raw, RawMut, TensorRef};
 
 /// Each activation must be as long as the declaration says.
 #[expect(missing_debug_implementations, reason = "the declared type prints itself")]
-pub struct Layer<T> {
-    /// Boxed, because its layouts take kilobytes.
-    fixed: Box<FixedLayer>,
-    weight: Layout,
-    outputs: usize,
+pub struct FixedLayer<T> {
+    /// Boxed, because they take kilobytes.
+    inner: Box<(Product, SerialLayer)>,
     element: PhantomData<T>,
 }
 
-impl<T: Element> Layer<T> {
+impl<T: Element> FixedLayer<T> {
     pub fn new(
-        declaration: &Declaration<Geometry>,
+        declaration: &Declaration<LayerOptions>,
         weight: &TensorRef<T>,
         bias: Option<&TensorRef<T>>,
     ) -> Result<Self> {
-        let Valid { op, weight: layout, .. } = declaration.0.map_err(ConstError::error)?;
-        let mut layer = Self {
-            fixed: Box::new(FixedLayer::new(&op, T::DTYPE)?),
-            weight: layout,
-            outputs: op.groups
-                * if op.transposed { op.image_channels } else { op.position_channels },
-            element: PhantomData,
-        };
+        let Valid { op, x, weight: layout, y } = declaration.0.map_err(ConstError::error)?;
+        let [x, y] = [x, y].map(|it| match (op.0, it.shape()) {
+            (Layer::Linear(_), &[.., features]) => Layout::dense(&[it.len() / features, features]),
+            _ => it,
+        });
+        let product = Product::new(op.0, T::DTYPE, [&x, &layout, &y], "y")?;
+        let inner = Box::new((product, SerialLayer::new(&product)?));
+        let mut layer = Self { inner, element: PhantomData };
         layer.set_weights(weight, bias)?;
         Ok(layer)
     }
@@ -44,26 +44,30 @@ impl<T: Element> Layer<T> {
         weight: &TensorRef<T>,
         bias: Option<&TensorRef<T>>,
     ) -> Result<()> {
-        let bias = bias.map(TensorRef::raw);
-        check_shape("weight", weight.shape(), self.weight.shape())?;
-        check_per_channel("bias", bias, self.outputs)?;
-        self.fixed.set_weights(weight.raw(), bias);
+        let ((product, layer), bias) = (&mut *self.inner, bias.map(TensorRef::raw));
+        check_shape("weight", weight.shape(), product.weight.shape())?;
+        check_per_channel("bias", bias, product.output_channels())?;
+        layer.set_weights(weight.raw(), bias);
         Ok(())
     }
 
     #[inline]
     pub fn forward(&mut self, x: &[T], y: &mut [T]) {
-        self.fixed.forward(&Raw::flat(x), RawMut::flat(y));
+        let (product, layer) = &mut *self.inner;
+        layer.correlate(Pass::Forward, &Raw::of(x, product.x), RawMut::dense(y, product.y.shape()));
     }
 
     #[inline]
     pub fn backward_input(&mut self, dy: &[T], dx: &mut [T]) {
-        self.fixed.backward_input(&Raw::flat(dy), RawMut::flat(dx));
+        let (product, layer) = &mut *self.inner;
+        let (dy, dx) = (Raw::of(dy, product.y), RawMut::dense(dx, product.x.shape()));
+        layer.correlate(Pass::BackwardInput, &dy, dx);
     }
 
     pub fn backward_params(&mut self, x: &[T], dy: &[T], grads: ParamGrads<T>) -> Result<()> {
-        let grads = admit(grads, self.weight.shape(), self.outputs)?;
-        self.fixed.backward_params(&Raw::flat(x), &Raw::flat(dy), grads);
+        let (product, layer) = &mut *self.inner;
+        let grads = admit(grads, product.weight.shape(), product.output_channels())?;
+        layer.backward_params(Raw::of(x, product.x), Raw::of(dy, product.y), grads);
         Ok(())
     }
 }

@@ -9,11 +9,11 @@ mod norm;
 mod options;
 
 pub use declaration::{Declaration, shape_of};
-pub use layer::Layer;
+pub use layer::FixedLayer;
 pub use norm::Norm;
-pub use options::{Axes, BatchNorm, Conv, Linear};
+pub use options::{Axes, BatchNorm, Conv, LayerOptions, Linear};
 
-pub use crate::cpu::{Geometry, NormOptions};
+pub use crate::cpu::NormOptions;
 
 use crate::element::Element;
 use crate::error::Result;

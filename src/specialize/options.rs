@@ -2,8 +2,8 @@
 
 use super::declaration::{Declaration, Valid};
 use crate::const_error::{ConstError, ConstResult, attempt};
-use crate::cpu::{Geometry, NormOptions};
-use crate::op::{self, PerAxis, Windows, check_weight_size};
+use crate::cpu::NormOptions;
+use crate::op::{self, Layer, PerAxis, check_weight_size};
 use crate::tensor::Layout;
 
 /// `Into<PerAxis>` at compile time.
@@ -63,23 +63,10 @@ impl Conv {
         self
     }
 
-    pub const fn declare(self, x: &[usize], weight: &[usize]) -> Declaration<Geometry> {
-        Declaration(self.resolve(x, weight))
-    }
-
-    const fn resolve(self, x: &[usize], weight: &[usize]) -> ConstResult<Valid<Geometry>> {
-        let (x, weight) = (attempt!(occupied("x", x)), attempt!(occupied("weight", weight)));
-        let (windows, y) = attempt!(self.0.resolve(x.shape(), weight.shape()));
-        attempt!(check_weight_size(&weight));
-        let op = Geometry {
-            batch: x.shape()[0],
-            groups: self.0.groups,
-            image_channels: weight.shape()[1],
-            position_channels: weight.shape()[0] / self.0.groups,
-            windows,
-            transposed: self.0.transposed,
-        };
-        Ok(Valid { op, x, weight, y })
+    pub const fn declare(mut self, x: &[usize], weight: &[usize]) -> Declaration<LayerOptions> {
+        // The time that a transform and its guard take depends on the values.
+        self.0.algorithm = op::Algorithm::Direct;
+        Declaration(resolve(Layer::Conv(self.0), x, weight))
     }
 }
 
@@ -89,24 +76,20 @@ pub struct Linear(op::Linear);
 impl Linear {
     pub const DEFAULT: Self = Self(op::Linear::new());
 
-    pub const fn declare(self, x: &[usize], weight: &[usize]) -> Declaration<Geometry> {
-        Declaration(self.resolve(x, weight))
+    pub const fn declare(self, x: &[usize], weight: &[usize]) -> Declaration<LayerOptions> {
+        Declaration(resolve(Layer::Linear(self.0), x, weight))
     }
+}
 
-    const fn resolve(self, x: &[usize], weight: &[usize]) -> ConstResult<Valid<Geometry>> {
-        let (x, weight) = (attempt!(occupied("x", x)), attempt!(occupied("weight", weight)));
-        let y = attempt!(self.0.resolve(x.shape(), weight.shape()));
-        attempt!(check_weight_size(&weight));
-        let op = Geometry {
-            batch: x.len() / weight.shape()[1],
-            groups: 1,
-            image_channels: weight.shape()[1],
-            position_channels: weight.shape()[0],
-            windows: Windows::pointwise(0),
-            transposed: false,
-        };
-        Ok(Valid { op, x, weight, y })
-    }
+/// How a convolution or a linear layer was declared.
+#[derive(Clone, Copy, Debug)]
+pub struct LayerOptions(pub(super) Layer);
+
+const fn resolve(layer: Layer, x: &[usize], weight: &[usize]) -> ConstResult<Valid<LayerOptions>> {
+    let (x, weight) = (attempt!(occupied("x", x)), attempt!(occupied("weight", weight)));
+    let (_, y) = attempt!(layer.resolve(x.shape(), weight.shape()));
+    attempt!(check_weight_size(&weight));
+    Ok(Valid { op: LayerOptions(layer), x, weight, y })
 }
 
 #[derive(Debug)]

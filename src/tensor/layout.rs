@@ -162,6 +162,16 @@ impl Layout {
         if self.is_channels_last() { Self::channels_last(shape) } else { Self::row_major(shape) }
     }
 
+    /// Whether there are elements, with no gaps, no overlap and no negative strides.
+    #[inline]
+    pub(crate) fn is_dense(&self) -> bool {
+        let mut covered = 1;
+        while let Some((len, _)) = self.axes().find(|&(len, step)| len > 1 && step == covered) {
+            covered *= len as isize;
+        }
+        covered as usize == self.len()
+    }
+
     /// Whether the channels vary fastest, and there are pixels to tell that by.
     pub(crate) fn is_channels_last(&self) -> bool {
         // With one channel the two layouts have the same addresses, but the strides tell them apart.

@@ -118,7 +118,7 @@ impl<B> Strided<B> {
     #[inline]
     fn advance(&mut self, axis: usize, index: usize) {
         // An empty view keeps its address, which must stay aligned and never become null.
-        if self.layout.is_empty() {
+        if index == 0 || self.layout.is_empty() {
             return;
         }
         let elements = (index as isize).wrapping_mul(self.strides()[axis]);
@@ -176,7 +176,11 @@ impl<B> Strided<B> {
     /// Pads `(N, C, spatial...)` with leading spatial axes of length one.
     #[inline]
     pub fn with_three_spatial_axes(self) -> Self {
-        (self.layout.rank()..5).fold(self, |view, _| view.insert(2))
+        let (axes, missing) = (self.layout.axes(), (self.layout.rank()..5).map(|_| (1, 0)));
+        Self {
+            layout: Layout::from_axes(axes.clone().take(2).chain(missing).chain(axes.skip(2))),
+            ..self
+        }
     }
 
     /// Splits `axis` in two, the first of length `outer`.
@@ -196,9 +200,9 @@ impl<B> Strided<B> {
     }
 
     /// Whether there are elements, of type `dtype`, with no gaps and no negative strides.
+    #[inline]
     pub fn is_dense(&self, dtype: DType) -> bool {
-        let dense = || Layout::dense_in_order(self.shape(), self.layout.memory_order());
-        self.dtype == dtype && !self.layout.is_empty() && self.layout.same_addresses(&dense())
+        self.dtype == dtype && self.layout.is_dense()
     }
 
     /// Whether the elements are of type `dtype`, and side by side along `axis`.
@@ -241,6 +245,13 @@ impl<B> Strided<B> {
     /// The same elements under `layout`, if that puts each at the same address.
     pub fn with_layout(self, layout: Layout) -> Option<Self> {
         self.layout.same_addresses(&layout).then_some(Self { layout, ..self })
+    }
+
+    /// Gives a dense view another dense layout over the same memory.
+    #[inline]
+    pub fn with_dense_layout(self, layout: Layout) -> Self {
+        assert!(self.layout.is_dense() && layout.is_dense() && layout.len() == self.layout.len());
+        Self { layout, ..self }
     }
 
     /// Gives a row-major view another shape with as many elements.

@@ -51,10 +51,12 @@ fn linear_paths(rows: usize, inputs: usize, outputs: usize) -> [String; 2] {
 #[test]
 fn a_trial_takes_the_path_that_it_prefers() {
     let (conv, x) = (Conv::new().padding(1), [1, 4, 6, 6]);
-    for path in Trial::PATHS {
+    for path in Path::ALL {
         for trial in Trial::preferring(path) {
             let taken = trial.run(|| match path {
-                Path::Direct | Path::Winograd => conv_paths(conv, &x, &[4, 4, 3, 3]).to_vec(),
+                Path::Direct | Path::Winograd | Path::Tabulated => {
+                    conv_paths(conv, &x, &[4, 4, 3, 3]).to_vec()
+                }
                 Path::Planar => conv_paths(conv, &x, &[4, 4, 3, 3])[..2].to_vec(),
                 Path::Scatter => conv_paths(conv, &x, &[4, 4, 3, 3])[1..2].to_vec(),
                 Path::Depthwise => conv_paths(conv.groups(4), &x, &[4, 1, 3, 3]).to_vec(),
@@ -91,6 +93,8 @@ fn the_cost_model_finds_the_clear_winners() {
             );
             assert_eq!(linear_paths(1, 3072, 1024), ["dot", "stream"], "{trial:?}");
             assert_eq!(linear_paths(300, 0, 64)[0], "fill");
+            assert_eq!(linear_paths(1, 64, 64), ["tabulated"; 2], "{trial:?}");
+            assert_eq!(conv_paths(conv, &[1, 4, 16], &[4, 4, 3]), ["tabulated"; 3], "{trial:?}");
         });
     }
 }
@@ -123,6 +127,21 @@ fn edges_of_planar_and_scattering_tiles() {
         ];
         check_on(Path::Planar, direct(ConvCase::new(1, 2, channels, &axes)), turn);
         check_on(Path::Scatter, direct(ConvCase::new(2, channels, 3, &axes)), turn);
+    }
+}
+
+#[test]
+fn tabulated_passes_in_place_and_staged() {
+    // Rows and channels on either side of a whole vector, with and without padding and phases.
+    let shapes = [1, 3, 16, 17].into_iter().flat_map(|it| [1, 7, 18, 34].map(|width| (it, width)));
+    for (turn, (channels, width)) in shapes.flat_map(|shape| [shape; 6]).enumerate() {
+        let (padding, stride) = (turn / 3 % 2, 1 + turn / 5 % 2);
+        let axes =
+            [Axis::new(3, 2), Axis::new(width, width.min(3)).padded(padding).strided(stride)];
+        let case = ConvCase::new(1 + turn % 2, 16, channels, &axes[turn % 5 % 2..]);
+        check_on(Path::Tabulated, direct(case), turn);
+        let case = LinearCase::new(&[width], 16 + turn % 2 * 515, channels);
+        check_on(Path::Tabulated, LayerCase::Linear(case), turn);
     }
 }
 

@@ -33,6 +33,12 @@ macro_rules! agree {
                 assert_close("dweight", &grads[0].to_vec()?, &expected[0], 0.0);
                 assert_close("dbias", &grads[1].to_vec()?, &expected[1], 0.0);
 
+                // A gradient that is overwritten may have any strides too.
+                let mut reversed = grads[0].view_mut().step_by(1, -1)?;
+                fixed.backward_params(array(&x), array(&dy), ParamGrads::new().weight(&mut reversed))?;
+                let (dweight, _) = general.backward_params(&x, &dy, weight.shape())?;
+                assert_close("dweight", &reversed.to_vec()?, &dweight, 0.0);
+
                 // The second round has a NaN, and the third must keep no trace of it.
                 let weight = weight.view().step_by(0, -1)?;
                 for (bias, middle) in [(Some(&*bias), 1.0), (None, f64::NAN), (Some(&*bias), 0.0)] {
@@ -74,6 +80,10 @@ agree! {
     transposed_plane = Conv<bf16>(x: [1, 3, 8, 12], weight: [3, 2, 3, 3]).transposed(true).dilation(2).output_padding(1);
     transposed_volume = Conv<f64>(x: [2, 4, 2, 3, 4], weight: [4, 3, 2, 1, 3])
         .transposed(true).groups(2).stride([3, 2, 1]).output_padding([2, 0, 0]).padding([0, 1, 1]);
+    in_blocks = Conv<f32>(x: [2, 24, 20, 20], weight: [40, 24, 3, 3]).stride(2).padding(1);
+    large_depthwise = Conv<f16>(x: [1, 48, 30, 30], weight: [48, 1, 3, 3]).groups(48).padding(1);
+    large_transposed = Conv<f32>(x: [1, 32, 24, 24], weight: [32, 3, 4, 4]).transposed(true).stride(2);
+    large_linear = Linear<bf16>(x: [2, 600], weight: [400, 600]);
     vector = Linear<f32>(x: [48], weight: [80, 48]);
     rows = Linear<f64>(x: [13, 37], weight: [21, 37]);
     leading_axes = Linear<bf16>(x: [2, 1, 3, 2, 2, 70], weight: [3, 70]);

@@ -16,7 +16,7 @@ pub fn layer(declaration: &Declaration) -> TokenStream {
     quote! {
         /// Chooses the kernels, allocates all that the passes need, and packs the weights.
         pub fn new(weight: #tensor, bias: ::core::option::Option<#tensor>) -> ::monokern::Result<Self> {
-            ::monokern::__specialize::Layer::new(&Self::__DECLARATION, weight, bias).map(Self)
+            ::monokern::__specialize::FixedLayer::new(&Self::__DECLARATION, weight, bias).map(Self)
         }
 
         /// Replaces the weight and the bias, without allocating.

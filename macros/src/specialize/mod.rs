@@ -18,7 +18,9 @@ impl Declaration {
     fn expand(&self) -> TokenStream {
         let Self { attributes, visibility, name, element, .. } = self;
         let (inner, op, methods) = match self.kind {
-            Kind::Conv | Kind::Linear => (quote!(Layer), quote!(Geometry), methods::layer(self)),
+            Kind::Conv | Kind::Linear => {
+                (quote!(FixedLayer), quote!(LayerOptions), methods::layer(self))
+            }
             Kind::BatchNorm => (quote!(Norm), quote!(NormOptions), methods::norm(self)),
         };
         let (value, check) = (self.value(), self.check());

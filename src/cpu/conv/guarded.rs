@@ -43,9 +43,9 @@ impl GuardedCorrelation {
     }
 
     pub fn scratch_len(&self, threads: usize) -> usize {
-        let fast = self.fast.needs().with(threads);
+        let fast = self.fast.needs().total(threads);
         self.exact.as_ref().map_or(fast, |(guard, exact)| {
-            let most = fast.max(exact.needs().with(threads)).max(guard.needs().with(threads));
+            let most = fast.max(exact.needs().total(threads)).max(guard.needs().total(threads));
             most.saturating_add(carved_len(&guard.result_lens()))
         })
     }
@@ -85,19 +85,21 @@ pub(super) struct GuardedGradient {
 }
 
 impl GuardedGradient {
-    pub fn new(model: &Model, problem: &Correlation, may_transform: bool) -> Result<Self> {
-        let plan = |may_transform| gradient::Plan::new(model, problem, may_transform).map(Box::new);
-        let fast = plan(may_transform)?;
-        let exact = (fast.path() == Path::Winograd)
-            .then(|| Ok((GradientGuard::new(model, problem), plan(false)?)));
+    pub fn new(model: &Model, problem: &Correlation, choice: gradient::Choice) -> Result<Self> {
+        let plan = |choice| gradient::Plan::new(model, problem, choice).map(Box::new);
+        let fast = plan(choice)?;
+        let exact = (fast.path == Path::Winograd).then(|| {
+            let direct = gradient::Choice::cheapest(model, problem, false);
+            Ok((GradientGuard::new(model, problem), plan(direct)?))
+        });
         Ok(Self { fast, exact: exact.transpose()? })
     }
 
     pub fn scratch_len(&self, threads: usize) -> usize {
         let exact = self.exact.as_ref();
         let exact =
-            exact.map_or(0, |(guard, plan)| plan.needs().with(threads).max(guard.scratch_len()));
-        exact.max(self.fast.needs().with(threads))
+            exact.map_or(0, |(guard, plan)| plan.needs().total(threads).max(guard.scratch_len()));
+        exact.max(self.fast.needs().total(threads))
     }
 
     pub fn run<A: Real>(

@@ -1,117 +1,190 @@
 //! A layer's weights, packed once for each of its phases.
 
-use super::forward::Format;
+use super::forward::{Format, Output};
 use super::guard::WeightGuard;
 use super::guarded::Formats;
-use super::plan::choose;
+use super::plan::Choice;
+use super::tabulated::{Draft, Form};
 use crate::backend::Pass;
 use crate::cpu::channelwise;
 use crate::cpu::gemm::{Model, try_collect};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
+use crate::cpu::parallel::available_threads;
+use crate::cpu::path::Path;
 use crate::device::Contents;
-use crate::element::DType;
 use crate::error::Result;
 use crate::lower::Lowering;
 use crate::op::Product;
-use crate::tensor::{HostBuffer, Layout, Raw};
+use crate::tensor::{HostBuffer, Layout, Raw, TensorDesc};
 
 pub(crate) struct Packed {
     pub(super) cpu: CpuInfo,
-    pub(super) scatters: bool,
-    /// For each phase.
-    pub(super) formats: Vec<Formats>,
+    pub(super) pass: Pass,
+    pub(super) choice: Choice,
     /// For each phase, in each of its formats.
     panels: Vec<[HostBuffer; 2]>,
-    /// A channels-last copy, if a path reads that.
-    dense: Option<Copied>,
-    bias: Option<Copied>,
+    /// The type and the layout of `dense`, which is a channels-last copy if a path reads one.
+    weight: TensorDesc,
+    dense: Option<HostBuffer>,
+    /// In the sums' type, if there is room for one. It counts only if the layer `has_bias`.
+    bias: Option<HostBuffer>,
+    has_bias: bool,
 }
 
-/// A dense tensor whose type is a run-time value.
-struct Copied {
-    buffer: HostBuffer,
-    dtype: DType,
-    layout: Layout,
-}
-
-impl Copied {
-    fn new(cpu: &CpuInfo, source: Raw, dtype: DType) -> Result<Self> {
-        let layout = Layout::channels_last(source.shape())?;
-        let mut buffer = HostBuffer::new(layout.len() * dtype.size(), Contents::Arbitrary)?;
-        channelwise::copy(cpu.kernels, source, buffer.view_mut(dtype, layout));
-        Ok(Self { buffer, dtype, layout })
-    }
-
-    fn view(&self) -> Raw<'_> {
-        self.buffer.view(self.dtype, self.layout)
-    }
+/// Room for `len` sums of `example`.
+fn allocate(example: &Product, len: usize) -> Result<HostBuffer> {
+    HostBuffer::new(len.saturating_mul(example.dtype.accumulator().size()), Contents::Arbitrary)
 }
 
 impl Packed {
-    pub(in crate::cpu) fn new<A: Real>(
+    /// Packs for the forward pass of products like `example`.
+    pub(in crate::cpu) fn new(
         cpu: CpuInfo,
         example: &Product,
         weight: Raw,
         bias: Option<Raw>,
     ) -> Result<Self> {
-        let allocate =
-            |len: usize| HostBuffer::new(len.saturating_mul(size_of::<A>()), Contents::Arbitrary);
-        let (model, example) = (Model::new(&cpu, example.dtype), with_dense_weights(example));
-        let lowering = Lowering::new(&example, Pass::Forward);
-        let mut choice = choose(&model, &example, lowering, true)?;
-        if choice.1.iter().any(|formats| formats.exact.is_some()) {
+        let (model, lowering) =
+            (Model::new(&cpu, example.dtype), Lowering::new(example, Pass::Forward));
+        let mut choice = choose(&model, example, lowering)?;
+        if choice.formats.iter().any(|formats| formats.exact.is_some()) {
             let weights = lowering.grouped_weights(weight);
-            let mut scratch = allocate(WeightGuard::scratch_len(&weights))?;
-            let scratch = scratch.elements_mut::<A>();
-            if !WeightGuard::allows(cpu.kernels, weights, scratch) {
-                choice = choose(&model, &example, lowering.without_transforms(), true)?;
+            let mut scratch = allocate(example, WeightGuard::scratch_len(&weights))?;
+            if !with_real!(model.dtype, |A| WeightGuard::allows::<A>(
+                cpu.kernels,
+                weights,
+                scratch.elements_mut()
+            )) {
+                choice = choose(&model, example, lowering.without_transforms())?;
             }
         }
-        let (lowering, formats) = choice;
-        let pack = |phase: usize, format: Option<Format>| {
-            let Some(format) = format else { return allocate(0) };
-            let needs = format.packing_needs();
-            let mut panels = allocate(needs.shared)?;
-            let mut scratch = allocate(needs.with(crate::Cpu::num_threads()) - needs.shared)?;
-            if needs.shared > 0 {
-                let [panels, scratch] =
-                    [&mut panels, &mut scratch].map(|buffer| buffer.elements_mut::<A>());
-                let weights = lowering.weights(weight, &lowering.phase(phase));
-                format.pack_all(&cpu, weights, panels, scratch);
-            }
-            Ok(panels)
-        };
-        let panels = formats.iter().enumerate().map(|(phase, &Formats { fast, exact })| {
-            Ok([pack(phase, Some(fast))?, pack(phase, exact)?])
-        });
-        let panels = try_collect(formats.len(), panels)?;
-        let keeps_dense = formats
-            .iter()
-            .any(|formats| formats.exact.unwrap_or(formats.fast).needs_dense_weights());
-        let dense = keeps_dense.then(|| Copied::new(&cpu, weight, weight.dtype())).transpose()?;
-        let bias = bias.map(|bias| Copied::new(&cpu, bias, A::DTYPE)).transpose()?;
-        Ok(Self { cpu, scatters: lowering.scatters, formats, panels, dense, bias })
+        let mut packed = Self::with_choice(cpu, example, (Pass::Forward, choice), bias.is_some())?;
+        packed.fill(
+            weight,
+            bias,
+            &mut HostBuffer::new(packed.scratch_size(), Contents::Arbitrary)?,
+        );
+        Ok(packed)
     }
 
+    /// Room for any weights of `example`, for a pass that takes no transform.
+    pub(super) fn allocate(
+        cpu: CpuInfo,
+        example: &Product,
+        pass: Pass,
+        has_bias: bool,
+    ) -> Result<Self> {
+        let lowering = Lowering::new(example, pass).without_transforms();
+        let choice = choose(&Model::new(&cpu, example.dtype), example, lowering)?;
+        Self::with_choice(cpu, example, (pass, choice), has_bias)
+    }
+
+    fn with_choice(
+        cpu: CpuInfo,
+        example: &Product,
+        (pass, choice): (Pass, Choice),
+        has_bias: bool,
+    ) -> Result<Self> {
+        let room =
+            |format: Option<Format>| allocate(example, format.map_or(0, |it| it.packed_len()));
+        let panels = choice.formats.iter().map(|it| Ok([room(Some(it.fast))?, room(it.exact)?]));
+        let panels = try_collect(choice.formats.len(), panels)?;
+        let weight = TensorDesc::of(example.dtype, with_dense_weights(example).weight);
+        let size = weight.layout().len() * example.dtype.size();
+        let keeps_dense = choice.formats.iter().any(|formats| formats.fast.path() == Path::Dot);
+        let dense = keeps_dense.then(|| HostBuffer::new(size, Contents::Arbitrary)).transpose()?;
+        let bias_len = Output::<f32>::per_channel_len(example.output_channels());
+        let bias = has_bias.then(|| allocate(example, bias_len)).transpose()?;
+        Ok(Self { cpu, pass, choice, panels, weight, dense, bias, has_bias })
+    }
+
+    /// The bytes of scratch that [`fill`](Self::fill) needs.
+    pub(super) fn scratch_size(&self) -> usize {
+        let formats = self.choice.formats.iter().flat_map(|it| [Some(it.fast), it.exact]).flatten();
+        let lens = formats.map(|it| it.packing_scratch().private(available_threads()));
+        lens.max().unwrap_or(0).saturating_mul(self.weight.dtype().accumulator().size())
+    }
+
+    /// Packs these values in place of the ones that it has.
+    pub(super) fn fill(&mut self, weight: Raw, bias: Option<Raw>, scratch: &mut HostBuffer) {
+        let (cpu, Choice { lowering, formats, .. }) = (&self.cpu, &self.choice);
+        with_real!(weight.dtype(), |A| {
+            for (phase, (formats, panels)) in formats.iter().zip(&mut self.panels).enumerate() {
+                for (format, panels) in [Some(formats.fast), formats.exact].iter().zip(panels) {
+                    if let Some(format) = format.filter(|format| format.packed_len() > 0) {
+                        let weights = lowering.weights(weight, &lowering.phase(phase));
+                        format.pack_all::<A>(
+                            cpu,
+                            weights,
+                            panels.elements_mut(),
+                            scratch.elements_mut(),
+                        );
+                    }
+                }
+            }
+            if let (Some(bias), Some(buffer)) = (bias, &mut self.bias) {
+                Output::<A>::convert(cpu.kernels, Some(bias), buffer.elements_mut());
+            }
+        });
+        self.has_bias = bias.is_some();
+        if let Some(dense) = &mut self.dense {
+            channelwise::copy(
+                cpu.kernels,
+                weight,
+                dense.view_mut(weight.dtype(), *self.weight.layout()),
+            );
+        }
+    }
+
+    #[inline]
     pub(super) fn panels<A: Real>(&self, phase: usize) -> [&[A]; 2] {
         self.panels[phase].each_ref().map(|panels| panels.elements())
     }
 
+    #[inline]
     pub(super) fn dense(&self) -> Option<Raw<'_>> {
-        self.dense.as_ref().map(Copied::view)
+        self.dense.as_ref().map(|dense| dense.view(self.weight.dtype(), *self.weight.layout()))
     }
 
-    pub(super) fn bias(&self) -> Option<Raw<'_>> {
-        self.bias.as_ref().map(Copied::view)
+    #[inline]
+    pub(super) fn bias<A: Real>(&self) -> Option<&[A]> {
+        self.bias.as_ref().filter(|_| self.has_bias).map(HostBuffer::elements)
     }
+}
+
+/// The formats of the cheapest path for `example`. If that is the tabulated one, they are formats
+/// that the direct or the planar path can use on a larger input.
+fn choose(model: &Model, example: &Product, lowering: Lowering) -> Result<Choice> {
+    let example = &with_dense_weights(example);
+    let blocked = Choice::cheapest(model, example, lowering, true)?;
+    let mut best: Option<(Vec<Formats>, f32)> = None;
+    if Draft::may_apply(model, example, &lowering) {
+        for path in [Path::Direct, Path::Planar] {
+            let phases = (0..lowering.phase_count()).map(|index| {
+                let problem = lowering.correlation(example, &lowering.phase(index));
+                Ok(Formats { fast: Format::whole(path, model, &problem), exact: None })
+            });
+            let formats = try_collect(lowering.phase_count(), phases)?;
+            if let Some(draft) =
+                Draft::cheapest(model, example, lowering, Form::CORRELATIONS, Some(&formats))
+                && draft.beats(model, blocked.path, blocked.cycles)
+                && best.as_ref().is_none_or(|(_, least)| draft.cycles < *least)
+            {
+                best = Some((formats, draft.cycles));
+            }
+        }
+    }
+    Ok(best.map_or(blocked, |(formats, cycles)| Choice {
+        lowering,
+        formats,
+        path: Path::Tabulated,
+        cycles,
+    }))
 }
 
 /// `product` with the layout that a packed layer's dense weights have.
 pub(super) fn with_dense_weights(product: &Product) -> Product {
-    Product {
-        weight: Layout::channels_last(product.weight.shape())
-            .expect("the shape is that of a layout"),
-        ..*product
-    }
+    let weight = Layout::channels_last(product.weight.shape());
+    Product { weight: weight.expect("the shape is that of a layout"), ..*product }
 }

@@ -1,21 +1,10 @@
-//! Layers of one shape and type, for `specialize!`.
+//! Batch norm of one shape and type, for `specialize!`.
 //!
-//! Whatever depends on the shape alone is done once: the choice of tiles, the tables of addresses
-//! and the allocation of buffers. A pass is then a copy or two and calls to the kernels, on the
-//! caller's thread. Activations arrive as flat, row-major views.
+//! Its buffers are allocated once. Activations arrive as flat, row-major views.
 
-mod frame;
-mod geometry;
-mod gradient;
-mod layer;
 mod norm;
-mod panels;
-mod pass;
-mod product;
 mod staging;
 
-pub use geometry::Geometry;
-pub(crate) use layer::FixedLayer;
 pub(crate) use norm::FixedNorm;
 pub use norm::NormOptions;
 

@@ -1,6 +1,5 @@
 //! Batch norm, with its per-channel buffers on the heap.
 
-use super::frame::{Frame, Order};
 use super::staging::StagingBuffer;
 use super::zeros;
 use crate::cpu::info::CpuInfo;
@@ -33,7 +32,7 @@ impl FixedNorm {
     pub fn new(options: NormOptions, shape: &[usize], dtype: DType) -> Result<Self> {
         let matrices = Matrices::new(CpuInfo::current()?.kernels, shape);
         with_real!(dtype, |A| {
-            let staging = || StagingBuffer::new::<A>(Frame::new(shape, Order::RowMajor)?, dtype, 0);
+            let staging = || StagingBuffer::new::<A>(shape.iter().product(), dtype);
             let mut channels = zeros::<A>(CHANNEL_BUFFERS.saturating_mul(shape[1]))?;
             let Channels { weight, running_var, .. } = Channels::<A>::of(&mut channels);
             weight.fill(1.0);

@@ -1,60 +1,39 @@
-//! A tensor in the type and the layout that a kernel wants.
+//! A flat tensor in the type of the sums.
 
-use super::frame::Frame;
 use super::zeros;
 use crate::cpu::kernel::{KernelTable, Real};
 use crate::element::DType;
 use crate::error::Result;
-use crate::op::Update;
 use crate::tensor::{HostBuffer, Raw, RawMut};
 
-/// A buffer that stands in for an argument, unless the argument itself will do.
-pub(super) struct StagingBuffer {
-    pub frame: Frame,
-    buffer: HostBuffer,
-    is_bypassed: bool,
-}
+/// A buffer that stands in for an argument, unless the argument has the sums' type.
+pub(super) struct StagingBuffer(Option<HostBuffer>);
 
 impl StagingBuffer {
-    /// Kernels may read `slack` elements past the frame.
-    pub fn new<A: Real>(frame: Frame, dtype: DType, slack: usize) -> Result<Self> {
-        let is_bypassed = dtype == A::DTYPE && slack == 0 && frame.is_plain();
-        Ok(Self { buffer: zeros::<A>(frame.outer.len() + slack)?, frame, is_bypassed })
+    pub fn new<A: Real>(len: usize, dtype: DType) -> Result<Self> {
+        (dtype != A::DTYPE).then(|| zeros::<A>(len)).transpose().map(Self)
     }
 
-    /// The frame's array with `source` in it, and zeros in the margins.
+    /// The elements of `source`.
     pub fn read<'a, A: Real>(&'a mut self, kernels: &KernelTable, source: &Raw<'a>) -> &'a [A] {
-        if self.is_bypassed {
+        let Some(buffer) = &mut self.0 else {
             return source.dense_slice().expect("an activation is dense");
-        }
-        let array = self.buffer.elements_mut();
-        kernels.copy(source.reshape(self.frame.tensor), self.frame.place(array));
-        array
+        };
+        kernels.copy(*source, RawMut::flat(buffer.elements_mut::<A>()));
+        buffer.elements()
     }
 
-    /// Has `work` fill the frame's array, whose tensor ends up in `target`.
+    /// Has `work` fill the elements that end up in `target`.
     pub fn write<A: Real>(
         &mut self,
         kernels: &KernelTable,
         target: RawMut,
         work: impl FnOnce(&mut [A]),
     ) {
-        if self.is_bypassed {
+        let Some(buffer) = &mut self.0 else {
             return work(target.into_dense_slice().expect("an activation is dense"));
-        }
-        self.update(kernels, target.reshape(self.frame.tensor), Update::STORE, work);
-    }
-
-    /// The same for a `target` that has the tensor's shape, and any strides.
-    pub fn update<A: Real>(
-        &mut self,
-        kernels: &KernelTable,
-        target: RawMut,
-        update: Update,
-        work: impl FnOnce(&mut [A]),
-    ) {
-        let array = self.buffer.elements_mut();
-        work(array);
-        kernels.update(self.frame.place(array).as_raw(), target, update);
+        };
+        work(buffer.elements_mut());
+        kernels.copy(Raw::flat(buffer.elements::<A>()), target);
     }
 }

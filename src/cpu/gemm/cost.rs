@@ -87,6 +87,12 @@ impl Model {
         self.preferred == Some(path)
     }
 
+    /// An `m × n` product by dot products along the rows of both operands.
+    pub fn dot_products(&self, [m, n, k]: [usize; 3]) -> f32 {
+        let (m, n) = (m as f32, n as f32);
+        n * k as f32 / self.lanes as f32 * (0.6 * m).max(1.0) + 8.0 * m * n
+    }
+
     /// One element of a copy between `view` and a buffer that is contiguous along `run` elements
     /// of `axis`.
     pub fn copy(&self, view: &TensorDesc, axis: usize, run: usize) -> f32 {

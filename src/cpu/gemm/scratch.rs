@@ -12,8 +12,13 @@ pub struct ScratchLen {
 }
 
 impl ScratchLen {
-    pub fn with(&self, threads: usize) -> usize {
-        self.per_thread.saturating_mul(threads.min(self.threads).max(1)).saturating_add(self.shared)
+    /// What so many threads need for themselves.
+    pub fn private(&self, threads: usize) -> usize {
+        self.per_thread.saturating_mul(threads.min(self.threads).max(1))
+    }
+
+    pub fn total(&self, threads: usize) -> usize {
+        self.private(threads).saturating_add(self.shared)
     }
 }
 
@@ -45,6 +50,7 @@ pub fn carve<'a, A, const N: usize>(
     })
 }
 
+/// Collects `items` into room for `count`, which is reserved without aborting.
 pub fn try_collect<T>(count: usize, items: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
     let mut list = Vec::new();
     list.try_reserve_exact(count)

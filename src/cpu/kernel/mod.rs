@@ -27,7 +27,7 @@ pub(super) use map::{Along, Formula};
 pub(super) use maximum::{Sweep, Winners};
 pub(super) use microkernel::{Cost, Microkernel};
 pub(super) use multiply::{Addend, KLoop, TileEpilogue};
-pub(super) use operand::{Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, Rows, Segment};
+pub(super) use operand::{Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, OwnedRows, Rows, Segment};
 pub(super) use prefetch::{Ahead, Lookahead};
 pub(super) use reduce::Sum;
 pub(super) use winograd::{Stage, VARIANTS, Variant};

@@ -153,6 +153,24 @@ impl<'a> Rows<'a> {
     }
 }
 
+/// [`Rows`] that a plan keeps, with their table.
+pub(crate) struct OwnedRows(Rows<'static>, Vec<isize>);
+
+impl OwnedRows {
+    /// As [`Rows::grid`].
+    pub fn new(axes: impl Axes, mut list: Vec<isize>) -> Self {
+        let rows = Rows::grid(axes, &mut list);
+        let (rows, len) = (Rows { table: &[], ..rows }, rows.table.len());
+        list.truncate(len);
+        Self(rows, list)
+    }
+
+    #[inline]
+    pub fn get(&self) -> Rows<'_> {
+        Rows { table: &self.1, ..self.0 }
+    }
+}
+
 /// The memory of A or of B: groups of KR operands, whose type is a run-time value.
 #[derive(Clone, Copy)]
 pub(crate) struct Operand<'a> {
@@ -232,6 +250,17 @@ impl<'a, A: Real> MatrixC<'a, A> {
     pub fn in_slice(data: &'a mut [A], rows: Rows<'a>, columns: usize) -> Self {
         assert!(rows.fit(columns, data.len()));
         Self { first: data.as_mut_ptr(), rows, columns, origin: None, borrow: PhantomData }
+    }
+
+    /// The same in the memory of a dense view, from the element at `start`. It forms no slice, since
+    /// a new result is not initialized.
+    #[inline]
+    pub fn in_dense(view: &'a mut RawMut, start: usize, rows: Rows<'a>, columns: usize) -> Self {
+        assert!(
+            view.is_dense(A::DTYPE) && rows.fit(columns, view.layout().len().strict_sub(start))
+        );
+        let first = view.first().cast::<A>().wrapping_add(start);
+        Self { first, rows, columns, origin: None, borrow: PhantomData }
     }
 
     /// The view's last axis, which must be contiguous, gives the columns, and the others the rows.

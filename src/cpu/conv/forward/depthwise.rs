@@ -3,8 +3,8 @@
 //! There is too little arithmetic to pay for a copy, so a channels-last source is read in place,
 //! and each region of outputs leaves out the taps that it has in the padding.
 
-use super::schedule::{Estimate, block, boxes};
-use super::{Buffers, Format, Job};
+use super::schedule::{Estimate, Schedule, block, boxes};
+use super::{Buffers, Format, Job, Method, Planned};
 use crate::cpu::conv::depthwise::{self, DepthwiseOperand};
 use crate::cpu::conv::patches::memory_wait;
 use crate::cpu::conv::tiling::Tiling;
@@ -24,10 +24,11 @@ pub(super) fn format(model: &Model, problem: &Correlation) -> Option<Format> {
 pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) -> Estimate {
     let &Correlation { source, target, .. } = problem;
     let groups = format.width.min(problem.groups);
-    let block = block(depthwise::pixels(model, problem, groups), groups, 1);
+    let pixels = depthwise::pixels(model, problem, groups);
+    let block = block(pixels, groups, 1);
     let count = volume([boxes(problem, &block), problem.groups.div_ceil(groups)]) as f32;
-    let (Depthwise { lanes, .. }, _) = Depthwise::new(model, problem, format, block);
-    let prepare = count * lanes.patches.staging_cycles(model.copy(&source, GROUP, groups));
+    let operand = DepthwiseOperand::new(model, &problem.axes, &source, pixels, groups);
+    let prepare = count * operand.patches.staging_cycles(model.copy(&source, GROUP, groups));
     let pixels = problem.pixels() as f32;
     let products = depthwise::cycles(model, pixels, problem.groups, problem.taps() as f32)
         + count * 8.0 * CALL;
@@ -38,38 +39,40 @@ pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) ->
 }
 
 pub(super) struct Depthwise {
-    lanes: DepthwiseOperand,
+    operand: DepthwiseOperand,
     /// The distance between the weights of taps along each axis.
     weight_steps: [usize; 3],
 }
 
-impl Depthwise {
-    pub fn new(
-        model: &Model,
-        problem: &Correlation,
-        format: &Format,
-        block: [usize; 6],
-    ) -> (Self, Buffers<usize>) {
-        let ([n, d, h, w, groups, _], [_, height, width]) = (block, problem.kernel());
-        let lanes =
-            DepthwiseOperand::new(model, &problem.axes, &problem.source, [n, d, h, w], groups);
-        let weight_steps = [height * width, width, 1].map(|taps| taps * format.width);
-        let staged = if problem.has_native_target() { 0 } else { volume(block) };
-        (Self { lanes, weight_steps }, [lanes.patches.buffer_len(), staged, Lists::LEN, 0])
-    }
+pub(super) fn new(
+    model: &Model,
+    problem: &Correlation,
+    format: &Format,
+    plan: &Schedule,
+) -> Planned {
+    let ([n, d, h, w, groups, _], [_, height, width]) = (plan.block, problem.kernel());
+    let operand =
+        DepthwiseOperand::new(model, &problem.axes, &problem.source, [n, d, h, w], groups);
+    let weight_steps = [height * width, width, 1].map(|taps| taps * format.width);
+    let staged = if problem.has_native_target() { 0 } else { volume(plan.block) };
+    let buffers = [operand.patches.buffer_len(), staged, Lists::LEN, 0];
+    Ok((Method::Depthwise(Depthwise { operand, weight_steps }), buffers))
+}
 
+impl Depthwise {
     #[inline(never)]
     pub fn compute<A: Real>(&self, job: Job<A>, buffers: Buffers<&mut [A]>, target: RawMut) {
-        let (Self { lanes, weight_steps }, [window, staged, lists, _], block) =
+        let (Self { operand, weight_steps }, [window, staged, lists, _], block) =
             (self, buffers, job.block);
-        let (data, first) = lanes.fetch(job.kernels, job.source, &block, window);
-        let ahead = [job.upcoming_source(lanes.patches.axes()), Ahead::NOTHING];
+        let (data, first) = operand.fetch(job.kernels, job.source, &block, window);
+        let ahead = [job.upcoming_source(operand.patches.axes()), Ahead::NOTHING];
         let weights = job.panels.slot(0, &block.range(GROUP), &(0..1));
         let Lists { rows: [source_rows, target_rows], segments } = Lists::new(lists);
         job.output.in_tiles(job.kernels, &block, target, None, staged, |mut view, addend| {
-            lanes.for_each_region(&block, ahead, |region| {
-                let taps = (0..3)
-                    .map(|i| Loop::new(region.taps[i].len(), lanes.tap_steps[i], weight_steps[i]));
+            operand.for_each_region(&block, ahead, |region| {
+                let taps = (0..3).map(|i| {
+                    Loop::new(region.taps[i].len(), operand.tap_steps[i], weight_steps[i])
+                });
                 let (terms, [a_step, b_step]) = KLoop::of(Nest::new(taps), segments);
                 let first_weight = (0..3).map(|i| region.taps[i].start * weight_steps[i]).sum();
                 let starts = if region.has_taps() {
@@ -77,7 +80,7 @@ impl Depthwise {
                 } else {
                     [0; 2]
                 };
-                let rows = Rows::grid(lanes.patches.outputs(&region.len), source_rows);
+                let rows = Rows::grid(operand.patches.outputs(&region.len), source_rows);
                 let a = MatrixA::new(&data[starts[0]..], rows, a_step);
                 let b = MatrixB::new(&weights[starts[1]..], b_step);
                 let mut view = view.reborrow().block(&region.start, &region.len);

@@ -4,7 +4,7 @@ use bytemuck::cast_slice_mut;
 
 use super::schedule::{Estimate, Schedule, block, boxes};
 use super::segments::TapSegments;
-use super::{Buffers, Format, Job};
+use super::{Buffers, Format, Job, Method, Planned};
 use crate::cpu::conv::patches::{Order, Patches, memory_wait};
 use crate::cpu::conv::tiling::Tiling;
 use crate::cpu::gemm::Model;
@@ -14,7 +14,6 @@ use crate::cpu::kernel::{
     Segment, TileEpilogue,
 };
 use crate::cpu::path::Path;
-use crate::error::Result;
 use crate::lower::{CHANNEL, Correlation, GROUP, volume};
 use crate::tensor::{RawMut, TensorDesc};
 
@@ -120,25 +119,26 @@ struct Prepared<'a, A> {
     lookahead: Lookahead,
 }
 
-impl Direct {
-    pub fn new(
-        model: &Model,
-        problem: &Correlation,
-        format: &Format,
-        &Schedule { block, bands, .. }: &Schedule,
-    ) -> Result<(Self, Buffers<usize>)> {
-        let [n, d, h, w, groups, outputs] = block;
-        let (patches, is_native) = (patches(model, problem, block), problem.has_native_target());
-        let merged = merged_taps(problem, format, &patches);
-        let segments =
-            TapSegments::new(problem, format, bands, &patches, merged, |a, b| Segment { a, b })?;
-        let staged_span = STAGED_COLUMNS.next_multiple_of(format.width).min(outputs);
-        let span = if is_native || groups > 1 { outputs } else { staged_span };
-        let staged = if is_native { 0 } else { volume([n, d, h, w, groups, span]) };
-        let buffers = [patches.buffer_len() / format.kernel.kr, staged, Lists::LEN, 0];
-        Ok((Self { patches, segments, merged, span }, buffers))
-    }
+pub(super) fn new(
+    model: &Model,
+    problem: &Correlation,
+    format: &Format,
+    plan: &Schedule,
+) -> Planned {
+    let &Schedule { block, bands, .. } = plan;
+    let [n, d, h, w, groups, outputs] = block;
+    let (patches, is_native) = (patches(model, problem, block), problem.has_native_target());
+    let merged = merged_taps(problem, format, &patches);
+    let segments =
+        TapSegments::new(problem, format, bands, &patches, merged, |a, b| Segment { a, b })?;
+    let staged_span = STAGED_COLUMNS.next_multiple_of(format.width).min(outputs);
+    let span = if is_native || groups > 1 { outputs } else { staged_span };
+    let staged = if is_native { 0 } else { volume([n, d, h, w, groups, span]) };
+    let buffers = [patches.buffer_len() / format.kernel.kr, staged, Lists::LEN, 0];
+    Ok((Method::Direct(Direct { patches, segments, merged, span }), buffers))
+}
 
+impl Direct {
     /// If the job has suspects, it computes only those.
     #[inline(never)]
     pub fn compute<A: Real>(

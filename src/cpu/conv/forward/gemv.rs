@@ -4,8 +4,8 @@
 //! weights that are contiguous along the inputs, and the *stream* path along the outputs. With no
 //! weights at all, the *fill* path stores the epilogue of zero.
 
-use super::schedule::{Estimate, block, boxes};
-use super::{Buffers, Format, Job};
+use super::schedule::{Estimate, Schedule, block, boxes};
+use super::{Buffers, Format, Job, Method, Planned};
 use crate::cpu::gemm::Model;
 use crate::cpu::grid::{even_part, fill_block, pieces};
 use crate::cpu::kernel::{KLoop, MatrixA, MatrixB, MatrixC, Real, Rows, TileEpilogue};
@@ -62,7 +62,7 @@ pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) ->
     let (weights, sums) =
         (inputs as f32 * outputs as f32, rows as f32 * (problem.groups * outputs) as f32);
     let products = match format.path {
-        Path::Dot => weights / model.lanes as f32 * (0.6 * rows as f32).max(1.0) + 8.0 * sums,
+        Path::Dot => model.dot_products([rows, outputs, inputs]),
         Path::Stream => {
             inputs.div_ceil(STREAMS) as f32 * model.kernel.best_nr([rows, outputs, STREAMS], 1).1
         }
@@ -79,18 +79,19 @@ pub(super) struct Gemv {
     nr: usize,
 }
 
-impl Gemv {
-    pub fn new(
-        model: &Model,
-        problem: &Correlation,
-        path: Path,
-        block: [usize; 6],
-    ) -> (Self, Buffers<usize>) {
-        let rows = volume(block[..4].iter().copied());
-        let (nr, _) = model.kernel.best_nr([rows, block[CHANNEL], STREAMS], 1);
-        (Self { path, nr }, [volume([rows, problem.inputs]), rows * block[CHANNEL], 0, 0])
-    }
+pub(super) fn new(
+    model: &Model,
+    problem: &Correlation,
+    format: &Format,
+    plan: &Schedule,
+) -> Planned {
+    let rows = volume(plan.block[..4].iter().copied());
+    let (nr, _) = model.kernel.best_nr([rows, plan.block[CHANNEL], STREAMS], 1);
+    let buffers = [volume([rows, problem.inputs]), rows * plan.block[CHANNEL], 0, 0];
+    Ok((Method::Gemv(Gemv { path: format.path, nr }), buffers))
+}
 
+impl Gemv {
     #[inline(never)]
     pub fn compute<A: Real>(&self, job: Job<A>, [x, sums, ..]: Buffers<&mut [A]>, target: RawMut) {
         let (block, inputs, columns) = (job.block, job.inputs(), job.block.range(CHANNEL));

@@ -44,9 +44,7 @@ impl Format {
         may_transform: bool,
         is_packed: bool,
     ) -> Option<(Self, f32)> {
-        let rank = |format: Self| {
-            (format, model.rank(format.path, format.schedule(model, problem, is_packed).cycles))
-        };
+        let rank = |it: Self| (it, model.rank(it.path, it.cycles(model, problem, is_packed)));
         let best = if problem.inputs == 0 {
             Some(rank(Self::unpacked(Path::Fill, model)))
         } else if problem.scatters {
@@ -71,6 +69,10 @@ impl Format {
         best.map(|(format, (_, cycles))| (format, cycles))
     }
 
+    pub fn cycles(&self, model: &Model, problem: &Correlation, is_packed: bool) -> f32 {
+        self.schedule(model, problem, is_packed).cycles
+    }
+
     fn schedule(&self, model: &Model, problem: &Correlation, is_packed: bool) -> Schedule {
         let schedule = |estimate| Schedule::new(model, problem, self, estimate, is_packed);
         let best = |estimates: &mut dyn Iterator<Item = Estimate>| {
@@ -83,7 +85,7 @@ impl Format {
             Path::Planar => schedule(planar::estimate(model, problem, self)),
             Path::Scatter => schedule(scatter::estimate(model, problem)),
             Path::Depthwise => schedule(depthwise::estimate(model, problem, self)),
-            Path::Dot | Path::Stream | Path::Fill => schedule(gemv::estimate(model, problem, self)),
+            _ => schedule(gemv::estimate(model, problem, self)),
         }
     }
 }
@@ -122,11 +124,12 @@ pub(super) struct Plan {
     format: Format,
     schedule: Schedule,
     method: Method,
-    /// The lengths of the buffers that each thread gives the method.
     buffers: Buffers<usize>,
 }
 
 type Buffers<T> = [T; 4];
+/// A method, with the lengths of the buffers that each thread gives it.
+type Planned = Result<(Method, Buffers<usize>)>;
 
 /// What a method has to compute one block with.
 struct Job<'a, 'b, A: 'static> {
@@ -173,30 +176,15 @@ impl Plan {
         is_packed: bool,
     ) -> Result<Self> {
         let schedule = format.schedule(model, problem, is_packed).divided(problem, &format);
-        let block = schedule.block;
-
-        let (method, buffers) = match format.path {
-            Path::Direct => direct::Direct::new(model, problem, &format, &schedule)
-                .map(|(method, buffers)| (Method::Direct(method), buffers))?,
-            Path::Planar => planar::Planar::new(problem, &format, &schedule)
-                .map(|(method, buffers)| (Method::Planar(method), buffers))?,
-            Path::Scatter => {
-                let (method, buffers) = scatter::Scatter::new(model, problem, block);
-                (Method::Scatter(method), buffers)
-            }
-            Path::Depthwise => {
-                let (method, buffers) = depthwise::Depthwise::new(model, problem, &format, block);
-                (Method::Depthwise(method), buffers)
-            }
-            Path::Winograd => {
-                let (method, buffers) = winograd::Winograd::new(model, problem, &format, block);
-                (Method::Winograd(method), buffers)
-            }
-            Path::Dot | Path::Stream | Path::Fill => {
-                let (method, buffers) = gemv::Gemv::new(model, problem, format.path, block);
-                (Method::Gemv(method), buffers)
-            }
+        let new = match format.path {
+            Path::Direct => direct::new,
+            Path::Planar => planar::new,
+            Path::Scatter => scatter::new,
+            Path::Depthwise => depthwise::new,
+            Path::Winograd => winograd::new,
+            _ => gemv::new,
         };
+        let (method, buffers) = new(model, problem, &format, &schedule)?;
         Ok(Self { format, schedule, method, buffers })
     }
 
@@ -209,7 +197,7 @@ impl Plan {
     }
 
     pub fn needs(&self) -> ScratchLen {
-        let (packing, own) = (self.format.packing_needs(), carved_len(&self.buffers));
+        let (packing, own) = (self.format.packing_scratch(), carved_len(&self.buffers));
         let threads = parallel::worthwhile_threads(self.schedule.cycles);
         match self.schedule.packing {
             Packing::Done => ScratchLen { shared: 0, per_thread: own, threads },

@@ -1,9 +1,9 @@
 //! The epilogue, and the way from a block's sums to the target.
 
-use crate::cpu::gemm::{LINE, carve, carved_len};
+use crate::cpu::gemm::{LINE, aligned, carve};
 use crate::cpu::grid::{Block, runs};
-use crate::cpu::info::CpuInfo;
-use crate::cpu::kernel::{Addend, Along, Formula, KernelTable, Real, TileEpilogue};
+
+use crate::cpu::kernel::{Addend, Along, Formula, KernelTable, Microkernels, Real, TileEpilogue};
 use crate::lower::{CHANNEL, GROUP};
 use crate::op::{Activation, RawEpilogue};
 use crate::tensor::{Raw, RawMut};
@@ -20,36 +20,50 @@ pub(in crate::cpu::conv) struct Output<'a, A> {
 }
 
 impl<'a, A: Real> Output<'a, A> {
-    pub fn scratch_len(channels: usize) -> usize {
-        carved_len(&[channels + LINE; 2])
+    /// The room for a bias or for slopes, which tiles read to a whole vector.
+    #[inline]
+    pub fn per_channel_len(channels: usize) -> usize {
+        aligned(channels + LINE)
     }
 
-    /// The residual is left for the caller to fill in, for each phase.
+    /// Converts `values` into `buffer`, and fills the rest with negative zeros, which add nothing.
+    pub fn convert(kernels: &KernelTable, values: Option<Raw>, buffer: &'a mut [A]) -> &'a [A] {
+        buffer[values.map_or(0, |values| values.shape()[0])..].fill(A::neg_zero());
+        if let Some(values) = values {
+            kernels.copy(values, RawMut::dense(buffer, values.shape()));
+        }
+        buffer
+    }
+
+    /// A packed layer brings a bias that is `converted` already. The residual is not yet lowered.
+    #[inline]
     pub fn new(
-        cpu: &CpuInfo,
-        epilogue: &RawEpilogue,
-        channels: usize,
-        groups: usize,
+        kernels: &KernelTable,
+        epilogue: &RawEpilogue<'a>,
+        converted: Option<&'a [A]>,
+        [channels, groups]: [usize; 2],
         scratch: &mut &'a mut [A],
     ) -> Self {
-        let [bias, slopes] = carve(scratch, [channels + LINE; 2]);
-        let convert = |values: Option<Raw>, buffer: &'a mut [A]| {
-            // Adding negative zero changes nothing.
-            buffer[if values.is_some() { channels } else { 0 }..].fill(A::neg_zero());
-            if let Some(values) = values {
-                cpu.kernels.copy(values, RawMut::dense(buffer, &[channels]));
-            }
-            &*buffer
-        };
+        let [bias, slopes] = carve(scratch, [Self::per_channel_len(channels); 2]);
         let is_plain =
             epilogue.bias.is_none() && matches!(epilogue.activation, Activation::Identity);
-        let activation = epilogue.activation.map(|values| convert(Some(values), slopes));
         Self {
-            bias: (!is_plain).then(|| convert(epilogue.bias, bias)),
-            activation,
-            residual: None,
+            bias: converted
+                .or_else(|| (!is_plain).then(|| Self::convert(kernels, epilogue.bias, bias))),
+            activation: epilogue.activation.map(|it| Self::convert(kernels, Some(it), slopes)),
+            residual: epilogue.residual,
             group_len: channels / groups,
         }
+    }
+
+    /// Applies the bias and the activation to a matrix of finished sums, which has the target's
+    /// channels from `channel` on `along` it. Any epilogue that is not a tile's own runs here.
+    pub fn finish(&self, table: &Microkernels<A>, (sums, along): (RawMut, Along), channel: usize) {
+        let Some(bias) = self.bias else { return };
+        let slopes = if let Activation::PRelu(slopes) = self.activation { slopes } else { bias };
+        let coefficients = [bias, slopes, bias, bias].map(|values| &values[channel..]);
+        let formula = Formula::Activate(self.activation.map(|_| ()));
+        table.map(formula, along, [None; 2], coefficients, sums);
     }
 
     /// The epilogue of tiles whose first column is the target's `channel`.
@@ -134,26 +148,11 @@ impl<'a, A: Real> Output<'a, A> {
     ) {
         let target = target.join(GROUP);
         if let Some(residual) = self.residual {
-            kernels.add(
-                block.of(residual).join(GROUP),
-                unfold(sums.reborrow()).block(&[0; 5], target.shape()).into_sums(),
-                1.0,
-            );
+            let sums = unfold(sums.reborrow()).block(&[0; 5], target.shape());
+            kernels.add(block.of(residual).join(GROUP), sums.into_sums(), 1.0);
         }
-        if let Some(bias) = self.bias {
-            let slopes =
-                if let Activation::PRelu(slopes) = self.activation { slopes } else { bias };
-            let coefficients = [bias, slopes, bias, bias].map(|values| {
-                &values[block.start[GROUP] * self.group_len + block.start[CHANNEL]..]
-            });
-            A::table(kernels).map(
-                Formula::Activate(self.activation.map(|_| ())),
-                along,
-                [None; 2],
-                coefficients,
-                sums.reborrow(),
-            );
-        }
+        let channel = block.start[GROUP] * self.group_len + block.start[CHANNEL];
+        self.finish(A::table(kernels), (sums.reborrow(), along), channel);
         kernels.copy(unfold(sums).block(&[0; 5], target.shape()).as_raw(), target);
     }
 }

@@ -69,12 +69,38 @@ impl Format {
         Self { path, tiling, kernel, width, kc: 1, depth: 0, counts: [0; 3] }
     }
 
+    /// A [whole](Self::is_whole) format for the direct or the planar path.
+    pub fn whole(path: Path, model: &Model, problem: &Correlation) -> Self {
+        if problem.inputs == 0 {
+            return Self::unpacked(Path::Fill, model);
+        }
+        let shape = [problem.pixels(), problem.outputs, problem.taps() * problem.inputs];
+        let width = if path == Path::Direct { model.kernel.best_nr(shape, 1).0 } else { shape[1] };
+        Self::new((path, Tiling::NONE), model.kernel, problem, [width, problem.inputs])
+    }
+
     pub fn path(&self) -> Path {
         self.path
     }
 
-    pub fn needs_dense_weights(&self) -> bool {
-        self.path == Path::Dot
+    /// Whether it is a format of `path` in which the tabulated path can find each weight by strides.
+    pub fn is_whole(&self, path: Path) -> bool {
+        let [_, panels, blocks] = self.counts;
+        let is_plain = self.kernel.operand == self.kernel.sum;
+        let is_strided = blocks <= 1 && (path != Path::Planar || panels == 1);
+        self.path == Path::Fill || (self.path == path && is_plain && is_strided)
+    }
+
+    /// Those strides, within a panel, for a kernel of this shape.
+    pub fn strides(&self, [_, h, w]: [usize; 3]) -> [isize; 6] {
+        let tap = self.kc * self.width;
+        [self.counts[1] * self.slot_len(), 1, h * w * tap, w * tap, tap, self.width]
+            .map(|it| it as _)
+    }
+
+    /// The width of the panels, and the distance between them.
+    pub fn panels(&self) -> (usize, usize) {
+        (self.width, self.slot_len())
     }
 
     /// A depthwise layer's columns are its groups.
@@ -90,7 +116,7 @@ impl Format {
         aligned(volume([self.depth, self.kc / self.kernel.kr, self.width]))
     }
 
-    pub(super) fn packed_len(&self) -> usize {
+    pub fn packed_len(&self) -> usize {
         volume([self.slots(), self.slot_len()])
     }
 
@@ -113,7 +139,7 @@ impl Format {
     }
 
     /// What [`pack_all`](Self::pack_all) needs. The shared part receives the weights.
-    pub fn packing_needs(&self) -> ScratchLen {
+    pub fn packing_scratch(&self) -> ScratchLen {
         ScratchLen {
             shared: self.packed_len(),
             per_thread: carved_len(&self.spare_lens()),
@@ -148,23 +174,24 @@ impl Format {
         scratch: &mut [A],
     ) {
         let (slots, len) = (self.slots(), self.slot_len());
-        let queue = WorkQueue::new([(
-            RawMut::dense(packed, &[slots, len]),
-            &[(8192 / len).max(1), len][..],
-        )]);
-        queue.run_with(
-            0.5 * self.packed_len() as f32,
-            scratch,
-            self.packing_needs().per_thread,
-            |worker, spare| {
-                for (block, [packed]) in worker {
-                    let packed = packed.into_dense_slice().expect("slots are consecutive");
-                    for (index, slot) in block.range(0).zip(packed.chunks_mut(len)) {
-                        self.pack(cpu, weights, index, slot, spare);
-                    }
-                }
-            },
-        );
+        let pack = |indices: Range<usize>, packed: &mut [A], spare: &mut [A]| {
+            let slots = indices.zip(packed.chunks_mut(len));
+            slots.for_each(|(index, slot)| self.pack(cpu, weights, index, slot, spare));
+        };
+        let (cycles, block) = (0.5 * self.packed_len() as f32, [(8192 / len).max(1), len]);
+        if slots <= block[0] {
+            return pack(0..slots, packed, scratch);
+        }
+        let queue = WorkQueue::new([(RawMut::dense(packed, &[slots, len]), &block[..])]);
+        queue.run_with(cycles, scratch, self.packing_scratch().per_thread, |worker, spare| {
+            for (block, [packed]) in worker {
+                pack(
+                    block.range(0),
+                    packed.into_dense_slice().expect("it is a run of slots"),
+                    spare,
+                );
+            }
+        });
     }
 
     fn pack<A: Real>(

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::schedule::{Estimate, Schedule, block, boxes};
 use super::segments::TapSegments;
-use super::{Buffers, Format, Job};
+use super::{Buffers, Format, Job, Method, Planned};
 use crate::cpu::conv::patches::{Order, Patches, memory_wait};
 use crate::cpu::conv::tiling::Tiling;
 use crate::cpu::gemm::{CALL, LINE, Model, odd_lines};
@@ -17,7 +17,6 @@ use crate::cpu::kernel::{
     Along, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows, Segment, TileEpilogue,
 };
 use crate::cpu::path::Path;
-use crate::error::Result;
 use crate::lower::{CHANNEL, Correlation, GROUP, volume};
 use crate::tensor::RawMut;
 
@@ -97,22 +96,18 @@ pub(super) struct Planar {
     pitch: usize,
 }
 
-impl Planar {
-    pub fn new(
-        problem: &Correlation,
-        format: &Format,
-        &Schedule { block, bands, .. }: &Schedule,
-    ) -> Result<(Self, Buffers<usize>)> {
-        let (patches, [batch, ..]) = (patches(problem, block), block);
-        let segments =
-            TapSegments::new(problem, format, bands, &patches, 1, |b, a| Segment { a, b })?;
-        let looped = looped_axes(&patches, &block);
-        let (nr, _) = best_nr(problem, format, run_len(&patches, &block, looped));
-        let pitch = odd_lines(volume([batch, patches.pixel[0]]));
-        let buffers = [patches.buffer_len(), volume([format.width, pitch]), 0, 0];
-        Ok((Self { patches, segments, batch, looped, nr, pitch }, buffers))
-    }
+pub(super) fn new(_: &Model, problem: &Correlation, format: &Format, plan: &Schedule) -> Planned {
+    let &Schedule { block, bands, .. } = plan;
+    let (patches, [batch, ..]) = (patches(problem, block), block);
+    let segments = TapSegments::new(problem, format, bands, &patches, 1, |b, a| Segment { a, b })?;
+    let looped = looped_axes(&patches, &block);
+    let (nr, _) = best_nr(problem, format, run_len(&patches, &block, looped));
+    let pitch = odd_lines(volume([batch, patches.pixel[0]]));
+    let buffers = [patches.buffer_len(), volume([format.width, pitch]), 0, 0];
+    Ok((Method::Planar(Planar { patches, segments, batch, looped, nr, pitch }), buffers))
+}
 
+impl Planar {
     #[inline(never)]
     pub fn compute<A: Real>(
         &self,

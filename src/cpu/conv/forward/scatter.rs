@@ -4,8 +4,8 @@
 //! which is one run of a channels-last image. So the vectors are full, and each position is read
 //! once for all phases. The axes here are those of the windows: their input is the target.
 
-use super::schedule::{Estimate, block, boxes};
-use super::{Buffers, Format, Job};
+use super::schedule::{Estimate, Schedule, block, boxes};
+use super::{Buffers, Format, Job, Method, Planned};
 use crate::cpu::conv::patches::{Order, Patches, memory_wait};
 use crate::cpu::conv::tiling::Tiling;
 use crate::cpu::gemm::{CALL, Model};
@@ -104,16 +104,17 @@ pub(super) struct Scatter {
     margin: usize,
 }
 
-impl Scatter {
-    pub fn new(model: &Model, problem: &Correlation, block: [usize; 6]) -> (Self, Buffers<usize>) {
-        let (&Correlation { inputs, outputs, axes, .. }, [n, d, h, w, ..]) = (problem, block);
-        let (patches, margin) = (patches(model, problem, &block), axes[2].kernel - 1);
-        let (nr, _) =
-            model.kernel.best_nr([rows(&axes, [n, d, h, w]), axes[2].kernel * outputs, inputs], 1);
-        let sums = volume([n, d, h, w + 2 * margin, outputs]);
-        (Self { axes, patches, nr, margin }, [patches.buffer_len(), sums, Lists::LEN, 0])
-    }
+pub(super) fn new(model: &Model, problem: &Correlation, _: &Format, plan: &Schedule) -> Planned {
+    let (&Correlation { inputs, outputs, axes, .. }, [n, d, h, w, ..]) = (problem, plan.block);
+    let (patches, margin) = (patches(model, problem, &plan.block), axes[2].kernel - 1);
+    let (nr, _) =
+        model.kernel.best_nr([rows(&axes, [n, d, h, w]), axes[2].kernel * outputs, inputs], 1);
+    let sums = volume([n, d, h, w + 2 * margin, outputs]);
+    let buffers = [patches.buffer_len(), sums, Lists::LEN, 0];
+    Ok((Method::Scatter(Scatter { axes, patches, nr, margin }), buffers))
+}
 
+impl Scatter {
     #[inline(never)]
     pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<&mut [A]>, target: RawMut) {
         let ([staged, sums, lists, _], [n, d, h, w, _, outputs, ..]) = (buffers, job.block.len);

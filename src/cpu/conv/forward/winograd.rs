@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::schedule::{Estimate, block, boxes};
-use super::{Buffers, Format, Job};
+use super::schedule::{Estimate, Schedule, block, boxes};
+use super::{Buffers, Format, Job, Method, Planned};
 use crate::cpu::conv::guard::magnitude_cycles;
 use crate::cpu::conv::patches::memory_wait;
 use crate::cpu::conv::tiling::{Folding, MOST_FOLDS, Pitches, Sets, Tiling};
@@ -118,27 +118,27 @@ pub(super) struct Winograd {
     sums: Pitches,
 }
 
-impl Winograd {
-    pub fn new(
-        model: &Model,
-        problem: &Correlation,
-        format: &Format,
-        block: [usize; 6],
-    ) -> (Self, Buffers<usize>) {
-        let &Format { tiling, width, kc, .. } = format;
-        let (points, tiles) = (tiling.points(), tiling.tiles(tiling.sets(&block)));
-        let pitches = |tile| Pitches { point: odd_lines(volume([tiles, tile])), tile };
-        let folding = tiling.folding(model, block[GROUP] * kc);
-        let inputs = pitches(folding.len);
-        let chunk_pitch = volume([points, inputs.point]);
-        let transformed = volume([chunk_pitch, problem.inputs.div_ceil(kc)]);
-        let are_far = transformed > model.l2 / 2;
-        let sums = pitches(model.padded(block[GROUP] * problem.outputs.min(width)));
-        let spare = points * tiles * sums.tile.max(folding.lanes());
-        let method = Self { axes: problem.axes, chunk_pitch, inputs, folding, are_far, sums };
-        (method, [transformed, points * sums.point, spare, spare])
-    }
+pub(super) fn new(
+    model: &Model,
+    problem: &Correlation,
+    format: &Format,
+    plan: &Schedule,
+) -> Planned {
+    let &Format { tiling, width, kc, .. } = format;
+    let (points, tiles) = (tiling.points(), tiling.tiles(tiling.sets(&plan.block)));
+    let pitches = |tile| Pitches { point: odd_lines(volume([tiles, tile])), tile };
+    let folding = tiling.folding(model, plan.block[GROUP] * kc);
+    let inputs = pitches(folding.len);
+    let chunk_pitch = volume([points, inputs.point]);
+    let transformed = volume([chunk_pitch, problem.inputs.div_ceil(kc)]);
+    let are_far = transformed > model.l2 / 2;
+    let sums = pitches(model.padded(plan.block[GROUP] * problem.outputs.min(width)));
+    let spare = points * tiles * sums.tile.max(folding.lanes());
+    let method = Winograd { axes: problem.axes, chunk_pitch, inputs, folding, are_far, sums };
+    Ok((Method::Winograd(method), [transformed, points * sums.point, spare, spare]))
+}
 
+impl Winograd {
     /// Gives up if a sum is not finite, unless it is a suspect's and so will be computed again.
     #[inline(never)]
     pub fn compute<A: Real>(

@@ -23,7 +23,7 @@ use crate::cpu::kernel::{KernelTable, Real};
 use crate::cpu::parallel::{self, WorkQueue};
 use crate::cpu::path::Path;
 use crate::error::Result;
-use crate::lower::{Correlation, volume};
+use crate::lower::{CHANNEL, Correlation, volume};
 use crate::op::Update;
 use crate::tensor::RawMut;
 
@@ -37,6 +37,7 @@ enum Method {
 type Buffers<T> = [T; 6];
 
 pub(super) struct Plan {
+    pub path: Path,
     blocking: Blocking,
     method: Method,
     buffers: Buffers<usize>,
@@ -46,35 +47,51 @@ pub(super) struct Plan {
     repeats: usize,
 }
 
-enum Choice {
+enum Kind {
     Direct(direct::Columns),
     Depthwise,
     Winograd(Tiling),
 }
 
-/// The cheapest path, with its blocking and its splits. It is not inlined, to spare the stack.
-#[inline(never)]
-fn choose(model: &Model, problem: &Correlation, may_transform: bool) -> (Choice, Blocking, usize) {
-    let rank = |path, choice, blocking: Blocking| {
-        let (blocking, splits) = blocking.with_splits(model, problem);
-        ((choice, blocking, splits), model.rank(path, blocking.cycles))
-    };
-    let [first, second] = direct::blockings(model, problem)
-        .map(|(columns, blocking)| Some(rank(Path::Direct, Choice::Direct(columns), blocking)));
-    let depthwise = depthwise::blocking(model, problem)
-        .map(|blocking| rank(Path::Depthwise, Choice::Depthwise, blocking));
-    let tilings = Tiling::candidates(model, problem).filter(|_| may_transform);
-    let transform = cheapest(tilings.filter_map(|tiling| {
-        let blockings = winograd::blockings(model, problem, tiling);
-        cheapest(blockings.map(|blocking| rank(Path::Winograd, Choice::Winograd(tiling), blocking)))
-    }));
-    let ranked = [first, second, depthwise, transform].into_iter().flatten();
-    cheapest(ranked).expect("the direct path always applies").0
+/// A path, with its blocking and its splits.
+pub(super) struct Choice(Kind, (Blocking, usize));
+
+impl Choice {
+    /// It is not inlined, to spare the stack.
+    #[inline(never)]
+    pub fn cheapest(model: &Model, problem: &Correlation, may_transform: bool) -> Self {
+        let direct =
+            direct::blockings(model, problem).map(|(it, blocking)| (Kind::Direct(it), blocking));
+        let depthwise = depthwise::blocking(model, problem).map(|it| (Kind::Depthwise, it));
+        let transforms =
+            Tiling::candidates(model, problem).filter(|_| may_transform).flat_map(|tiling| {
+                winograd::blockings(model, problem, tiling).map(|it| (Kind::Winograd(tiling), it))
+            });
+        let ranked =
+            direct.into_iter().chain(depthwise).chain(transforms).map(|(kind, blocking)| {
+                let choice = Self(kind, blocking.with_splits(model, problem));
+                let rank = model.rank(choice.path(), choice.cycles());
+                (choice, rank)
+            });
+        cheapest(ranked).expect("the direct path always applies").0
+    }
+
+    pub fn path(&self) -> Path {
+        match self.0 {
+            Kind::Direct(_) => Path::Direct,
+            Kind::Depthwise => Path::Depthwise,
+            Kind::Winograd(_) => Path::Winograd,
+        }
+    }
+
+    pub fn cycles(&self) -> f32 {
+        self.1.0.cycles
+    }
 }
 
 impl Plan {
-    pub fn new(model: &Model, problem: &Correlation, may_transform: bool) -> Result<Self> {
-        let (choice, mut blocking, splits) = choose(model, problem, may_transform);
+    pub fn new(model: &Model, problem: &Correlation, choice: Choice) -> Result<Self> {
+        let (path, Choice(kind, (mut blocking, splits))) = (choice.path(), choice);
 
         // Dividing the outputs changes no sum, so it may follow the threads.
         let (threads, tasks) =
@@ -85,14 +102,14 @@ impl Plan {
                 even_part(problem.outputs, blocking.channels[1].div_ceil(parts), 2 * model.lanes)
                     .min(blocking.channels[1]);
         }
-        let (method, buffers) = match choice {
-            Choice::Direct(columns) => direct::Direct::new(model, problem, columns, &blocking)
+        let (method, buffers) = match kind {
+            Kind::Direct(columns) => direct::Direct::new(model, problem, columns, &blocking)
                 .map(|(method, buffers)| (Method::Direct(method), buffers))?,
-            Choice::Depthwise => {
+            Kind::Depthwise => {
                 let (method, buffers) = depthwise::Depthwise::new(model, problem, &blocking);
                 (Method::Depthwise(method), buffers)
             }
-            Choice::Winograd(tiling) => {
+            Kind::Winograd(tiling) => {
                 let (method, buffers) = winograd::Winograd::new(model, problem, tiling, &blocking);
                 (Method::Winograd(method), buffers)
             }
@@ -100,22 +117,8 @@ impl Plan {
 
         let [d, h, w] = problem.kernel();
         let shape = [splits, problem.groups, problem.outputs, d, h, w, problem.inputs];
-        Ok(Self {
-            blocking,
-            method,
-            buffers,
-            shape,
-            boxes: Grid::new(&problem.extents(), &blocking.pixels),
-            repeats: problem.repeats,
-        })
-    }
-
-    pub fn path(&self) -> Path {
-        match self.method {
-            Method::Direct(_) => Path::Direct,
-            Method::Depthwise(_) => Path::Depthwise,
-            Method::Winograd(_) => Path::Winograd,
-        }
+        let boxes = Grid::new(&problem.extents(), &blocking.pixels);
+        Ok(Self { path, blocking, method, buffers, shape, boxes, repeats: problem.repeats })
     }
 
     /// The bias's sums have a place for each task, though only those of the first inputs fill it.
@@ -153,7 +156,8 @@ impl Plan {
     ) -> bool {
         let [sums, bias] = carve(&mut scratch, self.shared_lens());
         let mut bias = RawMut::dense_in_order(bias, &self.bias_shape(), &[3, 0, 1, 2]);
-        let mut sums = (!self.blocking.can_be_gradient || update != Update::STORE)
+        let is_native = self.path != Path::Direct || dweight.is_contiguous(CHANNEL, A::DTYPE);
+        let mut sums = (!self.blocking.can_be_gradient || !is_native || update != Update::STORE)
             .then(|| RawMut::dense_in_order(sums, &self.shape, &self.blocking.order));
         let destination =
             sums.as_mut().map_or_else(|| dweight.reborrow().insert(0), RawMut::reborrow);

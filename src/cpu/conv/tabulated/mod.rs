@@ -1,0 +1,160 @@
+//! The tabulated path, for passes so small that cutting them into blocks would take much of their
+//! time.
+//!
+//! The plan works out every address. A run stages only those tensors that the microkernel cannot use
+//! where they lie, each as a whole, and multiplies on the caller's thread.
+
+mod array;
+mod draft;
+
+pub(super) use draft::{Draft, Form};
+
+use self::array::Array;
+use self::draft::{SOURCE, TARGET, WEIGHT};
+use super::Packed;
+use super::forward::Output;
+use crate::cpu::gemm::{IndirectGemm, carve, carved_len, try_collect};
+use crate::cpu::kernel::{Along, KernelTable, Real};
+use crate::error::Result;
+use crate::lower::Lowering;
+use crate::op::{Activation, Update};
+use crate::tensor::{Layout, Raw, RawMut};
+
+pub(super) struct Tabulated {
+    lowering: Lowering,
+    form: Form,
+    /// Whether there are pixels of the target that no tap reaches.
+    has_gaps: bool,
+    /// For the source, the weight and the target. Weights that are packed have none.
+    arrays: [Option<Array>; 3],
+    /// The lengths of their staging buffers.
+    buffers: [usize; 3],
+    /// For each phase that has pixels, with its index.
+    products: Vec<(usize, IndirectGemm)>,
+}
+
+impl Tabulated {
+    pub fn new(Draft { lowering, form, arrays, products, .. }: Draft) -> Result<Self> {
+        let tables = products.iter().map(|(phase, loops)| Ok((*phase, loops.tabulate()?)));
+        // Only a run knows whether it may overwrite a gradient, and dot products add to a slice.
+        let is_in_place = |i: usize, array: Array| {
+            array.is_in_place && (i != form.operands()[2] || (i == TARGET && form != Form::Dot))
+        };
+        let buffers = [SOURCE, WEIGHT, TARGET]
+            .map(|i| arrays[i].filter(|&it| !is_in_place(i, it)).map_or(0, |it| it.len()));
+        let (has_gaps, products) = (lowering.needs_fill(), try_collect(products.len(), tables)?);
+        Ok(Self { lowering, form, has_gaps, arrays, buffers, products })
+    }
+
+    pub fn scratch_len(&self) -> usize {
+        carved_len(&self.buffers)
+    }
+
+    fn array(&self, tensor: usize) -> &Array {
+        self.arrays[tensor].as_ref().expect("only packed weights have no array")
+    }
+
+    /// The array that holds an activation or the weight.
+    #[inline]
+    fn read<'a, A: Real>(
+        &self,
+        kernels: &KernelTable,
+        tensor: usize,
+        view: &Raw<'a>,
+        buffer: &'a mut [A],
+    ) -> &'a [A] {
+        let lower = |view| match tensor {
+            WEIGHT => self.lowering.oriented_weights(view),
+            _ => self.lowering.activations(view, 0),
+        };
+        self.array(tensor).read(kernels, view, lower, buffer)
+    }
+
+    /// Runs the forward pass or the input gradient, with weights that are `dense` or `packed`.
+    pub fn correlate<A: Real>(
+        &self,
+        kernels: &KernelTable,
+        source: &Raw,
+        (dense, packed): (Option<&Raw>, Option<&Packed>),
+        output: &Output<A>,
+        mut target: RawMut,
+        mut scratch: &mut [A],
+    ) {
+        let [source_buffer, weight_buffer, buffer] = carve(&mut scratch, self.buffers);
+        let (table, array, is_staged) = (A::table(kernels), self.array(TARGET), !buffer.is_empty());
+        let (source, buffer) = (
+            self.read(kernels, SOURCE, source, source_buffer),
+            &mut buffer[..self.buffers[TARGET]],
+        );
+        let &[n, d, h, w, groups, outputs] = array.layout.shape() else {
+            unreachable!("it has six axes")
+        };
+        if self.form == Form::Dot {
+            let weights = *dense.expect("the format keeps dense weights");
+            buffer.fill(A::zero());
+            let source = &source[..self.array(SOURCE).len()];
+            table.add_dot_products(source, weights, buffer, outputs);
+        }
+        let mut sums = if is_staged { RawMut::flat(buffer) } else { target.reborrow() };
+        if self.has_gaps {
+            kernels.zero(sums.reborrow());
+        }
+        let is_fused = self.form == Form::Direct
+            && groups == 1
+            && !self.has_gaps
+            && matches!(output.activation, Activation::Identity);
+        let dense = dense.filter(|_| self.arrays[WEIGHT].is_some());
+        let dense = dense.map(|dense| self.read(kernels, WEIGHT, dense, weight_buffer));
+        for (phase, product) in &self.products {
+            let weights = dense.or_else(|| Some(packed?.panels(*phase)[0])).expect("it is packed");
+            let operands =
+                if self.form == Form::Planar { [weights, source] } else { [source, weights] };
+            product.run(table.gemm, operands, &mut sums, output.bias.filter(|_| is_fused));
+        }
+        if let Some(residual) = output.residual {
+            let residual = self.lowering.activations(residual, 0);
+            kernels.add(residual, array.place(sums.reborrow(), residual.shape()).into_sums(), 1.0);
+        }
+        if !is_fused && output.bias.is_some() {
+            let (along, shape) = match self.form {
+                Form::Planar => (Along::Rows, [n, groups * outputs, d * h * w]),
+                _ => (Along::Columns, [1, n * d * h * w, groups * outputs]),
+            };
+            let mut matrices = sums.reborrow().with_dense_layout(Layout::dense(&shape));
+            for index in 0..shape[0] {
+                output.finish(table, (matrices.reborrow().index(0, index), along), 0);
+            }
+        }
+        if is_staged {
+            let target = self.lowering.activations(target, 0);
+            kernels.copy(array.place(RawMut::flat(buffer), target.shape()).as_raw(), target);
+        }
+    }
+
+    /// Computes the gradient of the weight from the source and the target.
+    pub fn gradient<A: Real>(
+        &self,
+        kernels: &KernelTable,
+        [source, target]: &[Raw; 2],
+        (dweight, update): (RawMut, Update),
+        mut scratch: &mut [A],
+    ) {
+        let [source_buffer, buffer, target_buffer] = carve(&mut scratch, self.buffers);
+        let source = self.read(kernels, SOURCE, source, source_buffer);
+        let target = self.read(kernels, TARGET, target, target_buffer);
+        let operands =
+            if self.form == Form::GradientByOutputs { [source, target] } else { [target, source] };
+        let (array, mut dweight) = (self.array(WEIGHT), self.lowering.grouped_weights(dweight));
+        let multiply =
+            |c: &mut RawMut| self.products[0].1.run(A::table(kernels).gemm, operands, c, None);
+        if array.is_in_place
+            && update == Update::STORE
+            && array.layout.same_addresses(dweight.layout())
+        {
+            return multiply(&mut dweight);
+        }
+        let mut sums = RawMut::flat(&mut buffer[..array.len()]);
+        multiply(&mut sums);
+        kernels.update(array.place(sums, dweight.shape()).as_raw(), dweight, update);
+    }
+}
