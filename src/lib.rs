@@ -70,10 +70,7 @@ pub use cuda::Cuda;
 pub use device::{Cpu, Device};
 pub use element::{DType, Element, Storable};
 pub use error::{Error, ErrorKind, Result};
-pub use op::{
-    Add, Algorithm, AvgPool, BatchNorm, Conv, Epilogue, Linear, MaxPool, PRelu, ParamGrads,
-    PerAxis, Relu, SavedStatistics, Statistics, Unfold,
-};
+pub use op::*;
 pub use plan::{
     BackwardInputPlan, BackwardParamsPlan, ForwardPlan, PackedLayer, PackedPlan, Scratch,
 };

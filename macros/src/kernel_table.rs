@@ -212,7 +212,7 @@ impl KernelTable {
                 .map(|name| format_ident!("{}", name.to_string().to_uppercase()));
             quote!([#(#stages),*])
         });
-        let map = entry(format_ident!("map"), quote!(map::Arguments<#a>), quote!(map::map::<V>));
+        let map = entry(format_ident!("map"), quote!(map::Arguments), quote!(map::map::<V>));
         let maximum = entry(
             format_ident!("maximum"),
             quote!(maximum::Arguments<#a>),

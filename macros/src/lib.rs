@@ -3,6 +3,7 @@
 mod cook_toom;
 mod kernel_table;
 mod module;
+mod operator;
 mod specialize;
 mod transform;
 mod unroll;
@@ -44,6 +45,29 @@ pub fn microkernel(input: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn winograd_transforms(_: TokenStream) -> TokenStream {
     transform::expand().into()
+}
+
+/// Derives the public forms of an operator's passes, and their rows in the runtime's table.
+///
+/// `#[operator(name)]` goes on the descriptor's `impl`. If the descriptor has options, `optional` or
+/// `required` follows the name, to say whether the runtime has a default for it.
+///
+/// A pass is a method marked `#[pass(...)]`. It takes the device, then raw views whose types say what
+/// they are, and last its result, all of which it must write. The attribute lists these settings:
+///
+/// | setting | meaning |
+/// | --- | --- |
+/// | `y = rule` | The layout of a new output, from the layouts of the inputs. With `grads`, rules for `dweight` and `dbias` put those in the runtime. |
+/// | `in_place = x` | The result may replace this input. |
+/// | `given = x_shape as x` | The result's rule needs a shape from the caller, which the runtime takes from a tensor. |
+///
+/// The pass `forward` becomes `forward`, which returns its result, `forward_into` and
+/// `forward_in_place`. If its result is optional, it becomes `forward_params_into` too.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn operator(header: TokenStream, block: TokenStream) -> TokenStream {
+    let expanded = operator::expand(&parse_macro_input!(header), parse_macro_input!(block));
+    expanded.unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// Generates the GPU kernels: an array with the PTX of each of `Kernel::all()`, as C strings.

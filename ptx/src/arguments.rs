@@ -85,7 +85,9 @@ arguments! {
         /// The least and the greatest result.
         limits: [f64; 2],
         /// A flag: whether the limits apply.
-        clamps: u64,
+        clamps: u32,
+        /// Optional: one more than the number of a unary [`Formula`](monokern_formulas::Formula).
+        formula: u32,
     }
 
     /// The matrices of a product's results, one for each group.
@@ -191,12 +193,15 @@ arguments! {
     struct Map {
         /// It steps through the tensors.
         team: Team,
-        /// The output, then the [`Formula`](crate::Formula)'s inputs, which may be the output.
-        tensors: [u64; 3],
-        /// The formula's values for each channel.
+        /// The output, then the [`Formula`](monokern_formulas::Formula)'s inputs, which may be the output.
+        tensors: [u64; MAX_TENSORS],
+        /// The parameters that have a value for each channel.
+        ///
+        /// Batch norm's formulas make theirs from the mean, the deviation and the weight, followed by
+        /// the bias or by the two [`NormSums::means`]. An absent one changes nothing.
         coefficients: [PerChannel; 5],
-        /// The formula's other values.
-        scalars: [f64; 2],
+        /// The values of the parameters that are absent there. For batch norm, [`NormSums::eps`].
+        scalars: [f64; 5],
     }
 
     /// Where a block leaves its sums: a slot for each channel, which a second kernel adds up.
@@ -213,15 +218,15 @@ arguments! {
     struct Reduce {
         /// It steps through the inputs. The last tensor of its channels is the slots.
         team: Team,
-        /// The [`Sum`](crate::Sum)'s inputs.
-        inputs: [u64; 2],
-        /// What the second input is measured from.
+        /// The [`Sum`](monokern_formulas::Sum)'s inputs, then its parameters.
+        operands: [u64; MAX_TENSORS],
+        /// The mean, for a correlation.
         centre: PerChannel,
         /// The results.
         slots: Slots,
     }
 
-    /// Partial sums: for each output some slots, each with the fields of a [`Sum`](crate::Sum).
+    /// Partial sums: for each output some slots, each with the fields of a [`Sum`](monokern_formulas::Sum).
     struct Partials {
         /// That of the first slot.
         address: u64,
@@ -259,7 +264,7 @@ arguments! {
 
     /// For [`Kernel::Statistics`](crate::Kernel::Statistics).
     struct Statistics {
-        /// Of [`Sum::Moments`](crate::Sum::Moments).
+        /// Of [`Sum::Moments`](monokern_formulas::Sum::Moments).
         partials: Partials,
         /// Two places each for the mean and the inverse deviation.
         saved: [[PerChannel; 2]; 2],
@@ -273,7 +278,7 @@ arguments! {
 
     /// For [`Kernel::NormSums`](crate::Kernel::NormSums).
     struct NormSums {
-        /// Of [`Sum::Correlation`](crate::Sum::Correlation).
+        /// Of [`Sum::Correlation`](monokern_formulas::Sum::Correlation).
         partials: Partials,
         /// The inverse deviation, or the variance.
         deviation: PerChannel,

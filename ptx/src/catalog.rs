@@ -1,5 +1,7 @@
 //! The list of kernels, and what the host must know to choose and launch them.
 
+use monokern_formulas::{Formula, Sum};
+
 use crate::builder::Target;
 
 /// An element type.
@@ -103,47 +105,11 @@ pub struct Gemm {
     pub majors: [Major; 2],
 }
 
-/// An elementwise formula of inputs `a` and `b`. An absent coefficient changes nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Formula {
-    /// `(a - mean) × invstd × weight + bias`. The coefficients are the mean, the deviation, the
-    /// weight and the bias. The first scalar is [`NormSums::eps`](crate::arguments::NormSums::eps).
-    Normalize,
-    /// The gradient of `b` in training, given the output's, `a`. The coefficients are the mean, the
-    /// deviation, the weight and the two [`NormSums::means`](crate::arguments::NormSums::means).
-    NormGradient,
-    /// `max(a, 0)`.
-    Relu,
-    /// Zero where `b <= 0`, else `a`.
-    ReluGradient,
-    /// `a` where it is positive, else `a × slope`. The slope has the elements' type.
-    PRelu,
-    /// `a` where `b` is positive, else `a × slope`.
-    PReluGradient,
-    /// The sum of `a` and `b`, each times a scalar.
-    Add,
-}
-
-/// What is summed over each channel's pixels, of inputs `a` and `b`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sum {
-    /// `a`.
-    Plain,
-    /// `a × b` where `b` is not positive.
-    Slope,
-    /// The count, `a`, and `a × (b - centre)`.
-    Correlation,
-    /// The count, the mean of `a`, and the sum of its squared distances from that.
-    Moments,
-}
-
-impl Sum {
-    /// How many numbers a slot holds.
-    pub const fn fields(self) -> u32 {
-        match self {
-            Self::Plain | Self::Slope => 1,
-            Self::Correlation | Self::Moments => 3,
-        }
+/// How many numbers a slot of partial sums holds. Batch norm's two sums follow a count.
+pub const fn slot_fields(sum: Sum) -> u32 {
+    match sum {
+        Sum::Of(terms) => terms.results() as u32,
+        Sum::Correlation | Sum::Moments => 3,
     }
 }
 
@@ -198,7 +164,7 @@ pub enum Kernel {
 impl Kernel {
     /// Every kernel, in ascending order.
     pub fn all() -> Vec<Self> {
-        use {Formula::*, Major::*, Sliding::*, Sum::*};
+        use {Major::*, Sliding::*};
         let mut all = vec![Self::Cast];
         for element in Type::ALL {
             for engine in [Engine::Tensor, Engine::Fma, Engine::LegacyFma] {
@@ -210,10 +176,10 @@ impl Kernel {
                 }
             }
             for width in [Width::Single, Width::Packet] {
-                let maps = [Normalize, NormGradient, Relu, ReluGradient, PRelu, PReluGradient, Add];
-                let sums = [Plain, Slope, Correlation, Moments];
+                let terms = monokern_formulas::Terms::ALL.iter().copied().map(Sum::Of);
+                let sums = terms.chain([Sum::Correlation, Sum::Moments]);
                 all.extend([Self::Depthwise, Self::DepthwiseGradient].map(|of| of(element, width)));
-                all.extend(maps.map(|formula| Self::Map(formula, element, width)));
+                all.extend(Formula::ALL.iter().map(|&formula| Self::Map(formula, element, width)));
                 all.extend(sums.map(|sum| Self::Reduce(sum, element, width)));
                 all.extend(Type::ALL.map(|to| Self::Copy(element, to, width)));
             }

@@ -9,6 +9,7 @@ use std::ptr;
 
 use bytemuck::cast_slice_mut;
 
+use crate::device::Contents;
 use crate::element::Element;
 use crate::error::Result;
 use crate::tensor::{HostBuffer, Spare};
@@ -31,11 +32,40 @@ impl Drop for Restore {
     }
 }
 
-/// Runs `work`, which may then call [`with_buffer`]. A thread's first call allocates.
+/// Memory that [`with_buffer`] lends.
+pub(super) struct Arena(HostBuffer);
+
+impl Arena {
+    /// With room for `bytes`, or for any operation if that is less.
+    pub fn new(bytes: usize) -> Result<Self> {
+        HostBuffer::new(bytes.min(BYTES), Contents::Arbitrary).map(Self)
+    }
+
+    /// Runs `work`, which may then call [`with_buffer`].
+    #[inline]
+    pub fn open<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        let _outer = Restore(FREE.replace(self.0.bytes_mut()));
+        work()
+    }
+}
+
+/// Opens the thread's own arena, which its first call allocates.
 pub(super) fn open<R>(work: impl FnOnce() -> R) -> Result<R> {
-    let mut arena = HostBuffer::spare(Spare::Arena, BYTES)?;
-    let _outer = Restore(FREE.replace(arena.bytes_mut()));
-    Ok(work())
+    Ok(Arena(HostBuffer::spare(Spare::Arena, BYTES)?).open(work))
+}
+
+/// Lends `N` buffers of `len` elements each, as [`with_buffer`] lends one.
+#[inline]
+pub(super) fn with_buffers<T: Element, const N: usize, R>(
+    len: usize,
+    work: impl FnOnce([&mut [T]; N]) -> R,
+) -> R {
+    let pitch = len.max(1).next_multiple_of(CACHE_LINE / size_of::<T>());
+    with_buffer(N.max(1) * pitch, |mut rest: &mut [T]| {
+        work(std::array::from_fn(|_| {
+            &mut rest.split_off_mut(..pitch).expect("there are `N`")[..len]
+        }))
+    })
 }
 
 /// Lends `len` elements of the open arena, aligned for any vector and with arbitrary values.

@@ -1,8 +1,14 @@
 //! Connects the device seam to the module of each operation.
 
 use super::info::CpuInfo;
-use super::{activation, add, arena, channelwise, conv, max_pool, norm, sliding};
-use crate::backend::{Backend, InOut, Kernels, Pass, Weights};
+use super::kernel::MAX_OPERANDS;
+use std::ops::Range;
+
+use monokern_formulas::{Formula, Terms};
+
+use super::strided::Operands;
+use super::{arena, conv, copy, max_pool, norm, sliding};
+use crate::backend::{Backend, Kernels, Operators, Parameter, Pass, Weights};
 use crate::device::Cpu;
 use crate::error::Result;
 use crate::op::{
@@ -12,17 +18,10 @@ use crate::tensor::{HostBuffer, Raw, RawMut};
 
 impl Backend for Cpu {}
 
-/// Calls a function that is generic over the type of `$dtype`'s sums, on this processor.
-macro_rules! dispatch {
-    ($dtype:expr, $module:ident::$function:ident($($argument:expr),*)) => {
-        with_arena(|cpu| with_real!($dtype, |A| $module::$function::<A>(&cpu, $($argument),*)))
-    };
-}
-
 /// Runs `work` on this processor, with this thread's arena open.
-fn with_arena(work: impl FnOnce(CpuInfo)) -> Result<()> {
+fn with_arena(work: impl FnOnce(&CpuInfo)) -> Result<()> {
     let cpu = CpuInfo::current()?;
-    arena::open(|| work(cpu))
+    arena::open(|| work(&cpu))
 }
 
 impl Kernels for Cpu {
@@ -88,36 +87,65 @@ impl Kernels for Cpu {
         arena::open(|| plan.gradients(x, dy, grads, scratch))
     }
 
-    fn bias_gradient(&self, dy: Raw, axis: usize, dbias: RawMut, update: Update) -> Result<()> {
-        dispatch!(dy.dtype(), channelwise::total(dy, axis, dbias, update))
+    fn copy(&self, source: Raw, destination: RawMut) -> Result<()> {
+        CpuInfo::current().map(|cpu| copy::copy(cpu.kernels, source, destination))
+    }
+
+    fn upload(&self, source: Raw, destination: RawMut) -> Result<()> {
+        self.copy(source, destination)
+    }
+
+    fn download(&self, source: Raw, destination: RawMut) -> Result<()> {
+        self.copy(source, destination)
+    }
+}
+
+impl Operators for Cpu {
+    fn map(
+        &self,
+        formula: Formula,
+        inputs: &[Raw],
+        parameters: &[Parameter],
+        output: RawMut,
+    ) -> Result<()> {
+        with_real!(output.dtype(), |A| {
+            let (mut operands, mut scalars) = (Operands::writing(output), [0.0; MAX_OPERANDS]);
+            inputs.iter().for_each(|input| _ = operands.and(input));
+            for (parameter, scalar) in parameters.iter().zip(&mut scalars) {
+                operands.parameter::<A>(1, parameter, scalar);
+            }
+            with_arena(|cpu| cpu.map::<A>(formula, &operands))
+        })
+    }
+
+    fn sum(
+        &self,
+        terms: Terms,
+        operands: &[Raw],
+        kept: Range<usize>,
+        outputs: [Option<RawMut>; 2],
+        update: Update,
+    ) -> Result<()> {
+        with_arena(|cpu| {
+            with_real!(operands[0].dtype(), |A| cpu
+                .sum::<A>(terms, operands, kept, outputs, update));
+        })
     }
 
     fn norm_moments(&self, x: Raw, partial: RawMut) -> Result<()> {
-        dispatch!(x.dtype(), norm::moments(x, partial))
+        with_arena(|cpu| with_real!(x.dtype(), |A| norm::moments::<A>(cpu, x, partial)))
     }
 
-    fn norm_forward(&self, arguments: NormForward, data: InOut) -> Result<()> {
-        dispatch!(data.output.dtype(), norm::forward(arguments, data))
+    fn norm_forward(&self, mut norm: NormForward, x: Raw, mut y: RawMut) -> Result<()> {
+        with_arena(|cpu| {
+            with_real!(x.dtype(), |A| norm::forward::<A>(cpu, &mut norm, &x, Some(&mut y)))
+        })
     }
 
-    fn norm_backward(&self, arguments: NormBackward, data: InOut) -> Result<()> {
-        dispatch!(arguments.x.dtype(), norm::backward(arguments, data.input, Some(data.output)))
-    }
-
-    fn norm_backward_params(&self, arguments: NormBackward, dy: Raw) -> Result<()> {
-        dispatch!(dy.dtype(), norm::backward(arguments, Some(dy), None))
-    }
-
-    fn rectify(&self, slopes: Option<Raw>, data: InOut) -> Result<()> {
-        dispatch!(data.output.dtype(), activation::forward(slopes, data))
-    }
-
-    fn rectify_backward(&self, slopes: Option<Raw>, x: Raw, data: InOut) -> Result<()> {
-        dispatch!(x.dtype(), activation::backward(slopes, x, data))
-    }
-
-    fn slope_gradient(&self, x: Raw, dy: Raw, dslopes: RawMut, update: Update) -> Result<()> {
-        dispatch!(x.dtype(), activation::slope_gradient(x, dy, dslopes, update))
+    fn norm_backward(&self, mut norm: NormBackward, dy: Raw, mut dx: Option<RawMut>) -> Result<()> {
+        with_arena(|cpu| {
+            with_real!(dy.dtype(), |A| norm::backward::<A>(cpu, &mut norm, &dy, dx.as_mut()))
+        })
     }
 
     fn pool_forward(&self, pooling: &Pooling, x: Raw, y: RawMut) -> Result<()> {
@@ -129,11 +157,13 @@ impl Kernels for Cpu {
     }
 
     fn max_pool_forward(&self, windows: &Windows, x: Raw, y: RawMut) -> Result<()> {
-        dispatch!(x.dtype(), max_pool::forward(windows, x, y))
+        with_arena(|cpu| with_real!(x.dtype(), |A| max_pool::forward::<A>(cpu, windows, x, y)))
     }
 
     fn max_pool_backward(&self, windows: &Windows, x: Raw, dy: Raw, dx: RawMut) -> Result<()> {
-        dispatch!(x.dtype(), max_pool::backward(windows, x, dy, dx))
+        with_arena(|cpu| {
+            with_real!(x.dtype(), |A| max_pool::backward::<A>(cpu, windows, x, dy, dx))
+        })
     }
 
     fn im2col(&self, windows: &Windows, image: Raw, columns: RawMut) -> Result<()> {
@@ -142,21 +172,5 @@ impl Kernels for Cpu {
 
     fn col2im(&self, windows: &Windows, columns: Raw, image: RawMut) -> Result<()> {
         with_arena(|cpu| sliding::col2im(cpu.kernels, windows, columns, image))
-    }
-
-    fn add(&self, scales: [f64; 2], other: Raw, data: InOut) -> Result<()> {
-        dispatch!(other.dtype(), add::forward(scales, other, data))
-    }
-
-    fn copy(&self, source: Raw, destination: RawMut) -> Result<()> {
-        CpuInfo::current().map(|cpu| channelwise::copy(cpu.kernels, source, destination))
-    }
-
-    fn upload(&self, source: Raw, destination: RawMut) -> Result<()> {
-        self.copy(source, destination)
-    }
-
-    fn download(&self, source: Raw, destination: RawMut) -> Result<()> {
-        self.copy(source, destination)
     }
 }

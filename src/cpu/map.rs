@@ -3,7 +3,7 @@
 
 use std::slice;
 
-use super::runs::for_each_run;
+use super::strided::for_each_run;
 use crate::device::Cpu;
 use crate::element::Storable;
 use crate::error::Result;

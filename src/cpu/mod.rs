@@ -18,13 +18,10 @@ macro_rules! with_real {
     };
 }
 
-mod activation;
-mod add;
 mod arena;
 mod backend;
-mod channelwise;
 mod conv;
-mod fixed;
+mod copy;
 mod gemm;
 mod grid;
 mod info;
@@ -33,17 +30,15 @@ mod map;
 mod max_pool;
 mod norm;
 mod parallel;
-mod partial;
 mod path;
-mod runs;
 mod simd;
 mod sliding;
+mod strided;
 #[cfg(test)]
 mod trial;
 
 pub(crate) use conv::SerialLayer;
-pub(crate) use fixed::FixedNorm;
-pub use fixed::NormOptions;
+pub(crate) use norm::SerialNorm;
 pub use simd::Isa;
 #[cfg(test)]
 pub(crate) use {path::Path, trial::Trial};

@@ -1,11 +1,13 @@
 //! Connects the device seam to the module of each operation.
 
-use monokern_ptx::{Formula, Sum};
+use std::ops::Range;
+
+use monokern_formulas::{Formula, Terms};
 
 use super::elementwise::Coefficients;
 use super::memory::DeviceBuffer;
-use super::{Cuda, activation, copy, layer, norm, sliding};
-use crate::backend::{Backend, InOut, Kernels, Pass, Weights};
+use super::{Cuda, copy, layer, norm, sliding};
+use crate::backend::{Backend, Kernels, Operators, Parameter, Pass, Weights};
 use crate::error::Result;
 use crate::op::{
     NormBackward, NormForward, Pooling, Product, RawEpilogue, RawGrads, Update, Windows,
@@ -75,42 +77,58 @@ impl Kernels for Cuda {
     ) -> Result<()> {
         // The bias goes first, because only it can run out of memory.
         if let Some(dbias) = grads.bias {
-            self.bias_gradient(dy, plan.channel_axis(dy), dbias, grads.update)?;
+            let axis = plan.channel_axis(dy);
+            self.sum(Terms::Plain, &[dy], axis..axis + 1, [Some(dbias), None], grads.update)?;
         }
         let gradient = |dweight| plan.gradient(self, [x, dy], dweight, grads.update, scratch);
         grads.weight.map_or(Ok(()), gradient)
     }
 
-    fn bias_gradient(&self, dy: Raw, axis: usize, dbias: RawMut, update: Update) -> Result<()> {
-        self.sum_into(Sum::Plain, &[dy], axis, dbias, update)
+    fn copy(&self, source: Raw, destination: RawMut) -> Result<()> {
+        copy::copy(self, source, destination)
+    }
+
+    fn upload(&self, source: Raw, destination: RawMut) -> Result<()> {
+        Cuda::upload(self, source, destination)
+    }
+
+    fn download(&self, source: Raw, destination: RawMut) -> Result<()> {
+        Cuda::download(self, source, destination)
+    }
+}
+
+impl Operators for Cuda {
+    fn map(
+        &self,
+        formula: Formula,
+        inputs: &[Raw],
+        parameters: &[Parameter],
+        output: RawMut,
+    ) -> Result<()> {
+        self.apply(formula, output, inputs, Coefficients::of(parameters))
+    }
+
+    fn sum(
+        &self,
+        terms: Terms,
+        operands: &[Raw],
+        kept: Range<usize>,
+        outputs: [Option<RawMut>; 2],
+        update: Update,
+    ) -> Result<()> {
+        self.sum_into(terms, operands, kept, outputs, update)
     }
 
     fn norm_moments(&self, x: Raw, partial: RawMut) -> Result<()> {
         norm::moments(self, x, partial)
     }
 
-    fn norm_forward(&self, arguments: NormForward, data: InOut) -> Result<()> {
-        norm::forward(self, arguments, data)
+    fn norm_forward(&self, norm: NormForward, x: Raw, y: RawMut) -> Result<()> {
+        norm::forward(self, norm, x, y)
     }
 
-    fn norm_backward(&self, arguments: NormBackward, data: InOut) -> Result<()> {
-        norm::backward(self, arguments, data.source(), Some(data.output.as_raw()))
-    }
-
-    fn norm_backward_params(&self, arguments: NormBackward, dy: Raw) -> Result<()> {
-        norm::backward(self, arguments, dy, None)
-    }
-
-    fn rectify(&self, slopes: Option<Raw>, data: InOut) -> Result<()> {
-        activation::forward(self, slopes, data)
-    }
-
-    fn rectify_backward(&self, slopes: Option<Raw>, x: Raw, data: InOut) -> Result<()> {
-        activation::backward(self, slopes, x, data)
-    }
-
-    fn slope_gradient(&self, x: Raw, dy: Raw, dslopes: RawMut, update: Update) -> Result<()> {
-        self.sum_into(Sum::Slope, &[dy, x], 1, dslopes, update)
+    fn norm_backward(&self, norm: NormBackward, dy: Raw, dx: Option<RawMut>) -> Result<()> {
+        norm::backward(self, norm, dy, dx)
     }
 
     fn pool_forward(&self, pooling: &Pooling, x: Raw, y: RawMut) -> Result<()> {
@@ -135,22 +153,5 @@ impl Kernels for Cuda {
 
     fn col2im(&self, windows: &Windows, columns: Raw, image: RawMut) -> Result<()> {
         sliding::col2im(self, windows, columns, image)
-    }
-
-    fn add(&self, scales: [f64; 2], other: Raw, data: InOut) -> Result<()> {
-        let views = [data.output.as_raw(), data.source(), other];
-        self.map(Formula::Add, &views, Coefficients::new(&[], &scales))
-    }
-
-    fn copy(&self, source: Raw, destination: RawMut) -> Result<()> {
-        copy::copy(self, source, destination)
-    }
-
-    fn upload(&self, source: Raw, destination: RawMut) -> Result<()> {
-        Cuda::upload(self, source, destination)
-    }
-
-    fn download(&self, source: Raw, destination: RawMut) -> Result<()> {
-        Cuda::download(self, source, destination)
     }
 }

@@ -2,21 +2,23 @@
 
 use std::array::from_fn;
 
-use monokern_ptx::arguments::{Map, PerChannel};
-use monokern_ptx::{Formula, Kernel, Type, Width};
+use monokern_formulas::Formula;
+use monokern_ptx::arguments::{MAX_TENSORS, Map, PerChannel};
+use monokern_ptx::{Kernel, Type, Width};
 
 use super::Cuda;
-use super::nest::{address, element};
+use super::nest::{address, element, per_channel};
 use super::team::{Team, channels_and_pixels, starts_packet};
+use crate::backend::Parameter;
 use crate::error::Result;
-use crate::tensor::Raw;
+use crate::tensor::{Raw, RawMut};
 
 /// What a formula takes besides its inputs.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Coefficients {
     /// They belong to axis 1.
     per_channel: [PerChannel; 5],
-    scalars: [f64; 2],
+    scalars: [f64; 5],
 }
 
 impl Coefficients {
@@ -26,18 +28,32 @@ impl Coefficients {
             scalars: from_fn(|i| scalars.get(i).copied().unwrap_or_default()),
         }
     }
+
+    pub fn of(parameters: &[Parameter]) -> Self {
+        let mut all = Self::default();
+        for (i, &parameter) in parameters.iter().enumerate() {
+            match parameter {
+                Parameter::Scalar(value) => all.scalars[i] = value,
+                Parameter::Tensor(values) => all.per_channel[i] = per_channel(Some(values)),
+            }
+        }
+        all
+    }
 }
 
 impl Cuda {
-    /// Computes a formula. `views` are the output and the inputs.
-    pub(super) fn map(
+    /// Computes a formula.
+    pub(super) fn apply(
         &self,
         formula: Formula,
-        views: &[Raw],
+        output: RawMut,
+        inputs: &[Raw],
         coefficients: Coefficients,
     ) -> Result<()> {
-        let element = element(views[0].dtype());
-        self.elementwise(|width| Kernel::Map(formula, element, width), element, views, coefficients)
+        let (element, mut views) = (element(output.dtype()), [output.as_raw(); MAX_TENSORS]);
+        views[1..=inputs.len()].copy_from_slice(inputs);
+        let kernel = |width| Kernel::Map(formula, element, width);
+        self.elementwise(kernel, element, &views[..=inputs.len()], coefficients)
     }
 
     /// Launches a kernel that takes a [`Map`], and whose packets are those of `widest`.
@@ -53,7 +69,8 @@ impl Cuda {
         }
         let has_channels = per_channel.iter().any(|values| values.address != 0);
         let [channels, pixels] = channels_and_pixels(views, |axis| has_channels && axis == 1);
-        let sizes: [_; 3] = from_fn(|i| (i, views.get(i).map_or(0, |view| view.dtype().size())));
+        let sizes: [_; MAX_TENSORS] =
+            from_fn(|i| (i, views.get(i).map_or(0, |view| view.dtype().size())));
         pixels.for_each_piece(&mut |&pixels, start| {
             let first = |i: usize| {
                 views.get(i).map(|&view| address(view).wrapping_add(start.strides[i] as u64))

@@ -4,7 +4,6 @@
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("monokern's feature `cuda` builds only for Linux on x86-64 or AArch64");
 
-mod activation;
 mod backend;
 mod cast;
 mod copy;

@@ -1,7 +1,8 @@
 //! Batch norm: partial sums, a small kernel that concludes them, and a pass for the result.
 
+use monokern_formulas::{Formula, Sum};
+use monokern_ptx::Kernel;
 use monokern_ptx::arguments::{NormSums, Partials, PerChannel, Statistics};
-use monokern_ptx::{Formula, Kernel, Sum};
 
 use super::Cuda;
 use super::elementwise::Coefficients;
@@ -9,7 +10,6 @@ use super::memory::DeviceBuffer;
 use super::nest::{address, count, element, per_channel, stride};
 use super::reduce::Sums;
 use super::team::channels_and_pixels;
-use crate::backend::InOut;
 use crate::device::{Contents, Memory};
 use crate::error::Result;
 use crate::op::{NormBackward, NormForward, RawStatistics, Spread};
@@ -18,15 +18,11 @@ use crate::tensor::{Raw, RawMut};
 /// The `eps` that tells a kernel that it is given the inverse deviation.
 const INVERTED: f64 = -1.0;
 
-pub(super) fn forward(device: &Cuda, norm: NormForward, data: InOut) -> Result<()> {
-    let (x, eps, momentum) = (data.source(), norm.eps, norm.momentum);
+pub(super) fn forward(device: &Cuda, norm: NormForward, x: Raw, y: RawMut) -> Result<()> {
+    let (eps, momentum) = (norm.eps, norm.momentum);
     let normalize = |[mean, deviation]: [PerChannel; 2], eps: f64| {
         let values = [mean, deviation, per_channel(norm.weight), per_channel(norm.bias)];
-        device.map(
-            Formula::Normalize,
-            &[data.output.as_raw(), x],
-            Coefficients::new(&values, &[eps]),
-        )
+        device.apply(Formula::Normalize, y, &[x], Coefficients::new(&values, &[eps]))
     };
     let (parts, running, saved) = match &norm.statistics {
         RawStatistics::Running { mean, var } => {
@@ -85,8 +81,12 @@ fn rows(partial: Option<&RawMut>) -> [PerChannel; 3] {
     [0, 1, 2].map(|row| per_channel(partial.map(|partial| partial.as_raw().index(0, row))))
 }
 
-/// `dx` is the view to write, if any, which may be `dy`.
-pub(super) fn backward(device: &Cuda, norm: NormBackward, dy: Raw, dx: Option<Raw>) -> Result<()> {
+pub(super) fn backward(
+    device: &Cuda,
+    norm: NormBackward,
+    dy: Raw,
+    dx: Option<RawMut>,
+) -> Result<()> {
     let NormBackward { x, training, grads, .. } = &norm;
     let [mean, deviation, weight] =
         [Some(norm.mean), Some(norm.deviation), norm.weight].map(per_channel);
@@ -117,10 +117,10 @@ pub(super) fn backward(device: &Cuda, norm: NormBackward, dy: Raw, dx: Option<Ra
     if *training {
         let coefficients =
             Coefficients::new(&[mean, deviation, weight, means[0], means[1]], &[eps]);
-        device.map(Formula::NormGradient, &[dx, dy, *x], coefficients)
+        device.apply(Formula::NormGradient, dx, &[dy, *x], coefficients)
     } else {
         let coefficients = Coefficients::new(&[PerChannel::default(), deviation, weight], &[eps]);
-        device.map(Formula::Normalize, &[dx, dy], coefficients)
+        device.apply(Formula::Normalize, dx, &[dy], coefficients)
     }
 }
 

@@ -1,14 +1,16 @@
 //! Sums over each channel's pixels: partial ones from each block, then a kernel that concludes them.
 
 use std::array::from_fn;
+use std::ops::Range;
 
+use monokern_formulas::{Sum, Terms};
 use monokern_ptx::arguments::{self, MAX_TENSORS, Partials, Reduce, Slots, Total};
-use monokern_ptx::{Kernel, Sum, TEAM_THREADS};
+use monokern_ptx::{Kernel, TEAM_THREADS, slot_fields};
 
 use super::Cuda;
 use super::memory::DeviceBuffer;
 use super::nest::{Nest, Run, address, count, element, per_channel};
-use super::team::{Team, channels_and_pixels, starts_packet};
+use super::team::{Team, starts_packet};
 use crate::device::{Contents, Memory};
 use crate::element::DType;
 use crate::error::Result;
@@ -34,7 +36,7 @@ pub(super) fn dense_partials(
 ) -> Result<Partials> {
     let (outputs, slots) = (count("channels", outputs)?, count("pixels", slots)?);
     let field = dtype.accumulator().size() as u64;
-    let slot = u64::from(sum.fields()) * field;
+    let slot = u64::from(slot_fields(sum)) * field;
     Ok(Partials {
         address,
         strides: [u64::from(slots) * slot, slot, field],
@@ -45,18 +47,21 @@ pub(super) fn dense_partials(
 }
 
 impl Cuda {
-    /// Sums over the pixels of each channel. The axes step through the `inputs`.
+    /// Sums over the pixels of each channel. The axes step through the `operands`.
     pub(super) fn reduce(
         &self,
         sum: Sum,
-        inputs: &[Raw],
+        operands: &[Raw],
         [channels, pixels]: [Nest; 2],
         centre: Option<Raw>,
     ) -> Result<Sums> {
-        let dtype = inputs[0].dtype();
+        let dtype = operands[0].dtype();
         let (element, size) = (element(dtype), dtype.size());
-        let slot = sum.fields() as usize * dtype.accumulator().size();
-        let sizes = &[(0, size), (1, size)][..inputs.len()];
+        let slot = slot_fields(sum) as usize * dtype.accumulator().size();
+        let inputs = if let Sum::Of(terms) = sum { terms.inputs() } else { operands.len() };
+        // The elements of a packet share their parameters, so it cannot run across pixels.
+        let may_pack = inputs == operands.len() || channels.pitch(0) < pixels.pitch(0);
+        let sizes = &[(0, size), (1, size), (2, size)][..if may_pack { inputs } else { 0 }];
         // A bounded number of visits keeps each thread's sum short, and so accurate.
         let mut team = Team::new(self.properties(), [channels, pixels], element, sizes, 8..=256);
         // Each element of a packet of pixels has a slot of its own.
@@ -66,11 +71,13 @@ impl Cuda {
 
         let memory = self.allocate(outputs.saturating_mul(slots * slot), Contents::Arbitrary)?;
         let partials = dense_partials(memory.address, [outputs, slots], sum, dtype)?;
-        let addresses = from_fn(|i| inputs.get(i).map_or(0, |&view| address(view)));
-        let is_aligned = addresses.iter().all(|&first| starts_packet(first, element, size));
+        let addresses: [_; MAX_TENSORS] =
+            from_fn(|i| operands.get(i).map_or(0, |&view| address(view)));
+        let is_aligned =
+            addresses[..inputs].iter().all(|&first| starts_packet(first, element, size));
         let reduce = Reduce {
             team: team.arguments(is_aligned)?,
-            inputs: addresses,
+            operands: addresses,
             centre: per_channel(centre),
             slots: Slots {
                 address: partials.address,
@@ -109,23 +116,39 @@ impl Cuda {
         )
     }
 
-    /// Stores a sum for each index of `axis`, or one for all of them if `target` has one element.
+    /// Sums over every axis but the `kept` ones, which are the axes of the `targets`.
     pub(super) fn sum_into(
         &self,
-        sum: Sum,
-        inputs: &[Raw],
-        axis: usize,
-        target: RawMut,
+        terms: Terms,
+        operands: &[Raw],
+        kept: Range<usize>,
+        targets: [Option<RawMut>; 2],
         update: Update,
     ) -> Result<()> {
-        let sums =
-            self.reduce(sum, inputs, channels_and_pixels(inputs, |other| other == axis), None)?;
-        let (mut partials, target) = (sums.partials, target.as_raw());
-        if target.shape() == [1] {
+        // One sum of everything is taken by channels all the same, so that it may have more terms
+        // than a kernel can count.
+        let is_split = kept.is_empty() && terms.parameters() == 0;
+        let (channels, order) =
+            (if is_split { 1..2 } else { kept.clone() }, operands[0].layout().memory_order().rev());
+        let axes = [true, false].map(|wanted| {
+            let axes = order.clone().filter(|axis| channels.contains(axis) == wanted);
+            Nest::from_iter(axes.map(|axis| Run::along(operands, axis)))
+        });
+        let sums = self.reduce(Sum::Of(terms), operands, axes, None)?;
+        let mut partials = sums.partials;
+        if is_split {
             let slots = count("pixels", partials.outputs as usize * partials.slots as usize)?;
             partials = Partials { outputs: 1, slots, ..partials };
         }
-        let outputs = Nest::from_iter([Run::along(&[target], 0)]);
-        self.total(partials, target.dtype(), address(target), &outputs, update)
+        for target in &targets {
+            if let Some(target) = target.as_ref().map(RawMut::as_raw) {
+                let axes = order.clone().filter(|axis| kept.contains(axis));
+                let outputs =
+                    Nest::from_iter(axes.map(|axis| Run::along(&[target], axis - kept.start)));
+                self.total(partials, target.dtype(), address(target), &outputs, update)?;
+            }
+            partials.address += partials.strides[2];
+        }
+        Ok(())
     }
 }

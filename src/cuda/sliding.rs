@@ -2,8 +2,9 @@
 
 use std::array::from_fn;
 
+use monokern_formulas::Sum;
 use monokern_ptx::arguments::{self, Divisor as Fast};
-use monokern_ptx::{Kernel, Sliding, Sum, TEAM_THREADS};
+use monokern_ptx::{Kernel, Sliding, TEAM_THREADS};
 
 use super::Cuda;
 use super::nest::{Nest, Run, address, count, element, stride};
@@ -46,7 +47,7 @@ pub(super) fn average(device: &Cuda, pooling: &Pooling, x: Raw, y: RawMut) -> Re
     }
     let axes = channels_and_pixels(&[job.image, job.positions], |axis| axis < 2);
     let sums = device.reduce(
-        Sum::Plain,
+        Sum::PLAIN,
         &[job.image],
         axes.map(|nest| nest.map(|run| run.through(&[IMAGE]))),
         None,

@@ -1,50 +1,54 @@
-//! The activation descriptors.
+//! The activations that have no parameters, made from their rows in the table.
 
-use crate::error::{Error, Result};
-use crate::tensor::Raw;
+use monokern_formulas::Formula;
+use monokern_macros::operator;
 
-/// `y = max(x, 0)`, on any shape. NaN is passed on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[must_use]
-pub struct Relu {}
+use super::check_shape;
+use super::epilogue::{Activation, Epilogue};
+use super::kinds::{In, Out};
+use crate::backend::Backend;
+use crate::device::Device;
+use crate::element::Element;
+use crate::error::Result;
 
-impl Relu {
-    /// A ReLU.
-    pub const fn new() -> Self {
-        Self {}
-    }
-}
+macro_rules! activations {
+    ($($name:ident: $Type:ident $({ $(#[$doc:meta])* gradient: $gradient:ident, needs_input: $_needs:literal, case: $_case:ident })?,)*) => {$($(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        #[must_use]
+        pub struct $Type {}
 
-/// `y = x` where `x > 0`, and `weight × x` elsewhere, as in `torch.nn.functional.prelu`.
-///
-/// `weight` holds one slope, or one for each channel. The channels are axis 1 of `x`; with fewer
-/// than two axes there is one channel.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[must_use]
-pub struct PRelu {}
+        #[operator($name)]
+        impl $Type {
+            /// The activation.
+            pub const fn new() -> Self {
+                Self {}
+            }
 
-impl PRelu {
-    /// A parametric ReLU.
-    pub const fn new() -> Self {
-        Self {}
-    }
-}
+            /// Returns the activation of each element of `x`.
+            #[pass(y = x.result_like(x.shape()), in_place = x)]
+            fn forward(&self, device: &impl Backend, x: In, y: Out) -> Result<()> {
+                check_shape("y", y.shape(), x.shape())?;
+                device.map(Formula::$Type, &[x], &[], y)
+            }
 
-/// Checks PReLU's slopes, and returns them with one for each channel.
-pub(crate) fn check_slopes<'a>(
-    argument: &'static str,
-    slopes: Raw<'a>,
-    channels: usize,
-) -> Result<Raw<'a>> {
-    match *slopes.shape() {
-        [] => Ok(slopes.repeat(0, channels)),
-        [1] => Ok(slopes.index(0, 0).repeat(0, channels)),
-        [len] if len == channels => Ok(slopes),
-        _ => {
-            let expected = format_args!("one slope, or one for each of {channels} channels");
-            Err(Error::shape(argument, expected, slopes.shape()))
+            /// Returns the gradient of `x`, given the output's.
+            #[pass(dx = x.result_like(x.shape()), in_place = dy)]
+            fn backward(&self, device: &impl Backend, x: In, dy: In, dx: Out) -> Result<()> {
+                check_shape("dy", dy.shape(), x.shape())?;
+                check_shape("dx", dx.shape(), x.shape())?;
+                device.map(Formula::$gradient, &[dy, x], &[], dx)
+            }
         }
-    }
+
+        impl<T: Element, D: Device> Epilogue<'_, T, D> {
+            #[doc = concat!("Applies [`", stringify!($Type), "`].")]
+            pub fn $name(self) -> Self {
+                Self { activation: Activation::of(Formula::$Type), ..self }
+            }
+        }
+    )?)*};
 }
+
+operators!(activations);

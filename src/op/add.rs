@@ -1,4 +1,12 @@
-//! The descriptor of a weighted sum.
+//! The weighted sum.
+
+use monokern_formulas::Formula;
+use monokern_macros::operator;
+
+use super::check_shape;
+use super::kinds::{In, Out};
+use crate::backend::{Backend, Parameter};
+use crate::error::Result;
 
 /// `y = scale_a × a + scale_b × b`, on two tensors of one shape. It is computed in
 /// [`Element::Acc`](crate::Element::Acc) and rounded once.
@@ -15,7 +23,7 @@
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Add {
-    pub(crate) scales: [f64; 2],
+    scales: [f64; 2],
 }
 
 impl Default for Add {
@@ -24,6 +32,7 @@ impl Default for Add {
     }
 }
 
+#[operator(add, optional)]
 impl Add {
     /// The plain sum.
     pub const fn new() -> Self {
@@ -33,5 +42,13 @@ impl Add {
     /// Sets the factors of `a` and of `b`. A factor of zero does not hide a NaN.
     pub const fn scales(self, a: f64, b: f64) -> Self {
         Self { scales: [a, b] }
+    }
+
+    /// Returns the sum.
+    #[pass(y = a.result_like(a.shape()), in_place = a)]
+    fn forward(&self, device: &impl Backend, a: In, b: In, y: Out) -> Result<()> {
+        check_shape("b", b.shape(), a.shape())?;
+        check_shape("y", y.shape(), a.shape())?;
+        device.map(Formula::WeightedSum, &[a, b], &self.scales.map(Parameter::Scalar), y)
     }
 }

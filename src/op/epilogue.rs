@@ -1,8 +1,11 @@
 //! Work fused into the end of a convolution or a linear layer.
 
-use super::activation::check_slopes;
+use monokern_formulas::Formula;
+
+use super::prelu::check_slopes;
 use super::product::Product;
 use super::{check_per_channel, check_shape};
+use crate::backend::{Argument, Backend, Dispatch};
 use crate::device::{Cpu, Device};
 use crate::element::Element;
 use crate::error::{Error, Result};
@@ -38,16 +41,25 @@ pub(crate) enum Activation<S> {
     Identity,
     Clamp(f64, f64),
     PRelu(S),
+    /// Any unary formula. It is too long for a register tile, and is applied to finished blocks.
+    Formula(Formula),
 }
 
 impl<S> Activation<S> {
-    pub const RELU: Self = Self::Clamp(0.0, f64::INFINITY);
+    pub fn of(formula: Formula) -> Self {
+        if formula == Formula::Relu {
+            Self::Clamp(0.0, f64::INFINITY)
+        } else {
+            Self::Formula(formula)
+        }
+    }
 
     pub fn map<R>(self, convert: impl FnOnce(S) -> R) -> Activation<R> {
         match self {
             Self::Identity => Activation::Identity,
             Self::Clamp(min, max) => Activation::Clamp(min, max),
             Self::PRelu(slopes) => Activation::PRelu(convert(slopes)),
+            Self::Formula(formula) => Activation::Formula(formula),
         }
     }
 }
@@ -77,11 +89,6 @@ impl<'a, T: Element, D: Device> Epilogue<'a, T, D> {
         Self { residual: Some(residual), ..self }
     }
 
-    /// Replaces negative values with zero.
-    pub fn relu(self) -> Self {
-        Self { activation: Activation::RELU, ..self }
-    }
-
     /// Limits values to `min..=max`.
     pub fn clamp(self, min: f64, max: f64) -> Self {
         Self { activation: Activation::Clamp(min, max), ..self }
@@ -90,6 +97,19 @@ impl<'a, T: Element, D: Device> Epilogue<'a, T, D> {
     /// Multiplies negative values by a slope: one for all, or one for each output channel.
     pub fn prelu(self, slopes: &'a TensorRef<T, D>) -> Self {
         Self { activation: Activation::PRelu(slopes), ..self }
+    }
+}
+
+/// The result has no bias, and is not yet checked against the layer.
+impl<'a, T: Element, D: Backend> Argument<'a, D> for &Epilogue<'a, T, D> {
+    type Raw = RawEpilogue<'a>;
+
+    fn admit(self, _: &'static str, call: &mut Dispatch<'a, D>) -> Result<RawEpilogue<'a>> {
+        if let Activation::PRelu(slopes) = self.activation {
+            call.take("slopes", slopes)?;
+        }
+        let residual = call.take("residual", self.residual)?;
+        Ok(RawEpilogue { bias: None, residual, activation: self.activation.map(TensorRef::raw) })
     }
 }
 

@@ -1,7 +1,9 @@
 //! Where parameter gradients go.
 
+use crate::backend::{Argument, Backend, Dispatch};
 use crate::device::{Cpu, Device};
 use crate::element::Element;
+use crate::error::Result;
 use crate::tensor::{RawMut, TensorRef};
 
 /// The destinations of a layer's parameter gradients. Those left out are not computed.
@@ -76,5 +78,14 @@ impl<'a, T: Element, D: Device> ParamGrads<'a, T, D> {
     pub fn accumulate(mut self, accumulate: bool) -> Self {
         self.update.accumulate = accumulate;
         self
+    }
+}
+
+impl<'a, T: Element, D: Backend> Argument<'a, D> for ParamGrads<'a, T, D> {
+    type Raw = RawGrads<'a>;
+
+    fn admit(self, _: &'static str, call: &mut Dispatch<'a, D>) -> Result<RawGrads<'a>> {
+        let (weight, bias) = (call.take("dweight", self.weight)?, call.take("dbias", self.bias)?);
+        Ok(RawGrads { weight, bias, update: self.update })
     }
 }

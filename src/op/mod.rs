@@ -1,4 +1,32 @@
-//! Descriptors: the options of each operation, its shape rules and its validation.
+//! The operators. Each file defines one, or a family: its options, shape rules, checks and passes.
+//!
+//! A pass is written once, on raw views. [`#[operator]`](monokern_macros::operator) derives its
+//! public forms and its rows in the runtime.
+
+/// The table of operators, apart from convolution and linear, which have plans. It is handed to the
+/// macro `$then`, by which the runtime and the tests list them.
+///
+/// An activation is defined by its row alone, which gives it a descriptor, an epilogue, a module and
+/// a test case. It applies the [`Formula`](monokern_formulas::Formula) of its own name.
+macro_rules! operators {
+    ($then:ident) => {
+        $then! {
+            batch_norm: BatchNorm,
+            relu: Relu {
+                /// `y = max(x, 0)`, on any shape. NaN is passed on.
+                ///
+                /// The gradient is zero where `x <= 0`, so the backward pass may be given `y` as `x`.
+                gradient: ReluGradient, needs_input: false, case: ReluCase
+            },
+            prelu: PRelu,
+            avg_pool: AvgPool,
+            max_pool: MaxPool,
+            unfold: Unfold,
+            add: Add,
+        }
+    };
+}
+pub(crate) use operators;
 
 mod activation;
 mod add;
@@ -9,30 +37,36 @@ mod linear;
 mod norm;
 mod per_axis;
 mod pool;
+mod prelu;
 mod product;
+mod statistics;
 mod unfold;
 mod window;
 
-pub(crate) use activation::check_slopes;
-pub use activation::{PRelu, Relu};
-pub use add::Add;
+pub use activation::*;
+pub use add::*;
 pub use conv::{Algorithm, Conv};
-pub use epilogue::Epilogue;
-pub(crate) use epilogue::{Activation, RawEpilogue};
-pub use gradients::ParamGrads;
-pub(crate) use gradients::{RawGrads, Update};
+pub use epilogue::*;
+pub use gradients::*;
 pub use linear::Linear;
-pub use norm::{BatchNorm, SavedStatistics, Statistics};
-pub(crate) use norm::{NormBackward, NormForward, PARTIAL_ROWS, RawStatistics, Spread};
+pub use norm::*;
 pub use per_axis::PerAxis;
-pub use pool::{AvgPool, MaxPool};
-pub(crate) use pool::{Divisor, Pooling};
+pub use pool::*;
+pub use prelu::*;
 pub(crate) use product::{Layer, Product, check_weight_size};
-pub use unfold::Unfold;
+pub use statistics::*;
+pub use unfold::*;
 pub(crate) use window::{SPATIAL_AXES, Window, Windows};
 
 use crate::error::{Error, Result};
 use crate::tensor::Raw;
+
+/// What a pass's parameters may be. `Acc` marks those of the accumulator type.
+mod kinds {
+    pub(super) use super::RawGrads as Grads;
+    pub(super) use super::RawGrads as AccGrads;
+    pub(super) use crate::tensor::{Raw as In, Raw as AccIn, RawMut as Out};
+}
 
 pub(crate) fn check_shape(argument: &'static str, got: &[usize], expected: &[usize]) -> Result<()> {
     if got != expected {

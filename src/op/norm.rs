@@ -1,12 +1,17 @@
-//! The batch-norm descriptor and its statistics.
+//! Batch norm.
 
-use super::gradients::RawGrads;
-use super::{check_per_channel, check_shape};
+use monokern_macros::operator;
+
+use super::kinds::{AccGrads, AccIn, In, Out};
+use super::statistics::{
+    NormBackward, NormForward, Origin, RawSavedStatistics, RawStatistics, SavedStatistics, Spread,
+};
+use super::{ParamGrads, RawGrads, check_per_channel, check_shape};
+use crate::backend::{Backend, Dispatch};
 use crate::const_error::{ConstError, ConstResult};
-use crate::device::{Cpu, Device};
 use crate::element::Element;
 use crate::error::{Error, Result};
-use crate::tensor::{Raw, RawMut, TensorRef};
+use crate::tensor::{Layout, Raw, RawMut, Tensor, TensorRef};
 
 /// Batch normalization, `y = (x - mean) / sqrt(var + eps) × weight + bias`, as in
 /// `torch.nn.functional.batch_norm`.
@@ -38,6 +43,8 @@ impl Default for BatchNorm {
     }
 }
 
+/// The passes need no plan. On the CPU, those that write into a tensor allocate no buffers.
+#[operator(batch_norm, rows_by_hand)]
 impl BatchNorm {
     /// Batch norm with PyTorch's defaults: `eps` 1e-5 and `momentum` 0.1.
     pub const fn new() -> Self {
@@ -83,13 +90,19 @@ impl BatchNorm {
         Ok(())
     }
 
-    pub(crate) fn resolve_forward<'a>(
+    /// Returns the normalized `x`.
+    #[pass(y = x.result_like(x.shape()), in_place = x)]
+    fn forward(
         &self,
-        x: &[usize],
-        [weight, bias]: [Option<Raw<'a>>; 2],
-        statistics: RawStatistics<'a>,
-    ) -> Result<NormForward<'a>> {
-        let channels = self.check(x).map_err(ConstError::error)?;
+        device: &impl Backend,
+        x: In,
+        weight: Option<AccIn>,
+        bias: Option<AccIn>,
+        statistics: RawStatistics,
+        y: Out,
+    ) -> Result<()> {
+        check_shape("y", y.shape(), x.shape())?;
+        let channels = self.check(x.shape()).map_err(ConstError::error)?;
         check_per_channel("weight", weight, channels)?;
         check_per_channel("bias", bias, channels)?;
         match &statistics {
@@ -100,7 +113,7 @@ impl BatchNorm {
             RawStatistics::Batch { parts, running, saved } => {
                 check_parts(*parts, channels)?;
                 if parts.is_none() {
-                    Self::check_training(x).map_err(ConstError::error)?;
+                    Self::check_training(x.shape()).map_err(ConstError::error)?;
                 }
                 let names = ["running_mean", "running_var", "save_mean", "save_invstd"];
                 for (name, tensor) in names.into_iter().zip(running.iter().chain(saved)) {
@@ -108,16 +121,33 @@ impl BatchNorm {
                 }
             }
         }
-        Ok(NormForward { eps: self.eps, momentum: self.momentum, weight, bias, statistics })
+        let Self { eps, momentum } = *self;
+        device.norm_forward(NormForward { eps, momentum, weight, bias, statistics }, x, y)
     }
 
-    pub(crate) fn resolve_backward<'a>(
+    /// Returns the gradient of `x`, and computes those that `grads` asks for.
+    #[pass(dx = x.result_like(x.shape()), in_place = dy)]
+    fn backward(
+        &self,
+        device: &impl Backend,
+        x: In,
+        dy: In,
+        weight: Option<AccIn>,
+        saved: RawSavedStatistics,
+        grads: AccGrads,
+        dx: Option<Out>,
+    ) -> Result<()> {
+        let norm = self.resolve_backward(x, dy.shape(), weight, saved, grads)?;
+        dx.iter().try_for_each(|dx| check_shape("dx", dx.shape(), x.shape()))?;
+        device.norm_backward(norm, dy, dx)
+    }
+
+    fn resolve_backward<'a>(
         &self,
         x: Raw<'a>,
         dy: &[usize],
         weight: Option<Raw<'a>>,
-        (origin, [mean, deviation]): (Origin, [Raw<'a>; 2]),
-        parts: Option<Raw<'a>>,
+        RawSavedStatistics { origin, mean, deviation, parts }: RawSavedStatistics<'a>,
         grads: RawGrads<'a>,
     ) -> Result<NormBackward<'a>> {
         let channels = self.check(x.shape()).map_err(ConstError::error)?;
@@ -146,8 +176,67 @@ impl BatchNorm {
     }
 }
 
+/// Synchronized batch norm, for a batch whose parts are on several devices or machines.
+///
+/// Each part computes a partial result, `(3, C)`. Gather those of all parts, in any one order, into
+/// a tensor of shape `(P, 3, C)`, and hand that to the pass. A part may be empty.
+///
+/// ```
+/// use monokern::{BatchNorm, Statistics, Tensor};
+///
+/// let shards = [Tensor::full(&[1, 1], 1.0f32)?, Tensor::full(&[3, 1], 5.0)?];
+/// let (norm, mut gathered) = (BatchNorm::new().eps(1.0), Vec::new());
+/// for shard in &shards {
+///     gathered.extend(norm.partial_statistics(shard)?.to_vec()?);
+/// }
+/// let parts = Tensor::from_vec(gathered, &[2, 3, 1])?;
+/// let y = norm.forward(&shards[0], None, None, Statistics::merged(&parts))?;
+/// assert_eq!(y.to_vec()?, [-1.5]); // the mean is 4, and the variance 3
+/// # Ok::<(), monokern::Error>(())
+/// ```
+impl BatchNorm {
+    /// For [`Statistics::merged`]: each channel's count of values, their mean, and the sum of their
+    /// squared distances from it.
+    pub fn partial_statistics<T: Element, D: Backend>(
+        &self,
+        x: &TensorRef<T, D>,
+    ) -> Result<Tensor<f64, D>> {
+        let mut partial = self.blank_partial(x)?;
+        let mut call = Dispatch::on(x.device());
+        let (x, target) = (call.take("x", x)?, call.take("partial", &mut *partial)?);
+        call.device().norm_moments(x, target)?;
+        drop(call);
+        Ok(partial)
+    }
+
+    /// For [`SavedStatistics::merged`]: each channel's count of values, the sum of `dy`, and the sum
+    /// of `dy × (x - mean)`. It also computes this part's share of the gradients that `grads` asks for.
+    pub fn partial_gradient<T: Element, D: Backend>(
+        &self,
+        x: &TensorRef<T, D>,
+        dy: &TensorRef<T, D>,
+        saved: SavedStatistics<T::Acc, D>,
+        grads: ParamGrads<T::Acc, D>,
+    ) -> Result<Tensor<f64, D>> {
+        let mut partial = self.blank_partial(x)?;
+        let mut call = Dispatch::on(x.device());
+        let (x, dy) = (call.take("x", x)?, call.take("dy", dy)?);
+        let (saved, grads) = (call.take("saved", saved)?, call.take("grads", grads)?);
+        let mut norm = self.resolve_backward(x, dy.shape(), None, saved, grads)?;
+        norm.partial = Some(call.take("partial", &mut *partial)?);
+        call.device().norm_backward(norm, dy, None)?;
+        drop(call);
+        Ok(partial)
+    }
+
+    fn blank_partial<T: Element, D: Backend>(&self, x: &TensorRef<T, D>) -> Result<Tensor<f64, D>> {
+        let channels = self.check(x.shape()).map_err(ConstError::error)?;
+        Tensor::for_result(x.device(), Layout::row_major(&[PARTIAL_ROWS, channels])?)
+    }
+}
+
 /// The rows of one part's partial statistics: a count and two more numbers for each channel.
-pub(crate) const PARTIAL_ROWS: usize = 3;
+const PARTIAL_ROWS: usize = 3;
 
 fn check_parts(parts: Option<Raw>, channels: usize) -> Result<()> {
     match parts.as_ref().map(Raw::shape) {
@@ -156,161 +245,4 @@ fn check_parts(parts: Option<Raw>, channels: usize) -> Result<()> {
         ),
         _ => Ok(()),
     }
-}
-
-/// The statistics that batch norm's forward pass normalizes with, and where it records them.
-///
-/// Only training records anything: asking [`Statistics::running`] to is an error.
-#[derive(Debug)]
-#[must_use]
-pub struct Statistics<'a, A: Element, D: Device = Cpu> {
-    pub(crate) given: Option<[&'a TensorRef<A, D>; 2]>,
-    pub(crate) parts: Option<&'a TensorRef<f64, D>>,
-    pub(crate) running: [Option<&'a mut TensorRef<A, D>>; 2],
-    pub(crate) saved: [Option<&'a mut TensorRef<A, D>>; 2],
-}
-
-impl<'a, A: Element, D: Device> Statistics<'a, A, D> {
-    /// Training: the batch's own mean and biased variance.
-    ///
-    /// An empty batch leaves the running statistics alone, and saves zeros.
-    pub const fn batch() -> Self {
-        Self { given: None, parts: None, running: [None, None], saved: [None, None] }
-    }
-
-    /// Training on a batch of which `x` is one part: the mean and variance of them all. `parts` is
-    /// `(P, 3, C)`, the [`partial_statistics`](BatchNorm::partial_statistics) of each.
-    ///
-    /// They are merged in order, so every holder of the same `parts` gets the same statistics. With
-    /// fewer than two values for each channel in all, the running statistics are left alone.
-    pub const fn merged(parts: &'a TensorRef<f64, D>) -> Self {
-        Self { parts: Some(parts), ..Self::batch() }
-    }
-
-    /// Evaluation: the running mean and variance, which are only read.
-    pub const fn running(mean: &'a TensorRef<A, D>, var: &'a TensorRef<A, D>) -> Self {
-        Self { given: Some([mean, var]), ..Self::batch() }
-    }
-
-    /// Moves `running_mean` towards the batch's mean.
-    pub fn update_mean(mut self, running_mean: &'a mut TensorRef<A, D>) -> Self {
-        self.running[0] = Some(running_mean);
-        self
-    }
-
-    /// Moves `running_var` towards the batch's unbiased variance.
-    pub fn update_var(mut self, running_var: &'a mut TensorRef<A, D>) -> Self {
-        self.running[1] = Some(running_var);
-        self
-    }
-
-    /// Stores the batch's mean, for the backward pass.
-    pub fn save_mean(mut self, mean: &'a mut TensorRef<A, D>) -> Self {
-        self.saved[0] = Some(mean);
-        self
-    }
-
-    /// Stores the batch's `1 / sqrt(var + eps)`, for the backward pass.
-    pub fn save_invstd(mut self, invstd: &'a mut TensorRef<A, D>) -> Self {
-        self.saved[1] = Some(invstd);
-        self
-    }
-}
-
-/// The statistics that the forward pass normalized with, for batch norm's backward pass.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct SavedStatistics<'a, A: Element, D: Device = Cpu> {
-    pub(crate) origin: Origin,
-    pub(crate) mean: &'a TensorRef<A, D>,
-    pub(crate) deviation: &'a TensorRef<A, D>,
-    pub(crate) parts: Option<&'a TensorRef<f64, D>>,
-}
-
-/// Which constructor made a [`SavedStatistics`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Origin {
-    Batch,
-    Running,
-    Fixed,
-}
-
-impl Origin {
-    pub fn deviation_name(self) -> &'static str {
-        if self == Self::Running { "running_var" } else { "invstd" }
-    }
-}
-
-impl<'a, A: Element, D: Device> SavedStatistics<'a, A, D> {
-    /// After training: what [`Statistics::save_mean`] and [`Statistics::save_invstd`] stored.
-    pub const fn batch(mean: &'a TensorRef<A, D>, invstd: &'a TensorRef<A, D>) -> Self {
-        Self { origin: Origin::Batch, mean, deviation: invstd, parts: None }
-    }
-
-    /// The same after [`Statistics::merged`]. `parts` is `(P, 3, C)`, the
-    /// [`partial_gradient`](BatchNorm::partial_gradient) of each part of the batch.
-    pub const fn merged(
-        mean: &'a TensorRef<A, D>,
-        invstd: &'a TensorRef<A, D>,
-        parts: &'a TensorRef<f64, D>,
-    ) -> Self {
-        Self { parts: Some(parts), ..Self::batch(mean, invstd) }
-    }
-
-    /// After evaluation: what [`Statistics::running`] was given.
-    pub const fn running(mean: &'a TensorRef<A, D>, var: &'a TensorRef<A, D>) -> Self {
-        Self { origin: Origin::Running, ..Self::batch(mean, var) }
-    }
-
-    /// After evaluation, for a caller that holds `1 / sqrt(var + eps)` rather than the variance.
-    pub const fn fixed(mean: &'a TensorRef<A, D>, invstd: &'a TensorRef<A, D>) -> Self {
-        Self { origin: Origin::Fixed, ..Self::batch(mean, invstd) }
-    }
-}
-
-#[expect(clippy::large_enum_variant, reason = "boxing would allocate")]
-pub(crate) enum RawStatistics<'a> {
-    /// `running` is the mean and variance to update; `saved` the mean and inverse deviation to fill.
-    Batch {
-        /// The partial statistics to merge, in place of the batch's own.
-        parts: Option<Raw<'a>>,
-        running: [Option<RawMut<'a>>; 2],
-        saved: [Option<RawMut<'a>>; 2],
-    },
-    Running {
-        mean: Raw<'a>,
-        var: Raw<'a>,
-    },
-}
-
-/// The validated per-channel arguments of the forward pass.
-pub(crate) struct NormForward<'a> {
-    pub eps: f64,
-    pub momentum: f64,
-    pub weight: Option<Raw<'a>>,
-    pub bias: Option<Raw<'a>>,
-    pub statistics: RawStatistics<'a>,
-}
-
-/// What a tensor of deviations holds.
-#[derive(Clone, Copy)]
-pub(crate) enum Spread {
-    Variance { eps: f64 },
-    InverseDeviation,
-}
-
-/// The validated arguments of the backward pass, but for `dy` and `dx`.
-pub(crate) struct NormBackward<'a> {
-    pub x: Raw<'a>,
-    pub weight: Option<Raw<'a>>,
-    pub mean: Raw<'a>,
-    pub deviation: Raw<'a>,
-    pub spread: Spread,
-    /// Whether the statistics came from `x`, so that the gradient flows through them.
-    pub training: bool,
-    /// The partial sums of the whole batch, for `dx` to use in place of those of `x` alone.
-    pub parts: Option<Raw<'a>>,
-    pub grads: RawGrads<'a>,
-    /// Where to leave the sums of `x` alone.
-    pub partial: Option<RawMut<'a>>,
 }

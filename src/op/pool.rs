@@ -1,7 +1,12 @@
-//! The pooling descriptors.
+//! Average pooling and max pooling.
 
+use monokern_macros::operator;
+
+use super::check_shape;
+use super::kinds::{In, Out};
 use super::per_axis::PerAxis;
 use super::window::{Placement, Side, Windows};
+use crate::backend::Backend;
 use crate::const_error::ConstError;
 use crate::error::{Error, Result};
 use crate::tensor::Layout;
@@ -44,6 +49,7 @@ pub(crate) struct Pooling {
     pub divisor: Divisor,
 }
 
+#[operator(avg_pool, required)]
 impl AvgPool {
     /// Pooling with PyTorch's defaults: windows side by side, and no padding.
     pub fn new(kernel: impl Into<PerAxis>) -> Self {
@@ -86,6 +92,23 @@ impl AvgPool {
         Ok(self.resolve(x)?.1.shape().to_vec())
     }
 
+    /// Returns the average of each window.
+    #[pass(y = x.result_like(self.resolve(x.shape())?.1.shape()))]
+    fn forward(&self, device: &impl Backend, x: In, y: Out) -> Result<()> {
+        let (pooling, expected) = self.resolve(x.shape())?;
+        check_shape("y", y.shape(), expected.shape())?;
+        device.pool_forward(&pooling, x, y)
+    }
+
+    /// Returns the gradient of an input of shape `x_shape`, given the output's.
+    #[pass(dx = dy.result_like(x_shape), given = x_shape as x)]
+    fn backward(&self, device: &impl Backend, dy: In, dx: Out) -> Result<()> {
+        let (pooling, expected) =
+            self.resolve(dx.shape()).map_err(|error| error.renamed("x", "dx"))?;
+        check_shape("dy", dy.shape(), expected.shape())?;
+        device.pool_backward(&pooling, dy, dx)
+    }
+
     /// The pooling and its row-major output.
     pub(crate) fn resolve(&self, x: &[usize]) -> Result<(Pooling, Layout)> {
         let (windows, y) = place(&self.placement, self.kernel, self.ceil_mode, x)?;
@@ -122,6 +145,7 @@ pub struct MaxPool {
     ceil_mode: bool,
 }
 
+#[operator(max_pool, required)]
 impl MaxPool {
     /// Pooling with PyTorch's defaults: windows side by side, no padding and no dilation.
     pub fn new(kernel: impl Into<PerAxis>) -> Self {
@@ -157,6 +181,23 @@ impl MaxPool {
     /// The shape of `y`, for an `x` of the given shape.
     pub fn output_shape(&self, x: &[usize]) -> Result<Vec<usize>> {
         Ok(self.resolve(x)?.1.shape().to_vec())
+    }
+
+    /// Returns the maximum of each window.
+    #[pass(y = x.result_like(self.resolve(x.shape())?.1.shape()))]
+    fn forward(&self, device: &impl Backend, x: In, y: Out) -> Result<()> {
+        let (windows, expected) = self.resolve(x.shape())?;
+        check_shape("y", y.shape(), expected.shape())?;
+        device.max_pool_forward(&windows, x, y)
+    }
+
+    /// Returns the gradient of `x`, given the output's.
+    #[pass(dx = x.result_like(x.shape()))]
+    fn backward(&self, device: &impl Backend, x: In, dy: In, dx: Out) -> Result<()> {
+        let (windows, expected) = self.resolve(x.shape())?;
+        check_shape("dy", dy.shape(), expected.shape())?;
+        check_shape("dx", dx.shape(), x.shape())?;
+        device.max_pool_backward(&windows, x, dy, dx)
     }
 
     /// The windows and the row-major output. With dilation, a window's taps may all be padding.

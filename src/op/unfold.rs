@@ -1,7 +1,12 @@
-//! The descriptor of `im2col` and `col2im`.
+//! `im2col` and `col2im`.
 
+use monokern_macros::operator;
+
+use super::check_shape;
+use super::kinds::{In, Out};
 use super::per_axis::PerAxis;
 use super::window::{Placement, Window, Windows};
+use crate::backend::Backend;
 use crate::const_error::ConstError;
 use crate::error::Result;
 use crate::tensor::Layout;
@@ -28,6 +33,7 @@ pub struct Unfold {
     placement: Placement,
 }
 
+#[operator(unfold, required)]
 impl Unfold {
     /// Windows with PyTorch's defaults: stride 1, no padding, no dilation.
     pub fn new(kernel: impl Into<PerAxis>) -> Self {
@@ -65,6 +71,23 @@ impl Unfold {
     /// The shape of the columns of an image of the given shape.
     pub fn output_shape(&self, image: &[usize]) -> Result<Vec<usize>> {
         Ok(self.resolve(image)?.1.shape().to_vec())
+    }
+
+    /// Returns the windows of `image` as row-major columns.
+    #[pass(columns = Ok(self.resolve(image.shape())?.1))]
+    fn im2col(&self, device: &impl Backend, image: In, columns: Out) -> Result<()> {
+        let (windows, expected) = self.resolve(image.shape())?;
+        check_shape("columns", columns.shape(), expected.shape())?;
+        device.im2col(&windows, image, columns)
+    }
+
+    /// Returns the row-major image of shape `image_shape` in which each pixel is the sum of its
+    /// entries in `columns`. This is the gradient of [`im2col`](Self::im2col).
+    #[pass(image = Layout::row_major(image_shape), given = image_shape as like)]
+    fn col2im(&self, device: &impl Backend, columns: In, image: Out) -> Result<()> {
+        let (windows, expected) = self.resolve(image.shape())?;
+        check_shape("columns", columns.shape(), expected.shape())?;
+        device.col2im(&windows, columns, image)
     }
 
     /// The windows and their row-major columns.

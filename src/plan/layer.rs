@@ -1,11 +1,11 @@
 //! The methods that [`Conv`] and [`Linear`] share.
 
-use super::call::Call;
 use super::packed::PackedLayer;
 use super::passes::{
     BackwardInputPlan, BackwardParamsPlan, ForwardPlan, Planned, bias_gradient_alone,
 };
 use super::scratch::Scratch;
+use crate::backend::Dispatch;
 use crate::backend::{Backend, Pass};
 use crate::element::Element;
 use crate::error::Result;
@@ -117,9 +117,9 @@ macro_rules! layer_methods {
                 grads: ParamGrads<T, D>,
             ) -> Result<()> {
                 let Some(dweight) = &grads.weight else {
-                    let (layer, mut call) = (Layer::$layer(*self), Call::on(x.device()));
+                    let (layer, mut call) = (Layer::$layer(*self), Dispatch::on(x.device()));
                     layer.check_without_weight(x.shape(), dy.shape())?;
-                    let (dy, grads) = (call.read("dy", dy)?, call.grads(grads)?);
+                    let (dy, grads) = (call.take("dy", dy)?, call.take("grads", grads)?);
                     return bias_gradient_alone(call.device(), &layer, dy, grads);
                 };
                 let plan = self.plan_backward_params(

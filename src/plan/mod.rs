@@ -1,17 +1,11 @@
-//! The plans and one-call functions, which validate a call and hand it to a backend.
+//! Plans for convolution and linear, their scratch and packed weights, and the calls made of them.
 #![expect(unsafe_code, reason = "results start uninitialized")]
 
-mod activation;
-mod add;
-mod call;
 mod layer;
-mod norm;
 mod packed;
 mod passes;
 mod scratch;
-mod sliding;
 
-pub(crate) use call::Call;
 pub use packed::{PackedLayer, PackedPlan};
 pub use passes::{BackwardInputPlan, BackwardParamsPlan, ForwardPlan};
 pub use scratch::Scratch;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use num_traits::Float;
 
-use super::call::Call;
 use super::passes::{Planned, plan_methods};
 use super::scratch::Scratch;
+use crate::backend::Dispatch;
 use crate::backend::{Backend, Weights};
 use crate::device::{Access, Cpu};
 use crate::element::Element;
@@ -58,8 +58,8 @@ impl<T: Element, D: Backend> PackedLayer<T, D> {
         let example = Product::new(layer, T::DTYPE, [x, &dense, &y], "y")?;
         let cleaned = layer.zeroes_subnormals().then(|| without_subnormals(weight)).transpose()?;
         let weight = cleaned.as_deref().unwrap_or(weight);
-        let (device, mut call) = (weight.device().clone(), Call::on(weight.device()));
-        let (weight, bias) = (call.read("weight", weight)?, call.read_optional("bias", bias)?);
+        let (device, mut call) = (weight.device().clone(), Dispatch::on(weight.device()));
+        let (weight, bias) = (call.take("weight", weight)?, call.take("bias", bias)?);
         check_per_channel("bias", bias, example.output_channels())?;
         let packed = Arc::new(device.pack(&example, weight, bias)?);
         Ok(Self { device, layer, weight: dense, packed, element: PhantomData })
@@ -130,9 +130,9 @@ impl<T: Element, D: Backend> PackedPlan<T, D> {
         y: &mut TensorRef<T, D>,
         scratch: &mut Scratch<D>,
     ) -> Result<()> {
-        let mut call = Call::on(x.device());
+        let mut call = Dispatch::on(x.device());
         call.admit("layer", &self.planned.device, Access::Read)?;
-        let epilogue = call.epilogue(None, epilogue)?;
+        let epilogue = call.take("epilogue", epilogue)?;
         self.planned.forward(call, x, Weights::Packed(&*self.packed), epilogue, y, scratch)
     }
 }

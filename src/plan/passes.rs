@@ -2,8 +2,10 @@
 
 use std::marker::PhantomData;
 
-use super::call::Call;
+use monokern_formulas::Terms;
+
 use super::scratch::Scratch;
+use crate::backend::Dispatch;
 use crate::backend::{Backend, Pass, Weights};
 use crate::device::Cpu;
 use crate::element::Element;
@@ -40,8 +42,8 @@ impl<T: Element, D: Backend> Planned<T, D> {
     }
 
     /// Starts a run on `device`, which is that of its first tensor.
-    fn call<'a>(&self, device: &D) -> Result<Call<'a, D>> {
-        let call = Call::on(device);
+    fn call<'a>(&self, device: &D) -> Result<Dispatch<'a, D>> {
+        let call = Dispatch::on(device);
         call.check_device("plan", &self.device)?;
         Ok(call)
     }
@@ -52,17 +54,17 @@ impl<T: Element, D: Backend> Planned<T, D> {
 
     pub fn forward<'a>(
         &self,
-        mut call: Call<'a, D>,
+        mut call: Dispatch<'a, D>,
         x: &'a TensorRef<T, D>,
         weights: Weights<D::Packed>,
         epilogue: RawEpilogue,
         y: &'a mut TensorRef<T, D>,
         scratch: &'a mut Scratch<D>,
     ) -> Result<()> {
-        let x = as_planned("x", call.read("x", x)?, &self.product.x)?;
-        let y = as_planned("y", call.write("y", y)?, &self.product.y)?;
+        let x = as_planned("x", call.take("x", x)?, &self.product.x)?;
+        let y = as_planned("y", call.take("y", y)?, &self.product.y)?;
         let epilogue = epilogue.check(&self.product)?;
-        let scratch = call.scratch(scratch, self.least_scratch())?;
+        let scratch = scratch.admit(&mut call, self.least_scratch())?;
         call.device().forward(&self.plan, x, weights, epilogue, y, scratch)
     }
 }
@@ -78,7 +80,7 @@ pub(super) fn bias_gradient_alone<D: Backend>(
     };
     let axis = layer.channel_axis(dy.layout().rank());
     check_per_channel("dbias", Some(dbias.as_raw()), dy.shape()[axis])?;
-    device.bias_gradient(dy, axis, dbias, grads.update)
+    device.sum(Terms::Plain, &[dy], axis..axis + 1, [Some(dbias), None], grads.update)
 }
 
 /// The view with the very strides that were planned for. Those that are never used may have
@@ -171,9 +173,10 @@ impl<T: Element, D: Backend> ForwardPlan<T, D> {
         scratch: &mut Scratch<D>,
     ) -> Result<()> {
         let mut call = self.planned.call(x.device())?;
-        let weight = call.read("weight", weight)?;
+        let weight = call.take("weight", weight)?;
         let weights = Weights::Dense(as_planned("weight", weight, &self.planned.product.weight)?);
-        let epilogue = call.epilogue(bias, epilogue)?;
+        let epilogue =
+            RawEpilogue { bias: call.take("bias", bias)?, ..call.take("epilogue", epilogue)? };
         self.planned.forward(call, x, weights, epilogue, y, scratch)
     }
 }
@@ -189,10 +192,10 @@ impl<T: Element, D: Backend> BackwardInputPlan<T, D> {
     ) -> Result<()> {
         let Planned { product, plan, .. } = &self.planned;
         let mut call = self.planned.call(dy.device())?;
-        let dy = as_planned("dy", call.read("dy", dy)?, &product.y)?;
-        let weight = as_planned("weight", call.read("weight", weight)?, &product.weight)?;
-        let dx = as_planned("dx", call.write("dx", dx)?, &product.x)?;
-        let scratch = call.scratch(scratch, self.planned.least_scratch())?;
+        let dy = as_planned("dy", call.take("dy", dy)?, &product.y)?;
+        let weight = as_planned("weight", call.take("weight", weight)?, &product.weight)?;
+        let dx = as_planned("dx", call.take("dx", dx)?, &product.x)?;
+        let scratch = scratch.admit(&mut call, self.planned.least_scratch())?;
         call.device().backward_input(plan, dy, weight, dx, scratch)
     }
 }
@@ -210,10 +213,10 @@ impl<T: Element, D: Backend> BackwardParamsPlan<T, D> {
         let Planned { product, plan, .. } = &self.planned;
 
         let mut call = self.planned.call(x.device())?;
-        let x = as_planned("x", call.read("x", x)?, &product.x)?;
-        let dy = as_planned("dy", call.read("dy", dy)?, &product.y)?;
-        let mut grads = call.grads(grads)?;
-        let scratch = call.scratch(scratch, self.planned.least_scratch())?;
+        let x = as_planned("x", call.take("x", x)?, &product.x)?;
+        let dy = as_planned("dy", call.take("dy", dy)?, &product.y)?;
+        let mut grads = call.take("grads", grads)?;
+        let scratch = scratch.admit(&mut call, self.planned.least_scratch())?;
         let Some(dweight) = grads.weight.take() else {
             return bias_gradient_alone(call.device(), &product.layer, dy, grads);
         };

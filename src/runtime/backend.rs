@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 
 use super::call::Call;
-use super::operations::{Pass, SIGNATURES, Stock, position};
+use super::operations::{Body, SIGNATURES, position, stock};
 use super::overrides::Overrides;
 use super::plan_cache::PlanCache;
 use super::signature::Signature;
@@ -65,15 +65,14 @@ pub struct DynBackend {
     dtype: DType,
     device: DynDevice,
     handle: Box<dyn Any + Send + Sync>,
-    stock: &'static [Pass],
+    stock: Vec<Body>,
     pub(super) overrides: Overrides,
 }
 
 impl DynBackend {
     pub(super) fn load(dtype: DType, device: DynDevice) -> Result<Self> {
         dtype.check_float("dtype")?;
-        let (handle, stock) =
-            (device.open()?, with_types!(dtype, device, |T, D| Stock::<T, D>::PASSES));
+        let (handle, stock) = (device.open()?, with_types!(dtype, device, |T, D| stock::<T, D>()));
         Ok(Self { dtype, device, handle, stock, overrides: Overrides::default() })
     }
 
@@ -103,7 +102,7 @@ impl DynBackend {
 
     /// Every pass of every operation.
     pub fn operations(&self) -> &'static [Signature] {
-        SIGNATURES
+        &SIGNATURES
     }
 
     /// The signature of a pass, such as `"conv.forward"`.

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use super::borrow::MultiBorrow;
 use super::entry::Entry;
-use super::operations::Pass;
+use super::operations::Body;
 use super::plan_cache::PlanCache;
 use super::signature::Signature;
 use super::value::Value;
@@ -19,7 +19,7 @@ use crate::error::Result;
 pub struct Call<'a> {
     signature: &'static Signature,
     borrow: MultiBorrow<'a>,
-    stock: Pass,
+    stock: Body,
     cache: PlanCache<'a>,
 }
 
@@ -28,7 +28,7 @@ impl<'a> Call<'a> {
     pub(super) fn new(
         signature: &'static Signature,
         arguments: &'a [Value],
-        stock: Pass,
+        stock: Body,
         cache: PlanCache<'a>,
     ) -> Result<Self> {
         let requests = signature

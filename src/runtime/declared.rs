@@ -8,7 +8,7 @@ use super::value::Value;
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
-use crate::op::{Add, AvgPool, BatchNorm, Conv, Linear, MaxPool, Unfold};
+use crate::op::{self, operators};
 use crate::tensor::View;
 
 /// What a parameter may be declared as.
@@ -54,7 +54,7 @@ tensors! {
 }
 
 macro_rules! plain {
-    ($($type:ident: $kind:expr, $object:expr, |$entry:ident| $take:expr;)*) => {$(
+    ($($type:ty: $kind:expr, $object:expr, |$entry:ident| $take:expr;)*) => {$(
         impl Declared for $type {
             const KIND: Kind = $kind;
             const OBJECT: Option<TypeId> = $object;
@@ -65,15 +65,19 @@ macro_rules! plain {
             }
         }
     )*};
-    ($($type:ident),*) => {
+}
+
+macro_rules! descriptors {
+    ($($_name:ident: $type:ident $({ $($_row:tt)* })?,)*) => {
         plain! {$(
-            $type: Kind::Object(stringify!($type)), Some(TypeId::of::<$type>()),
+            op::$type: Kind::Object(stringify!($type)), Some(TypeId::of::<Self>()),
                 |entry| entry.object().copied();
         )*}
     };
 }
 
-plain!(Add, AvgPool, BatchNorm, Conv, Linear, MaxPool, Unfold);
+descriptors!(conv: Conv, linear: Linear,);
+operators!(descriptors);
 plain! {
     bool: Kind::Bool, None, |entry| Ok(matches!(entry.value, Value::Bool(true)));
     f64: Kind::Float, None, |entry| Ok(match *entry.value {
@@ -96,38 +100,38 @@ impl<X: Declared> Declared for Option<X> {
     }
 }
 
-/// Defines `SIGNATURES` and, in the same order, `Stock::PASSES`.
+/// The signatures of some rows.
 ///
-/// A pass is `operation.pass(parameters) body`. A parameter is `name: Declared`, and an output adds
-/// `= rule` for its layout in a net. The first name given is that of the body's [`PlanCache`].
-///
-/// [`PlanCache`]: super::plan_cache::Kept
-macro_rules! operations {
+/// A row is `operation.pass(parameters) body`. A parameter is `name: Declared`, and an output adds
+/// `= rule` for its layout in a net. Before the rows comes the name of the bodies' plan cache.
+macro_rules! signatures {
     ($cache:ident; $($operation:ident.$pass:ident($($name:ident: $type:ty $(= $rule:expr)?),* $(,)?) $body:block)*) => {
-        pub(super) static SIGNATURES: &[Signature] = &[$(Signature {
+        vec![$(Signature {
             name: concat!(stringify!($operation), ".", stringify!($pass)),
             operation: stringify!($operation),
             pass: stringify!($pass),
-            parameters: &[$(Parameter {
+            parameters: const { &[$(Parameter {
                 name: stringify!($name),
                 kind: <$type>::KIND,
                 role: <$type>::ROLE,
                 is_optional: <$type>::IS_OPTIONAL,
                 object: <$type>::OBJECT,
-                rule: operations!(@rule $($rule)?),
-            }),*],
-        }),*];
-
-        impl<T: Element, D: Backend> Stock<T, D> {
-            #[allow(unused_mut, unused_variables, reason = "bodies differ in what they need")]
-            pub(super) const PASSES: &[Pass] = &[$(|entries, $cache| {
-                let [$($name),*] = entries else { unreachable!("each parameter has one") };
-                $(let mut $name = <$type as Declared>::take::<T, D>($name)?;)*
-                $body
-            }),*];
-        }
+                rule: signatures!(@rule $($rule)?),
+            }),*] },
+        }),*]
     };
     (@rule) => { None };
     (@rule $rule:expr) => { Some($rule) };
 }
-pub(super) use operations;
+
+/// The bodies of the same rows, for the types `T` and `D` that are in scope.
+macro_rules! bodies {
+    ($cache:ident; $($operation:ident.$pass:ident($($name:ident: $type:ty $(= $rule:expr)?),* $(,)?) $body:block)*) => {
+        vec![$((|entries, $cache| {
+            let [$($name),*] = entries else { unreachable!("each parameter has one") };
+            $(let mut $name = <$type as Declared>::take::<T, D>($name)?;)*
+            $body
+        }) as Body),*]
+    };
+}
+pub(super) use {bodies, signatures};

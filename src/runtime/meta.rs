@@ -4,12 +4,10 @@
 
 use std::ptr;
 
-use crate::backend::{Backend, InOut, Kernels, Pass, Weights};
+use crate::backend::{Backend, Kernels, Operators, Pass, Weights};
 use crate::device::{Contents, Device, Memory, Queue};
 use crate::error::Result;
-use crate::op::{
-    NormBackward, NormForward, Pooling, Product, RawEpilogue, RawGrads, Update, Windows,
-};
+use crate::op::{Product, RawEpilogue, RawGrads};
 use crate::tensor::{Raw, RawMut};
 
 #[derive(Clone, Debug)]
@@ -41,12 +39,17 @@ impl Queue for Meta {
     type Owners = ();
 }
 
+/// It has no kernels, and needs none.
+impl Operators for Meta {
+    succeed!(lacks(&str););
+}
+
 impl Kernels for Meta {
     type Plan = ();
     type Packed = ();
 
     fn path((): &()) -> &'static str {
-        "dry"
+        "meta"
     }
 
     fn scratch_size((): &(), _: Option<usize>) -> usize {
@@ -60,21 +63,6 @@ impl Kernels for Meta {
         forward(&(), Raw, Weights<()>, RawEpilogue, RawMut, &mut ());
         backward_input(&(), Raw, Raw, RawMut, &mut ());
         backward_params(&(), Raw, Raw, RawGrads, &mut ());
-        bias_gradient(Raw, usize, RawMut, Update);
-        norm_moments(Raw, RawMut);
-        norm_forward(NormForward, InOut);
-        norm_backward(NormBackward, InOut);
-        norm_backward_params(NormBackward, Raw);
-        rectify(Option<Raw>, InOut);
-        rectify_backward(Option<Raw>, Raw, InOut);
-        slope_gradient(Raw, Raw, RawMut, Update);
-        pool_forward(&Pooling, Raw, RawMut);
-        pool_backward(&Pooling, Raw, RawMut);
-        max_pool_forward(&Windows, Raw, RawMut);
-        max_pool_backward(&Windows, Raw, Raw, RawMut);
-        im2col(&Windows, Raw, RawMut);
-        col2im(&Windows, Raw, RawMut);
-        add([f64; 2], Raw, InOut);
         copy(Raw, RawMut);
         upload(Raw, RawMut);
         download(Raw, RawMut);

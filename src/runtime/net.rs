@@ -6,9 +6,8 @@ use super::backend::{DynBackend, DynDevice};
 use super::blobs::Blobs;
 use super::borrow::MultiBorrow;
 use super::call::Call;
-use super::meta::Meta;
 use super::op::{Op, Operand, Resolved};
-use super::operations::Stock;
+use super::operations::DRY_RUN;
 use super::plan_cache::{PlanCache, Slot};
 use super::signature::{Parameter, Role};
 use super::storage::Access;
@@ -52,10 +51,8 @@ impl Net {
             let (signature, Prepared { arguments, dtype, device, .. }) =
                 (step.signature(), prepared);
             signature.check(arguments, *dtype, *device)?;
-            let (stock, cache) = (
-                Stock::<f32, Meta>::PASSES[step.pass],
-                PlanCache { plan: &mut None, scratch: &mut None },
-            );
+            let (stock, cache) =
+                (DRY_RUN[step.pass], PlanCache { plan: &mut None, scratch: &mut None });
             Call::new(signature, arguments, stock, cache)?.stock()
         })
     }

@@ -1,5 +1,6 @@
 //! Passes of the user's own, in place of the stock ones.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, RwLock};
 use std::{fmt, mem};
 
@@ -76,12 +77,8 @@ fn passes_of(operation: &str) -> Result<Vec<usize>> {
     let passes =
         Vec::from_iter((0..SIGNATURES.len()).filter(|&i| SIGNATURES[i].operation == operation));
     if passes.is_empty() {
-        let operations = SIGNATURES.chunk_by(|a, b| a.operation == b.operation);
-        return Err(not_found(
-            "operation",
-            operation,
-            operations.map(|passes| passes[0].operation),
-        ));
+        let known = BTreeSet::from_iter(SIGNATURES.iter().map(|signature| signature.operation));
+        return Err(not_found("operation", operation, known));
     }
     Ok(passes)
 }

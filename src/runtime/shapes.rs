@@ -13,7 +13,7 @@ use crate::tensor::Layout;
 pub(super) type Rule = fn(&MultiBorrow) -> Result<Option<Layout>>;
 
 impl MultiBorrow<'_> {
-    fn layout(&self, name: &str) -> Result<Option<&Layout>> {
+    pub(super) fn layout(&self, name: &str) -> Result<Option<&Layout>> {
         Ok(self.value(name)?.as_tensor().map(|tensor| tensor.layout()))
     }
 
@@ -28,19 +28,10 @@ impl MultiBorrow<'_> {
 
     /// The shape of tensor `name`, laid out as the typed API would.
     pub(super) fn like(&self, name: &str) -> Result<Option<Layout>> {
-        self.reshaped(name, |shape| Ok(shape.to_vec()))
+        self.layout(name)?.map(|layout| layout.result_like(layout.shape())).transpose()
     }
 
-    /// The same, with a shape that follows from that tensor's.
-    pub(super) fn reshaped(
-        &self,
-        name: &str,
-        shape: impl FnOnce(&[usize]) -> Result<Vec<usize>>,
-    ) -> Result<Option<Layout>> {
-        self.layout(name)?.map(|layout| layout.result_like(&shape(layout.shape())?)).transpose()
-    }
-
-    /// The same, but row-major.
+    /// Row-major, with a shape that follows from that tensor's.
     pub(super) fn rows(
         &self,
         name: &str,

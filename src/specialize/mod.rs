@@ -10,10 +10,8 @@ mod options;
 
 pub use declaration::{Declaration, shape_of};
 pub use layer::FixedLayer;
-pub use norm::Norm;
+pub use norm::{Norm, NormOptions};
 pub use options::{Axes, BatchNorm, Conv, LayerOptions, Linear};
-
-pub use crate::cpu::NormOptions;
 
 use crate::element::Element;
 use crate::error::Result;

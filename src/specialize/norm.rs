@@ -1,23 +1,38 @@
-//! The typed face of a fixed batch norm.
-
-use std::marker::PhantomData;
+//! A batch norm of one shape, which holds its parameters and statistics.
 
 use super::admit;
 use super::declaration::{Declaration, Valid};
 use crate::const_error::ConstError;
-use crate::cpu::{FixedNorm, NormOptions};
+use crate::cpu::SerialNorm;
 use crate::element::Element;
 use crate::error::Result;
-use crate::op::{ParamGrads, check_per_channel};
-use crate::tensor::{Raw, RawMut, TensorRef, View};
+use crate::op::{
+    BatchNorm, NormBackward, NormForward, ParamGrads, RawStatistics, Spread, check_per_channel,
+};
+use crate::tensor::{Layout, Raw, RawMut, Tensor, TensorRef, View};
+
+/// How a batch norm was declared.
+#[derive(Clone, Copy, Debug)]
+pub struct NormOptions {
+    pub(super) norm: BatchNorm,
+    pub(super) training: bool,
+}
 
 /// Each activation must be as long as the declaration says.
 #[expect(missing_debug_implementations, reason = "the declared type prints itself")]
-pub struct Norm<T> {
-    /// Boxed, because its layouts take a kilobyte.
-    fixed: Box<FixedNorm>,
-    channels: usize,
-    element: PhantomData<T>,
+pub struct Norm<T: Element>(Box<Contents<T::Acc>>);
+
+/// It is boxed, because its layouts take a kilobyte.
+struct Contents<A: Element> {
+    options: NormOptions,
+    passes: SerialNorm,
+    x: Layout,
+    /// The weight and the bias.
+    affine: [Tensor<A>; 2],
+    /// The mean and the variance.
+    running: [Tensor<A>; 2],
+    /// The batch's mean and inverse deviation, during a backward pass.
+    batch: [Tensor<A>; 2],
 }
 
 impl<T: Element> Norm<T> {
@@ -26,9 +41,12 @@ impl<T: Element> Norm<T> {
         weight: Option<&TensorRef<T::Acc>>,
         bias: Option<&TensorRef<T::Acc>>,
     ) -> Result<Self> {
-        let Valid { op, x, .. } = declaration.0.map_err(ConstError::error)?;
-        let fixed = Box::new(FixedNorm::new(op, x.shape(), T::DTYPE)?);
-        let mut norm = Self { fixed, channels: x.shape()[1], element: PhantomData };
+        let Valid { op: options, x, .. } = declaration.0.map_err(ConstError::error)?;
+        let filled = |value: f64| Tensor::full(&x.shape()[1..2], T::Acc::narrow(value));
+        let pair = || Ok([filled(0.0)?, filled(1.0)?]);
+        let (passes, affine, running, batch) =
+            (SerialNorm::new(x.len())?, pair()?, pair()?, pair()?);
+        let mut norm = Self(Box::new(Contents { options, passes, x, affine, running, batch }));
         norm.set_weights(weight, bias)?;
         Ok(norm)
     }
@@ -38,29 +56,44 @@ impl<T: Element> Norm<T> {
         weight: Option<&TensorRef<T::Acc>>,
         bias: Option<&TensorRef<T::Acc>>,
     ) -> Result<()> {
-        let (weight, bias) = (weight.map(TensorRef::raw), bias.map(TensorRef::raw));
-        check_per_channel("weight", weight, self.channels)?;
-        check_per_channel("bias", bias, self.channels)?;
-        self.fixed.set_weights(weight, bias);
-        Ok(())
+        overwrite(&mut self.0.affine, [("weight", weight, 1.0), ("bias", bias, 0.0)])
     }
 
     pub fn set_running(&mut self, mean: &TensorRef<T::Acc>, var: &TensorRef<T::Acc>) -> Result<()> {
-        check_per_channel("running_mean", Some(mean.raw()), self.channels)?;
-        check_per_channel("running_var", Some(var.raw()), self.channels)?;
-        self.fixed.set_running(mean.raw(), var.raw());
-        Ok(())
+        overwrite(
+            &mut self.0.running,
+            [("running_mean", Some(mean), 0.0), ("running_var", Some(var), 1.0)],
+        )
     }
 
     /// The running mean and variance.
     pub fn running(&self) -> [View<'_, T::Acc>; 2] {
-        let view = |values| View::new(values, &[self.channels]).expect("there is a value for each");
-        self.fixed.running().map(view)
+        self.0.running.each_ref().map(|values| values.view())
     }
 
-    #[inline]
     pub fn forward(&mut self, x: &[T], y: &mut [T]) {
-        self.fixed.forward(&Raw::flat(x), RawMut::flat(y));
+        let Contents {
+            options,
+            passes,
+            x: layout,
+            affine: [weight, bias],
+            running: [mean, var],
+            ..
+        } = &mut *self.0;
+        let statistics = if options.training {
+            let running = [Some(mean.raw_mut()), Some(var.raw_mut())];
+            RawStatistics::Batch { parts: None, running, saved: [None, None] }
+        } else {
+            RawStatistics::Running { mean: mean.raw(), var: var.raw() }
+        };
+        let BatchNorm { eps, momentum } = options.norm;
+        let (weight, bias) = (Some(weight.raw()), Some(bias.raw()));
+        let mut norm = NormForward { eps, momentum, weight, bias, statistics };
+        passes.forward(
+            &mut norm,
+            &Raw::of(x, *layout),
+            Some(&mut RawMut::dense(y, layout.shape())),
+        );
     }
 
     pub fn backward(
@@ -70,8 +103,53 @@ impl<T: Element> Norm<T> {
         grads: ParamGrads<T::Acc>,
         dx: Option<&mut [T]>,
     ) -> Result<()> {
-        let grads = admit(grads, &[self.channels], self.channels)?;
-        self.fixed.backward(&Raw::flat(x), &Raw::flat(dy), grads, dx.map(RawMut::flat));
+        let Contents { options, passes, x: layout, affine: [weight, _], running, batch } =
+            &mut *self.0;
+        let NormOptions { norm: BatchNorm { eps, momentum }, training } = *options;
+        let (x, grads) = (Raw::of(x, *layout), admit(grads, weight.shape(), weight.shape()[0])?);
+        let ([mean, deviation], spread) = if training {
+            let saved = batch.each_mut().map(|values| Some(values.raw_mut()));
+            let statistics = RawStatistics::Batch { parts: None, running: [None, None], saved };
+            passes.forward(
+                &mut NormForward { eps, momentum, weight: None, bias: None, statistics },
+                &x,
+                None,
+            );
+            (batch, Spread::InverseDeviation)
+        } else {
+            (running, Spread::Variance { eps })
+        };
+        let (weight, mean, deviation) = (Some(weight.raw()), mean.raw(), deviation.raw());
+        let mut norm = NormBackward {
+            x,
+            weight,
+            mean,
+            deviation,
+            spread,
+            training,
+            parts: None,
+            grads,
+            partial: None,
+        };
+        let mut dx = dx.map(|dx| RawMut::dense(dx, layout.shape()));
+        passes.backward(&mut norm, &Raw::of(dy, *layout), dx.as_mut());
         Ok(())
     }
+}
+
+/// Sets each tensor to the values that are given for it, or else to its default.
+fn overwrite<A: Element>(
+    tensors: &mut [Tensor<A>; 2],
+    given: [(&'static str, Option<&TensorRef<A>>, f64); 2],
+) -> Result<()> {
+    for (name, values, _) in given {
+        check_per_channel(name, values.map(TensorRef::raw), tensors[0].shape()[0])?;
+    }
+    for (tensor, (_, values, default)) in tensors.iter_mut().zip(given) {
+        match values {
+            Some(values) => tensor.iter_mut().zip(values.iter()).for_each(|(to, from)| *to = from),
+            None => tensor.iter_mut().for_each(|value| *value = A::narrow(default)),
+        }
+    }
+    Ok(())
 }

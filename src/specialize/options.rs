@@ -1,8 +1,8 @@
 //! The descriptors' options as `const fn`s, which their `impl Into<PerAxis>` arguments cannot be.
 
 use super::declaration::{Declaration, Valid};
+use super::norm::NormOptions;
 use crate::const_error::{ConstError, ConstResult, attempt};
-use crate::cpu::NormOptions;
 use crate::op::{self, Layer, PerAxis, check_weight_size};
 use crate::tensor::Layout;
 

@@ -26,10 +26,7 @@ mod uneven;
 pub use proptest;
 
 pub use arrangement::Arrangement;
-pub use case::{
-    AvgPoolCase, Axis, BatchNormCase, Case, ConvCase, LinearCase, MaxPoolCase, PReluCase, ReluCase,
-    UnfoldCase,
-};
+pub use case::*;
 pub use coverage::Coverage;
 pub use failure::Failure;
 pub use fault::Fault;

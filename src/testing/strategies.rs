@@ -12,9 +12,10 @@ use super::reference::norm;
 use super::setup::DTYPES;
 use super::{
     Arrangement, AvgPoolCase, Axis, BatchNormCase, Case, ConvCase, Fault, LinearCase, MaxPoolCase,
-    PReluCase, Problem, ReluCase, Setup, Special, UnfoldCase, Values,
+    PReluCase, Problem, Setup, Special, UnfoldCase, Values,
 };
 use crate::Algorithm;
+use crate::op::operators;
 
 // These bound the time that the reference takes.
 const MAX_ELEMENTS: usize = 6_000;
@@ -220,10 +221,16 @@ pub fn batch_norm() -> impl Strategy<Value = BatchNormCase> {
     )
 }
 
-/// ReLUs of up to eight axes.
-pub fn relu() -> impl Strategy<Value = ReluCase> {
-    shape(0..=8).prop_map(|shape| ReluCase { shape })
+macro_rules! activations {
+    ($($name:ident: $_Type:ident $({ $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $_needs:literal, case: $Case:ident })?,)*) => {$($(
+        /// Cases of this activation, with up to eight axes.
+        pub fn $name() -> impl Strategy<Value = super::$Case> {
+            shape(0..=8).prop_map(|shape| super::$Case { shape })
+        }
+    )?)*};
 }
+
+operators!(activations);
 
 /// PReLUs with one slope, or one for each channel.
 pub fn prelu() -> impl Strategy<Value = PReluCase> {

@@ -5,6 +5,7 @@ use proptest::sample::select;
 
 use crate::testing::case::LayerCase;
 use crate::testing::strategies;
+pub use crate::testing::strategies::*;
 
 #[derive(Clone, Debug)]
 pub struct AddCase {

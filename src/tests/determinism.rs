@@ -8,12 +8,9 @@ use super::{for_all, sampled_setups};
 use crate::cpu::Trial;
 use crate::testing::array::{Array, unravel};
 use crate::testing::case::LayerCase;
-use crate::testing::{
-    AvgPoolCase, Axis, BatchNormCase, ConvCase, LinearCase, MaxPoolCase, PReluCase, ReluCase,
-    Setup, UnfoldCase, Values, strategies,
-};
+use crate::testing::{Axis, ConvCase, LinearCase, Setup, Values, strategies};
 use crate::tests::cases;
-use crate::tests::cases::{AddCase, CopyCase};
+use crate::tests::cases::CopyCase;
 use crate::tests::judge::{Call, Calls, for_each_call, in_context};
 use crate::{Cpu, Tensor};
 
@@ -33,7 +30,7 @@ fn pools() -> [ThreadPool; 4] {
 }
 
 /// The cases must be large enough to be shared among threads.
-fn check_thread_counts(cases: &[impl Calls]) {
+pub(super) fn check_thread_counts(cases: &[impl Calls]) {
     for (seed, case) in (0..).zip(cases) {
         for (setup, trials) in sampled_setups(Values::Reals, seed) {
             check_pools(case, setup, &trials);
@@ -57,7 +54,7 @@ fn check_pools(case: &impl Calls, setup: Setup, trials: &[Trial]) {
     });
 }
 
-fn check_alignments(count: u32, cases: impl Strategy<Value: Calls>) {
+pub(super) fn check_alignments(count: u32, cases: impl Strategy<Value: Calls>) {
     for_all(count, (cases, strategies::setup(), select(Trial::all())), |(case, setup, trial)| {
         // Sums of integers would be the same in any order.
         let shifted = |shift| Setup { shift, values: Values::Reals, ..setup };
@@ -153,33 +150,11 @@ fn linear_at_every_thread_count() {
 }
 
 #[test]
-fn batch_norm_at_every_thread_count() {
-    check_thread_counts(&[&[3, 2, 130, 131][..], &[700, 150]].map(BatchNormCase::new));
-}
-
-#[test]
-fn other_operations_at_every_thread_count() {
-    let shape = vec![3, 19, 41, 43];
-    let overlapping = vec![Axis::new(41, 3).strided(2).padded(1); 2];
-    check_thread_counts(&[AvgPoolCase::new(3, 19, &overlapping)]);
-    check_thread_counts(&[MaxPoolCase::new(3, 19, &overlapping)]);
-    check_thread_counts(&[UnfoldCase { batch: 2, channels: 11, axes: overlapping }]);
-    check_thread_counts(&[1, 19].map(|len| PReluCase { shape: shape.clone(), slopes: vec![len] }));
-    check_thread_counts(&[ReluCase { shape: shape.clone() }]);
-    check_thread_counts(&[AddCase { shape: shape.clone(), scales: [0.9, -0.02] }]);
-    check_thread_counts(&[CopyCase { shape }]);
+fn copies_at_every_thread_count() {
+    check_thread_counts(&[CopyCase { shape: vec![3, 19, 41, 43] }]);
 }
 
 #[test]
 fn layers_at_every_alignment() {
     check_alignments(48, cases::layer());
-}
-
-#[test]
-fn other_operations_at_every_alignment() {
-    check_alignments(24, strategies::batch_norm());
-    check_alignments(24, strategies::prelu());
-    check_alignments(24, strategies::avg_pool());
-    check_alignments(12, strategies::max_pool());
-    check_alignments(12, strategies::unfold());
 }

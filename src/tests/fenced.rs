@@ -35,7 +35,7 @@ fn source(fence: Fence, setup: Setup) -> Source<Cpu> {
     source
 }
 
-fn check_fenced(count: u32, cases: impl Strategy<Value: Calls>) {
+pub(super) fn check_fenced(count: u32, cases: impl Strategy<Value: Calls>) {
     let trials = Trial::all();
     for_all(count, (cases, strategies::setup()), |(case, setup)| {
         for fence in [Fence::Before, Fence::After] {
@@ -60,14 +60,7 @@ fn epilogues_and_plans() {
 }
 
 #[test]
-fn other_operations() {
-    check_fenced(16, strategies::batch_norm());
-    check_fenced(16, strategies::relu());
-    check_fenced(16, strategies::prelu());
-    check_fenced(16, cases::add());
-    check_fenced(32, strategies::avg_pool());
-    check_fenced(32, strategies::max_pool());
-    check_fenced(16, strategies::unfold());
+fn copies() {
     check_fenced(32, strategies::shape(0..=8).prop_map(|shape| CopyCase { shape }));
 }
 

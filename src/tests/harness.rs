@@ -22,14 +22,14 @@ fn check_operation<C: Case, S: Strategy<Value = C>>(
 }
 
 pub(super) fn check_backend(device: &impl Backend, count: u32) {
-    check_operation(device, count, strategies::conv);
-    check_operation(device, count, strategies::linear);
-    check_operation(device, count, strategies::batch_norm);
-    check_operation(device, count, strategies::relu);
-    check_operation(device, count, strategies::prelu);
-    check_operation(device, count, strategies::avg_pool);
-    check_operation(device, count, strategies::max_pool);
-    check_operation(device, count, strategies::unfold);
+    macro_rules! check {
+        ($($name:ident: $_Type:ident $({ $($_row:tt)* })?,)*) => { $(check!($name);)* };
+        // The harness has no case for it.
+        (add) => {};
+        ($name:ident) => { check_operation(device, count, strategies::$name) };
+    }
+    check!(conv: Conv, linear: Linear,);
+    crate::op::operators!(check);
 }
 
 #[test]

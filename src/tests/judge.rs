@@ -15,6 +15,12 @@ pub trait Calls: Debug {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge);
 }
 
+/// The cases of an operator.
+pub trait Large: Calls + Sized {
+    /// Some that are large enough to be shared among threads.
+    fn large() -> Vec<Self>;
+}
+
 /// A configuration of a backend, which overrules its own choices.
 pub trait Trial: Debug {
     fn run<R>(&self, test: impl FnOnce() -> R) -> R;

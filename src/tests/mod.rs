@@ -9,12 +9,13 @@ mod casts;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod determinism;
+mod edge_cases;
 mod fence;
 mod fenced;
 mod harness;
 pub(crate) mod judge;
 mod layers;
-mod operations;
+mod operators;
 mod overlap;
 mod paths;
 mod shapes;

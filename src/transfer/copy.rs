@@ -3,12 +3,11 @@
 
 use std::any::Any;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Dispatch};
 use crate::device::{Access, Contents, Cpu};
 use crate::element::Storable;
 use crate::error::{Error, Result};
 use crate::op::check_shape;
-use crate::plan::Call;
 use crate::tensor::{HostBuffer, Layout, Raw, RawMut, Tensor, TensorRef, ViewMut};
 
 impl<T: Storable, D: Backend> TensorRef<T, D> {
@@ -71,19 +70,6 @@ impl<T: Storable, D: Backend> TensorRef<T, D> {
     ) -> Result<Tensor<U, E>> {
         copy_to_new(self.device(), self.raw(), device, layout)
     }
-
-    /// Returns what `fill` writes into a new tensor of `shape`, laid out after this one.
-    ///
-    /// # Safety
-    /// As for [`Tensor::written_by`].
-    pub(crate) unsafe fn derive(
-        &self,
-        shape: &[usize],
-        fill: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<Tensor<T, D>> {
-        // SAFETY: the caller's contract is the same.
-        unsafe { Tensor::written_by(self.device(), self.layout().result_like(shape)?, fill) }
-    }
 }
 
 /// Copies a view that lives on `from` to one that lives on `to`.
@@ -96,12 +82,12 @@ pub(crate) fn copy<D: Backend>(
     check_shape("source", source.shape(), destination.shape())?;
     let owner = (from as &dyn Any).downcast_ref().filter(|owner| to.reaches(owner));
     if owner.is_some() || (from as &dyn Any).is::<Cpu>() {
-        let mut call = Call::on(to);
+        let mut call = Dispatch::on(to);
         owner.map_or(Ok(()), |owner| call.admit("source", owner, Access::Read))?;
         call.admit("destination", to, Access::Write)?;
         if owner.is_some() { to.copy(source, destination) } else { to.upload(source, destination) }
     } else if D::IS_HOST {
-        let mut call = Call::on(from);
+        let mut call = Dispatch::on(from);
         call.admit("source", from, Access::Read)?;
         from.download(source, destination)
     } else {

@@ -169,6 +169,12 @@ fn elementwise(c: &mut Checker, x: &Tensor<f64>, dy: &Tensor<f64>) -> Result<()>
             x,
             &prelu.forward(x, &weight)?,
         ),
+        (
+            ("prelu.backward", "x dy weight dx=y"),
+            ("prelu.backward_in_place", "x dy=y weight"),
+            dy,
+            &dx,
+        ),
         (("add.forward", "a=x b=dy y add"), ("add.forward_in_place", "a=y b=dy add"), x, &sum),
     ] {
         c.check(apart.0, apart.1, &[("y", expected)]);

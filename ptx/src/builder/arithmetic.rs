@@ -5,6 +5,8 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Not, Rem, Shl, Shr, Sub};
 
+use monokern_formulas::Arithmetic;
+
 use super::register::{Operand, Reg, Value};
 
 /// A type with arithmetic.
@@ -23,23 +25,46 @@ pub trait Number: Value {
 pub trait Integer: Number {}
 
 /// `f32` or `f64`.
-pub trait Real: Number + From<f32> {}
+pub trait Real: Number + From<f32> {
+    /// The bits of its fraction.
+    const FRACTION: u32;
+
+    /// The nearest number of this type.
+    fn nearest(value: f64) -> Self;
+}
 
 macro_rules! numbers {
-    ($kind:ident: $($type:ident),* => $rounding:literal, $mul:literal, $mul_add:literal) => {$(
+    ($($type:ident),* => $rounding:literal, $mul:literal, $mul_add:literal) => {$(
         impl Number for $type {
             const NAME: &str = stringify!($type);
             const ROUNDING: &str = $rounding;
             const MUL: &str = $mul;
             const MUL_ADD: &str = $mul_add;
         }
-
-        impl $kind for $type {}
     )*};
 }
 
-numbers!(Integer: u32, u64 => "", "mul.lo", "mad.lo");
-numbers!(Real: f32, f64 => ".rn", "mul.rn", "fma.rn");
+numbers!(u32, u64 => "", "mul.lo", "mad.lo");
+numbers!(f32, f64 => ".rn", "mul.rn", "fma.rn");
+
+impl Integer for u32 {}
+impl Integer for u64 {}
+
+impl Real for f32 {
+    const FRACTION: u32 = 23;
+
+    fn nearest(value: f64) -> Self {
+        value as f32
+    }
+}
+
+impl Real for f64 {
+    const FRACTION: u32 = 52;
+
+    fn nearest(value: f64) -> Self {
+        value
+    }
+}
 
 macro_rules! operator {
     ($trait:ident::$method:ident, $bound:ident, $right:ty, $($opcode:expr),*) => {
@@ -148,15 +173,49 @@ impl<A: Real> Reg<A> {
         compute!("setp.nan.{kind}", self, self)
     }
 
-    /// The square root, correctly rounded.
-    pub fn sqrt(self) -> Self {
-        let kind = A::NAME;
-        compute!("sqrt.rn.{kind}", self)
-    }
-
     /// The reciprocal, correctly rounded.
     pub fn recip(self) -> Self {
         let kind = A::NAME;
         compute!("rcp.rn.{kind}", self)
+    }
+}
+
+impl<A: Real> Arithmetic for Reg<A> {
+    type Mask = Reg<bool>;
+    const IS_DOUBLE: bool = size_of::<A>() == 8;
+
+    fn constant(self, value: f64) -> Self {
+        Self::new(A::nearest(value))
+    }
+
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self::mul_add(self, factor, addend)
+    }
+
+    fn sqrt(self) -> Self {
+        let kind = A::NAME;
+        compute!("sqrt.rn.{kind}", self)
+    }
+
+    fn abs(self) -> Self {
+        let kind = A::NAME;
+        compute!("abs.{kind}", self)
+    }
+
+    fn lt(self, other: Self) -> Reg<bool> {
+        Self::lt(self, other)
+    }
+
+    fn le(self, other: Self) -> Reg<bool> {
+        Self::le(self, other)
+    }
+
+    fn select(mask: Reg<bool>, then: Self, otherwise: Self) -> Self {
+        mask.select(then, otherwise)
+    }
+
+    fn shift_to_exponent(self) -> Self {
+        let bits = 8 * size_of::<A>();
+        compute!("shl.b{bits}", self, A::FRACTION)
     }
 }

@@ -10,9 +10,9 @@ use super::channelwise::Member;
 use super::channelwise::reduce::merge;
 use super::finish::Packet;
 use super::index::Place;
-use crate::Sum;
 use crate::arguments::{Depthwise, DepthwiseGradient, MAX_TENSORS, Strips};
 use crate::builder::{Element, Global, Param, Real, Reg, block_index, for_range, when};
+use monokern_formulas::Sum;
 
 /// The outputs of a strip.
 pub const STRIP_PIXELS: u32 = 8;
@@ -172,7 +172,7 @@ pub fn gradient<T: Element>(p: Param<DepthwiseGradient>, width: u32) {
         }
     });
 
-    member.gather(&sums.concat(), |own, other| merge(Sum::Plain, own, other));
+    member.gather(&sums.concat(), |own, other| merge(Sum::PLAIN, own, other));
     let (slots, offsets) =
         (member.slots(p.slots()), strips.along(WEIGHTS, run.offsets[WEIGHTS], STRIP_TAPS));
     for ((sums, exists), offset) in sums.into_iter().zip(strips.taps(&run)).zip(offsets) {

@@ -1,7 +1,12 @@
 //! The epilogue that every convolution kernel fuses.
 
+use monokern_formulas::Formula;
+
 use crate::arguments::Finish;
-use crate::builder::{Element, Global, Param, Real, Reg, when};
+use crate::builder::{Element, Global, Param, Real, Reg, for_range, when};
+
+/// The values that a thread takes through a formula together.
+const IN_FLIGHT: usize = 2;
 
 /// Sums that lie side by side in the target, with what belongs to their channels.
 pub(super) struct Packet<A> {
@@ -45,9 +50,14 @@ impl Param<Finish> {
         });
         when(self.slopes().is_present(), || {
             for (&value, (packet, i)) in values.iter().zip(each()) {
-                value.set(rectify(value, value, packet.slopes[i]));
+                value.set(Formula::PRelu.apply(&[value, packet.slopes[i]])[0]);
             }
         });
+        for &formula in Formula::ALL.iter().filter(|formula| formula.is_unary()) {
+            when(self.formula().get().eq(formula as u32 + 1), || {
+                apply_in_a_loop(&values, |value| formula.apply(&[value])[0]);
+            });
+        }
         let (target, mut values) = (Global::<T>::new(self.target().get()), values.into_iter());
         for packet in packets {
             let results = Vec::from_iter(values.by_ref().take(packet.sums.len()).map(T::narrow));
@@ -56,7 +66,13 @@ impl Param<Finish> {
     }
 }
 
-/// `value` where `sign` is positive, and `value × slope` elsewhere.
-pub(super) fn rectify<A: Real>(value: Reg<A>, sign: Reg<A>, slope: Reg<A>) -> Reg<A> {
-    sign.gt(A::from(0.0)).select(value, value * slope)
+/// Replaces each of `values` with `function` of it. A loop rotates them through the first registers,
+/// so that the function's code is there only [`IN_FLIGHT`] times.
+fn apply_in_a_loop<A: Real>(values: &[Reg<A>], function: impl Fn(Reg<A>) -> Reg<A>) {
+    let width = if values.len().is_multiple_of(IN_FLIGHT) { IN_FLIGHT } else { 1 };
+    for_range(0, (values.len() / width) as u32, 1, |_| {
+        let results = Vec::from_iter(values[..width].iter().copied().map(function));
+        let rotated = values[width..].iter().chain(&results);
+        values.iter().zip(rotated).for_each(|(value, &next)| value.set(next));
+    });
 }

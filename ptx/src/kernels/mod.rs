@@ -33,7 +33,7 @@ pub use index::UNROLLED_DIGITS;
 pub use transpose::TRANSPOSED_TILE;
 
 use crate::builder::Entry;
-use crate::{Kernel, Type};
+use crate::{Kernel, Type, slot_fields};
 use channelwise::{conclude, map, reduce};
 
 impl Kernel {
@@ -55,7 +55,9 @@ impl Kernel {
             Self::DepthwiseGradient(element, width) => {
                 sums(STRIP_TAPS * width.of(element), element)
             }
-            Self::Reduce(sum, element, width) => sums(sum.fields() * width.of(element), element),
+            Self::Reduce(sum, element, width) => {
+                sums(slot_fields(sum) * width.of(element), element)
+            }
             Self::Transpose(_, to) => transpose::shared_bytes(to),
             _ => 0,
         }

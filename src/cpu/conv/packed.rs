@@ -6,7 +6,7 @@ use super::guarded::Formats;
 use super::plan::Choice;
 use super::tabulated::{Draft, Form};
 use crate::backend::Pass;
-use crate::cpu::channelwise;
+use crate::cpu::copy::copy;
 use crate::cpu::gemm::{Model, try_collect};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
@@ -129,11 +129,7 @@ impl Packed {
         });
         self.has_bias = bias.is_some();
         if let Some(dense) = &mut self.dense {
-            channelwise::copy(
-                cpu.kernels,
-                weight,
-                dense.view_mut(weight.dtype(), *self.weight.layout()),
-            );
+            copy(cpu.kernels, weight, dense.view_mut(weight.dtype(), *self.weight.layout()));
         }
     }
 

@@ -1,12 +1,13 @@
 //! A pass of a layer: its lowering, and a plan for each problem that the lowering gives.
 
+use monokern_formulas::Terms;
+
 use super::forward::{Format, Output, Supply};
 use super::guard::WeightGuard;
 use super::guarded::{Formats, GuardedCorrelation, GuardedGradient};
 use super::tabulated::{Draft, Form, Tabulated};
 use super::{Packed, gradient, packed};
 use crate::backend::{Pass, Weights};
-use crate::cpu::channelwise;
 use crate::cpu::gemm::{Model, try_collect};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
@@ -294,7 +295,7 @@ impl Plan {
             let sums_dy = matches!(self.work, Work::Gradient(_)) && !lowering.is_spread;
             if let Some(dbias) = dbias.take_if(|_| !sums_dy) {
                 let axis = lowering.channel_axis(dy.layout().rank());
-                channelwise::total::<A>(cpu, dy, axis, dbias, update);
+                cpu.sum::<A>(Terms::Plain, &[dy], axis..axis + 1, [Some(dbias), None], update);
             }
             let scratch = scratch.elements_mut::<A>();
             match &self.work {

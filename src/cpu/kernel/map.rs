@@ -1,177 +1,118 @@
-//! Elementwise formulas with coefficients for each channel.
+//! Elementwise formulas.
 
-use monokern_macros::unroll;
+use monokern_formulas::{Formula, Sweep};
 
+use super::matrices::{Along, Axis, MAX_OPERANDS, Matrices, Row};
 use super::{Microkernels, Real};
-use crate::cpu::simd::{Vector, load_some, store_some};
+use crate::cpu::simd::{Vector, store_some};
 use crate::op::Activation;
-use crate::tensor::{Raw, RawMut, Strided};
+use crate::tensor::{Loop, Nest, RawMut};
 
-/// Which way the channels of a matrix with contiguous rows run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Along {
-    /// Each column is a channel.
-    Columns,
-    /// Each row is a channel.
-    Rows,
+/// Each address that the matrices imply must be valid. The first is the output.
+pub(super) struct Arguments<'a> {
+    function: Function,
+    matrices: &'a Matrices,
 }
 
-/// A function of inputs `a` and `b`, and of a channel's coefficients `p`.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Formula {
-    /// `(a - p0) × p1 + p2`
-    Normalize,
-    /// `a × p1 + (b - p0) × p2 + p3`
-    NormGradient,
-    /// The activation of `a + p0`, with the slope `p1`.
-    Activate(Activation<()>),
-    /// Zero where `b <= 0`, else `a`.
-    ReluGradient,
-    /// `a` where `b > 0`, else `a × p1`.
-    PReluGradient,
-    /// `a` and `b`, each times its scale.
-    WeightedSum([f64; 2]),
-}
-
-impl Formula {
-    /// Whether it uses `b`.
-    pub fn is_binary(self) -> bool {
-        !matches!(self, Self::Normalize | Self::Activate(_))
-    }
-}
-
-/// A matrix with contiguous rows.
 #[derive(Clone, Copy)]
-pub(super) struct Matrix<A> {
-    first: *mut A,
-    stride: isize,
-}
-
-impl<A: Real> Matrix<A> {
-    pub fn new<B>(view: &Strided<B>, shape: [usize; 2]) -> Self {
-        assert!(
-            view.dtype() == A::DTYPE
-                && view.shape() == shape
-                && (shape[1] == 1 || view.strides()[1] == 1)
-        );
-        Self { first: view.first().cast(), stride: view.strides()[0] }
-    }
-}
-
-impl<A> Matrix<A> {
-    #[inline(always)]
-    pub fn at(self, row: usize, column: usize) -> *mut A {
-        self.first.wrapping_offset(row as isize * self.stride).wrapping_add(column)
-    }
-}
-
-/// Each address that these imply must be valid.
-pub(super) struct Arguments<A> {
-    formula: Formula,
-    along: Along,
-    shape: [usize; 2],
-    inputs: [Matrix<A>; 2],
-    output: Matrix<A>,
-    coefficients: [*const A; 4],
+enum Function {
+    Formula(Formula),
+    /// Adds a bias, then does what a tile would. The operands are the sums, biases and slopes.
+    Epilogue(Activation<()>),
 }
 
 impl<A: Real> Microkernels<A> {
-    /// Applies `formula` to matrices with contiguous rows. An input that is `None` is the output.
-    /// Each list of coefficients has one for each channel, even if the formula ignores it.
-    pub fn map(
-        &self,
-        formula: Formula,
-        along: Along,
-        inputs: [Option<Raw>; 2],
-        coefficients: [&[A]; 4],
-        output: RawMut,
-    ) {
-        let shape = [output.shape()[0], output.shape()[1]];
-        let output = Matrix::new(&output, shape);
-        let inputs = inputs.map(|input| input.map_or(output, |input| Matrix::new(&input, shape)));
-        let channels = shape[usize::from(along == Along::Columns)];
-        let coefficients = coefficients.map(|values| values[..channels].as_ptr());
-        // SAFETY: the matrices have one shape, and there are coefficients for each channel.
-        unsafe { (self.map)(&Arguments { formula, along, shape, inputs, output, coefficients }) }
+    /// Writes `formula` of the other matrices into the first, which may be one of them.
+    ///
+    /// # Safety
+    /// The matrices must hold `A`, and be valid for that.
+    #[inline]
+    pub unsafe fn map(&self, formula: Formula, matrices: &Matrices) {
+        // SAFETY: the caller's contract is the same.
+        unsafe { (self.map)(&Arguments { function: Function::Formula(formula), matrices }) }
     }
-}
 
-#[inline(always)]
-pub(super) unsafe fn map<V: Vector>(args: &Arguments<V::Scalar>) {
-    // A closure would not be compiled for the caller's instruction set unless it were inlined.
-    macro_rules! apply {
-        (|$a:pat_param, $b:pat_param, $p:pat_param| $body:expr) => {
-            sweep::<V>(
-                args,
-                #[inline(always)]
-                |$a, $b, $p| $body,
-            )
-        };
-    }
-    // SAFETY: the caller's contract is the same.
-    unsafe {
-        match args.formula {
-            Formula::Normalize => apply!(|a, _, p| a.sub(p[0]).mul_add(p[1], p[2])),
-            Formula::NormGradient => {
-                apply!(|a, b, p| a.mul_add(p[1], b.sub(p[0]).mul_add(p[2], p[3])))
-            }
-            Formula::Activate(Activation::Identity) => apply!(|a, _, p| a.add(p[0])),
-            Formula::Activate(Activation::Clamp(min, max)) => {
-                apply!(|a, _, p| a.add(p[0]).clamp(a.constant(min), a.constant(max)))
-            }
-            Formula::Activate(Activation::PRelu(())) => apply!(|a, _, p| {
-                let sum = a.add(p[0]);
-                sum.if_positive(sum, sum.mul(p[1]))
-            }),
-            Formula::ReluGradient => apply!(|a, b, _| a.zero_unless_positive(b)),
-            Formula::PReluGradient => apply!(|a, b, p| b.if_positive(a, a.mul(p[1]))),
-            Formula::WeightedSum([first, second]) => {
-                apply!(|a, b, _| b.mul_add(b.constant(second), a.mul(a.constant(first))))
-            }
+    /// Adds a bias to each channel of a matrix with contiguous rows, and applies `activation`.
+    pub fn activate(&self, sums: RawMut, along: Along, bias: &[A], activation: Activation<&[A]>) {
+        let mut axes = sums.layout().axes();
+        assert!(axes.len() == 2 && sums.is_contiguous(1, A::DTYPE));
+        let mut next = || in_place::<A>(axes.next().expect("there are two"));
+        let mut matrices =
+            Matrices { first: [sums.first(); MAX_OPERANDS], rows: next(), columns: next() };
+        let slopes = if let Activation::PRelu(slopes) = activation { slopes } else { bias };
+        matrices.set_channels(2, bias, along);
+        matrices.set_channels(3, slopes, along);
+        let function = Function::Epilogue(activation.map(drop));
+        // SAFETY: the operands are the view's elements, and lists with a value for each channel.
+        unsafe { (self.map)(&Arguments { function, matrices: &matrices }) };
+        if let Activation::Formula(formula) = activation {
+            drop(axes);
+            self.apply(formula, sums);
         }
     }
+
+    /// Applies a unary `formula` to a view whose last axis is contiguous.
+    pub fn apply(&self, formula: Formula, values: RawMut) {
+        assert!(formula.is_unary() && values.is_contiguous(values.layout().rank() - 1, A::DTYPE));
+        let mut nest = Nest::new(values.layout().axes().map(in_place::<A>));
+        let columns = nest.take(|axis| axis.steps[0] == size_of::<A>() as isize);
+        let (columns, rows) = (columns.unwrap_or(Loop::ONCE), nest.pop());
+        nest.for_each(|[offset, ..]| {
+            let first = [values.first().wrapping_offset(offset); MAX_OPERANDS];
+            // SAFETY: the loops visit just the view's elements, as the output and the input.
+            unsafe { self.map(formula, &Matrices { first, rows, columns }) }
+        });
+    }
+}
+
+/// An axis of a view that is every operand.
+fn in_place<A>((len, stride): (usize, isize)) -> Axis {
+    Loop { len, steps: [stride.wrapping_mul(size_of::<A>() as isize); MAX_OPERANDS] }
 }
 
 #[inline(always)]
-unsafe fn sweep<V: Vector>(args: &Arguments<V::Scalar>, formula: impl Fn(V, V, [V; 4]) -> V) {
-    const COEFFICIENTS: usize = 4;
-    let &Arguments { along, shape: [rows, columns], inputs, output, coefficients, .. } = args;
-    let whole = columns - columns % V::LANES;
-    // SAFETY: only the addresses that the arguments imply are accessed.
-    unsafe {
-        let mut p = [V::zero(); COEFFICIENTS];
-        macro_rules! sweep_row {
-            ($row:ident, |$column:ident, $count:ident| $prepare:expr) => {{
-                let (a, b, y) = (inputs[0].at($row, 0), inputs[1].at($row, 0), output.at($row, 0));
-                let (mut $column, $count) = (0, V::LANES);
-                while $column < whole {
-                    $prepare;
-                    formula(V::load(a.add($column)), V::load(b.add($column)), p)
-                        .store(y.add($column));
-                    $column += $count;
+pub(super) unsafe fn map<V: Vector>(args: &Arguments) {
+    let sweep = Elements(*args.matrices);
+    match args.function {
+        Function::Formula(formula) => formula.sweep::<V>(sweep),
+        Function::Epilogue(Activation::Identity | Activation::Formula(_)) => sweep.run(
+            #[inline(always)]
+            |[sum, bias]: [V; 2]| [sum + bias],
+        ),
+        Function::Epilogue(Activation::Clamp(min, max)) => sweep.run(
+            #[inline(always)]
+            |[sum, bias]: [V; 2]| [(sum + bias).clamp(sum.constant(min), sum.constant(max))],
+        ),
+        Function::Epilogue(Activation::PRelu(())) => sweep.run(
+            #[inline(always)]
+            |[sum, bias, slope]: [V; 3]| {
+                [(sum + bias).if_positive(sum + bias, (sum + bias) * slope)]
+            },
+        ),
+    }
+}
+
+/// Only [`map`] makes one, so its contract holds for the matrices.
+struct Elements(Matrices);
+
+impl<V: Vector> Sweep<V> for Elements {
+    #[inline(always)]
+    fn run<const N: usize, const K: usize>(self, formula: impl Fn([V; N]) -> [V; K]) {
+        let (rows, columns) = (self.0.rows.len, self.0.columns.len);
+        let whole = columns - columns % V::LANES;
+        for row in 0..rows {
+            let (output, inputs): (*mut V::Scalar, Row<_, N>) =
+                (self.0.start(0, row), self.0.row(1, row));
+            // SAFETY: only the addresses that the matrices imply are accessed.
+            unsafe {
+                let mut column = 0;
+                while column < whole {
+                    formula(inputs.load(column, V::LANES))[0].store(output.add(column));
+                    column += V::LANES;
                 }
                 if whole < columns {
-                    let $count = columns - whole;
-                    $prepare;
-                    let result = formula(
-                        load_some(a.add(whole), $count),
-                        load_some(b.add(whole), $count),
-                        p,
-                    );
-                    store_some(result, y.add(whole), $count);
-                }
-            }};
-        }
-        for row in 0..rows {
-            match along {
-                Along::Columns => sweep_row!(row, |column, count| unroll!(i < COEFFICIENTS <= 4 {
-                    p[i] = load_some(coefficients[i].add(column), count);
-                })),
-                Along::Rows => {
-                    unroll!(i < COEFFICIENTS <= 4 {
-                        p[i] = V::splat(*coefficients[i].add(row));
-                    });
-                    sweep_row!(row, |column, count| {});
+                    let results = formula(inputs.load(whole, columns - whole));
+                    store_some(results[0], output.add(whole), columns - whole);
                 }
             }
         }

@@ -1,6 +1,5 @@
 //! Running maxima of windows that slide down the rows of a matrix.
 
-use super::map::Matrix;
 use super::{Microkernels, Real};
 use crate::cpu::simd::{Vector, load_some, store_some};
 use crate::tensor::Raw;
@@ -25,7 +24,9 @@ pub(crate) struct Winners<'a, A> {
 
 /// Each address that these imply must be valid.
 pub(super) struct Arguments<A> {
-    pixels: Matrix<A>,
+    pixels: *const A,
+    /// From one row of pixels to the next.
+    pitch: isize,
     channels: usize,
     sweep: Sweep,
     maxima: *mut A,
@@ -40,11 +41,12 @@ impl<A: Real> Microkernels<A> {
         let Sweep { first, windows, stride, taps, dilation } = sweep;
         assert!(windows > 0 && taps > 0);
         assert!(first + (windows - 1) * stride + (taps - 1) * dilation < rows);
-        let (pixels, len) = (Matrix::new(&pixels, [rows, channels]), windows * channels);
+        assert!(pixels.layout().rank() == 2 && pixels.is_contiguous(1, A::DTYPE));
+        let (pitch, pixels, len) = (pixels.strides()[0], pixels.first().cast(), windows * channels);
         let maxima = maxima[..len].as_mut_ptr();
         let winners = winners.map(|to| (to.labels[..rows].as_ptr(), to.noted[..len].as_mut_ptr()));
         // SAFETY: every tap is a row, and each list has the length that the sweep implies.
-        unsafe { (self.maximum)(&Arguments { pixels, channels, sweep, maxima, winners }) }
+        unsafe { (self.maximum)(&Arguments { pixels, pitch, channels, sweep, maxima, winners }) }
     }
 }
 
@@ -74,6 +76,8 @@ unsafe fn raise<V: Vector>(
 ) {
     let Sweep { first, stride, taps, dilation, .. } = args.sweep;
     let rows = (0..taps).map(|tap| first + window * stride + tap * dilation);
+    let pixel =
+        |row: usize| args.pixels.wrapping_offset(row as isize * args.pitch + channel as isize);
     let place = window * args.channels + channel;
     // SAFETY: only the addresses that the arguments imply are accessed.
     unsafe {
@@ -81,14 +85,14 @@ unsafe fn raise<V: Vector>(
         if let Some((labels, noted)) = args.winners {
             let mut winner: V = load_some(noted.add(place), count);
             for row in rows {
-                let value: V = load_some(args.pixels.at(row, channel), count);
+                let value: V = load_some(pixel(row), count);
                 winner = value.if_beats(best, V::splat(*labels.add(row)), winner);
                 best = value.if_beats(best, value, best);
             }
             store_some(winner, noted.add(place), count);
         } else {
             for row in rows {
-                let value: V = load_some(args.pixels.at(row, channel), count);
+                let value: V = load_some(pixel(row), count);
                 best = value.if_beats(best, value, best);
             }
         }

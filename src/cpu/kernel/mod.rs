@@ -12,6 +12,7 @@ mod dot;
 pub(super) mod emulated;
 mod magnitude;
 mod map;
+mod matrices;
 mod maximum;
 mod microkernel;
 mod multiply;
@@ -23,13 +24,12 @@ mod tile;
 mod transfer;
 mod winograd;
 
-pub(super) use map::{Along, Formula};
+pub(super) use matrices::{Along, Axis, MAX_OPERANDS, Matrices};
 pub(super) use maximum::{Sweep, Winners};
 pub(super) use microkernel::{Cost, Microkernel};
 pub(super) use multiply::{Addend, KLoop, TileEpilogue};
 pub(super) use operand::{Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, OwnedRows, Rows, Segment};
 pub(super) use prefetch::{Ahead, Lookahead};
-pub(super) use reduce::Sum;
 pub(super) use winograd::{Stage, VARIANTS, Variant};
 
 use crate::element::{ByFloat, Element};
@@ -59,7 +59,7 @@ pub(crate) struct Microkernels<A: 'static> {
     transforms: [[winograd::Kernel<A>; 5]; VARIANTS.len()],
     /// By the source's type, for the types that are summed in `A`.
     magnitudes: ByFloat<Option<magnitude::Kernel<A>>>,
-    map: unsafe fn(&map::Arguments<A>),
+    map: unsafe fn(&map::Arguments),
     maximum: unsafe fn(&maximum::Arguments<A>),
     reduce: unsafe fn(&reduce::Arguments<A>),
 }

@@ -1,181 +1,178 @@
-//! Pairs of sums over each channel of a matrix.
+//! Sums over each channel of a matrix.
 
+use std::ops::Range;
+use std::ptr;
+
+use monokern_formulas::{Sum, Sweep};
 use monokern_macros::unroll;
 
-use super::map::{Along, Matrix};
+use super::matrices::{Along, Axis, MAX_OPERANDS, Matrices, Row};
 use super::{Microkernels, Real};
 use crate::cpu::simd::{MAX_LANES, Vector, load_some, store_some};
 use crate::element::Element;
-use crate::tensor::Raw;
 
 /// The sums that are kept apart to hide the latency of addition, and to fill cache lines.
 const STRIP: usize = 4;
 /// The rows that are swept together when channels are columns: few enough to stream.
 const BAND: usize = 16;
 
-/// Two sums of inputs `a` and `b`, about a channel's `centre`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Sum {
-    /// `Σ (a - centre)` and `Σ (a - centre)²`
-    Moments,
-    /// `Σ a` and `Σ a × (b - centre)`
-    Correlation,
-    /// `Σ a` and `Σ a × b`, both where `b` is not positive
-    Slope,
-}
-
 /// Each address that these imply must be valid.
-pub(super) struct Arguments<A> {
+#[derive(Clone, Copy)]
+pub(super) struct Arguments<'a, A> {
     sum: Sum,
     along: Along,
-    shape: [usize; 2],
-    inputs: [Matrix<A>; 2],
-    centres: *const A,
+    matrices: &'a Matrices,
     sums: [*mut A; 2],
 }
 
 impl<A: Real> Microkernels<A> {
-    /// Adds each channel's pair to `sums`. The inputs are matrices with contiguous rows.
-    pub fn reduce(
-        &self,
-        sum: Sum,
-        along: Along,
-        inputs: [Raw; 2],
-        centres: &[A],
-        sums: [&mut [A]; 2],
-    ) {
-        let shape = [inputs[0].shape()[0], inputs[0].shape()[1]];
-        let channels = shape[usize::from(along == Along::Columns)];
-        let inputs = inputs.each_ref().map(|input| Matrix::new(input, shape));
-        let (centres, sums) =
-            (centres[..channels].as_ptr(), sums.map(|sums| sums[..channels].as_mut_ptr()));
-        // SAFETY: the matrices have one shape, and there is a centre and a pair for each channel.
-        unsafe { (self.reduce)(&Arguments { sum, along, shape, inputs, centres, sums }) }
+    /// Adds each channel's terms to `sums`. The operands of a correlation are `dy`, `x` and the
+    /// mean. Those of moments are `x` and a centre, and their terms `x - centre` and its square.
+    ///
+    /// # Safety
+    /// The matrices must hold `A`, and be valid to read.
+    #[inline]
+    pub unsafe fn reduce(&self, sum: Sum, along: Along, matrices: &Matrices, sums: [&mut [A]; 2]) {
+        let channels = if along == Along::Columns { matrices.columns } else { matrices.rows }.len;
+        let sums = sums.map(|sums| sums[..channels].as_mut_ptr());
+        // SAFETY: the caller vouches for the matrices, and there are two sums for each channel.
+        unsafe { (self.reduce)(&Arguments { sum, along, matrices, sums }) }
+    }
+
+    /// The sum of `values`, and that of their squares.
+    pub fn sum_and_squares(&self, values: &[A]) -> [f64; 2] {
+        let (centre, [mut sum, mut squares]) = ([A::zero()], [[A::zero()]; 2]);
+        let columns = Axis { len: values.len(), ..Axis::ONCE };
+        let mut row =
+            Matrices { first: [ptr::null_mut(); MAX_OPERANDS], rows: Axis::ONCE, columns };
+        row.set_channels(0, values, Along::Columns);
+        row.set_channels(1, &centre, Along::Rows);
+        // SAFETY: the operands are the two slices.
+        unsafe { self.reduce(Sum::Moments, Along::Rows, &row, [&mut sum, &mut squares]) };
+        [sum[0].widen(), squares[0].widen()]
     }
 }
 
 #[inline(always)]
 pub(super) unsafe fn reduce<V: Vector>(args: &Arguments<V::Scalar>) {
-    // Each closure gives a term `t` and a factor `f`, for `Σ t` and `Σ t × f`.
-    macro_rules! apply {
-        (|$a:pat_param, $b:pat_param, $centre:pat_param| $body:expr) => {
-            match args.along {
-                Along::Columns => by_columns::<V>(
-                    args,
-                    #[inline(always)]
-                    |$a, $b, $centre| $body,
-                ),
-                Along::Rows => by_rows::<V>(
-                    args,
-                    #[inline(always)]
-                    |$a, $b, $centre| $body,
-                ),
-            }
-        };
+    let sweep = Channels { matrices: *args.matrices, along: args.along, sums: args.sums };
+    match args.sum {
+        Sum::Of(terms) => terms.sweep::<V>(sweep),
+        Sum::Correlation => sweep.run(
+            #[inline(always)]
+            |[dy, x, mean]: [V; 3]| [dy, dy * (x - mean)],
+        ),
+        Sum::Moments => sweep.run(
+            #[inline(always)]
+            |[x, centre]: [V; 2]| [x - centre, (x - centre) * (x - centre)],
+        ),
     }
-    // SAFETY: the caller's contract is the same.
-    unsafe {
-        match args.sum {
-            Sum::Moments => apply!(|a, _, centre| [a.sub(centre); 2]),
-            Sum::Correlation => apply!(|a, b, centre| [a, b.sub(centre)]),
-            Sum::Slope => {
-                apply!(|a, b, _| [b.if_positive(V::zero(), a), b.if_positive(V::zero(), b)])
+}
+
+/// Only [`reduce`] makes one, so its contract holds for the addresses.
+struct Channels<A> {
+    matrices: Matrices,
+    along: Along,
+    sums: [*mut A; 2],
+}
+
+impl<V: Vector> Sweep<V> for Channels<V::Scalar> {
+    #[inline(always)]
+    fn run<const N: usize, const K: usize>(self, terms: impl Fn([V; N]) -> [V; K]) {
+        let (rows, columns) = (self.matrices.rows.len, self.matrices.columns.len);
+        // SAFETY: each row and strip lies in the matrices, and has its sums.
+        unsafe {
+            if self.along == Along::Rows {
+                for row in 0..rows {
+                    let sums = sum_row(self.matrices.row(0, row), columns, &terms);
+                    unroll!(k < K <= 2 {
+                        *self.sums[k].add(row) = *self.sums[k].add(row) + sums[k];
+                    });
+                }
+                return;
+            }
+            for first in (0..rows).step_by(BAND) {
+                let (band, mut column) = (first..rows.min(first + BAND), 0);
+                while column + STRIP * V::LANES <= columns {
+                    strip::<V, N, K, STRIP>(&self, band.clone(), column, V::LANES, &terms);
+                    column += STRIP * V::LANES;
+                }
+                while column < columns {
+                    let count = V::LANES.min(columns - column);
+                    strip::<V, N, K, 1>(&self, band.clone(), column, count, &terms);
+                    column += V::LANES;
+                }
             }
         }
     }
 }
 
 #[inline(always)]
-fn accumulate<V: Vector>(pair: &mut [V; 2], [term, factor]: [V; 2]) {
-    *pair = [pair[0].add(term), term.mul_add(factor, pair[1])];
+fn accumulate<V: Vector, const K: usize>(sums: &mut [V; K], terms: [V; K]) {
+    unroll!(k < K <= 2 {
+        sums[k] = sums[k] + terms[k];
+    });
 }
 
+/// Sums `VECTORS` vectors of `count` columns each down some rows, all of which must exist.
 #[inline(always)]
-unsafe fn by_columns<V: Vector>(args: &Arguments<V::Scalar>, terms: impl Fn(V, V, V) -> [V; 2]) {
-    let [rows, columns] = args.shape;
-    // SAFETY: each strip lies in the matrices.
-    unsafe {
-        for first in (0..rows).step_by(BAND) {
-            let (band, mut column) = (first..rows.min(first + BAND), 0);
-            while column + STRIP * V::LANES <= columns {
-                strip::<V, STRIP>(args, band.clone(), column, V::LANES, &terms);
-                column += STRIP * V::LANES;
-            }
-            while column < columns {
-                strip::<V, 1>(args, band.clone(), column, V::LANES.min(columns - column), &terms);
-                column += V::LANES;
-            }
-        }
-    }
-}
-
-/// Sums `VECTORS` vectors of `count` columns each down some rows.
-#[inline(always)]
-unsafe fn strip<V: Vector, const VECTORS: usize>(
-    args: &Arguments<V::Scalar>,
-    rows: std::ops::Range<usize>,
+unsafe fn strip<V: Vector, const N: usize, const K: usize, const VECTORS: usize>(
+    channels: &Channels<V::Scalar>,
+    rows: Range<usize>,
     column: usize,
     count: usize,
-    terms: &impl Fn(V, V, V) -> [V; 2],
+    terms: &impl Fn([V; N]) -> [V; K],
 ) {
-    let [a, b] = args.inputs;
     // SAFETY: the caller vouches for the rows and columns.
     unsafe {
-        let (mut pairs, mut centres) = ([[V::zero(); 2]; VECTORS], [V::zero(); VECTORS]);
-        unroll!(i < VECTORS <= 4 {
-            centres[i] = load_some(args.centres.add(column + i * V::LANES), count);
-        });
+        let mut sums = [[V::zero(); K]; VECTORS];
         for row in rows {
+            let row = channels.matrices.row(0, row);
             unroll!(i < VECTORS <= 4 {
-                let at = column + i * V::LANES;
-                accumulate(&mut pairs[i], terms(load_some(a.at(row, at), count), load_some(b.at(row, at), count), centres[i]));
+                accumulate(&mut sums[i], terms(row.load(column + i * V::LANES, count)));
             });
         }
         unroll!(i < VECTORS <= 4 {
-            let [first, second] = [args.sums[0].add(column + i * V::LANES), args.sums[1].add(column + i * V::LANES)];
-            store_some(pairs[i][0].add(load_some(first, count)), first, count);
-            store_some(pairs[i][1].add(load_some(second, count)), second, count);
+            for (sum, totals) in sums[i].into_iter().zip(channels.sums) {
+                let totals = totals.add(column + i * V::LANES);
+                store_some(sum + load_some(totals, count), totals, count);
+            }
         });
     }
 }
 
+/// Sums the terms of the first `len` elements of a row, which must exist.
 #[inline(always)]
-unsafe fn by_rows<V: Vector>(args: &Arguments<V::Scalar>, terms: impl Fn(V, V, V) -> [V; 2]) {
-    let &Arguments { shape: [rows, columns], inputs: [a, b], .. } = args;
-    let (whole, tail) = (columns - columns % V::LANES, columns % V::LANES);
-    // SAFETY: only the addresses that the arguments imply are accessed.
+pub(super) unsafe fn sum_row<V: Vector, const N: usize, const K: usize>(
+    row: Row<V::Scalar, N>,
+    len: usize,
+    terms: &impl Fn([V; N]) -> [V; K],
+) -> [V::Scalar; K] {
+    let (whole, tail) = (len - len % V::LANES, len % V::LANES);
+    // SAFETY: the caller vouches for the elements, and the array holds any vector.
     unsafe {
-        let in_tail = V::load_partial([V::Scalar::narrow(1.0); MAX_LANES].as_ptr(), tail);
-        for row in 0..rows {
-            let (centre, a, b) = (V::splat(*args.centres.add(row)), a.at(row, 0), b.at(row, 0));
-            let (mut pairs, mut at) = ([[V::zero(); 2]; STRIP], 0);
-            while at + STRIP * V::LANES <= whole {
-                unroll!(i < STRIP <= 4 {
-                    accumulate(&mut pairs[i], terms(V::load(a.add(at)), V::load(b.add(at)), centre));
-                    at += V::LANES;
-                });
-            }
-            while at < whole {
-                accumulate(&mut pairs[0], terms(V::load(a.add(at)), V::load(b.add(at)), centre));
+        let (mut sums, mut at) = ([[V::zero(); K]; STRIP], 0);
+        while at + STRIP * V::LANES <= whole {
+            unroll!(i < STRIP <= 4 {
+                accumulate(&mut sums[i], terms(row.load(at, V::LANES)));
                 at += V::LANES;
-            }
-            if tail > 0 {
-                // With a centre of zero, the empty lanes add nothing.
-                let centre = centre.zero_unless_positive(in_tail);
-                accumulate(
-                    &mut pairs[1],
-                    terms(
-                        V::load_partial(a.add(at), tail),
-                        V::load_partial(b.add(at), tail),
-                        centre,
-                    ),
-                );
-            }
-            for (side, sums) in args.sums.into_iter().enumerate() {
-                let total =
-                    pairs[0][side].add(pairs[1][side]).add(pairs[2][side].add(pairs[3][side]));
-                *sums.add(row) = *sums.add(row) + total.sum();
-            }
+            });
         }
+        while at < whole {
+            accumulate(&mut sums[0], terms(row.load(at, V::LANES)));
+            at += V::LANES;
+        }
+        if tail > 0 {
+            let in_tail = V::load_partial([V::Scalar::narrow(1.0); MAX_LANES].as_ptr(), tail);
+            let last = terms(row.load(at, tail));
+            unroll!(k < K <= 2 {
+                sums[1][k] = sums[1][k] + in_tail.if_positive(last[k], V::zero());
+            });
+        }
+        let mut totals = [V::Scalar::default(); K];
+        unroll!(k < K <= 2 {
+            totals[k] = ((sums[0][k] + sums[1][k]) + (sums[2][k] + sums[3][k])).sum();
+        });
+        totals
     }
 }

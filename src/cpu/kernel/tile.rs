@@ -163,7 +163,8 @@ pub(super) unsafe fn epilogue<V: Vector, const MR: usize, const VECTORS: usize>(
             each!(|sum, _, at, _| *sum = sum.add(V::load(per_column(args.bias, at))));
         }
         match args.activation {
-            Activation::Identity => {}
+            // A formula is left to the caller.
+            Activation::Identity | Activation::Formula(_) => {}
             Activation::Clamp(min, max) => {
                 let (min, max) = (V::zero().constant(min), V::zero().constant(max));
                 each!(|sum, _, _, _| *sum = sum.clamp(min, max));

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use crate::cpu::arena::with_buffer;
-use crate::cpu::channelwise::native;
 use crate::cpu::grid::{Block, pieces};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{Real, Sweep, Winners};
 use crate::lower::axis::Axis;
 use crate::op::Windows;
+use crate::tensor::RawMut;
 use crate::tensor::{Raw, Strided};
 
 /// The most elements in a strip, or in the piece of a row of `x` that is searched at a time.
@@ -108,10 +108,14 @@ impl<'a> Search<'a> {
                     for width in pieces(covered.clone(), STRIP / channels.len()) {
                         let start = [strip.image, channels.start, depth, height, width.start];
                         let piece = row(self.x, start, [width.len(), channels.len()]);
-                        visit(
-                            native(self.cpu.kernels, piece, staged),
-                            [depth, height, width.start],
-                        );
+                        let corner = [depth, height, width.start];
+                        if piece.is_contiguous(1, A::DTYPE) {
+                            visit(piece, corner);
+                        } else {
+                            let mut copy = RawMut::dense(staged, piece.shape());
+                            self.cpu.kernels.copy(piece, copy.reborrow());
+                            visit(copy.as_raw(), corner);
+                        }
                     }
                 }
             }

@@ -49,6 +49,7 @@ struct Taken(AtomicUsize);
 /// data in the next call. Then it helps with the others.
 pub(super) struct WorkQueue<'a, const N: usize = 1> {
     views: [(RawMut<'a>, Grid); N],
+    count: usize,
     taken: [Taken; STRETCHES],
 }
 
@@ -68,8 +69,9 @@ impl<'a, const N: usize> WorkQueue<'a, N> {
             let grid = Grid::new(view.shape(), block);
             (view, grid)
         });
-        assert!(views.iter().all(|(_, grid)| grid.count() == views[0].1.count()));
-        Self { views, taken: Default::default() }
+        let count = views[0].1.count();
+        assert!(views.iter().all(|(_, grid)| grid.count() == count));
+        Self { views, count, taken: Default::default() }
     }
 
     /// Calls `work` on this thread, and on as many others as `cycles` of work pay for, if they
@@ -88,7 +90,7 @@ impl<'a, const N: usize> WorkQueue<'a, N> {
         work: impl Fn(Worker<'_, 'a, N>, &mut [A]) + Sync,
     ) {
         let served = scratch.len().checked_div(each).unwrap_or(usize::MAX);
-        let threads = threads_for(cycles).min(served).min(self.views[0].1.count());
+        let threads = threads_for(cycles).min(served).min(self.count);
         let stretches = threads.clamp(1, STRETCHES);
         let worker = |seat: usize| Worker {
             queue: &self,
@@ -110,7 +112,33 @@ impl<'a, const N: usize> WorkQueue<'a, N> {
     }
 }
 
+impl WorkQueue<'_, 0> {
+    /// A queue of the numbers below `count`, with no views.
+    pub fn of_tasks(count: usize) -> Self {
+        Self { views: [], count, taken: Default::default() }
+    }
+}
+
 impl<const N: usize> Worker<'_, '_, N> {
+    /// The numbers of this thread's blocks.
+    pub fn tasks(mut self) -> impl Iterator<Item = usize> {
+        std::iter::from_fn(move || self.draw())
+    }
+
+    fn draw(&mut self) -> Option<usize> {
+        let WorkQueue { count, taken, .. } = self.queue;
+        let start =
+            |stretch: usize| (stretch as u64 * *count as u64 / self.stretches as u64) as usize;
+        loop {
+            let stretch = self.left.clone().next()? % self.stretches;
+            self.index = start(stretch) + taken[stretch].0.fetch_add(1, Relaxed);
+            if self.index < start(stretch + 1) {
+                return Some(self.index);
+            }
+            self.left.next();
+        }
+    }
+
     /// The block that is likely to follow the last one drawn.
     pub fn upcoming(&self) -> Option<Block> {
         let grid = &self.queue.views[0].1;
@@ -122,19 +150,8 @@ impl<'a, const N: usize> Iterator for Worker<'_, 'a, N> {
     type Item = (Block, [RawMut<'a>; N]);
 
     fn next(&mut self) -> Option<Self::Item> {
-        let WorkQueue { views, taken } = self.queue;
-        let start = |stretch: usize| {
-            (stretch as u64 * views[0].1.count() as u64 / self.stretches as u64) as usize
-        };
-        loop {
-            let stretch = self.left.clone().next()? % self.stretches;
-            self.index = start(stretch) + taken[stretch].0.fetch_add(1, Relaxed);
-            if self.index < start(stretch + 1) {
-                break;
-            }
-            self.left.next();
-        }
-        let blocks = views.each_ref().map(|(_, grid)| grid.block(self.index));
+        let (index, views) = (self.draw()?, &self.queue.views);
+        let blocks = views.each_ref().map(|(_, grid)| grid.block(index));
         let parts = std::array::from_fn(|i| {
             let view = &views[i].0;
             // SAFETY: a view's elements are distinct, its blocks disjoint, and each index is drawn

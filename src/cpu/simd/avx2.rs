@@ -3,14 +3,35 @@
 use std::arch::x86_64::*;
 
 use half::{bf16, f16};
+use monokern_formulas::Arithmetic;
 
-use super::{HalfVector, MAX_LANES, Vector, access, arithmetic};
+use super::{HalfVector, MAX_LANES, Vector, access, arithmetic, operators};
 
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct F32x8(__m256);
 
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct F64x4(__m256d);
+
+operators!(F32x8: _mm256_add_ps, _mm256_sub_ps, _mm256_mul_ps, _mm256_div_ps);
+
+impl Arithmetic for F32x8 {
+    type Mask = __m256;
+    const IS_DOUBLE: bool = false;
+
+    arithmetic! {
+        fn constant(self, value: f64) -> Self = Self::splat(value as f32);
+        fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));
+        fn sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
+        fn abs(self) -> Self = Self(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0));
+        fn lt(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0);
+        fn le(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0);
+        fn select(mask: __m256, then: Self, otherwise: Self) -> Self = Self(_mm256_blendv_ps(otherwise.0, then.0, mask));
+        fn shift_to_exponent(self) -> Self = Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))));
+        // `max` and `min` return their second operand if either is NaN.
+        fn clamp(self, min: Self, max: Self) -> Self = Self(_mm256_min_ps(max.0, _mm256_max_ps(min.0, self.0)));
+    }
+}
 
 impl Vector for F32x8 {
     type Scalar = f32;
@@ -24,24 +45,13 @@ impl Vector for F32x8 {
         fn store_partial(self, target: *mut f32, count: usize) = store_words(self.0, target, count);
     }
 
-    // `max` and `min` return their second operand if either is NaN.
     arithmetic! {
-        fn add(self, other) = _mm256_add_ps(self.0, other.0);
-        fn sub(self, other) = _mm256_sub_ps(self.0, other.0);
-        fn mul(self, other) = _mm256_mul_ps(self.0, other.0);
-        fn mul_add(self, factor, addend) = _mm256_fmadd_ps(self.0, factor.0, addend.0);
-        fn clamp(self, min, max) = _mm256_min_ps(max.0, _mm256_max_ps(min.0, self.0));
-        fn max_magnitude(self, other) =
-            _mm256_max_ps(self.0, _mm256_min_ps(_mm256_andnot_ps(_mm256_set1_ps(-0.0), other.0), _mm256_set1_ps(f32::INFINITY)));
-        fn if_positive(self, then, otherwise) =
-            _mm256_blendv_ps(otherwise.0, then.0, _mm256_cmp_ps::<_CMP_GT_OQ>(self.0, _mm256_setzero_ps()));
-        fn if_beats(self, best, then, otherwise) = _mm256_blendv_ps(
-            otherwise.0,
-            then.0,
-            _mm256_or_ps(_mm256_cmp_ps::<_CMP_GT_OQ>(self.0, best.0), _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0)),
-        );
-        fn zero_unless_positive(self, test) =
-            _mm256_and_ps(self.0, _mm256_cmp_ps::<_CMP_NLE_UQ>(test.0, _mm256_setzero_ps()));
+        fn max_magnitude(self, other: Self) -> Self =
+            Self(_mm256_max_ps(self.0, _mm256_min_ps(other.abs().0, _mm256_set1_ps(f32::INFINITY))));
+        fn if_beats(self, best: Self, then: Self, otherwise: Self) -> Self = {
+            let beats = _mm256_or_ps(_mm256_cmp_ps::<_CMP_GT_OQ>(self.0, best.0), _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0));
+            Self::select(beats, then, otherwise)
+        };
     }
 
     #[inline(always)]
@@ -90,6 +100,25 @@ impl HalfVector for F32x8 {
     }
 }
 
+operators!(F64x4: _mm256_add_pd, _mm256_sub_pd, _mm256_mul_pd, _mm256_div_pd);
+
+impl Arithmetic for F64x4 {
+    type Mask = __m256d;
+    const IS_DOUBLE: bool = true;
+
+    arithmetic! {
+        fn constant(self, value: f64) -> Self = Self::splat(value);
+        fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_pd(self.0, factor.0, addend.0));
+        fn sqrt(self) -> Self = Self(_mm256_sqrt_pd(self.0));
+        fn abs(self) -> Self = Self(_mm256_andnot_pd(_mm256_set1_pd(-0.0), self.0));
+        fn lt(self, other: Self) -> __m256d = _mm256_cmp_pd::<_CMP_LT_OQ>(self.0, other.0);
+        fn le(self, other: Self) -> __m256d = _mm256_cmp_pd::<_CMP_LE_OQ>(self.0, other.0);
+        fn select(mask: __m256d, then: Self, otherwise: Self) -> Self = Self(_mm256_blendv_pd(otherwise.0, then.0, mask));
+        fn shift_to_exponent(self) -> Self = Self(_mm256_castsi256_pd(_mm256_slli_epi64::<52>(_mm256_castpd_si256(self.0))));
+        fn clamp(self, min: Self, max: Self) -> Self = Self(_mm256_min_pd(max.0, _mm256_max_pd(min.0, self.0)));
+    }
+}
+
 impl Vector for F64x4 {
     type Scalar = f64;
     const LANES: usize = 4;
@@ -103,22 +132,12 @@ impl Vector for F64x4 {
     }
 
     arithmetic! {
-        fn add(self, other) = _mm256_add_pd(self.0, other.0);
-        fn sub(self, other) = _mm256_sub_pd(self.0, other.0);
-        fn mul(self, other) = _mm256_mul_pd(self.0, other.0);
-        fn mul_add(self, factor, addend) = _mm256_fmadd_pd(self.0, factor.0, addend.0);
-        fn clamp(self, min, max) = _mm256_min_pd(max.0, _mm256_max_pd(min.0, self.0));
-        fn max_magnitude(self, other) =
-            _mm256_max_pd(self.0, _mm256_min_pd(_mm256_andnot_pd(_mm256_set1_pd(-0.0), other.0), _mm256_set1_pd(f64::INFINITY)));
-        fn if_positive(self, then, otherwise) =
-            _mm256_blendv_pd(otherwise.0, then.0, _mm256_cmp_pd::<_CMP_GT_OQ>(self.0, _mm256_setzero_pd()));
-        fn if_beats(self, best, then, otherwise) = _mm256_blendv_pd(
-            otherwise.0,
-            then.0,
-            _mm256_or_pd(_mm256_cmp_pd::<_CMP_GT_OQ>(self.0, best.0), _mm256_cmp_pd::<_CMP_UNORD_Q>(self.0, self.0)),
-        );
-        fn zero_unless_positive(self, test) =
-            _mm256_and_pd(self.0, _mm256_cmp_pd::<_CMP_NLE_UQ>(test.0, _mm256_setzero_pd()));
+        fn max_magnitude(self, other: Self) -> Self =
+            Self(_mm256_max_pd(self.0, _mm256_min_pd(other.abs().0, _mm256_set1_pd(f64::INFINITY))));
+        fn if_beats(self, best: Self, then: Self, otherwise: Self) -> Self = {
+            let beats = _mm256_or_pd(_mm256_cmp_pd::<_CMP_GT_OQ>(self.0, best.0), _mm256_cmp_pd::<_CMP_UNORD_Q>(self.0, self.0));
+            Self::select(beats, then, otherwise)
+        };
     }
 
     #[inline(always)]

@@ -4,9 +4,10 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use half::{bf16, f16};
+use monokern_formulas::Arithmetic;
 use monokern_macros::unroll;
 
-use super::{ByPairs, HalfVector, MAX_LANES, Multiply, Vector, access, arithmetic};
+use super::{ByPairs, HalfVector, MAX_LANES, Multiply, Vector, access, arithmetic, operators};
 use crate::element::DType;
 
 #[derive(Clone, Copy)]
@@ -14,6 +15,27 @@ pub(in crate::cpu) struct F32x16(__m512);
 
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct F64x8(__m512d);
+
+operators!(F32x16: _mm512_add_ps, _mm512_sub_ps, _mm512_mul_ps, _mm512_div_ps);
+
+impl Arithmetic for F32x16 {
+    type Mask = __mmask16;
+    const IS_DOUBLE: bool = false;
+
+    arithmetic! {
+        fn constant(self, value: f64) -> Self = Self::splat(value as f32);
+        fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
+        fn sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
+        fn abs(self) -> Self = Self(_mm512_abs_ps(self.0));
+        fn lt(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
+        fn le(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
+        fn select(mask: __mmask16, then: Self, otherwise: Self) -> Self = Self(_mm512_mask_blend_ps(mask, otherwise.0, then.0));
+        fn shift_to_exponent(self) -> Self = Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))));
+        fn ldexp(self, n: Self) -> Self = Self(_mm512_scalef_ps(self.0, n.0));
+        // `max` and `min` return their second operand if either is NaN.
+        fn clamp(self, min: Self, max: Self) -> Self = Self(_mm512_min_ps(max.0, _mm512_max_ps(min.0, self.0)));
+    }
+}
 
 impl Vector for F32x16 {
     type Scalar = f32;
@@ -27,24 +49,13 @@ impl Vector for F32x16 {
         fn store_partial(self, target: *mut f32, count: usize) = _mm512_mask_storeu_ps(target, first_lanes(count), self.0);
     }
 
-    // `max` and `min` return their second operand if either is NaN.
     arithmetic! {
-        fn add(self, other) = _mm512_add_ps(self.0, other.0);
-        fn sub(self, other) = _mm512_sub_ps(self.0, other.0);
-        fn mul(self, other) = _mm512_mul_ps(self.0, other.0);
-        fn mul_add(self, factor, addend) = _mm512_fmadd_ps(self.0, factor.0, addend.0);
-        fn clamp(self, min, max) = _mm512_min_ps(max.0, _mm512_max_ps(min.0, self.0));
-        fn max_magnitude(self, other) =
-            _mm512_max_ps(self.0, _mm512_min_ps(_mm512_abs_ps(other.0), _mm512_set1_ps(f32::INFINITY)));
-        fn if_positive(self, then, otherwise) =
-            _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_GT_OQ>(self.0, _mm512_setzero_ps()), otherwise.0, then.0);
-        fn if_beats(self, best, then, otherwise) = _mm512_mask_blend_ps(
-            _mm512_cmp_ps_mask::<_CMP_GT_OQ>(self.0, best.0) | _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0),
-            otherwise.0,
-            then.0,
-        );
-        fn zero_unless_positive(self, test) =
-            _mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_NLE_UQ>(test.0, _mm512_setzero_ps()), self.0);
+        fn max_magnitude(self, other: Self) -> Self =
+            Self(_mm512_max_ps(self.0, _mm512_min_ps(other.abs().0, _mm512_set1_ps(f32::INFINITY))));
+        fn if_beats(self, best: Self, then: Self, otherwise: Self) -> Self = {
+            let beats = _mm512_cmp_ps_mask::<_CMP_GT_OQ>(self.0, best.0) | _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0);
+            Self::select(beats, then, otherwise)
+        };
     }
 
     #[inline(always)]
@@ -89,6 +100,26 @@ impl Multiply<F32x16> for ByPairs {
     }
 }
 
+operators!(F64x8: _mm512_add_pd, _mm512_sub_pd, _mm512_mul_pd, _mm512_div_pd);
+
+impl Arithmetic for F64x8 {
+    type Mask = __mmask8;
+    const IS_DOUBLE: bool = true;
+
+    arithmetic! {
+        fn constant(self, value: f64) -> Self = Self::splat(value);
+        fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_pd(self.0, factor.0, addend.0));
+        fn sqrt(self) -> Self = Self(_mm512_sqrt_pd(self.0));
+        fn abs(self) -> Self = Self(_mm512_abs_pd(self.0));
+        fn lt(self, other: Self) -> __mmask8 = _mm512_cmp_pd_mask::<_CMP_LT_OQ>(self.0, other.0);
+        fn le(self, other: Self) -> __mmask8 = _mm512_cmp_pd_mask::<_CMP_LE_OQ>(self.0, other.0);
+        fn select(mask: __mmask8, then: Self, otherwise: Self) -> Self = Self(_mm512_mask_blend_pd(mask, otherwise.0, then.0));
+        fn shift_to_exponent(self) -> Self = Self(_mm512_castsi512_pd(_mm512_slli_epi64::<52>(_mm512_castpd_si512(self.0))));
+        fn ldexp(self, n: Self) -> Self = Self(_mm512_scalef_pd(self.0, n.0));
+        fn clamp(self, min: Self, max: Self) -> Self = Self(_mm512_min_pd(max.0, _mm512_max_pd(min.0, self.0)));
+    }
+}
+
 impl Vector for F64x8 {
     type Scalar = f64;
     const LANES: usize = 8;
@@ -102,22 +133,12 @@ impl Vector for F64x8 {
     }
 
     arithmetic! {
-        fn add(self, other) = _mm512_add_pd(self.0, other.0);
-        fn sub(self, other) = _mm512_sub_pd(self.0, other.0);
-        fn mul(self, other) = _mm512_mul_pd(self.0, other.0);
-        fn mul_add(self, factor, addend) = _mm512_fmadd_pd(self.0, factor.0, addend.0);
-        fn clamp(self, min, max) = _mm512_min_pd(max.0, _mm512_max_pd(min.0, self.0));
-        fn max_magnitude(self, other) =
-            _mm512_max_pd(self.0, _mm512_min_pd(_mm512_abs_pd(other.0), _mm512_set1_pd(f64::INFINITY)));
-        fn if_positive(self, then, otherwise) =
-            _mm512_mask_blend_pd(_mm512_cmp_pd_mask::<_CMP_GT_OQ>(self.0, _mm512_setzero_pd()), otherwise.0, then.0);
-        fn if_beats(self, best, then, otherwise) = _mm512_mask_blend_pd(
-            _mm512_cmp_pd_mask::<_CMP_GT_OQ>(self.0, best.0) | _mm512_cmp_pd_mask::<_CMP_UNORD_Q>(self.0, self.0),
-            otherwise.0,
-            then.0,
-        );
-        fn zero_unless_positive(self, test) =
-            _mm512_maskz_mov_pd(_mm512_cmp_pd_mask::<_CMP_NLE_UQ>(test.0, _mm512_setzero_pd()), self.0);
+        fn max_magnitude(self, other: Self) -> Self =
+            Self(_mm512_max_pd(self.0, _mm512_min_pd(other.abs().0, _mm512_set1_pd(f64::INFINITY))));
+        fn if_beats(self, best: Self, then: Self, otherwise: Self) -> Self = {
+            let beats = _mm512_cmp_pd_mask::<_CMP_GT_OQ>(self.0, best.0) | _mm512_cmp_pd_mask::<_CMP_UNORD_Q>(self.0, self.0);
+            Self::select(beats, then, otherwise)
+        };
     }
 
     #[inline(always)]

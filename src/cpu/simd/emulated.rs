@@ -1,6 +1,9 @@
 //! Arrays as wide as AVX-512's vectors, so that its tiles and blocking are tested on any processor.
 
+use std::ops::{Add, Div, Mul, Sub};
+
 use half::bf16;
+use monokern_formulas::Arithmetic;
 
 use super::{ByPairs, HalfVector, MAX_LANES, Multiply, Vector};
 use crate::element::{DType, Element};
@@ -13,6 +16,61 @@ impl<A: Element, const N: usize> Lanes<A, N> {
     #[inline(never)]
     fn zip(self, b: Self, c: Self, lane: impl Fn(A, A, A) -> A) -> Self {
         Self(std::array::from_fn(|i| lane(self.0[i], b.0[i], c.0[i])))
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident::$method:ident),*) => {$(
+        impl<A: Element, const N: usize> $trait for Lanes<A, N> {
+            type Output = Self;
+
+            fn $method(self, other: Self) -> Self {
+                self.zip(other, other, |a, b, _| a.$method(b))
+            }
+        }
+    )*};
+}
+
+operators!(Add::add, Sub::sub, Mul::mul, Div::div);
+
+impl<A: Element, const N: usize> Arithmetic for Lanes<A, N> {
+    /// One or zero.
+    type Mask = Self;
+    const IS_DOUBLE: bool = size_of::<A>() == 8;
+
+    fn constant(self, value: f64) -> Self {
+        Self([A::narrow(value); N])
+    }
+
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        self.zip(factor, addend, |a, b, c| a * b + c)
+    }
+
+    fn sqrt(self) -> Self {
+        Self(self.0.map(A::sqrt))
+    }
+
+    fn abs(self) -> Self {
+        Self(self.0.map(A::abs))
+    }
+
+    fn lt(self, other: Self) -> Self {
+        self.zip(other, other, |a, b, _| A::narrow((a < b).into()))
+    }
+
+    fn le(self, other: Self) -> Self {
+        self.zip(other, other, |a, b, _| A::narrow((a <= b).into()))
+    }
+
+    fn select(mask: Self, then: Self, otherwise: Self) -> Self {
+        mask.zip(then, otherwise, |mask, a, b| if mask.is_zero() { b } else { a })
+    }
+
+    fn shift_to_exponent(self) -> Self {
+        let double = |lane: f64| f64::from_bits(lane.to_bits() << 52);
+        let single = |lane: f64| f32::from_bits((lane as f32).to_bits() << 23).into();
+        let shift = if Self::IS_DOUBLE { double } else { single };
+        self.zip(self, self, |lane, _, _| A::narrow(shift(lane.widen())))
     }
 }
 
@@ -48,42 +106,14 @@ impl<A: Element, const N: usize> Vector for Lanes<A, N> {
         unsafe { target.copy_from_nonoverlapping(self.0.as_ptr(), count) }
     }
 
-    fn add(self, other: Self) -> Self {
-        self.zip(other, other, |a, b, _| a + b)
-    }
-
-    fn sub(self, other: Self) -> Self {
-        self.zip(other, other, |a, b, _| a - b)
-    }
-
-    fn mul(self, other: Self) -> Self {
-        self.zip(other, other, |a, b, _| a * b)
-    }
-
-    fn mul_add(self, factor: Self, addend: Self) -> Self {
-        self.zip(factor, addend, |a, b, c| a * b + c)
-    }
-
-    fn clamp(self, min: Self, max: Self) -> Self {
-        self.zip(min, max, num_traits::clamp)
-    }
-
     fn max_magnitude(self, other: Self) -> Self {
         self.zip(other, other, |a, b, _| a.max(b.abs().min(A::infinity())))
-    }
-
-    fn if_positive(self, then: Self, otherwise: Self) -> Self {
-        self.zip(then, otherwise, |test, a, b| if test > A::zero() { a } else { b })
     }
 
     fn if_beats(self, best: Self, then: Self, otherwise: Self) -> Self {
         let beats =
             |value: A, best, _| if value > best || value.is_nan() { A::one() } else { A::zero() };
         self.zip(best, best, beats).if_positive(then, otherwise)
-    }
-
-    fn zero_unless_positive(self, test: Self) -> Self {
-        self.zip(test, test, |a, test, _| if test <= A::zero() { A::zero() } else { a })
     }
 
     #[inline(never)]

@@ -20,6 +20,7 @@ pub use isa::Isa;
 #[cfg(target_arch = "x86_64")]
 pub(super) use isa::has_fast_pairs;
 pub(super) use isa::l2_cache_size;
+use monokern_formulas::Arithmetic;
 use num_traits::Zero;
 
 use crate::element::{DType, Element};
@@ -31,7 +32,7 @@ pub(super) const MAX_LANES: usize = 16;
 ///
 /// Each `unsafe` function requires the instruction set, and that the elements it names are valid.
 /// They need only the alignment of one element.
-pub(super) trait Vector: Copy {
+pub(super) trait Vector: Arithmetic {
     type Scalar: Element;
     const LANES: usize;
 
@@ -53,21 +54,10 @@ pub(super) trait Vector: Copy {
         unsafe { copy_short(self.to_array().as_ptr(), target, count) }
     }
 
-    fn add(self, other: Self) -> Self;
-    fn sub(self, other: Self) -> Self;
-    fn mul(self, other: Self) -> Self;
-    /// `self × factor + addend`, fused where the instruction set can.
-    fn mul_add(self, factor: Self, addend: Self) -> Self;
-    /// Limits each lane to `min..=max`, and passes NaN on.
-    fn clamp(self, min: Self, max: Self) -> Self;
     /// The larger of `self`, which is not NaN, and the magnitude of `other`. NaN counts as infinity.
     fn max_magnitude(self, other: Self) -> Self;
-    /// `then` in the lanes above zero, and `otherwise` in the rest, NaN included.
-    fn if_positive(self, then: Self, otherwise: Self) -> Self;
     /// `then` in the lanes that are above `best` or NaN, and `otherwise` in the rest.
     fn if_beats(self, best: Self, then: Self, otherwise: Self) -> Self;
-    /// `self` where `test` is above zero or NaN, and zero in the rest.
-    fn zero_unless_positive(self, test: Self) -> Self;
     /// Transposes the square in the first `LANES` vectors.
     fn transpose(rows: &mut [Self; MAX_LANES]);
 
@@ -82,13 +72,6 @@ pub(super) trait Vector: Copy {
             half /= 2;
         }
         lanes[0]
-    }
-
-    /// A vector of this type whose lanes all hold `value`.
-    #[inline(always)]
-    fn constant(self, value: f64) -> Self {
-        // SAFETY: `self` proves the instruction set.
-        unsafe { Self::splat(Self::Scalar::narrow(value)) }
     }
 
     #[inline(always)]
@@ -279,14 +262,34 @@ unsafe fn copy_short<T>(source: *const T, target: *mut T, count: usize) {
     }
 }
 
-/// Defines safe methods whose bodies use the instruction set that `self` proves.
+/// Implements `+`, `-`, `*` and `/` for a vector, by functions of what it wraps.
+macro_rules! operators {
+    ($vector:ty: $add:path, $sub:path, $mul:path, $div:path) => {
+        operators!(@each $vector: Add::add = $add, Sub::sub = $sub, Mul::mul = $mul, Div::div = $div);
+    };
+    (@each $vector:ty: $($trait:ident::$method:ident = $function:path),*) => {$(
+        impl std::ops::$trait for $vector {
+            type Output = Self;
+
+            #[inline(always)]
+            #[allow(unused_unsafe, reason = "only intrinsics need it")]
+            fn $method(self, other: Self) -> Self {
+                // SAFETY: a vector exists only where its instructions do.
+                Self(unsafe { $function(self.0, other.0) })
+            }
+        }
+    )*};
+}
+use operators;
+
+/// Defines safe methods whose bodies use the instruction set that their arguments prove.
 #[cfg(target_arch = "x86_64")]
 macro_rules! arithmetic {
-    ($(fn $name:ident($self:ident $(, $argument:ident)*) = $body:expr;)*) => {$(
+    ($(fn $name:ident($($argument:tt)*) -> $result:ty = $body:expr;)*) => {$(
         #[inline(always)]
-        fn $name($self $(, $argument: Self)*) -> Self {
+        fn $name($($argument)*) -> $result {
             // SAFETY: a vector exists only where its instructions do.
-            Self(unsafe { $body })
+            unsafe { $body }
         }
     )*};
 }

@@ -1,8 +1,12 @@
 //! 128-bit vectors through `wide`: NEON, WebAssembly SIMD, SSE2, or scalars.
 
-use wide::{f32x4, f64x2};
+use std::ops::{Add, Div, Mul, Sub};
 
-use super::{HalfVector, MAX_LANES, Vector};
+use bytemuck::cast;
+use monokern_formulas::Arithmetic;
+use wide::{f32x4, f64x2, u32x4, u64x2};
+
+use super::{HalfVector, MAX_LANES, Vector, operators};
 
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct F32x4(f32x4);
@@ -11,7 +15,54 @@ pub(in crate::cpu) struct F32x4(f32x4);
 pub(in crate::cpu) struct F64x2(f64x2);
 
 macro_rules! portable_vector {
-    ($name:ident, $wide:ident, $scalar:ty, $lanes:literal) => {
+    ($name:ident, $wide:ident, $bits:ident, $scalar:ty, $lanes:literal) => {
+        operators!($name: Add::add, Sub::sub, Mul::mul, Div::div);
+
+        impl Arithmetic for $name {
+            type Mask = $wide;
+            const IS_DOUBLE: bool = size_of::<$scalar>() == 8;
+
+            #[inline(always)]
+            fn constant(self, value: f64) -> Self {
+                Self($wide::splat(value as $scalar))
+            }
+
+            #[inline(always)]
+            fn mul_add(self, factor: Self, addend: Self) -> Self {
+                Self(self.0.mul_add(factor.0, addend.0))
+            }
+
+            #[inline(always)]
+            fn sqrt(self) -> Self {
+                Self(self.0.sqrt())
+            }
+
+            #[inline(always)]
+            fn abs(self) -> Self {
+                Self(self.0.abs())
+            }
+
+            #[inline(always)]
+            fn lt(self, other: Self) -> $wide {
+                self.0.simd_lt(other.0)
+            }
+
+            #[inline(always)]
+            fn le(self, other: Self) -> $wide {
+                self.0.simd_le(other.0)
+            }
+
+            #[inline(always)]
+            fn select(mask: $wide, then: Self, otherwise: Self) -> Self {
+                Self(mask.select(then.0, otherwise.0))
+            }
+
+            #[inline(always)]
+            fn shift_to_exponent(self) -> Self {
+                Self(cast(cast::<_, $bits>(self.0) << (<$scalar>::MANTISSA_DIGITS - 1)))
+            }
+        }
+
         impl Vector for $name {
             type Scalar = $scalar;
             const LANES: usize = $lanes;
@@ -34,50 +85,14 @@ macro_rules! portable_vector {
             }
 
             #[inline(always)]
-            fn add(self, other: Self) -> Self {
-                Self(self.0 + other.0)
-            }
-
-            #[inline(always)]
-            fn sub(self, other: Self) -> Self {
-                Self(self.0 - other.0)
-            }
-
-            #[inline(always)]
-            fn mul(self, other: Self) -> Self {
-                Self(self.0 * other.0)
-            }
-
-            #[inline(always)]
-            fn mul_add(self, factor: Self, addend: Self) -> Self {
-                Self(self.0.mul_add(factor.0, addend.0))
-            }
-
-            #[inline(always)]
-            fn clamp(self, min: Self, max: Self) -> Self {
-                let raised = self.0.simd_lt(min.0).select(min.0, self.0);
-                Self(raised.simd_gt(max.0).select(max.0, raised))
-            }
-
-            #[inline(always)]
             fn max_magnitude(self, other: Self) -> Self {
                 let infinity = $wide::splat(<$scalar>::INFINITY);
                 Self(self.0.fast_max(other.0.is_nan().select(infinity, other.0.abs())))
             }
 
             #[inline(always)]
-            fn if_positive(self, then: Self, otherwise: Self) -> Self {
-                Self(self.0.simd_gt($wide::ZERO).select(then.0, otherwise.0))
-            }
-
-            #[inline(always)]
             fn if_beats(self, best: Self, then: Self, otherwise: Self) -> Self {
                 Self((self.0.simd_gt(best.0) | self.0.is_nan()).select(then.0, otherwise.0))
-            }
-
-            #[inline(always)]
-            fn zero_unless_positive(self, test: Self) -> Self {
-                Self(test.0.simd_le($wide::ZERO).select($wide::ZERO, self.0))
             }
 
             #[inline(always)]
@@ -89,7 +104,7 @@ macro_rules! portable_vector {
     };
 }
 
-portable_vector!(F32x4, f32x4, f32, 4);
-portable_vector!(F64x2, f64x2, f64, 2);
+portable_vector!(F32x4, f32x4, u32x4, f32, 4);
+portable_vector!(F64x2, f64x2, u64x2, f64, 2);
 
 impl HalfVector for F32x4 {}

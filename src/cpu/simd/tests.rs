@@ -1,5 +1,8 @@
 //! Holds each vector operation against scalar arithmetic.
 
+use monokern_formulas::math;
+use num_traits::Float;
+
 use super::*;
 
 fn same<T: Element>(got: T, want: T) -> bool {
@@ -19,9 +22,9 @@ fn check_arithmetic<V: Vector>() {
         let [x, y, z] = unsafe { [V::load(a.as_ptr()), V::load(b.as_ptr()), V::load(c.as_ptr())] };
         for i in 0..V::LANES {
             for (name, got, want) in [
-                ("add", x.add(y), a[i] + b[i]),
-                ("sub", x.sub(y), a[i] - b[i]),
-                ("mul", x.mul(y), a[i] * b[i]),
+                ("add", x + y, a[i] + b[i]),
+                ("sub", x - y, a[i] - b[i]),
+                ("mul", x * y, a[i] * b[i]),
                 ("mul_add", x.mul_add(y, z), a[i] * b[i] + c[i]),
                 (
                     "clamp",
@@ -39,11 +42,10 @@ fn check_arithmetic<V: Vector>() {
                     x.if_beats(y, z, y),
                     if a[i] > b[i] || a[i].widen().is_nan() { c[i] } else { b[i] },
                 ),
-                (
-                    "zero_unless_positive",
-                    y.zero_unless_positive(x),
-                    if a[i] <= zero { zero } else { b[i] },
-                ),
+                ("le", V::select(x.le(y), y, z), if a[i] <= b[i] { b[i] } else { c[i] }),
+                ("div", x / y, a[i] / b[i]),
+                ("abs", x.abs(), Float::abs(a[i])),
+                ("sqrt", x.sqrt(), Float::sqrt(a[i])),
             ] {
                 assert!(same(got.to_array()[i], want), "{name} of {}, {} and {}", a[i], b[i], c[i]);
             }
@@ -95,9 +97,24 @@ fn check_rounding<V: HalfVector, T: Stored<V>>() {
     }
 }
 
+fn check_exp<V: Vector>() {
+    let limit = 1.2 * V::Scalar::max_value().widen().ln();
+    let (epsilon, least_normal) = (V::Scalar::epsilon(), V::Scalar::min_positive_value());
+    let sweep = (-20_000..20_000).map(|i| limit * f64::from(i) / 19_997.0);
+    for x in sweep.chain([f64::NAN, f64::INFINITY, f64::NEG_INFINITY]).map(V::Scalar::narrow) {
+        // SAFETY: the caller has checked the instruction set.
+        let got = math::exp(unsafe { V::splat(x) }).to_array()[0];
+        let want = V::Scalar::narrow(libm::exp(x.widen()));
+        let unit = want.max(least_normal) * epsilon;
+        assert!(same(got, want) || (got - want).abs() <= unit, "exp({x}) is {want}, not {got}");
+    }
+}
+
 fn check_family<Single: HalfVector, Double: Vector<Scalar = f64>>() {
     check_arithmetic::<Single>();
     check_arithmetic::<Double>();
+    check_exp::<Single>();
+    check_exp::<Double>();
     check_transpose_and_sum::<Single>();
     check_transpose_and_sum::<Double>();
     check_storage::<Single, f16>();

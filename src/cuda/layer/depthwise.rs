@@ -2,8 +2,9 @@
 
 use std::array::from_fn;
 
+use monokern_formulas::Sum;
 use monokern_ptx::arguments::{self, Depthwise, DepthwiseGradient, Finish, Slots};
-use monokern_ptx::{Kernel, STRIP_PIXELS, STRIP_TAPS, Sum, TEAM_THREADS};
+use monokern_ptx::{Kernel, STRIP_PIXELS, STRIP_TAPS, TEAM_THREADS};
 
 use super::cost::{CACHE_RATE, ISSUE_RATE, LATENCY};
 use super::problem::{Problem, RESIDUAL, SOURCE, Spatial, TARGET, WEIGHTS};
@@ -213,7 +214,7 @@ impl<'a> Strips<'a> {
         };
         device.launch(self.kernel(), self.blocks(), &gradient)?;
         let counts = [outputs.count(), self.team.pixel_blocks()];
-        let partials = dense_partials(partials, counts, Sum::Plain, dtype)?;
+        let partials = dense_partials(partials, counts, Sum::PLAIN, dtype)?;
         device.total(partials, dtype, self.problem.addresses[WEIGHTS], &outputs, update)
     }
 }

@@ -3,7 +3,7 @@
 use std::iter::Peekable;
 
 use super::child::Child;
-use super::fusion::{Fusion, Rectifier, Role};
+use super::fusion::{Fusion, Nonlinearity, Role};
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
@@ -90,15 +90,17 @@ fn fuse<'a, T: Element, D: Backend>(
         _ => Err(step),
     });
     let (residual, shortcut) = sum.unzip();
-    let needs_backward = |rectifier: &Rectifier<T, D>| {
+    let needs_backward = |activation: &Nonlinearity<T, D>| {
         cx.tape.is_recording
-            && (rectifier.learns() || shortcut.flatten().is_some_and(Child::learns))
+            && (activation.learns() || shortcut.flatten().is_some_and(Child::learns))
     };
-    let rectifier = steps.next_if_map(|step| match step.role() {
-        Role::Rectifier(rectifier) if rectifier.fits(channels) && !needs_backward(&rectifier) => {
-            Ok(rectifier)
+    let activation = steps.next_if_map(|step| match step.role() {
+        Role::Activation(activation)
+            if activation.fits(channels) && !needs_backward(&activation) =>
+        {
+            Ok(activation)
         }
         _ => Err(step),
     });
-    Fusion { norm, residual, rectifier, is_inner: false }
+    Fusion { norm, residual, activation, is_inner: false }
 }

@@ -1,5 +1,7 @@
 //! What a container knows of its children, and what it asks of them.
 
+use monokern_formulas::Formula;
+
 use super::norm::Norm;
 use crate::backend::Backend;
 use crate::element::Element;
@@ -13,22 +15,22 @@ pub(in crate::nn) enum Role<'a, T: Element, D: Backend> {
     Fusing(&'a dyn Fusing<T, D>),
     /// Batch norm, with the number of spatial axes that it is for.
     Norm(&'a Norm<T, D>, usize),
-    Rectifier(Rectifier<'a, T, D>),
+    Activation(Nonlinearity<'a, T, D>),
 }
 
-pub(in crate::nn) enum Rectifier<'a, T: Element, D: Backend> {
-    Relu,
+pub(in crate::nn) enum Nonlinearity<'a, T: Element, D: Backend> {
+    Formula(Formula),
     PRelu(&'a Parameter<T, D>),
 }
 
-impl<T: Element, D: Backend> Rectifier<'_, T, D> {
+impl<T: Element, D: Backend> Nonlinearity<'_, T, D> {
     pub fn learns(&self) -> bool {
         matches!(self, Self::PRelu(slopes) if slopes.is_trainable())
     }
 
     pub fn fits(&self, channels: usize) -> bool {
         match self {
-            Self::Relu => true,
+            Self::Formula(_) => true,
             Self::PRelu(slopes) => {
                 slopes.value().is_ok_and(|slopes| [1, channels].contains(&slopes.layout().len()))
             }
@@ -51,15 +53,15 @@ pub(in crate::nn) trait Fusing<T: Element, D: Backend> {
     ) -> Result<Activation<T, D>>;
 }
 
-/// `rectifier(norm(layer(x)) + residual)`.
+/// `activation(norm(layer(x)) + residual)`.
 pub(in crate::nn) struct Fusion<'a, T: Element, D: Backend> {
     pub norm: Option<&'a Norm<T, D>>,
     pub residual: Option<&'a TensorRef<T, D>>,
-    pub rectifier: Option<Rectifier<'a, T, D>>,
+    pub activation: Option<Nonlinearity<'a, T, D>>,
     /// Whether the output stays within a container, where channels-last is wanted whatever `x` is.
     pub is_inner: bool,
 }
 
 impl<T: Element, D: Backend> Fusion<'_, T, D> {
-    pub const NONE: Self = Self { norm: None, residual: None, rectifier: None, is_inner: false };
+    pub const NONE: Self = Self { norm: None, residual: None, activation: None, is_inner: false };
 }

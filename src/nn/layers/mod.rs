@@ -34,6 +34,7 @@ macro_rules! descriptor_options {
     )*};
 }
 
+mod activation;
 mod chain;
 mod child;
 mod chunked;
@@ -46,12 +47,12 @@ mod norm;
 mod packed;
 mod padding;
 mod pool;
-mod rectifier;
 mod residual;
 mod running;
 mod sequential;
 mod weights;
 
+pub use activation::*;
 pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use flatten::Flatten;
 pub(super) use fusion::Role;
@@ -62,7 +63,6 @@ pub use pool::{
     AvgPool, AvgPool1d, AvgPool2d, AvgPool3d, GlobalAvgPool, GlobalMaxPool, MaxPool, MaxPool1d,
     MaxPool2d, MaxPool3d,
 };
-pub use rectifier::{PRelu, Relu};
 pub use residual::Residual;
 pub use sequential::Sequential;
 

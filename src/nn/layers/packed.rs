@@ -1,7 +1,7 @@
 //! A layer's weights, with batch norm folded in, packed when they are first needed.
 
 use super::fold::NormVersion;
-use super::fusion::{Fusion, Rectifier};
+use super::fusion::{Fusion, Nonlinearity};
 use super::norm::Norm;
 use super::weights::Weights;
 use crate::backend::Backend;
@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::nn::Context;
 use crate::nn::cache::{Cache, Plans};
 use crate::nn::record::Stamp;
-use crate::op::{Epilogue, Layer as Operation};
+use crate::op::{Activation, Epilogue, Layer as Operation};
 use crate::plan::{PackedLayer, PackedPlan};
 use crate::tensor::{Layout, Tensor, TensorRef};
 
@@ -58,9 +58,9 @@ impl<T: Element, D: Backend> Packing<T, D> {
 
         let slopes;
         let mut epilogue = Epilogue { residual: fusion.residual, ..Epilogue::new() };
-        match fusion.rectifier {
-            Some(Rectifier::Relu) => epilogue = epilogue.relu(),
-            Some(Rectifier::PRelu(weight)) => {
+        match fusion.activation {
+            Some(Nonlinearity::Formula(formula)) => epilogue.activation = Activation::of(formula),
+            Some(Nonlinearity::PRelu(weight)) => {
                 slopes = weight.rounded(cx)?;
                 epilogue = epilogue.prelu(&slopes);
             }

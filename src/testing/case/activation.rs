@@ -1,66 +1,73 @@
-//! ReLU and PReLU.
+//! The activations. All but PReLU are made from their rows in the table of operators.
 
 use super::{Case, Operation, Shapes};
+use crate::op::{self, operators};
 use crate::testing::inputs::{Arrays, Inputs, Pass};
-use crate::testing::reference::activation;
+use crate::testing::reference::activation::{self, Reference};
 use crate::testing::tolerance::{Sums, Tolerance};
-use crate::{Backend, Element, Error, Layout, PRelu, ParamGrads, Relu, Result, TensorRef};
+use crate::{Backend, Element, Error, Layout, PRelu, ParamGrads, Result, TensorRef};
 
-/// A [`Relu`]. Its input is `"x"`.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct ReluCase {
-    /// The shape of `x`.
-    pub shape: Vec<usize>,
-}
-
-impl ReluCase {
-    /// On an `x` of this shape.
-    pub fn new(shape: &[usize]) -> Self {
-        Self { shape: shape.to_vec() }
-    }
-}
-
-impl Case for ReluCase {}
-
-impl Operation for ReluCase {
-    const HAS_KINKS: bool = true;
-
-    fn validate(&self) -> Result<()> {
-        Layout::row_major(&self.shape).map(drop)
-    }
-
-    fn tensors(&self) -> Shapes {
-        Shapes::new(&self.shape, &self.shape)
-    }
-
-    fn sums(&self, pass: Pass, inputs: &Arrays) -> Sums {
-        Sums::of(match pass {
-            Pass::Forward => activation::relu(&inputs["x"]),
-            _ => activation::relu_gradient(&inputs["x"], &inputs["dy"]),
-        })
-    }
-
-    fn compute<T: Element, D: Backend>(
-        &self,
-        pass: Pass,
-        inputs: &Inputs<T, D>,
-        output: &mut TensorRef<T, D>,
-    ) -> Result<()> {
-        match pass {
-            Pass::Forward => Relu::new().forward_into(&inputs["x"], output),
-            _ => Relu::new().backward_into(&inputs["x"], &inputs["dy"], output),
+macro_rules! cases {
+    ($($_name:ident: $Type:ident $({ $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $_needs:literal, case: $Case:ident })?,)*) => {$($(
+        #[doc = concat!("A [`", stringify!($Type), "`](op::", stringify!($Type), r#"). Its input is `"x"`."#)]
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub struct $Case {
+            /// The shape of `x`.
+            pub shape: Vec<usize>,
         }
-    }
 
-    fn code(&self) -> (String, Vec<String>) {
-        (format!("ReluCase::new(&{:?})", self.shape), Vec::new())
-    }
+        impl $Case {
+            /// On an `x` of this shape.
+            pub fn new(shape: &[usize]) -> Self {
+                Self { shape: shape.to_vec() }
+            }
+        }
 
-    fn tolerance(&self, _: bool) -> Tolerance {
-        Tolerance::Exact
-    }
+        impl Case for $Case {}
+
+        impl Operation for $Case {
+            const HAS_KINKS: bool = op::$Type::HAS_KINKS;
+
+            fn validate(&self) -> Result<()> {
+                Layout::row_major(&self.shape).map(drop)
+            }
+
+            fn tensors(&self) -> Shapes {
+                Shapes::new(&self.shape, &self.shape)
+            }
+
+            fn sums(&self, pass: Pass, inputs: &Arrays) -> Sums {
+                match pass {
+                    Pass::Forward => op::$Type::forward_of(&inputs["x"]),
+                    _ => op::$Type::backward_of(&inputs["x"], &inputs["dy"]),
+                }
+            }
+
+            fn compute<T: Element, D: Backend>(
+                &self,
+                pass: Pass,
+                inputs: &Inputs<T, D>,
+                output: &mut TensorRef<T, D>,
+            ) -> Result<()> {
+                match pass {
+                    Pass::Forward => op::$Type::new().forward_into(&inputs["x"], output),
+                    _ => op::$Type::new().backward_into(&inputs["x"], &inputs["dy"], output),
+                }
+            }
+
+            fn code(&self) -> (String, Vec<String>) {
+                (format!("{}::new(&{:?})", stringify!($Case), self.shape), Vec::new())
+            }
+
+            fn tolerance(&self, _: bool) -> Tolerance {
+                Tolerance::Direct
+            }
+        }
+    )?)*};
 }
+
+operators!(cases);
 
 /// A [`PRelu`]. Its inputs are `"x"` and `"weight"`.
 #[derive(Clone, Debug, PartialEq)]

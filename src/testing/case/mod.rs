@@ -8,7 +8,7 @@ mod sliding;
 
 use std::fmt::Debug;
 
-pub use activation::{PReluCase, ReluCase};
+pub use activation::*;
 pub use axis::Axis;
 pub(crate) use axis::each;
 pub(crate) use layer::LayerCase;

@@ -1,14 +1,45 @@
-//! ReLU and PReLU. The slopes are one value, or one for each index of `axis`.
+//! The activations. PReLU's slopes are one value, or one for each index of `axis`.
 
+use crate::op;
 use crate::testing::array::{Array, sum};
 use crate::testing::tolerance::Sums;
 
-pub fn relu(x: &Array) -> Array {
-    x.map(|x| if x < 0.0 { 0.0 } else { x })
+/// An activation that has a row in the table of operators.
+pub trait Reference {
+    /// Whether its derivative jumps at zero.
+    const HAS_KINKS: bool = false;
+    /// The error that a kernel may make, in epsilons of the accumulator.
+    const EPSILONS: usize;
+    /// A bound on its derivative.
+    #[cfg_attr(not(test), expect(dead_code, reason = "only epilogues need it"))]
+    const STEEPEST: f64 = 1.0;
+
+    fn value(x: f64) -> f64;
+
+    /// The gradient, and the magnitude that its error is relative to.
+    fn gradient(x: f64, dy: f64) -> [f64; 2];
+
+    fn forward_of(x: &Array) -> Sums {
+        Sums { terms: Self::EPSILONS, ..Sums::of(x.map(Self::value)) }
+    }
+
+    fn backward_of(x: &Array, dy: &Array) -> Sums {
+        let [values, sizes] = [0, 1].map(|i| x.zip(dy, |x, dy| Self::gradient(x, dy)[i]));
+        Sums::new(values, sizes.magnitudes(), Self::EPSILONS)
+    }
 }
 
-pub fn relu_gradient(x: &Array, dy: &Array) -> Array {
-    x.zip(dy, |x, dy| if x <= 0.0 { 0.0 } else { dy })
+impl Reference for op::Relu {
+    const HAS_KINKS: bool = true;
+    const EPSILONS: usize = 0;
+
+    fn value(x: f64) -> f64 {
+        if x < 0.0 { 0.0 } else { x }
+    }
+
+    fn gradient(x: f64, dy: f64) -> [f64; 2] {
+        [if x <= 0.0 { 0.0 } else { dy }; 2]
+    }
 }
 
 pub fn prelu(x: &Array, slopes: &Array, axis: usize) -> Array {

@@ -1,33 +1,91 @@
-//! The passes of ReLU and PReLU.
+//! The passes of the activations.
 
 use super::gradients::Update;
-use crate::testing::reference::activation;
+use crate::op::{self, operators};
+use crate::testing::array::Array;
+use crate::testing::guarded::Guarded;
+use crate::testing::reference::activation::{self, Reference};
 use crate::testing::setup::{Source, Values};
 use crate::testing::tolerance::{Expected, Tolerance};
-use crate::testing::{PReluCase, ReluCase};
-use crate::tests::judge::{Calls, Judge};
-use crate::{Backend, Element, PRelu, ParamGrads, Relu};
+use crate::testing::{self, PReluCase};
+use crate::tests::judge::{Calls, Judge, Large};
+use crate::{Backend, Element, PRelu, ParamGrads};
 
-impl Calls for ReluCase {
+const SPECIAL: [f64; 4] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0];
+
+/// An activation on numbers of every magnitude in `f32`, and on a fine grid of moderate ones.
+#[derive(Debug)]
+pub struct Sweep<A>(pub A);
+
+fn sweep() -> Array {
+    let every_magnitude = (0..=u32::MAX).step_by(65_521).map(|bits| f32::from_bits(bits).into());
+    let moderate = (-20_000..20_000).map(|i| f64::from(i) / 499.0);
+    let values = Vec::from_iter(every_magnitude.chain(moderate).chain(SPECIAL));
+    Array::new(&[values.len()], values)
+}
+
+/// An activation that has a row in the table of operators.
+trait Activation {
+    fn calls_on<T: Element, D: Backend>(
+        x: &Guarded<T, D>,
+        dy: &Guarded<T, D>,
+        source: &mut Source<D>,
+        judge: &mut Judge,
+    );
+}
+
+impl<A: Activation + std::fmt::Debug> Calls for Sweep<A> {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
-        let [mut x, mut dy] = [(); 2].map(|()| source.input::<T>(&self.shape));
-        for special in [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0] {
-            source.plant(&mut x, special);
-            source.plant(&mut dy, special);
-        }
-        let y = Expected::exactly::<T>("y", activation::relu(&x.read()));
-        let dx = Expected::exactly::<T>("dx", activation::relu_gradient(&x.read(), &dy.read()));
-        let [x_copy, dy_copy] = [&x, &dy].map(|tensor| source.holding::<T>(&tensor.read()));
-        let (relu, x, dy, output) = (Relu::new(), x.view(), dy.view(), source.output(&self.shape));
+        let x = source.holding::<T>(&sweep());
+        A::calls_on(&x, &source.input(x.layout().shape()), source, judge);
+    }
+}
 
-        judge.call("forward", [y.clone()], || Ok([output.after(|y| relu.forward_into(&x, y))?]));
-        judge.call("forward in place", [y], || Ok([x_copy.after(|x| relu.forward_in_place(x))?]));
-        judge.call("backward", [dx.clone()], || {
-            Ok([output.after(|dx| relu.backward_into(&x, &dy, dx))?])
-        });
-        judge.call("backward in place", [dx], || {
-            Ok([dy_copy.after(|dy| relu.backward_in_place(&x, dy))?])
-        });
+macro_rules! calls {
+    ($($_name:ident: $Type:ident $({ $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $_needs:literal, case: $Case:ident })?,)*) => {$($(
+        impl Activation for op::$Type {
+            fn calls_on<T: Element, D: Backend>(x: &Guarded<T, D>, dy: &Guarded<T, D>, source: &mut Source<D>, judge: &mut Judge) {
+                let y = Self::forward_of(&x.read()).expect::<T>("y", Tolerance::Direct);
+                let dx = Self::backward_of(&x.read(), &dy.read()).expect::<T>("dx", Tolerance::Direct);
+                let [x_copy, dy_copy] = [x, dy].map(|tensor| source.holding::<T>(&tensor.read()));
+                let (op, x, dy) = (Self::new(), x.view(), dy.view());
+                let output = source.output(x.shape());
+
+                judge.call("forward", [y.clone()], || Ok([output.after(|y| op.forward_into(&x, y))?]));
+                judge.call("forward in place", [y], || Ok([x_copy.after(|x| op.forward_in_place(x))?]));
+                judge.call("backward", [dx.clone()], || {
+                    Ok([output.after(|dx| op.backward_into(&x, &dy, dx))?])
+                });
+                judge.call("backward in place", [dx], || {
+                    Ok([dy_copy.after(|dy| op.backward_in_place(&x, dy))?])
+                });
+            }
+        }
+
+        impl Calls for testing::$Case {
+            fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
+                let [mut x, mut dy] = [(); 2].map(|()| source.input::<T>(&self.shape));
+                for special in SPECIAL {
+                    source.plant(&mut x, special);
+                    source.plant(&mut dy, special);
+                }
+                op::$Type::calls_on(&x, &dy, source, judge);
+            }
+        }
+
+        impl Large for testing::$Case {
+            fn large() -> Vec<Self> {
+                vec![Self::new(&[3, 19, 41, 43])]
+            }
+        }
+    )?)*};
+}
+
+operators!(calls);
+
+impl Large for PReluCase {
+    fn large() -> Vec<Self> {
+        [1, 19].map(|slopes| Self::new(&[3, 19, 41, 43], &[slopes])).into()
     }
 }
 

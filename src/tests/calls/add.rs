@@ -3,8 +3,14 @@
 use crate::testing::setup::Source;
 use crate::testing::tolerance::{Sums, Tolerance};
 use crate::tests::cases::AddCase;
-use crate::tests::judge::{Calls, Judge};
+use crate::tests::judge::{Calls, Judge, Large};
 use crate::{Add, Backend, Element};
+
+impl Large for AddCase {
+    fn large() -> Vec<Self> {
+        vec![Self { shape: vec![3, 19, 41, 43], scales: [0.9, -0.02] }]
+    }
+}
 
 impl Calls for AddCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {

@@ -25,7 +25,7 @@ pub struct Operands<'a, T: Element, D: Backend> {
     pub weight: Guarded<T, D>,
     pub bias: Option<Guarded<T, D>>,
     pub dy: Guarded<T, D>,
-    tolerance: Tolerance,
+    pub tolerance: Tolerance,
 }
 
 impl<'a, T: Element, D: Backend> Operands<'a, T, D> {

@@ -8,11 +8,11 @@ use crate::testing::Arrangement;
 use crate::testing::array::Array;
 use crate::testing::case::{LayerCase, with_descriptor};
 use crate::testing::guarded::Guarded;
-use crate::testing::reference::activation;
+use crate::testing::reference::activation::{self, Reference};
 use crate::testing::setup::Source;
-use crate::testing::tolerance::Sums;
+use crate::testing::tolerance::{Sums, Tolerance};
 use crate::tests::judge::{Calls, Judge};
-use crate::{Backend, Element, Epilogue, Scratch};
+use crate::{Backend, Element, Epilogue, Scratch, op};
 
 /// A layer followed by each activation, with a residual or without.
 #[derive(Clone, Debug)]
@@ -41,24 +41,35 @@ impl<T: Element, D: Backend> Operands<'_, T, D> {
         let steepest = slopes.read().largest().max(1.0);
 
         let plain = Epilogue::new;
-        // The last figure is the most by which the activation can magnify an error.
-        let activations: [(_, _, Activate, _); 4] = [
-            ("no activation", plain(), &Array::clone, 1.0),
-            ("relu", plain().relu(), &activation::relu, 1.0),
-            ("clamp", plain().clamp(-1.5, 2.25), &|y| y.map(|y| y.clamp(-1.5, 2.25)), 1.0),
-            ("prelu", plain().prelu(&slopes_view), &prelu, steepest),
+        // The figures are the most by which it can magnify an error, and its own roundings.
+        let clamp = |y: &Array| y.map(|y| y.clamp(-1.5, 2.25));
+        let mut activations: Vec<(_, _, Activate, _, _)> = vec![
+            ("no activation", plain(), &Array::clone, 1.0, 0),
+            ("clamp", plain().clamp(-1.5, 2.25), &clamp, 1.0, 0),
+            ("prelu", plain().prelu(&slopes_view), &prelu, steepest, 0),
         ];
-        for (name, epilogue, activate, gain) in activations {
+        macro_rules! from_the_table {
+            ($($name:ident: $Type:ident $({ $($row:tt)* })?,)*) => { $($(from_the_table!($name $Type $($row)*);)?)* };
+            ($name:ident $Type:ident $($_row:tt)*) => {
+                let (gain, epsilons) = (op::$Type::STEEPEST, op::$Type::EPSILONS);
+                activations.push((stringify!($name), plain().$name(), &|y| y.map(op::$Type::value), gain, epsilons));
+            };
+        }
+        op::operators!(from_the_table);
+        for (name, epilogue, activate, gain, epsilons) in activations {
             let (adds, packs) = (source.random.below(3) > 0, source.random.coin());
             let (epilogue, sums) = if adds {
                 (epilogue.residual(&residual), &with_residual)
             } else {
                 (epilogue, &sums)
             };
-            let activated = Sums { values: activate(&sums.values), ..sums.times(gain) };
+            let mut activated = Sums { values: activate(&sums.values), ..sums.times(gain) };
+            activated.terms += epsilons;
+            let is_inexact = epsilons > 0 && self.tolerance == Tolerance::Exact;
+            let tolerance = if is_inexact { Tolerance::Tight } else { self.tolerance };
             let name = format!("{name} (residual: {adds}, packed: {packs})");
             let y = source.output(&shapes.y);
-            judge.call(&name, [self.expect("y", &activated)], || {
+            judge.call(&name, [activated.expect::<T>("y", tolerance)], || {
                 Ok([y.after(|y| {
                     if packs {
                         return self.pack(x.layout())?.forward_fused(&x, &epilogue, y);

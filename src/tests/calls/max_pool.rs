@@ -1,10 +1,16 @@
 //! The passes of max pooling.
 
-use crate::testing::case::MaxPoolCase;
 use crate::testing::setup::Source;
 use crate::testing::tolerance::Tolerance;
-use crate::tests::judge::{Calls, Judge};
+use crate::testing::{Axis, MaxPoolCase};
+use crate::tests::judge::{Calls, Judge, Large};
 use crate::{Backend, Element};
+
+impl Large for MaxPoolCase {
+    fn large() -> Vec<Self> {
+        vec![Self::new(3, 19, &[Axis::new(41, 3).strided(2).padded(1); 2])]
+    }
+}
 
 impl Calls for MaxPoolCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {

@@ -10,4 +10,5 @@ mod max_pool;
 mod norm;
 mod sliding;
 
+pub use activation::Sweep;
 pub use layer_variants::{Fused, Planned, Poisoned, PoisonedWeight, Repurposed};

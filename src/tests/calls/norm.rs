@@ -7,8 +7,14 @@ use crate::testing::guarded::Guarded;
 use crate::testing::reference::norm::{self, Moments, Normalization};
 use crate::testing::setup::Source;
 use crate::testing::tolerance::{Expected, Sums, Tolerance};
-use crate::tests::judge::{Calls, Judge};
+use crate::tests::judge::{Calls, Judge, Large};
 use crate::{Backend, BatchNorm, Element, ParamGrads, SavedStatistics, Statistics, Tensor};
+
+impl Large for BatchNormCase {
+    fn large() -> Vec<Self> {
+        [&[3, 2, 130, 131][..], &[700, 150]].map(Self::new).into()
+    }
+}
 
 impl Calls for BatchNormCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {

@@ -2,9 +2,15 @@
 
 use crate::testing::setup::Source;
 use crate::testing::tolerance::Tolerance;
-use crate::testing::{AvgPoolCase, UnfoldCase};
-use crate::tests::judge::{Calls, Judge};
+use crate::testing::{AvgPoolCase, Axis, UnfoldCase};
+use crate::tests::judge::{Calls, Judge, Large};
 use crate::{Backend, Element};
+
+impl Large for AvgPoolCase {
+    fn large() -> Vec<Self> {
+        vec![Self::new(3, 19, &[Axis::new(41, 3).strided(2).padded(1); 2])]
+    }
+}
 
 impl Calls for AvgPoolCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
@@ -20,6 +26,12 @@ impl Calls for AvgPoolCase {
         judge.call("backward", [shares.expect::<T>("dx", Tolerance::Tight)], || {
             Ok([dx.after(|dx| pool.backward_into(&dy.view(), dx))?])
         });
+    }
+}
+
+impl Large for UnfoldCase {
+    fn large() -> Vec<Self> {
+        vec![Self::new(2, 11, &[Axis::new(41, 3).strided(2).padded(1); 2])]
     }
 }
 

@@ -1,5 +1,6 @@
 //! The properties reach every kernel that is generated.
 
+use monokern_formulas::Sum;
 use monokern_ptx::Kernel;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -9,7 +10,7 @@ use proptest::test_runner::TestRunner;
 use super::{assert_agreement, bench, direct, gpu};
 use crate::cuda::trial::launched;
 use crate::testing::case::LayerCase;
-use crate::testing::{Axis, ConvCase, ReluCase, Setup, strategies};
+use crate::testing::{Axis, ConvCase, Setup, strategies};
 use crate::tests::cases;
 use crate::tests::cases::CopyCase;
 use crate::tests::judge::Calls;
@@ -33,16 +34,22 @@ pub fn layer_of_whole_vectors() -> impl Strategy<Value = LayerCase> {
     )
 }
 
-/// Checks cases until they have launched each of the kernels that the first GPU can run.
-fn reach(is_wanted: impl Fn(Kernel) -> bool, cases: impl Strategy<Value: Calls>) {
+/// A closure that checks another of `cases` each time that it is called.
+fn checker(cases: impl Strategy<Value: Calls> + 'static) -> Box<dyn FnMut()> {
+    let (mut runner, draws) = (TestRunner::deterministic(), (cases, strategies::setup(), bench()));
+    Box::new(move || {
+        let (case, setup, bench) = draws.new_tree(&mut runner).unwrap().current();
+        assert_agreement(&case, Setup { shift: setup.shift / 3, ..setup }, &bench);
+    })
+}
+
+/// Checks cases until they have launched each of the wanted kernels that the first GPU can run.
+fn reach(is_wanted: impl Fn(Kernel) -> bool, mut checkers: Vec<Box<dyn FnMut()>>) {
     let (major, minor) = gpu::gpu().compute_capability();
     let mut missing = Kernel::all();
     missing.retain(|&kernel| is_wanted(kernel) && kernel.target() as u32 <= 10 * major + minor);
-    assert!(!missing.is_empty());
-    let (mut runner, draws) = (TestRunner::deterministic(), (cases, strategies::setup(), bench()));
     for _ in 0..PATIENCE {
-        let (case, setup, bench) = draws.new_tree(&mut runner).unwrap().current();
-        assert_agreement(&case, Setup { shift: setup.shift / 3, ..setup }, &bench);
+        checkers.iter_mut().for_each(|check| check());
         let launched = launched();
         missing.retain(|kernel| !launched.contains(kernel));
         if missing.is_empty() {
@@ -52,67 +59,26 @@ fn reach(is_wanted: impl Fn(Kernel) -> bool, cases: impl Strategy<Value: Calls>)
     panic!("never launched {missing:#?}");
 }
 
-/// What reaches a kernel. The match has no wildcard, so a new kind of kernel must be given a test.
-#[derive(PartialEq)]
-enum Reacher {
-    Layer,
-    Norm,
-    Relu,
-    PRelu,
-    Add,
-    Copy,
-    /// Every case of `casts` that has an integer.
-    Cast,
-    Average,
-    Maximum,
-    Unfold,
-}
-
-impl Reacher {
-    fn of(kernel: Kernel) -> Self {
-        use monokern_ptx::{Formula as F, Sliding as W, Sum as S};
-        match kernel {
-            Kernel::Gemm(_)
-            | Kernel::Combine(_)
-            | Kernel::Depthwise(..)
-            | Kernel::DepthwiseGradient(..)
-            | Kernel::Reduce(S::Plain, ..)
-            | Kernel::Total(_) => Self::Layer,
-            Kernel::Map(F::Normalize | F::NormGradient, ..)
-            | Kernel::Reduce(S::Moments | S::Correlation, ..)
-            | Kernel::Statistics(_)
-            | Kernel::NormSums(_) => Self::Norm,
-            Kernel::Map(F::Relu | F::ReluGradient, ..) => Self::Relu,
-            Kernel::Map(F::PRelu | F::PReluGradient, ..) | Kernel::Reduce(S::Slope, ..) => {
-                Self::PRelu
-            }
-            Kernel::Map(F::Add, ..) => Self::Add,
-            Kernel::Copy(..) | Kernel::Transpose(..) => Self::Copy,
-            Kernel::Cast => Self::Cast,
-            Kernel::Sliding(W::Average | W::AverageGradient, _) => Self::Average,
-            Kernel::Sliding(W::Maximum | W::MaximumGradient, _) => Self::Maximum,
-            Kernel::Sliding(W::Unfold | W::Fold, _) => Self::Unfold,
-        }
-    }
-
-    fn reach(self, cases: impl Strategy<Value: Calls>) {
-        reach(|kernel| Self::of(kernel) == self, cases);
-    }
+fn is_for_layers(kernel: Kernel) -> bool {
+    use Kernel::*;
+    matches!(
+        kernel,
+        Gemm(_) | Combine(_) | Depthwise(..) | DepthwiseGradient(..) | Reduce(Sum::PLAIN, ..)
+    )
 }
 
 #[test]
 fn layers_reach_all_their_kernels() {
-    Reacher::Layer.reach(layer_of_whole_vectors());
+    reach(is_for_layers, vec![checker(layer_of_whole_vectors())]);
 }
 
 #[test]
-fn other_operations_reach_all_their_kernels() {
-    Reacher::Norm.reach(strategies::batch_norm());
-    Reacher::Relu.reach(strategies::shape(1..=4).prop_map(|shape| ReluCase { shape }));
-    Reacher::PRelu.reach(strategies::prelu());
-    Reacher::Add.reach(cases::add());
-    Reacher::Copy.reach(strategies::shape(2..=3).prop_map(|shape| CopyCase { shape }));
-    Reacher::Average.reach(strategies::avg_pool());
-    Reacher::Maximum.reach(strategies::max_pool());
-    Reacher::Unfold.reach(strategies::unfold());
+fn operators_and_copies_reach_all_the_others() {
+    macro_rules! checkers {
+        ($($name:ident: $_Type:ident $({ $($_row:tt)* })?,)*) => { vec![$(checker(cases::$name())),*] };
+    }
+    let mut checkers = crate::op::operators!(checkers);
+    checkers.push(checker(strategies::shape(2..=3).prop_map(|shape| CopyCase { shape })));
+    // Every case of `casts` that has an integer launches the one that is left out.
+    reach(|kernel| !is_for_layers(kernel) && kernel != Kernel::Cast, checkers);
 }

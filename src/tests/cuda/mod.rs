@@ -72,14 +72,14 @@ fn assert_agreement(case: &impl Calls, mut setup: Setup, Bench(device, trial): &
     });
 }
 
-fn check_drawn(count: u32, cases: impl Strategy<Value: Calls>) {
+pub(super) fn check_drawn(count: u32, cases: impl Strategy<Value: Calls>) {
     for_all(count, (cases, strategies::setup(), bench()), |(case, setup, bench)| {
         assert_agreement(&case, setup, &bench);
     });
 }
 
 /// Checks each type in both usual layouts, as the backend chooses to run them.
-fn check_large(values: Values, cases: &[impl Calls]) {
+pub(super) fn check_large(values: Values, cases: &[impl Calls]) {
     for (case, dtype) in cases.iter().flat_map(|case| DTYPES.map(|dtype| (case, dtype))) {
         for arrangement in [Arrangement::RowMajor, Arrangement::ChannelsLast] {
             let setup = Setup::new(dtype, arrangement, values, 0);
@@ -144,11 +144,6 @@ fn layers_of_many_tiles_and_steps() {
 }
 
 #[test]
-fn batch_norm() {
-    check_drawn(128, strategies::batch_norm());
-}
-
-#[test]
 fn batch_norm_of_hard_statistics() {
     let training = BatchNormCase::new;
     let cases = [
@@ -161,20 +156,6 @@ fn batch_norm_of_hard_statistics() {
         training(&[2, 3, 0]),
     ];
     check_large(Values::Reals, &cases);
-}
-
-#[test]
-fn elementwise_operations() {
-    check_drawn(64, strategies::relu());
-    check_drawn(96, strategies::prelu());
-    check_drawn(64, cases::add());
-}
-
-#[test]
-fn sliding_windows() {
-    check_drawn(128, strategies::avg_pool());
-    check_drawn(128, strategies::max_pool());
-    check_drawn(96, strategies::unfold());
 }
 
 #[test]
@@ -192,7 +173,7 @@ fn copies() {
     check_drawn(128, strategies::shape(0..=8).prop_map(|shape| CopyCase { shape }));
 }
 
-fn check_alignments(count: u32, cases: impl Strategy<Value: Calls>) {
+pub(super) fn check_alignments(count: u32, cases: impl Strategy<Value: Calls>) {
     for_all(count, (cases, strategies::setup(), bench()), |(case, setup, Bench(device, trial))| {
         // Sums of integers would be the same in any order, and TF32 would miss the bounds.
         let trial = Trial { engine: trial.engine.filter(|&it| it != Engine::Tensor), ..trial };
@@ -213,6 +194,4 @@ fn check_alignments(count: u32, cases: impl Strategy<Value: Calls>) {
 #[test]
 fn results_do_not_depend_on_alignment() {
     check_alignments(48, prop_oneof![layer(), coverage::layer_of_whole_vectors()]);
-    check_alignments(32, strategies::batch_norm());
-    check_alignments(16, strategies::prelu());
 }

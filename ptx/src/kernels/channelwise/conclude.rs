@@ -1,20 +1,22 @@
 //! The second stage of a sum: a warp merges an output's slots in `f64`, and stores what follows.
 
+use monokern_formulas::Sum;
+
 use super::map::inverse_deviation;
 use super::reduce::merge;
 use super::{TEAM_THREADS, merge_lanes};
-use crate::Sum;
 use crate::arguments::{NormSums, Partials, PerChannel, Statistics, Total, Update};
 use crate::builder::{
     Element, Global, Param, Reg, WARP, block_index, either, exit_if, for_range, thread_index, when,
 };
+use crate::slot_fields;
 
 /// The warp's output and its sums. Only the thread that holds them goes on.
 fn merged<A: Element>(partials: Param<Partials>, sum: Sum) -> (Reg<u32>, Vec<Reg<f64>>) {
     let (thread, slots) = (thread_index(), partials.slots().get());
     let (output, lane) = (block_index().mul_add(TEAM_THREADS / WARP, thread / WARP), thread % WARP);
     exit_if(output.ge(partials.outputs().get()));
-    let sums = Vec::from_iter((0..sum.fields()).map(|_| Reg::zero()));
+    let sums = Vec::from_iter((0..slot_fields(sum)).map(|_| Reg::zero()));
     for_range(lane, slots, WARP, |slot| {
         let [output_stride, slot_stride, field_stride] =
             [0, 1, 2].map(|i| partials.strides().at(i).get());
@@ -48,7 +50,7 @@ fn save<T: Element>(values: Param<PerChannel>, channel: Reg<u32>, value: Reg<f64
 }
 
 pub fn total<T: Element>(p: Param<Total>) {
-    let (output, sums) = merged::<T::Acc>(p.partials(), Sum::Plain);
+    let (output, sums) = merged::<T::Acc>(p.partials(), Sum::PLAIN);
     let [offset] = p.outputs().locate::<1, 0>(output).offsets;
     update::<T>(p.update(), Global::new(p.target().get() + offset), sums[0]);
 }

@@ -1,10 +1,10 @@
 //! Elementwise formulas and copies.
 
+use monokern_formulas::{Arithmetic, Formula};
+
 use super::Member;
-use crate::Formula;
-use crate::arguments::Map;
+use crate::arguments::{MAX_TENSORS, Map};
 use crate::builder::{Element, Global, Param, Real, Reg, block_index, when};
-use crate::kernels::finish::rectify;
 
 /// The packets of each input that a thread has in flight.
 const BATCH: u32 = 4;
@@ -17,50 +17,38 @@ pub fn copy<T: Element, U: Element>(p: Param<Map>, width: u32) {
 }
 
 pub fn formula<T: Element>(p: Param<Map>, formula: Formula, width: u32) {
-    let inputs =
-        if matches!(formula, Formula::Normalize | Formula::Relu | Formula::PRelu) { 1 } else { 2 };
-    apply::<T, T>(p, width, inputs, |channel| {
-        let function = for_channel::<T>(p, formula, channel);
+    apply::<T, T>(p, width, formula.inputs(), |channel| {
+        let parameters = parameters::<T>(p, formula, channel);
         Box::new(move |inputs| {
-            T::narrow(function(&Vec::from_iter(inputs.iter().copied().map(T::widen))))
+            let operands = inputs.iter().copied().map(T::widen).chain(parameters.iter().copied());
+            T::narrow(formula.apply(&Vec::from_iter(operands))[0])
         })
     });
 }
 
-fn for_channel<T: Element>(
-    p: Param<Map>,
-    formula: Formula,
-    channel: Reg<u32>,
-) -> Function<T::Acc, T::Acc> {
+/// A channel's parameters. Batch norm's are worked out here, which saves a launch.
+fn parameters<T: Element>(p: Param<Map>, formula: Formula, channel: Reg<u32>) -> Vec<Reg<T::Acc>> {
     let coefficient =
         |i: usize, default: f32| p.coefficients().at(i).load_or::<T::Acc>(channel, default);
     let normalization = || {
         let invstd = inverse_deviation(coefficient(1, 1.0), p.scalars().at(0));
         (coefficient(0, 0.0), invstd, invstd * coefficient(2, 1.0))
     };
-    let zero = T::Acc::from(0.0);
+    let given = |i: usize| {
+        let (values, scalar) = (p.coefficients().at(i), T::Acc::from_f64(p.scalars().at(i).get()));
+        values.is_present().select(values.load_or::<T>(channel, 0.0), scalar)
+    };
     match formula {
         Formula::Normalize => {
-            let ((mean, _, scale), bias) = (normalization(), coefficient(3, 0.0));
-            Box::new(move |x| (x[0] - mean).mul_add(scale, bias))
+            let (mean, _, scale) = normalization();
+            vec![mean, scale, coefficient(3, 0.0)]
         }
         Formula::NormGradient => {
             let (mean, invstd, scale) = normalization();
             let against = scale * T::Acc::from(-1.0);
-            let (shift, slope) =
-                (against * coefficient(3, 0.0), against * coefficient(4, 0.0) * invstd);
-            Box::new(move |x| x[0].mul_add(scale, (x[1] - mean).mul_add(slope, shift)))
+            vec![mean, scale, against * coefficient(4, 0.0) * invstd, against * coefficient(3, 0.0)]
         }
-        Formula::Relu => Box::new(move |x| x[0].lt(zero).select(zero, x[0])),
-        Formula::ReluGradient => Box::new(move |x| x[1].le(zero).select(zero, x[0])),
-        Formula::PRelu | Formula::PReluGradient => {
-            let slope = T::widen(p.coefficients().at(0).of::<T>(channel).load());
-            Box::new(move |x| rectify(x[0], x[x.len() - 1], slope))
-        }
-        Formula::Add => {
-            let [a, b] = [0, 1].map(|i| T::Acc::from_f64(p.scalars().at(i).get()));
-            Box::new(move |x| x[1].mul_add(b, x[0] * a))
-        }
+        _ => (0..formula.parameters()).map(given).collect(),
     }
 }
 
@@ -81,7 +69,7 @@ fn apply<T: Element, U: Element>(
     let functions = Vec::from_iter(member.channels().into_iter().map(for_channel));
     let addresses =
         Vec::from_iter((0..=inputs).map(|i| p.tensors().at(i).get() + member.offsets[i]));
-    member.visit::<3, 0>(BATCH / inputs as u32, |visits| {
+    member.visit::<MAX_TENSORS, 0>(BATCH / inputs as u32, |visits| {
         // All loads come first: the assembler may not move one past a store to what may be its tensor.
         let loaded = Vec::from_iter(visits.iter().map(|(place, is_present)| {
             let load = |i: usize| {

@@ -1,56 +1,67 @@
 //! The first stage of a sum over each channel's pixels: one partial sum from each block.
 
+use monokern_formulas::Sum;
+
 use super::Member;
-use crate::Sum;
 use crate::arguments::{MAX_TENSORS, Reduce, Slots};
 use crate::builder::{Element, Global, Param, Real, Reg, block_index, when};
+use crate::slot_fields;
 
 /// The packets that a thread has in flight.
 const BATCH: u32 = 4;
 
 pub fn reduce<T: Element>(p: Param<Reduce>, sum: Sum, width: u32) {
-    let (member, fields) = (Member::new(p.team(), block_index(), width), sum.fields() as usize);
-    let inputs = if matches!(sum, Sum::Plain | Sum::Moments) { 1 } else { 2 };
-    let addresses = Vec::from_iter((0..inputs).map(|i| p.inputs().at(i).get() + member.offsets[i]));
+    let (member, fields) = (Member::new(p.team(), block_index(), width), slot_fields(sum) as usize);
+    let (inputs, parameters) = match sum {
+        Sum::Of(terms) => (terms.inputs(), terms.parameters()),
+        Sum::Correlation => (2, 0),
+        Sum::Moments => (1, 0),
+    };
+    let addresses =
+        Vec::from_iter((0..inputs).map(|i| p.operands().at(i).get() + member.offsets[i]));
     let centre = |channel| p.centre().load_or::<T::Acc>(channel, 0.0);
     let centres = (sum == Sum::Correlation)
         .then(|| Vec::from_iter(member.channels().into_iter().map(centre)));
     let sums = Vec::from_iter((0..width as usize * fields).map(|_| Reg::<T::Acc>::zero()));
-    let (zero, count) = (T::Acc::from(0.0), Reg::zero());
+    let count = Reg::zero();
 
-    member.visit::<2, 0>(BATCH / inputs as u32, |visits| {
+    member.visit::<MAX_TENSORS, 0>(BATCH / inputs as u32, |visits| {
         let pointers = visits.iter().flat_map(|&(place, is_present)| {
             addresses.iter().zip(place.offsets).map(move |(&address, offset)| {
                 (Global::<T>::read_only(address + offset), is_present)
             })
         });
         let loaded = member.load(visits.len() * inputs, || pointers.clone().collect());
-        for ((_, is_present), packets) in visits.iter().zip(loaded.chunks(inputs)) {
+        for ((place, is_present), packets) in visits.iter().zip(loaded.chunks(inputs)) {
             when(*is_present, || {
                 count.increase(T::Acc::from(1.0));
                 let share = (sum == Sum::Moments).then(|| count.recip());
+                // With parameters a packet never runs across pixels, so its elements share them.
+                let parameters = Vec::from_iter((inputs..inputs + parameters).map(|i| {
+                    Global::read_only(p.operands().at(i).get() + place.offsets[i]).load()
+                }));
                 for (i, sums) in sums.chunks(fields).enumerate() {
                     let (a, b) = (packets[0][i], packets[inputs - 1][i]);
                     if let Some(share) = share {
                         // Welford's update.
                         let distance = a - sums[1];
-
                         sums[1].add_product(distance, share);
                         sums[2].add_product(distance, a - sums[1]);
                     } else if let Some(centres) = &centres {
                         sums[1].increase(a);
                         sums[2].add_product(a, b - centres[i]);
-                    } else if sum == Sum::Slope {
-                        sums[0].increase(b.gt(zero).select(zero, a * b));
-                    } else {
-                        sums[0].increase(a);
+                    } else if let Sum::Of(terms) = sum {
+                        let inputs = packets.iter().map(|packet| packet[i]);
+                        let operands = Vec::from_iter(inputs.chain(parameters.iter().copied()));
+                        let terms = terms.apply(&operands);
+                        sums.iter().zip(terms).for_each(|(sum, term)| sum.increase(term));
                     }
                 }
             });
         }
     });
 
-    if fields > 1 {
+    if !matches!(sum, Sum::Of(_)) {
         sums.iter().step_by(fields).for_each(|first| first.set(count));
     }
     member.gather(&sums, |own, other| {

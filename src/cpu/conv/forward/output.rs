@@ -2,8 +2,7 @@
 
 use crate::cpu::gemm::{LINE, aligned, carve};
 use crate::cpu::grid::{Block, runs};
-
-use crate::cpu::kernel::{Addend, Along, Formula, KernelTable, Microkernels, Real, TileEpilogue};
+use crate::cpu::kernel::{Addend, Along, KernelTable, Microkernels, Real, TileEpilogue};
 use crate::lower::{CHANNEL, GROUP};
 use crate::op::{Activation, RawEpilogue};
 use crate::tensor::{Raw, RawMut};
@@ -60,10 +59,12 @@ impl<'a, A: Real> Output<'a, A> {
     /// channels from `channel` on `along` it. Any epilogue that is not a tile's own runs here.
     pub fn finish(&self, table: &Microkernels<A>, (sums, along): (RawMut, Along), channel: usize) {
         let Some(bias) = self.bias else { return };
-        let slopes = if let Activation::PRelu(slopes) = self.activation { slopes } else { bias };
-        let coefficients = [bias, slopes, bias, bias].map(|values| &values[channel..]);
-        let formula = Formula::Activate(self.activation.map(|_| ()));
-        table.map(formula, along, [None; 2], coefficients, sums);
+        table.activate(
+            sums,
+            along,
+            &bias[channel..],
+            self.activation.map(|slopes| &slopes[channel..]),
+        );
     }
 
     /// The epilogue of tiles whose first column is the target's `channel`.
@@ -92,17 +93,26 @@ impl<'a, A: Real> Output<'a, A> {
         compute: impl FnOnce(RawMut, Addend),
     ) {
         let residual = self.residual.map(|residual| block.of(residual).join(GROUP));
-        let run = |mut view: RawMut| match &residual {
-            None => compute(view, Addend::None),
-            Some(residual)
-                if residual.dtype() == A::DTYPE
-                    && residual.layout().same_addresses(view.layout()) =>
-            {
-                compute(view, Addend::Residual(residual))
-            }
-            Some(other) => {
-                copy_pixels(kernels, wanted, *other, view.reborrow());
-                compute(view, Addend::C);
+        let run = |mut view: RawMut| {
+            let addend = match &residual {
+                None => Addend::None,
+                Some(residual)
+                    if residual.dtype() == A::DTYPE
+                        && residual.layout().same_addresses(view.layout()) =>
+                {
+                    Addend::Residual(residual)
+                }
+                Some(other) => {
+                    copy_pixels(kernels, wanted, *other, view.reborrow());
+                    Addend::C
+                }
+            };
+            compute(view.reborrow(), addend);
+            if let Activation::Formula(formula) = self.activation {
+                let shape = *view.layout();
+                for_each_run(wanted, shape.shape(), |start, len| {
+                    A::table(kernels).apply(formula, view.reborrow().block(start, len));
+                });
             }
         };
         let target = target.join(GROUP);
@@ -160,14 +170,24 @@ impl<'a, A: Real> Output<'a, A> {
 /// Copies the pixels that are `wanted`, or all. The axes are `(batch, depth, height, width, channel)`.
 #[inline]
 fn copy_pixels(kernels: &KernelTable, wanted: Option<&[bool]>, source: Raw, mut target: RawMut) {
-    let (Some(wanted), &[_, d, h, w, _]) = (wanted, source.shape()) else {
-        return kernels.copy(source, target);
+    for_each_run(wanted, source.shape(), |start, len| {
+        kernels.copy(source.block(start, len), target.reborrow().block(start, len));
+    });
+}
+
+/// Shows `visit` the start and the shape of each run of pixels that is `wanted`, or of them all.
+#[inline]
+fn for_each_run(
+    wanted: Option<&[bool]>,
+    shape: &[usize],
+    mut visit: impl FnMut(&[usize], &[usize]),
+) {
+    let (Some(wanted), &[_, d, h, w, _]) = (wanted, shape) else {
+        return visit(&[], &[]);
     };
     for (row, wanted) in wanted.chunks(w).enumerate() {
         for run in runs(0..w, |x| wanted[x]) {
-            let (start, len) =
-                ([row / h / d, row / h % d, row % h, run.start], [1, 1, 1, run.len()]);
-            kernels.copy(source.block(&start, &len), target.reborrow().block(&start, &len));
+            visit(&[row / h / d, row / h % d, row % h, run.start], &[1, 1, 1, run.len()]);
         }
     }
 }

@@ -7,7 +7,7 @@
 use super::{Signs, least_safe, magnitude_cycles};
 use crate::cpu::gemm::{Model, carve, carved_len};
 use crate::cpu::grid::{Grid, block_of, fill_block};
-use crate::cpu::kernel::{Along, KernelTable, Microkernels, Real, Sum};
+use crate::cpu::kernel::{KernelTable, Microkernels, Real};
 use crate::cpu::parallel::WorkQueue;
 use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation, GROUP, volume};
@@ -72,7 +72,8 @@ impl GradientGuard {
 
     /// Applies the rule to the magnitudes of one group.
     fn is_even<A: Real>(&self, table: &Microkernels<A>, source: &[A], target: &[A]) -> bool {
-        let (largest, [total, squares]) = (table.largest(source).widen(), sums(table, target));
+        let (largest, [total, squares]) =
+            (table.largest(source).widen(), table.sum_and_squares(target));
         // The errors of many positions partly cancel, but not those of a few outliers in the target.
         let concentrated = 0.5 * (squares * target.len() as f64).sqrt();
         let needed = largest * total.max(concentrated) / MOST_CONTRAST;
@@ -126,13 +127,6 @@ fn fill_map<A: Real>(table: &Microkernels<A>, view: Raw, map: RawMut, cycles: f3
     WorkQueue::new([(map, &[groups, n, d, h, w][..])]).run(cycles, |worker| {
         worker.for_each(|(block, [map])| table.magnitudes(block.of(view), map));
     });
-}
-
-/// The sum of `values`, and that of their squares.
-fn sums<A: Real>(table: &Microkernels<A>, values: &[A]) -> [f64; 2] {
-    let (row, [mut sum, mut squares]) = (Raw::flat(values).insert(0), [[A::zero()]; 2]);
-    table.reduce(Sum::Moments, Along::Rows, [row; 2], &[A::zero()], [&mut sum, &mut squares]);
-    [sum[0].widen(), squares[0].widen()]
 }
 
 /// It may miss a sign that is rare, which only costs speed.

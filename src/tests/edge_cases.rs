@@ -1,16 +1,10 @@
-//! Batch norm, activations, pooling, unfolding and copies agree with the reference.
+//! Copies, and cases of operators that are too large or too rare to be drawn.
 
 use proptest::prelude::*;
 
 use super::{check_drawn, check_large};
 use crate::testing::{AvgPoolCase, Axis, BatchNormCase, MaxPoolCase, Values, strategies};
-use crate::tests::cases;
 use crate::tests::cases::CopyCase;
-
-#[test]
-fn batch_norm() {
-    check_drawn(128, strategies::batch_norm());
-}
 
 #[test]
 fn batch_norm_of_a_large_mean_and_a_small_variance() {
@@ -44,28 +38,8 @@ fn batch_norm_of_many_pixels() {
 }
 
 #[test]
-fn relu() {
-    check_drawn(64, strategies::relu());
-}
-
-#[test]
-fn prelu() {
-    check_drawn(96, strategies::prelu());
-}
-
-#[test]
-fn average_pooling() {
-    check_drawn(192, strategies::avg_pool());
-}
-
-#[test]
 fn global_pooling_of_a_large_image() {
     check_large(Values::Reals, &[AvgPoolCase::new(1, 3, &[Axis::new(130, 130); 2])]);
-}
-
-#[test]
-fn max_pooling() {
-    check_drawn(192, strategies::max_pool());
 }
 
 #[test]
@@ -84,16 +58,6 @@ fn max_pooling_across_blocks() {
             MaxPoolCase::new(1, 3, &[overlapping(5), only_padding]),
         ],
     );
-}
-
-#[test]
-fn weighted_sums() {
-    check_drawn(64, cases::add());
-}
-
-#[test]
-fn unfolding() {
-    check_drawn(96, strategies::unfold());
 }
 
 #[test]

@@ -1,0 +1,22 @@
+//! Copies of whole tensors.
+
+use super::grid::block_of;
+use super::kernel::KernelTable;
+use super::parallel::WorkQueue;
+use super::strided::CYCLES_PER_ELEMENT;
+use crate::tensor::{Raw, RawMut};
+
+/// The elements that a thread takes at a time.
+const TASK: usize = 1 << 17;
+
+/// Copies on as many threads as pay.
+pub(super) fn copy(kernels: &KernelTable, source: Raw, target: RawMut) {
+    let (rank, layout) = (target.layout().rank(), *target.layout());
+    let task = block_of(layout.shape(), layout.memory_order(), TASK);
+    let queue = WorkQueue::new([(target, &task[..rank])]);
+    queue.run(2.0 * CYCLES_PER_ELEMENT * layout.len() as f32, |worker| {
+        for (block, [target]) in worker {
+            kernels.copy(block.of(source), target);
+        }
+    });
+}
