@@ -1,11 +1,11 @@
-//! The source of a depthwise layer, seen with a group in each lane of a vector.
+//! An operand of the depthwise microkernel: an activation seen with a group in each lane of a vector.
 
 use std::ops::Range;
 
 use super::patches::{Order, Patches};
 use crate::cpu::gemm::Model;
 use crate::cpu::grid::{Block, even_part, fill_block};
-use crate::cpu::kernel::{Ahead, KernelTable, MAX_ROWS, Real};
+use crate::cpu::kernel::{KernelTable, MAX_ROWS, Prefetch, Real};
 use crate::lower::axis::{Axis, for_each_region};
 use crate::lower::{CHANNEL, Correlation, GROUP, volume};
 use crate::tensor::{Raw, Strided, TensorDesc};
@@ -54,7 +54,7 @@ pub(super) struct Region {
     /// The distance from the block's first patch to the first tap of the first output.
     pub offset: usize,
     /// Its part of what the block prefetches.
-    pub ahead: [Ahead; 2],
+    pub ahead: [Prefetch; 2],
 }
 
 impl Region {
@@ -90,11 +90,8 @@ impl DepthwiseOperand {
             .unwrap_or_else(|| Patches::staged(axes, [n, d, h, w, 1, groups], order));
         let endless = |axis| Axis { input: isize::MAX as usize, pad: 0, ..axis };
         let tap_steps = [0, 1, 2].map(|axis| patches.tap_step(axis).expect("the taps are even"));
-        Self {
-            patches,
-            tap_steps,
-            axes: if patches.is_staged() { axes.map(endless) } else { *axes },
-        }
+        let axes = if patches.is_staged() { axes.map(endless) } else { *axes };
+        Self { patches, tap_steps, axes }
     }
 
     /// The data of `block`, staged if need be, and the offset of its first patch, which may wrap.
@@ -115,11 +112,11 @@ impl DepthwiseOperand {
     pub fn for_each_region(
         &self,
         block: &Block,
-        mut ahead: [Ahead; 2],
+        mut ahead: [Prefetch; 2],
         mut visit: impl FnMut(&Region),
     ) {
-        // A range gets a line for each term at most, so a much longer one takes both turns.
-        ahead.sort_unstable_by_key(Ahead::bytes);
+        // A stream prefetches at most a line for each term, so a much longer range takes both streams.
+        ahead.sort_unstable_by_key(Prefetch::bytes);
         if ahead[1].bytes() > 3 * ahead[0].bytes() {
             ahead[0] = ahead[1].take(ahead[1].bytes() / 2);
         }

@@ -1,4 +1,4 @@
-//! The virtual im2col: where a block's patches lie.
+//! Implicit im2col: where the patches of a block of outputs lie.
 //!
 //! Element `c` of tap `t` of output `o` is at `o · pixel + tap_offset(t) + c × channel`, either in
 //! the source itself or in a staged copy of the block's window. Staging adds the zeros of the
@@ -10,7 +10,7 @@ use bytemuck::cast_slice_mut;
 
 use crate::cpu::gemm::{CALL, LINE, Model, odd_lines};
 use crate::cpu::grid::Block;
-use crate::cpu::kernel::{Ahead, KernelTable, Real};
+use crate::cpu::kernel::{KernelTable, Prefetch, Real};
 use crate::element::DType;
 use crate::lower::axis::{Axis, inside};
 use crate::lower::{CHANNEL, GROUP, volume};
@@ -131,14 +131,10 @@ impl Patches {
         } else {
             (1, volume([pixels, unit, block[CHANNEL].div_ceil(unit)]))
         };
+        let capacity = [block[0], block[GROUP], block[CHANNEL]];
         Self {
             axes: *axes,
-            staging: Some(Staging {
-                planes,
-                order,
-                capacity: [block[0], block[GROUP], block[CHANNEL]],
-                pixels,
-            }),
+            staging: Some(Staging { planes, order, capacity, pixels }),
             pixel: [0, 1, 2, 3].map(|i| {
                 if i == 0 { stride(3) } else { stride(3 + i).saturating_mul(planes[i - 1].advance) }
             }),
@@ -261,17 +257,11 @@ impl Patches {
         };
         let ([d, h, w], copies, panel) = (planes, self.copies(), whole.shape()[3]);
         let used = copies * batch * d.len * h.len * w.len;
-        let mut whole = whole
-            .narrow(0, 0..used)
-            .split(0, copies)
-            .split(1, batch)
-            .split(2, d.len)
-            .split(3, h.len);
+        let images = whole.narrow(0, 0..used).split(0, copies).split(1, batch);
+        let mut whole = images.split(2, d.len).split(3, h.len);
         let len = |i: usize| planes[i].len_for(block.len[1 + i], self.axes[i].kernel);
-        let source = source
-            .narrow(0, block.range(0))
-            .narrow(GROUP, block.range(GROUP))
-            .narrow(CHANNEL, block.range(CHANNEL));
+        let source =
+            [0, GROUP, CHANNEL].into_iter().fold(source, |it, i| it.narrow(i, block.range(i)));
         let (full, rest) = (block.len[CHANNEL] / panel, block.len[CHANNEL] % panel);
         for (first, panels, channels) in
             [(0, full, panel), (full, 1, rest)].into_iter().filter(|part| part.1 * part.2 > 0)
@@ -285,13 +275,9 @@ impl Patches {
                     [copy / w.planes / h.planes, copy / w.planes % h.planes, copy % w.planes];
                 let walks = [0, 1, 2]
                     .map(|i| (self.axes[i].position(block.start[1 + i], plane[i]), planes[i].step));
-                gather(
-                    kernels,
-                    source,
-                    1,
-                    walks,
-                    whole.reborrow().index(0, copy).block(&[0, 0, 0, 0, 0, first, 0], &shape),
-                );
+                let part =
+                    whole.reborrow().index(0, copy).block(&[0, 0, 0, 0, 0, first, 0], &shape);
+                gather(kernels, source, 1, walks, part);
             }
         }
     }
@@ -314,10 +300,8 @@ impl Patches {
         let offsets = (0..6)
             .filter(|&axis| source.shape()[axis] > 1)
             .map(|axis| position(axis).wrapping_mul(source.strides()[axis]));
-        (
-            source.dense_slice().expect("the plan has checked"),
-            offsets.fold(0, isize::wrapping_add) as usize,
-        )
+        let first = offsets.fold(0, isize::wrapping_add) as usize;
+        (source.dense_slice().expect("the plan has checked"), first)
     }
 }
 
@@ -334,9 +318,9 @@ pub(super) fn memory_wait(model: &Model, view: &TensorDesc, run: usize) -> f32 {
 
 /// The pixels of `source` that the outputs of `next` read and those of `block` do not, as memory
 /// to prefetch.
-pub(super) fn window_ahead(source: Raw, axes: &[Axis; 3], block: &Block, next: &Block) -> Ahead {
+pub(super) fn window_ahead(source: Raw, axes: &[Axis; 3], block: &Block, next: &Block) -> Prefetch {
     let window = |block: &Block| {
-        Ahead::of(&(0..3).fold(source.narrow(0, block.range(0)), |view, i| {
+        Prefetch::of(&(0..3).fold(source.narrow(0, block.range(0)), |view, i| {
             view.narrow(1 + i, axes[i].inputs(block.range(1 + i)))
         }))
     };
@@ -364,12 +348,8 @@ pub(super) fn gather(
             }
         }
         target = target.narrow(axis, first..end);
-        source = source.step(
-            axis,
-            (start + (first * step) as isize) as usize,
-            step as isize,
-            end - first,
-        );
+        let start = (start + (first * step) as isize) as usize;
+        source = source.step(axis, start, step as isize, end - first);
     }
     kernels.fetch(source, target);
 }

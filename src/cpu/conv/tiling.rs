@@ -16,11 +16,11 @@ use crate::tensor::TensorDesc;
 
 /// An axis that is not transformed.
 const IDENTITY: Variant = Variant { outputs: 1, taps: 1 };
-/// With more points than this, one transformed axis has about the error of two. So they serve one
-/// axis only, or two in `f64`, which has precision to spare.
+/// A variant with more points than this has about the error of a smaller one on two axes. So it
+/// serves one axis only, or two in `f64`, which has precision to spare.
 const FEW_POINTS: usize = 6;
 pub(super) const MOST_FOLDS: usize = 16;
-/// The most channels of all the folds together for which a fold would leave vectors part empty.
+/// Folds that have at most so many channels in all are transformed together, to fill the vectors.
 const MOST_TOGETHER: usize = 48;
 const MOST_INTERLEAVED: usize = 1024;
 /// The cycles for each vector that goes into or comes out of a pass of a transform.
@@ -45,13 +45,8 @@ impl TiledAxis {
         if kernel == 1 {
             Some(Self::PLAIN)
         } else if stride == 1 {
-            Some(Self {
-                variant,
-                folds: kernel.div_ceil(variant.taps),
-                fold_step: variant.taps,
-                tap_step: 1,
-                interleaved: dilation,
-            })
+            let (folds, fold_step) = (kernel.div_ceil(variant.taps), variant.taps);
+            Some(Self { variant, folds, fold_step, tap_step: 1, interleaved: dilation })
         } else {
             (dilation == 1 && kernel > stride && kernel.div_ceil(stride) == variant.taps).then_some(
                 Self { variant, folds: stride, fold_step: 1, tap_step: stride, interleaved: 1 },
@@ -226,11 +221,8 @@ impl Tiling {
 
     /// Each axis that is transformed, with its variant.
     pub fn transformed_axes(&self) -> impl DoubleEndedIterator<Item = (usize, Variant)> + use<> {
-        self.0
-            .map(|axis| axis.variant)
-            .into_iter()
-            .enumerate()
-            .filter(|&(_, variant)| variant != IDENTITY)
+        let variants = self.0.map(|axis| axis.variant).into_iter().enumerate();
+        variants.filter(|&(_, variant)| variant != IDENTITY)
     }
 
     /// The cycles of staging `channels` channels of `sets` from `view`, `together` folds at a time,

@@ -59,13 +59,8 @@ impl<'a, A: Real> WinogradTransform<'a, A> {
                 let start = |i: usize| axes[i].position(block.start[1 + i], taps[i].0 as usize);
                 let (walks, first) =
                     ([0, 1, 2].map(|i| (start(i), axes[i].stride)), index * folding.pitch);
-                gather(
-                    kernels,
-                    source,
-                    1,
-                    walks,
-                    staged.reborrow().narrow(4, first..first + channels),
-                );
+                let part = staged.reborrow().narrow(4, first..first + channels);
+                gather(kernels, source, 1, walks, part);
             }
             self.expand(Stage::Input, &mut points[folds.start * folding.pitch..], pitches);
         }
@@ -75,13 +70,8 @@ impl<'a, A: Real> WinogradTransform<'a, A> {
     pub fn stage_outputs(&mut self, target: Raw, block: &Block) -> (Raw<'_>, &mut [A]) {
         let (kernels, channels) = (self.kernels, target.shape()[4]);
         let walks = [1, 2, 3].map(|i| (block.start[i] as isize, 1));
-        gather(
-            kernels,
-            target.narrow(0, block.range(0)),
-            1,
-            walks,
-            self.prepare(Stage::OutputAdjoint, channels),
-        );
+        let room = self.prepare(Stage::OutputAdjoint, channels);
+        gather(kernels, target.narrow(0, block.range(0)), 1, walks, room);
         let [staged, spare] = &mut self.buffers;
         (Raw::of(staged, Layout::dense(&self.staged)).narrow(4, 0..channels), spare)
     }
@@ -118,20 +108,15 @@ impl<'a, A: Real> WinogradTransform<'a, A> {
     /// Transforms what was last staged into `points`.
     pub fn expand(&mut self, stage: Stage, points: &mut [A], pitches: Pitches) {
         let ([.., channels], mut buffers) = (self.staged, self.buffers.each_mut());
-        let mut passes = self.tiling.transformed_axes().peekable();
+        let (table, mut passes) =
+            (A::table(self.kernels), self.tiling.transformed_axes().peekable());
         while let Some((axis, variant)) = passes.next() {
             let is_last = passes.peek().is_none();
             let (loops, [from, to]) =
                 self.tiling.pass(stage, self.sets, axis, channels, is_last.then_some(pitches));
             let [source, spare] = &mut buffers;
             let target: &mut [A] = if is_last { points } else { spare };
-            A::table(self.kernels).transform(
-                (variant, stage),
-                &loops,
-                channels,
-                (source, from),
-                (target, to),
-            );
+            table.transform((variant, stage), &loops, channels, (source, from), (target, to));
             buffers.reverse();
         }
     }
@@ -151,13 +136,9 @@ impl<'a, A: Real> WinogradTransform<'a, A> {
                 self.tiling.pass(stage, self.sets, axis, channels, (turn == 0).then_some(pitches));
             let [previous, target] = &mut buffers;
             let source: &[A] = if turn == 0 { points } else { previous };
-            is_finite &= A::table(self.kernels).transform(
-                (variant, stage),
-                &loops.map(Loop::swapped),
-                channels,
-                (source, from),
-                (target, to),
-            );
+            let (table, loops) = (A::table(self.kernels), loops.map(Loop::swapped));
+            is_finite &=
+                table.transform((variant, stage), &loops, channels, (source, from), (target, to));
             buffers.reverse();
         }
         let [pixels, _] = buffers;

@@ -22,10 +22,8 @@ pub(super) unsafe fn depthwise<V: Vector, const MR: usize>(args: &Arguments) {
             let first_row = args.first_row + tile * MR;
             let a = args.a_rows.addresses::<V::Scalar, MR>(args.a, first_row);
             let c = args.c_rows.addresses::<V::Scalar, MR>(args.c, first_row);
-            let next = args.c_rows.addresses::<V::Scalar, MR>(
-                args.c,
-                first_row + if tile + 1 < args.tiles { MR } else { 0 },
-            );
+            let next_row = first_row + if tile + 1 < args.tiles { MR } else { 0 };
+            let next = args.c_rows.addresses::<V::Scalar, MR>(args.c, next_row);
             let Range { start: mut column, end } = args.columns;
             while column + 2 * V::LANES <= end {
                 unroll!(row < MR <= 6 {
@@ -37,13 +35,8 @@ pub(super) unsafe fn depthwise<V: Vector, const MR: usize>(args: &Arguments) {
             }
             while column < end {
                 let count = V::LANES.min(end - column);
-                epilogue(
-                    sums_of::<V, MR, 1, true>(args, &a, column, count, &mut ahead),
-                    args,
-                    c,
-                    column,
-                    count,
-                );
+                let sums = sums_of::<V, MR, 1, true>(args, &a, column, count, &mut ahead);
+                epilogue(sums, args, c, column, count);
                 column += count;
             }
         }

@@ -1,4 +1,4 @@
-//! Dot products along rows that are contiguous, for weights that are read once and never packed.
+//! GEMV: dot products along rows that are contiguous, for weights that are never packed.
 
 use monokern_macros::unroll;
 
@@ -56,10 +56,8 @@ impl<A: Real> Microkernels<A> {
                     // SAFETY: the rows lie in `x` and in the view, and the kernel is for its type.
                     unsafe { kernels[products.len() - 1](&args) };
                     for (sums, products) in sums.chunks_mut(pitch).zip(&*products) {
-                        sums[first..count]
-                            .iter_mut()
-                            .zip(products)
-                            .for_each(|(sum, &product)| *sum = *sum + product);
+                        let pairs = sums[first..count].iter_mut().zip(products);
+                        pairs.for_each(|(sum, &product)| *sum = *sum + product);
                     }
                 }
             }

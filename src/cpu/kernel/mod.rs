@@ -29,7 +29,7 @@ pub(super) use maximum::{Sweep, Winners};
 pub(super) use microkernel::{Cost, Microkernel};
 pub(super) use multiply::{Addend, KLoop, TileEpilogue};
 pub(super) use operand::{Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, OwnedRows, Rows, Segment};
-pub(super) use prefetch::{Ahead, Lookahead};
+pub(super) use prefetch::{Prefetch, PrefetchQueue};
 pub(super) use winograd::{Stage, VARIANTS, Variant};
 
 use crate::element::{ByFloat, Element};

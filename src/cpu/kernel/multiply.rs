@@ -6,7 +6,7 @@ use std::ptr;
 use super::depthwise::SLIDE;
 use super::operand::{MatrixA, MatrixB, MatrixC, Segment, tabulate};
 use super::tile::{Arguments, Kernel};
-use super::{Ahead, Microkernel, Microkernels, Real};
+use super::{Microkernel, Microkernels, Prefetch, Real};
 use crate::op::Activation;
 use crate::tensor::Nest;
 use crate::tensor::Raw;
@@ -22,7 +22,7 @@ pub(crate) struct KLoop<'a> {
     segments: &'a [Segment],
     len: usize,
     highest: Segment,
-    ahead: [Ahead; 2],
+    ahead: [Prefetch; 2],
 }
 
 impl<'a> KLoop<'a> {
@@ -32,7 +32,7 @@ impl<'a> KLoop<'a> {
             a: highest.a.max(segment.a),
             b: highest.b.max(segment.b),
         });
-        Self { segments, len, highest, ahead: [Ahead::NOTHING; 2] }
+        Self { segments, len, highest, ahead: [Prefetch::NOTHING; 2] }
     }
 
     /// A term for each turn of `nest`, and the distance between a segment's terms in each operand.
@@ -53,7 +53,7 @@ impl<'a> KLoop<'a> {
 
     /// Prefetches while the terms are summed. Only a depthwise product has time for a second range.
     #[inline]
-    pub fn fetching<const N: usize>(mut self, ahead: [Ahead; N]) -> Self {
+    pub fn fetching<const N: usize>(mut self, ahead: [Prefetch; N]) -> Self {
         self.ahead[..N].copy_from_slice(&ahead);
         self
     }
@@ -79,13 +79,13 @@ impl<'a> KLoop<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Addend<'a> {
     None,
-    /// What the target already holds.
+    /// What C already holds.
     C,
-    /// A view laid out as the one that the target was made of.
+    /// A view with the layout of the one that C was made from.
     Residual(&'a Raw<'a>),
 }
 
-/// A product's epilogue. The bias and the slopes start at the target's first column, and run to a
+/// A product's epilogue. The bias and the slopes start at C's first column, and run to a
 /// whole number of vectors.
 #[derive(Clone, Copy)]
 pub(crate) struct TileEpilogue<'a, A> {
@@ -95,7 +95,7 @@ pub(crate) struct TileEpilogue<'a, A> {
 }
 
 impl<A> TileEpilogue<'_, A> {
-    /// Stores the sums, or adds them to the target.
+    /// Stores the sums, or adds them to C.
     #[inline]
     pub fn plain(accumulate: bool) -> Self {
         let addend = if accumulate { Addend::C } else { Addend::None };

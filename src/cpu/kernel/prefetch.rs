@@ -30,12 +30,12 @@ pub(super) fn prefetch_for_later(address: *const u8) {
 
 /// Memory that a product fetches, a little with each term, for the work that follows it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Ahead {
+pub(crate) struct Prefetch {
     start: *const u8,
     bytes: usize,
 }
 
-impl Ahead {
+impl Prefetch {
     pub const NOTHING: Self = Self { start: std::ptr::null(), bytes: 0 };
 
     /// As much again as `data`, from its end.
@@ -92,14 +92,14 @@ impl Ahead {
     }
 }
 
-/// Two ranges to prefetch, shared out among a number of products.
-pub(crate) struct Lookahead {
-    ranges: [Ahead; 2],
+/// Two ranges to prefetch, of which each of a number of products takes a share.
+pub(crate) struct PrefetchQueue {
+    ranges: [Prefetch; 2],
     share: usize,
 }
 
-impl Lookahead {
-    pub fn new(mut ranges: [Ahead; 2], products: usize) -> Self {
+impl PrefetchQueue {
+    pub fn new(mut ranges: [Prefetch; 2], products: usize) -> Self {
         // A product fetches from one range, so a single one should have the longer.
         ranges.sort_unstable_by_key(|range| std::cmp::Reverse(range.bytes));
         Self { ranges, share: (ranges[0].bytes + ranges[1].bytes).div_ceil(products.max(2) - 1) }
@@ -107,7 +107,7 @@ impl Lookahead {
 
     /// What the next product should fetch.
     #[inline]
-    pub fn share(&mut self) -> Ahead {
+    pub fn share(&mut self) -> Prefetch {
         self.ranges[usize::from(self.ranges[0].bytes == 0)].take(self.share)
     }
 }

@@ -140,10 +140,8 @@ pub(super) unsafe fn transform<
                         // Zero times a finite number is zero, and times anything else is NaN.
                         poison = total.mul_add(V::zero(), poison);
                     }
-                    (source, target) = (
-                        source.wrapping_offset(inner.steps[0]),
-                        target.wrapping_offset(inner.steps[1]),
-                    );
+                    source = source.wrapping_offset(inner.steps[0]);
+                    target = target.wrapping_offset(inner.steps[1]);
                 }
             }
         }

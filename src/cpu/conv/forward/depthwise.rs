@@ -10,7 +10,7 @@ use crate::cpu::conv::patches::memory_wait;
 use crate::cpu::conv::tiling::Tiling;
 use crate::cpu::gemm::{CALL, Model};
 use crate::cpu::kernel::{
-    Addend, Ahead, KLoop, Lists, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows,
+    Addend, KLoop, Lists, Loop, MatrixA, MatrixB, MatrixC, Nest, Prefetch, Real, Rows,
 };
 use crate::cpu::path::Path;
 use crate::lower::{Correlation, GROUP, volume};
@@ -44,12 +44,7 @@ pub(super) struct Depthwise {
     weight_steps: [usize; 3],
 }
 
-pub(super) fn new(
-    model: &Model,
-    problem: &Correlation,
-    format: &Format,
-    plan: &Schedule,
-) -> Planned {
+pub fn new(model: &Model, problem: &Correlation, format: &Format, plan: &Schedule) -> Planned {
     let ([n, d, h, w, groups, _], [_, height, width]) = (plan.block, problem.kernel());
     let operand =
         DepthwiseOperand::new(model, &problem.axes, &problem.source, [n, d, h, w], groups);
@@ -61,11 +56,11 @@ pub(super) fn new(
 
 impl Depthwise {
     #[inline(never)]
-    pub fn compute<A: Real>(&self, job: Job<A>, buffers: Buffers<&mut [A]>, target: RawMut) {
+    pub fn compute<A: Real>(&self, job: Job<A>, buffers: Buffers<A>, target: RawMut) {
         let (Self { operand, weight_steps }, [window, staged, lists, _], block) =
             (self, buffers, job.block);
         let (data, first) = operand.fetch(job.kernels, job.source, &block, window);
-        let ahead = [job.upcoming_source(operand.patches.axes()), Ahead::NOTHING];
+        let ahead = [job.upcoming_source(operand.patches.axes()), Prefetch::NOTHING];
         let weights = job.panels.slot(0, &block.range(GROUP), &(0..1));
         let Lists { rows: [source_rows, target_rows], segments } = Lists::new(lists);
         job.output.in_tiles(job.kernels, &block, target, None, staged, |mut view, addend| {

@@ -10,14 +10,14 @@ use crate::cpu::conv::tiling::Tiling;
 use crate::cpu::gemm::Model;
 use crate::cpu::grid::{Block, even_part, fill_block, pieces};
 use crate::cpu::kernel::{
-    Addend, Ahead, KLoop, Lists, Lookahead, MAX_ROWS, MatrixA, MatrixB, MatrixC, Real, Rows,
+    Addend, KLoop, Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, Prefetch, PrefetchQueue, Real, Rows,
     Segment, TileEpilogue,
 };
 use crate::cpu::path::Path;
 use crate::lower::{CHANNEL, Correlation, GROUP, volume};
 use crate::tensor::{RawMut, TensorDesc};
 
-/// The output channels that pass through a buffer at a time, if the target is not native.
+/// The output channels that pass through a buffer at a time, if tiles cannot store in the target.
 const STAGED_COLUMNS: usize = 64;
 /// The channels of the groups that a block takes together.
 const GROUPED_CHANNELS: usize = 128;
@@ -45,8 +45,8 @@ fn merged_taps(problem: &Correlation, format: &Format, patches: &Patches) -> usi
     if is_run { problem.axes[2].kernel } else { 1 }
 }
 
-/// Tries the block that stays in the cache and, if the weights do not, one that fetches them less
-/// often.
+/// Estimates a block of pixels that stays in the cache. If the weights do not stay there, it also
+/// estimates a larger block, which fetches them less often.
 pub(super) fn estimates(
     model: &Model,
     problem: &Correlation,
@@ -55,20 +55,14 @@ pub(super) fn estimates(
     let &Correlation { inputs, outputs, .. } = problem;
     let groups = even_part(problem.groups, GROUPED_CHANNELS / inputs.max(outputs), 1);
     let weights_stay = format.packed_len() / problem.groups < model.l2 / 2;
-    // If they do, small blocks keep the target's rows there too.
+    // While the weights stay in the cache, a small block keeps the target's rows there too.
     let per_pixel = groups * (problem.spacing() * inputs + if weights_stay { outputs } else { 0 });
     let cached = (model.l2 / 3 / per_pixel).clamp(LEAST_PIXELS, MAX_ROWS);
     let largest = (16 * model.l2 / per_pixel).min(MAX_ROWS);
     let larger = (!weights_stay && largest.min(problem.pixels()) > cached).then_some(largest);
     let sizes = std::iter::once(cached).chain(larger);
-    sizes.map(move |pixels| {
-        estimate(
-            model,
-            problem,
-            format,
-            block(fill_block(problem.extents(), pixels), groups, outputs),
-        )
-    })
+    let blocks = sizes.map(move |it| block(fill_block(problem.extents(), it), groups, outputs));
+    blocks.map(|block| estimate(model, problem, format, block))
 }
 
 fn estimate(model: &Model, problem: &Correlation, format: &Format, block: [usize; 6]) -> Estimate {
@@ -116,15 +110,10 @@ struct Prepared<'a, A> {
     group: usize,
     rows: Rows<'a>,
     terms: KLoop<'a>,
-    lookahead: Lookahead,
+    queue: PrefetchQueue,
 }
 
-pub(super) fn new(
-    model: &Model,
-    problem: &Correlation,
-    format: &Format,
-    plan: &Schedule,
-) -> Planned {
+pub fn new(model: &Model, problem: &Correlation, format: &Format, plan: &Schedule) -> Planned {
     let &Schedule { block, bands, .. } = plan;
     let [n, d, h, w, groups, outputs] = block;
     let (patches, is_native) = (patches(model, problem, block), problem.has_native_target());
@@ -141,12 +130,7 @@ pub(super) fn new(
 impl Direct {
     /// If the job has suspects, it computes only those.
     #[inline(never)]
-    pub fn compute<A: Real>(
-        &self,
-        mut job: Job<A>,
-        buffers: Buffers<&mut [A]>,
-        mut target: RawMut,
-    ) {
+    pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<A>, mut target: RawMut) {
         let ([buffer, staged, lists, _], window) = (buffers, job.window());
         let Job { kernels, output, block, .. } = job;
         let &Format { kernel, width, kc, .. } = job.panels.format;
@@ -166,14 +150,14 @@ impl Direct {
         let (data, first) = self.patches.locate(job.source, &window, buffer);
         let patches = self.patches.in_groups(kernel.kr);
         let [source_rows, target_rows] = Lists::new(lists).rows;
-        let ahead = [job.upcoming_source(patches.axes()), Ahead::of(&target).following()];
+        let ahead = [job.upcoming_source(patches.axes()), Prefetch::of(&target).following()];
         let panels = block.len[GROUP] * block.len[CHANNEL].div_ceil(width);
         let mut prepared = Prepared {
             data: &data[first..],
             group: patches.group,
             rows: Rows::selected(patches.outputs(&block.len), wanted, source_rows),
             terms: self.segments.terms(&block),
-            lookahead: Lookahead::new(ahead, panels * job.inputs().div_ceil(kc)),
+            queue: PrefetchQueue::new(ahead, panels * job.inputs().div_ceil(kc)),
         };
         for columns in pieces(block.range(CHANNEL), self.span) {
             let (part, target) = block.part(CHANNEL, columns, target.reborrow());
@@ -195,7 +179,7 @@ impl Direct {
     ) {
         let &mut Prepared { data, rows, terms, .. } = prepared;
         let &Format { kernel, width, kc, .. } = job.panels.format;
-        let (inputs, weights_are_far) = (job.inputs(), job.panels.are_far(rows.count()));
+        let (inputs, are_far) = (job.inputs(), job.panels.are_far(rows.count()));
         for (index, group) in part.range(GROUP).enumerate() {
             let data = &data[index * prepared.group..];
             for panel in pieces(part.range(CHANNEL), width) {
@@ -206,11 +190,8 @@ impl Direct {
                     let slot = job.panels.slot(group, &panel, &channels);
                     let b = MatrixB::new(kernel.packed(slot), width);
                     let c = sums.columns(column..column + panel.len());
-                    let ahead = if weights_are_far {
-                        Ahead::after(slot)
-                    } else {
-                        prepared.lookahead.share()
-                    };
+                    let ahead =
+                        if are_far { Prefetch::after(slot) } else { prepared.queue.share() };
                     let k = terms.with_len(self.merged * channels.len() / kernel.kr);
                     let addend = if channels.start == 0 { residual } else { Addend::C };
                     let epilogue = if channels.end == inputs {

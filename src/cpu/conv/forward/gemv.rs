@@ -1,4 +1,4 @@
-//! Paths for a few rows of a linear layer, whose speed is that of reading the weights once.
+//! GEMV: paths for a few rows of a linear layer, which are as fast as reading the weights once.
 //!
 //! Packing would cost more than the product, so they are read where they lie. The *dot* path takes
 //! weights that are contiguous along the inputs, and the *stream* path along the outputs. With no
@@ -32,7 +32,7 @@ pub(super) fn formats(
             && problem.is_pointwise()
             && (problem.pixels() <= 2 * ROWS || model.insists_on(path))
     };
-    // A packed layer keeps only weights of 16 bits as they are, because that halves their size.
+    // A packed layer gains from this path only with 16-bit weights, which it need not widen.
     let dot = applies(Path::Dot)
         && weight.is_contiguous(CHANNEL, weight.dtype())
         && (!is_packed || weight.dtype() != model.dtype);
@@ -42,20 +42,14 @@ pub(super) fn formats(
         && is_dense
         && problem.inputs <= MOST_STREAMED
         && problem.outputs.is_multiple_of(model.lanes);
-    [dot.then_some(Path::Dot), stream.then_some(Path::Stream)]
-        .into_iter()
-        .flatten()
-        .map(|path| Format::unpacked(path, model))
+    let paths = [dot.then_some(Path::Dot), stream.then_some(Path::Stream)];
+    paths.into_iter().flatten().map(|path| Format::unpacked(path, model))
 }
 
 pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) -> Estimate {
     let &Correlation { inputs, outputs, .. } = problem;
-    let columns = even_part(
-        outputs,
-        if format.path == Path::Dot { 256 } else { model.l2 / 128 },
-        format.width,
-    )
-    .min(outputs);
+    let most = if format.path == Path::Dot { 256 } else { model.l2 / 128 };
+    let columns = even_part(outputs, most, format.width).min(outputs);
     let rows = if format.path == Path::Fill { 4096usize.div_ceil(columns) } else { ROWS };
     let block = block(fill_block(problem.extents(), rows), 1, columns);
     let (count, rows) = (boxes(problem, &block) as f32, volume(block[..4].iter().copied()));
@@ -79,12 +73,7 @@ pub(super) struct Gemv {
     nr: usize,
 }
 
-pub(super) fn new(
-    model: &Model,
-    problem: &Correlation,
-    format: &Format,
-    plan: &Schedule,
-) -> Planned {
+pub fn new(model: &Model, problem: &Correlation, format: &Format, plan: &Schedule) -> Planned {
     let rows = volume(plan.block[..4].iter().copied());
     let (nr, _) = model.kernel.best_nr([rows, plan.block[CHANNEL], STREAMS], 1);
     let buffers = [volume([rows, problem.inputs]), rows * plan.block[CHANNEL], 0, 0];
@@ -93,7 +82,7 @@ pub(super) fn new(
 
 impl Gemv {
     #[inline(never)]
-    pub fn compute<A: Real>(&self, job: Job<A>, [x, sums, ..]: Buffers<&mut [A]>, target: RawMut) {
+    pub fn compute<A: Real>(&self, job: Job<A>, [x, sums, ..]: Buffers<A>, target: RawMut) {
         let (block, inputs, columns) = (job.block, job.inputs(), job.block.range(CHANNEL));
         let [n, d, h, w, ..] = block.len;
         let rows = n * d * h * w;
@@ -104,12 +93,8 @@ impl Gemv {
         sums[..rows * columns.len()].fill(A::zero());
         if self.path == Path::Dot {
             let weights = job.panels.dense().index(0, 0).index(1, 0).index(1, 0).index(1, 0);
-            job.table.add_dot_products(
-                &x[..rows * inputs],
-                weights.narrow(0, columns.clone()),
-                sums,
-                columns.len(),
-            );
+            let weights = weights.narrow(0, columns.clone());
+            job.table.add_dot_products(&x[..rows * inputs], weights, sums, columns.len());
         } else if self.path == Path::Stream {
             let weights = job.panels.dense();
             let (step, weights) =

@@ -28,7 +28,7 @@ use super::tiling::Tiling;
 use crate::cpu::gemm::{CALL, Model, ScratchLen, carve, carved_len, cheapest};
 use crate::cpu::grid::{Block, runs};
 use crate::cpu::info::CpuInfo;
-use crate::cpu::kernel::{Ahead, KernelTable, Microkernels, Real};
+use crate::cpu::kernel::{KernelTable, Microkernels, Prefetch, Real};
 use crate::cpu::parallel::{self, WorkQueue};
 use crate::cpu::path::Path;
 use crate::error::Result;
@@ -50,21 +50,13 @@ impl Format {
         } else if problem.scatters {
             scatter::format(model, problem).map(rank)
         } else {
-            let plain = [
-                Some(direct::format(model, problem)),
-                planar::format(model, problem),
-                depthwise::format(model, problem),
-            ];
-            let transforms =
-                may_transform.then(|| winograd::formats(model, problem)).into_iter().flatten();
-            cheapest(
-                plain
-                    .into_iter()
-                    .flatten()
-                    .chain(gemv::formats(model, problem, is_packed))
-                    .chain(transforms)
-                    .map(rank),
-            )
+            let plain = [planar::format(model, problem), depthwise::format(model, problem)];
+            let formats =
+                [direct::format(model, problem)].into_iter().chain(plain.into_iter().flatten());
+            let transforms = may_transform.then(|| winograd::formats(model, problem));
+            let others =
+                gemv::formats(model, problem, is_packed).chain(transforms.into_iter().flatten());
+            cheapest(formats.chain(others).map(rank))
         };
         best.map(|(format, (_, cycles))| (format, cycles))
     }
@@ -101,12 +93,7 @@ enum Method {
 
 impl Method {
     /// Only a transform gives up. The methods are not inlined, so that their frames do not add up.
-    fn compute<A: Real>(
-        &self,
-        job: Job<A>,
-        buffers: Buffers<&mut [A]>,
-        target: RawMut,
-    ) -> Option<()> {
+    fn compute<A: Real>(&self, job: Job<A>, buffers: Buffers<A>, target: RawMut) -> Option<()> {
         match self {
             Self::Direct(method) => method.compute(job, buffers, target),
             Self::Planar(method) => method.compute(job, buffers, target),
@@ -124,12 +111,12 @@ pub(super) struct Plan {
     format: Format,
     schedule: Schedule,
     method: Method,
-    buffers: Buffers<usize>,
+    buffers: [usize; 4],
 }
 
-type Buffers<T> = [T; 4];
+type Buffers<'a, A> = [&'a mut [A]; 4];
 /// A method, with the lengths of the buffers that each thread gives it.
-type Planned = Result<(Method, Buffers<usize>)>;
+type Planned = Result<(Method, [usize; 4])>;
 
 /// What a method has to compute one block with.
 struct Job<'a, 'b, A: 'static> {
@@ -162,9 +149,9 @@ impl<A> Job<'_, '_, A> {
     }
 
     /// What the next block's pixels need of the source, if they are not this block's.
-    fn upcoming_source(&self, axes: &[Axis; 3]) -> Ahead {
+    fn upcoming_source(&self, axes: &[Axis; 3]) -> Prefetch {
         let next = self.upcoming.filter(|next| next.start[..GROUP] != self.block.start[..GROUP]);
-        next.map_or(Ahead::NOTHING, |next| window_ahead(self.source, axes, &self.block, &next))
+        next.map_or(Prefetch::NOTHING, |next| window_ahead(self.source, axes, &self.block, &next))
     }
 }
 
@@ -199,39 +186,29 @@ impl Plan {
     pub fn needs(&self) -> ScratchLen {
         let (packing, own) = (self.format.packing_scratch(), carved_len(&self.buffers));
         let threads = parallel::worthwhile_threads(self.schedule.cycles);
-        match self.schedule.packing {
-            Packing::Done => ScratchLen { shared: 0, per_thread: own, threads },
-            Packing::First => ScratchLen {
-                shared: packing.shared,
-                per_thread: own.max(packing.per_thread),
-                threads,
-            },
-            Packing::PerBlock => ScratchLen {
-                shared: 0,
-                per_thread: own.saturating_add(self.format.private_len()),
-                threads,
-            },
-        }
+        let (shared, per_thread) = match self.schedule.packing {
+            Packing::Done => (0, own),
+            Packing::First => (packing.shared, own.max(packing.per_thread)),
+            Packing::PerBlock => (0, own.saturating_add(self.format.private_len())),
+        };
+        ScratchLen { shared, per_thread, threads }
     }
 
     pub fn tiling(&self) -> Tiling {
         self.format.tiling
     }
 
-    /// Whether it can compute some pixels of a sample and leave the others alone.
-    fn picks_pixels(&self) -> bool {
-        self.format.path == Path::Direct
-    }
-
-    /// The share of `problem`'s pixels that it can pick and compute within `cycles`.
+    /// The share of `problem`'s pixels that it can compute within `cycles`, leaving the others
+    /// alone. Only the direct path can pick pixels out of a sample.
     pub fn share_within(&self, problem: &Correlation, cycles: f32) -> f32 {
         let Schedule { cycles: whole, work, .. } = self.schedule;
         let copies = if problem.has_native_target() { 0.0 } else { CALL * problem.pixels() as f32 };
-        if self.picks_pixels() { (cycles - (whole - work)) / (work + copies) } else { 0.0 }
+        let picks_pixels = self.path() == Path::Direct;
+        if picks_pixels { (cycles - (whole - work)) / (work + copies) } else { 0.0 }
     }
 
-    /// The runs of `samples` to compute. Winograd's method and the direct path pass over samples
-    /// that they are not needed for, because each run would fetch the weights again.
+    /// The runs of `samples` to compute. Each run fetches the weights again, so Winograd's method
+    /// and the direct path take one run, even across samples that they are not needed for.
     fn runs<A: Real>(
         &self,
         samples: Range<usize>,
@@ -244,7 +221,7 @@ impl Plan {
         };
         let end = samples.clone().rfind(|&sample| is_needed(sample)).map_or(0, |last| last + 1);
         let start = samples.clone().find(|&sample| is_needed(sample)).unwrap_or(end);
-        let bridges = is_transform || self.picks_pixels();
+        let bridges = is_transform || self.path() == Path::Direct;
         runs(start..end, move |sample| bridges || is_needed(sample))
     }
 
@@ -262,57 +239,42 @@ impl Plan {
         target: RawMut,
         mut scratch: &mut [A],
     ) -> bool {
-        let needs = self.needs();
-        let [shared] = carve(&mut scratch, [needs.shared]);
-        let mut supply = supply;
-        if self.schedule.packing == Packing::First {
-            self.format.pack_all(
-                cpu,
-                supply.dense.expect("the weights are not packed"),
-                shared,
-                scratch,
-            );
+        let (ScratchLen { shared, per_thread, .. }, schedule) = (self.needs(), &self.schedule);
+        let ([shared], mut supply) = (carve(&mut scratch, [shared]), supply);
+        if schedule.packing == Packing::First {
+            let dense = supply.dense.expect("the weights are not packed");
+            self.format.pack_all(cpu, dense, shared, scratch);
             supply.panels = Some(shared);
         }
-        let (queue, is_finite) =
-            (WorkQueue::new([(target, &self.schedule.block[..])]), AtomicBool::new(true));
-        queue.run_with(
-            self.schedule.cycles,
-            scratch,
-            needs.per_thread,
-            |mut worker, mut scratch| {
-                let mut buffers = carve(&mut scratch, self.buffers);
-                let (mut panels, mut previous) =
-                    (Panels::new(cpu, &self.format, supply, scratch), None::<Block>);
-                while let Some((whole, [mut target])) =
-                    worker.next().filter(|_| is_finite.load(Relaxed))
-                {
-                    for samples in self.runs(whole.range(0), suspects) {
-                        let (block, target) = whole.part(0, samples, target.reborrow());
-                        let is_prepared = previous.is_some_and(|previous| {
-                            previous.start[..CHANNEL] == block.start[..CHANNEL]
-                        });
-                        let job = Job {
-                            kernels: cpu.kernels,
-                            table: cpu.table(),
-                            source,
-                            output,
-                            panels: &mut panels,
-                            block,
-                            is_first: previous.is_none(),
-                            is_prepared,
-                            upcoming: worker.upcoming(),
-                            suspects,
-                        };
-                        let buffers = buffers.each_mut().map(|buffer| &mut **buffer);
-                        if self.method.compute(job, buffers, target).is_none() {
-                            is_finite.store(false, Relaxed);
-                        }
-                        previous = Some(block);
+        let (queue, gave_up) =
+            (WorkQueue::new([(target, &schedule.block[..])]), AtomicBool::new(false));
+        queue.run_with(schedule.cycles, scratch, per_thread, |mut worker, mut scratch| {
+            let (mut buffers, mut previous) = (carve(&mut scratch, self.buffers), None::<Block>);
+            let mut panels = Panels::new(cpu, &self.format, supply, scratch);
+            while let Some((whole, [mut target])) = worker.next().filter(|_| !gave_up.load(Relaxed))
+            {
+                for samples in self.runs(whole.range(0), suspects) {
+                    let (block, target) = whole.part(0, samples, target.reborrow());
+                    let has_same_source = |it: Block| it.start[..CHANNEL] == block.start[..CHANNEL];
+                    let job = Job {
+                        kernels: cpu.kernels,
+                        table: cpu.table(),
+                        source,
+                        output,
+                        panels: &mut panels,
+                        block,
+                        is_first: previous.is_none(),
+                        is_prepared: previous.replace(block).is_some_and(has_same_source),
+                        upcoming: worker.upcoming(),
+                        suspects,
+                    };
+                    let buffers = buffers.each_mut().map(|buffer| &mut **buffer);
+                    if self.method.compute(job, buffers, target).is_none() {
+                        gave_up.store(true, Relaxed);
                     }
                 }
-            },
-        );
-        is_finite.into_inner()
+            }
+        });
+        !gave_up.into_inner()
     }
 }

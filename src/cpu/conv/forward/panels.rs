@@ -140,11 +140,8 @@ impl Format {
 
     /// What [`pack_all`](Self::pack_all) needs. The shared part receives the weights.
     pub fn packing_scratch(&self) -> ScratchLen {
-        ScratchLen {
-            shared: self.packed_len(),
-            per_thread: carved_len(&self.spare_lens()),
-            threads: self.slots(),
-        }
+        let per_thread = carved_len(&self.spare_lens());
+        ScratchLen { shared: self.packed_len(), per_thread, threads: self.slots() }
     }
 
     /// The cycles that packing all the weights takes, when they are in the cache.
@@ -202,19 +199,16 @@ impl Format {
         slot: &mut [A],
         mut spare: &mut [A],
     ) {
-        let (kernels, weights, [_, panels, chunks]) =
+        let (kernels, weights, [_, panels, blocks]) =
             (cpu.kernels, self.orient(weights), self.counts);
         let part = |index: usize, len: usize, axis: usize| {
             index * len..weights.shape()[axis].min((index + 1) * len)
         };
-        let outputs = part(index / chunks % panels, self.width, 1);
-        let inputs = part(index % chunks, self.kc, CHANNEL);
-        // Depth, height, width, inputs and outputs.
-        let weights = weights
-            .narrow(1, outputs)
-            .narrow(CHANNEL, inputs)
-            .index(0, index / chunks / panels)
-            .permute([1, 2, 3, 4, 0]);
+        let outputs = part(index / blocks % panels, self.width, 1);
+        let inputs = part(index % blocks, self.kc, CHANNEL);
+        // The axes become depth, height, width, inputs and outputs.
+        let weights = weights.narrow(1, outputs).narrow(CHANNEL, inputs);
+        let weights = weights.index(0, index / blocks / panels).permute([1, 2, 3, 4, 0]);
         let [first, second] = carve(&mut spare, self.spare_lens());
         if self.path == Path::Winograd {
             let transform = WinogradTransform::of_taps(kernels, self.tiling, [first, second]);

@@ -96,7 +96,7 @@ pub(super) struct Planar {
     pitch: usize,
 }
 
-pub(super) fn new(_: &Model, problem: &Correlation, format: &Format, plan: &Schedule) -> Planned {
+pub fn new(_: &Model, problem: &Correlation, format: &Format, plan: &Schedule) -> Planned {
     let &Schedule { block, bands, .. } = plan;
     let (patches, [batch, ..]) = (patches(problem, block), block);
     let segments = TapSegments::new(problem, format, bands, &patches, 1, |b, a| Segment { a, b })?;
@@ -109,12 +109,7 @@ pub(super) fn new(_: &Model, problem: &Correlation, format: &Format, plan: &Sche
 
 impl Planar {
     #[inline(never)]
-    pub fn compute<A: Real>(
-        &self,
-        mut job: Job<A>,
-        buffers: Buffers<&mut [A]>,
-        mut target: RawMut,
-    ) {
+    pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<A>, mut target: RawMut) {
         let ([window, sums, ..], block) = (buffers, job.block);
         if job.is_first {
             // The lanes that are dropped must not hold subnormal numbers, which can be slow.
@@ -131,11 +126,12 @@ impl Planar {
                 let (part, target) = block.part(GROUP, group..group + 1, target.reborrow());
                 let (part, target) = part.part(CHANNEL, panel, target);
                 let matrix = matrix.narrow(1, 0..self.batch * self.patches.pixel[0]);
+
                 job.output.store(
                     job.kernels,
                     &part,
                     (matrix, Along::Rows),
-                    |matrix| self.unfold(matrix),
+                    |it| self.unfold(it),
                     target,
                 );
             }
@@ -158,11 +154,8 @@ impl Planar {
         let (terms, sum_rows) =
             (self.segments.terms(&block), Rows::strided(panel.len(), self.pitch));
         for channels in pieces(0..job.inputs(), kc) {
-            let a = MatrixA::new(
-                job.panels.slot(group, panel, &channels),
-                Rows::strided(panel.len(), 1),
-                width,
-            );
+            let weights = job.panels.slot(group, panel, &channels);
+            let a = MatrixA::new(weights, Rows::strided(panel.len(), 1), width);
             let (terms, epilogue) =
                 (terms.with_len(channels.len()), TileEpilogue::plain(channels.start > 0));
             runs.for_each(|[first, _]| {
@@ -176,10 +169,7 @@ impl Planar {
     /// Gives a matrix of sums the axes `(batch, depth, height, width, channel)`.
     fn unfold<'a>(&self, matrix: RawMut<'a>) -> RawMut<'a> {
         let [image, plane, row, _] = self.patches.pixel;
-        matrix
-            .split(1, self.batch)
-            .split(2, image / plane)
-            .split(3, plane / row)
-            .permute([1, 2, 3, 4, 0])
+        let images = matrix.split(1, self.batch).split(2, image / plane).split(3, plane / row);
+        images.permute([1, 2, 3, 4, 0])
     }
 }

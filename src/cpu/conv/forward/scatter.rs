@@ -51,7 +51,7 @@ fn positions(axes: &[Axis; 3], block: &[usize]) -> [usize; 4] {
     [block[0], reaching(0), reaching(1), reaching(2)]
 }
 
-/// The source has one pixel for each position.
+/// Where the source lies. It has one pixel for each position.
 fn patches(model: &Model, problem: &Correlation, block: &[usize]) -> Patches {
     let (&Correlation { inputs, .. }, [n, d, h, w]) = (problem, positions(&problem.axes, block));
     let (axes, order) = (problem.positions(), Order::Channels { pitch: inputs });
@@ -59,12 +59,13 @@ fn patches(model: &Model, problem: &Correlation, block: &[usize]) -> Patches {
         .unwrap_or_else(|| Patches::staged(&axes, [n, d, h, w, 1, inputs], order))
 }
 
-/// Positions this far apart along the width reach no pixel in common, and so can share a tile.
+/// The positions along the width fall into so many classes, by their remainder. Two of one class
+/// reach no pixel in common, and so can share a tile.
 fn classes(width: &Axis) -> usize {
     width.kernel.div_ceil(width.stride)
 }
 
-/// The most positions in one product, which are of one class and land one tap in the block.
+/// The most rows of one product: the positions of one class that reach the block with one tap.
 fn rows([d, h, w]: &[Axis; 3], block: [usize; 4]) -> usize {
     let along_width = (block[3] + w.kernel - 1).div_ceil(w.stride * classes(w));
     volume([block[0], block[1].div_ceil(d.stride), block[2].div_ceil(h.stride), along_width])
@@ -104,7 +105,7 @@ pub(super) struct Scatter {
     margin: usize,
 }
 
-pub(super) fn new(model: &Model, problem: &Correlation, _: &Format, plan: &Schedule) -> Planned {
+pub fn new(model: &Model, problem: &Correlation, _: &Format, plan: &Schedule) -> Planned {
     let (&Correlation { inputs, outputs, axes, .. }, [n, d, h, w, ..]) = (problem, plan.block);
     let (patches, margin) = (patches(model, problem, &plan.block), axes[2].kernel - 1);
     let (nr, _) =
@@ -116,7 +117,7 @@ pub(super) fn new(model: &Model, problem: &Correlation, _: &Format, plan: &Sched
 
 impl Scatter {
     #[inline(never)]
-    pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<&mut [A]>, target: RawMut) {
+    pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<A>, target: RawMut) {
         let ([staged, sums, lists, _], [n, d, h, w, _, outputs, ..]) = (buffers, job.block.len);
         let shape = [n, d, h, w + 2 * self.margin, outputs];
         sums[..volume(shape)].fill(A::zero());
@@ -128,14 +129,8 @@ impl Scatter {
         if !window.len.contains(&0) {
             self.patches.stage(job.kernels, job.source, &window, staged);
             let (data, first) = self.patches.locate(job.source, &window, staged);
-            self.spread(
-                &mut job,
-                &axes,
-                &window,
-                &data[first..],
-                Layout::dense(&shape),
-                [sums, lists],
-            );
+            let layout = Layout::dense(&shape);
+            self.spread(&mut job, &axes, &window, &data[first..], layout, [sums, lists]);
         }
         job.output.store_pixels(job.kernels, &job.block, sums, shape, self.margin, target);
     }
@@ -163,34 +158,23 @@ impl Scatter {
             for class in 0..classes {
                 let first =
                     window.start[3] + (class + classes - window.start[3] % classes) % classes;
-                let ranges = [
-                    axes[0].outputs_inside(taps[0]),
-                    axes[1].outputs_inside(taps[1]),
-                    first..window.range(3).end,
-                ];
-                let lens = [
-                    window.len[0],
-                    ranges[0].len(),
-                    ranges[1].len(),
-                    ranges[2].len().div_ceil(classes),
-                ];
+                let [d, h] = [0, 1].map(|i| axes[i].outputs_inside(taps[i]));
+                let w = first..window.range(3).end;
+                let lens = [window.len[0], d.len(), h.len(), w.len().div_ceil(classes)];
+                let starts = [d.start, h.start, w.start];
                 if lens.contains(&0) {
                     continue;
                 }
                 let from: usize =
-                    (0..3).map(|i| (ranges[i].start - window.start[1 + i]) * pixel[1 + i]).sum();
-                let to: isize = (0..3)
-                    .map(|i| axes[i].position(ranges[i].start, taps[i]) * sum_pixel[1 + i])
-                    .sum();
+                    (0..3).map(|i| (starts[i] - window.start[1 + i]) * pixel[1 + i]).sum();
+                let to: isize =
+                    (0..3).map(|i| axes[i].position(starts[i], taps[i]) * sum_pixel[1 + i]).sum();
                 let to = (self.margin * outputs).strict_add_signed(to);
                 let rows = (0..4).map(|i| (lens[i], (steps[i] * pixel[i]) as isize));
                 let a = MatrixA::new(&data[from..], Rows::grid(rows, source_rows), 1);
                 let rows = (0..4).map(|i| (lens[i], strides[i] as isize * sum_pixel[i]));
-                let c = MatrixC::in_slice(
-                    &mut sums[to..],
-                    Rows::grid(rows, sum_rows),
-                    axes[2].kernel * outputs,
-                );
+                let rows = Rows::grid(rows, sum_rows);
+                let c = MatrixC::in_slice(&mut sums[to..], rows, axes[2].kernel * outputs);
                 let (b, terms) = (MatrixB::new(weights, pitch), KLoop::run(inputs));
                 job.table.gemm.multiply(self.nr, (a, b, terms), c, TileEpilogue::plain(true));
             }

@@ -35,19 +35,19 @@ pub(super) enum Packing {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Schedule {
     pub block: [usize; 6],
-    /// Those of the block before it was [divided](Self::divided), on the paths that have any.
+    /// The bands of the block before it was [divided](Self::divided), if the path has any.
     pub bands: Option<Bands>,
     pub packing: Packing,
-    /// On one thread.
+    /// The estimate for one thread.
     pub cycles: f32,
-    /// Those of them that go on products and their results, not on the weights or the source.
+    /// The part of it that goes on products and their results, not on the weights or the source.
     pub work: f32,
     prepare: f32,
-    /// What each further block of pixels costs.
+    /// What each further box costs.
     per_box: f32,
 }
 
-/// The blocks of pixels that cover the target.
+/// The number of *boxes* that cover the target. A box is the pixels of a block.
 pub(super) fn boxes(problem: &Correlation, block: &[usize]) -> usize {
     volume(problem.extents().into_iter().zip(block).map(|(len, &block)| len.div_ceil(block).max(1)))
 }
@@ -103,10 +103,9 @@ impl Schedule {
         let threads = parallel::threads_for(self.cycles);
         let (own_boxes, group_blocks) =
             (boxes(problem, &self.block), problem.groups.div_ceil(self.block[GROUP]));
-        if threads == 1
-            || volume([own_boxes, group_blocks, problem.outputs.div_ceil(self.block[CHANNEL])])
-                >= 12 * threads
-        {
+        let tasks =
+            volume([own_boxes, group_blocks, problem.outputs.div_ceil(self.block[CHANNEL])]);
+        if threads == 1 || tasks >= 12 * threads {
             return self;
         }
         let sets = format.tiling.sets(&self.block);
@@ -117,22 +116,17 @@ impl Schedule {
         }
         .div_ceil(format.tiling.interleaved());
         let cuts = || [1, threads, 2 * threads, 4 * threads].into_iter();
-        let candidates = cuts()
-            .filter(|&cut| cut == 1 || volume(sets) / cut >= least_sets)
-            .flat_map(|row_cut| {
-                let smaller = fill_block(sets, volume(sets).div_ceil(row_cut));
-                cuts().filter(|&cut| cut == 1 || self.block[GROUP] == 1).map(move |column_cut| {
-                    let outputs =
-                        self.block[CHANNEL].div_ceil(column_cut).next_multiple_of(format.width);
-                    block(
-                        format.tiling.outputs(smaller),
-                        self.block[GROUP],
-                        outputs.min(self.block[CHANNEL]),
-                    )
-                })
-            });
-        let candidates =
-            candidates.filter(|block| self.bands.is_none_or(|bands| bands.hold(block)));
+        let row_cuts = cuts().filter(|&cut| cut == 1 || volume(sets) / cut >= least_sets);
+        let [.., groups, outputs] = self.block;
+        let candidates = row_cuts.flat_map(|cut| {
+            let pixels = format.tiling.outputs(fill_block(sets, volume(sets).div_ceil(cut)));
+            let columns =
+                move |cut| outputs.div_ceil(cut).next_multiple_of(format.width).min(outputs);
+            cuts()
+                .filter(move |&it| it == 1 || groups == 1)
+                .map(move |it| block(pixels, groups, columns(it)))
+        });
+        let candidates = candidates.filter(|it| self.bands.is_none_or(|bands| bands.hold(it)));
         let makespans = candidates.map(|block| {
             let (boxes, columns) =
                 (boxes(problem, &block), problem.outputs.div_ceil(block[CHANNEL]));

@@ -14,7 +14,8 @@ use crate::lower::axis::Axis;
 /// Bands of outputs along the outermost axis with more than one tap. Each leaves out the taps that
 /// meet only padding in it.
 ///
-/// That shows if such a weight is not finite, so the bands must not follow the threads.
+/// Leaving out a weight that is not finite changes the result, so the bands must not depend on the
+/// number of threads.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Bands {
     index: usize,

@@ -11,7 +11,8 @@ use crate::cpu::conv::winograd_transform::{CHANNELS, WinogradTransform};
 use crate::cpu::gemm::{CALL, Model, odd_lines};
 use crate::cpu::grid::{Block, even_part, pieces};
 use crate::cpu::kernel::{
-    Ahead, KLoop, Loop, MatrixA, MatrixB, MatrixC, Nest, Real, Rows, Segment, Stage, TileEpilogue,
+    KLoop, Loop, MatrixA, MatrixB, MatrixC, Nest, Prefetch, Real, Rows, Segment, Stage,
+    TileEpilogue,
 };
 use crate::cpu::path::Path;
 use crate::lower::axis::Axis;
@@ -53,10 +54,8 @@ pub(super) fn estimates(
     let all = tiling.sets(&problem.extents());
     let most =
         MOST_TILES.min(16 * model.l2 / transformed).min(tiling.tiles(all).saturating_mul(2) - 1);
-    let sizes = [1, 2, 4, 8, 16]
-        .map(|times| times * cached)
-        .into_iter()
-        .filter(move |&tiles| tiles <= most.max(cached));
+    let sizes = (0..5).map(move |doublings| cached << doublings);
+    let sizes = sizes.filter(move |&tiles| tiles <= most.max(cached));
     sizes.map(move |tiles| estimate(model, problem, format, tiling.fill(all, tiles), groups))
 }
 
@@ -94,23 +93,17 @@ fn estimate(
     let stored = volume(tiling.pixels(Stage::Output, sets)) as f32 * columns as f32;
     let store = stored * (model.copy(&target, CHANNEL, columns) + model.sweep()) + 4.0 * CALL;
     let per_panel = traffic + tiling.cycles(model, Stage::Output, sets, columns) + store;
-    Estimate {
-        block,
-        prepare: count * prepare
-            + folds.min(2) as f32 * memory_wait(model, &source, channels.min(CHANNELS)),
-        work: products
-            + count * panels * per_panel
-            + memory_wait(model, &target, columns)
-            + magnitude_cycles(model, &source),
-        resident: transformed + sums,
-    }
+    let reading = folds.min(2) as f32 * memory_wait(model, &source, channels.min(CHANNELS));
+    let work = products + count * panels * per_panel + memory_wait(model, &target, columns);
+    let (prepare, work) = (count * prepare + reading, work + magnitude_cycles(model, &source));
+    Estimate { block, prepare, work, resident: transformed + sums }
 }
 
-/// The transformed inputs are `(kc, point, tile, fold, channel)`, and the sums `(point, tile,
+/// The transformed inputs are `(block of KC, point, tile, fold, channel)`, and the sums `(point, tile,
 /// channel)`.
 pub(super) struct Winograd {
     axes: [Axis; 3],
-    chunk_pitch: usize,
+    kc_pitch: usize,
     inputs: Pitches,
     folding: Folding,
     /// Whether the transformed inputs leave the cache.
@@ -118,23 +111,18 @@ pub(super) struct Winograd {
     sums: Pitches,
 }
 
-pub(super) fn new(
-    model: &Model,
-    problem: &Correlation,
-    format: &Format,
-    plan: &Schedule,
-) -> Planned {
+pub fn new(model: &Model, problem: &Correlation, format: &Format, plan: &Schedule) -> Planned {
     let &Format { tiling, width, kc, .. } = format;
     let (points, tiles) = (tiling.points(), tiling.tiles(tiling.sets(&plan.block)));
     let pitches = |tile| Pitches { point: odd_lines(volume([tiles, tile])), tile };
     let folding = tiling.folding(model, plan.block[GROUP] * kc);
     let inputs = pitches(folding.len);
-    let chunk_pitch = volume([points, inputs.point]);
-    let transformed = volume([chunk_pitch, problem.inputs.div_ceil(kc)]);
+    let kc_pitch = volume([points, inputs.point]);
+    let transformed = volume([kc_pitch, problem.inputs.div_ceil(kc)]);
     let are_far = transformed > model.l2 / 2;
     let sums = pitches(model.padded(plan.block[GROUP] * problem.outputs.min(width)));
     let spare = points * tiles * sums.tile.max(folding.lanes());
-    let method = Winograd { axes: problem.axes, chunk_pitch, inputs, folding, are_far, sums };
+    let method = Winograd { axes: problem.axes, kc_pitch, inputs, folding, are_far, sums };
     Ok((Method::Winograd(method), [transformed, points * sums.point, spare, spare]))
 }
 
@@ -144,7 +132,7 @@ impl Winograd {
     pub fn compute<A: Real>(
         &self,
         mut job: Job<A>,
-        buffers: Buffers<&mut [A]>,
+        buffers: Buffers<A>,
         mut target: RawMut,
     ) -> Option<()> {
         let [transformed, sums, first, second] = buffers;
@@ -177,14 +165,9 @@ impl Winograd {
         let kc = job.block.len[GROUP] * job.panels.format.kc;
         for channels in pieces(0..source.shape()[GROUP], CHANNELS) {
             let points =
-                &mut transformed[channels.start / kc * self.chunk_pitch + channels.start % kc..];
-            transform.expand_inputs(
-                source.narrow(GROUP, channels),
-                &job.block,
-                &self.axes,
-                points,
-                (self.inputs, self.folding),
-            );
+                &mut transformed[channels.start / kc * self.kc_pitch + channels.start % kc..];
+            let (source, layout) = (source.narrow(GROUP, channels), (self.inputs, self.folding));
+            transform.expand_inputs(source, &job.block, &self.axes, points, layout);
         }
     }
 
@@ -211,21 +194,19 @@ impl Winograd {
         }
         for (index, group) in groups.enumerate() {
             for (channels, transformed) in
-                pieces(0..inputs, kc).zip(transformed.chunks(self.chunk_pitch))
+                pieces(0..inputs, kc).zip(transformed.chunks(self.kc_pitch))
             {
                 let nest = Nest::new([folds, Loop::new(channels.len(), 1, width)]);
                 let (terms, [a_step, b_step]) = KLoop::of(nest, &mut segments);
                 let weights =
                     job.panels.slot(group, panel, &channels).chunks(tiling.folds() * kc * width);
-                let points = transformed
-                    .chunks(self.inputs.point)
-                    .zip(weights)
-                    .zip(sums.chunks_mut(self.sums.point));
+                let operands = transformed.chunks(self.inputs.point).zip(weights);
+                let points = operands.zip(sums.chunks_mut(self.sums.point));
                 for ((transformed, weights), sums) in points.take(tiling.points()) {
                     let ahead = match (weights_are_far, self.are_far) {
-                        (true, _) => Ahead::after(weights),
-                        (_, true) => Ahead::after(transformed),
-                        _ => Ahead::NOTHING,
+                        (true, _) => Prefetch::after(weights),
+                        (_, true) => Prefetch::after(transformed),
+                        _ => Prefetch::NOTHING,
                     };
                     let a = MatrixA::new(&transformed[index * inputs..], rows, a_step);
                     let b = MatrixB::new(weights, b_step);
@@ -244,12 +225,8 @@ impl Winograd {
 fn are_trusted_finite<A: Real>(job: &Job<A>, block: &Block, sums: &[A], shape: [usize; 5]) -> bool {
     let ([_, d, h, w, pitch], channels) = (shape, block.len[GROUP] * block.len[CHANNEL]);
     let mut suspects = job.suspects.map(|suspects| suspects.among(block)).into_iter().flatten();
-    let pixels = Nest::new(
-        [d * h * w, h * w, w, 1]
-            .into_iter()
-            .zip(block.len)
-            .map(|(step, len)| Loop::new(len, step, 0)),
-    );
+    let steps = [d * h * w, h * w, w, 1];
+    let pixels = Nest::new((0..4).map(|axis| Loop::new(block.len[axis], steps[axis], 0)));
     let mut is_finite = true;
     pixels.for_each(|[pixel, _]| {
         if suspects.next() != Some(true) {

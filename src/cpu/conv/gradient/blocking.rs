@@ -62,8 +62,9 @@ impl Blocking {
         (problem.weights() / problem.taps()) as f32 / volume(self.channels) as f32
     }
 
-    /// What the blocks wait for the source and for the target, in copies of at most `run` channels.
-    pub fn exposed(&self, model: &Model, problem: &Correlation, run: usize) -> [f32; 2] {
+    /// The cycles that the blocks wait for the source and for the target to come from memory, if
+    /// they copy at most `run` channels at a time.
+    pub fn memory_waits(&self, model: &Model, problem: &Correlation, run: usize) -> [f32; 2] {
         let [groups, outputs, inputs] = self.channels;
         [
             problem.outputs.div_ceil(outputs) as f32
@@ -74,12 +75,7 @@ impl Blocking {
     }
 
     pub fn blocks(&self, problem: &Correlation) -> usize {
-        volume(
-            [problem.groups, problem.outputs, problem.inputs]
-                .into_iter()
-                .zip(self.channels)
-                .map(|(len, block)| len.div_ceil(block)),
-        )
+        Grid::new(&[problem.groups, problem.outputs, problem.inputs], &self.channels).count()
     }
 
     /// Chooses the splits, and adds their cycles and those of storing the gradient.

@@ -1,6 +1,6 @@
 //! The depthwise path of the weight gradient: a tile's rows are taps, and its columns groups.
 
-use super::{Blocking, Buffers, GROUPS_LAST, Job};
+use super::{Blocking, Buffers, GROUPS_LAST, Job, Method, Planned};
 use crate::cpu::conv::depthwise::{self, DepthwiseOperand};
 use crate::cpu::gemm::{CALL, Model};
 use crate::cpu::kernel::{
@@ -11,13 +11,9 @@ use crate::tensor::{Layout, Raw, RawMut};
 
 pub(super) fn blocking(model: &Model, problem: &Correlation) -> Option<Blocking> {
     let groups = depthwise::width(model, problem)?.min(problem.groups);
-    let blocking = Blocking::new(
-        depthwise::pixels(model, problem, groups),
-        [groups, 1, 1],
-        GROUPS_LAST,
-        false,
-    );
-    let (Depthwise { source, target }, _) = Depthwise::new(model, problem, &blocking);
+    let pixels = depthwise::pixels(model, problem, groups);
+    let blocking = Blocking::new(pixels, [groups, 1, 1], GROUPS_LAST, false);
+    let [source, target] = operands(model, problem, &blocking);
     let staging = source.patches.staging_cycles(model.copy(&problem.source, GROUP, groups))
         + target.patches.staging_cycles(model.copy(&problem.target, GROUP, groups));
     let products =
@@ -31,34 +27,26 @@ pub(super) struct Depthwise {
     target: DepthwiseOperand,
 }
 
-impl Depthwise {
-    pub fn new(
-        model: &Model,
-        problem: &Correlation,
-        blocking: &Blocking,
-    ) -> (Self, Buffers<usize>) {
-        let [groups, ..] = blocking.channels;
-        let source =
-            DepthwiseOperand::new(model, &problem.axes, &problem.source, blocking.pixels, groups);
-        let target = DepthwiseOperand::new(
-            model,
-            &problem.positions(),
-            &problem.target,
-            blocking.pixels,
-            groups,
-        );
-        (
-            Self { source, target },
-            [source.patches.buffer_len(), target.patches.buffer_len(), groups, Lists::LEN, 0, 0],
-        )
-    }
+pub fn new(model: &Model, problem: &Correlation, blocking: &Blocking) -> Planned {
+    let [groups, ..] = blocking.channels;
+    let [source, target] = operands(model, problem, blocking);
+    let lens = [source.patches.buffer_len(), target.patches.buffer_len(), groups, Lists::LEN, 0, 0];
+    Ok((Method::Depthwise(Depthwise { source, target }), lens))
+}
 
+fn operands(model: &Model, problem: &Correlation, blocking: &Blocking) -> [DepthwiseOperand; 2] {
+    [(problem.axes, &problem.source), (problem.positions(), &problem.target)].map(|(axes, view)| {
+        DepthwiseOperand::new(model, &axes, view, blocking.pixels, blocking.channels[0])
+    })
+}
+
+impl Depthwise {
     #[inline(never)]
-    pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<&mut [A]>, sums: RawMut) {
+    pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<A>, sums: RawMut) {
         let (Self { source, target }, [window, positions, spare, lists, ..]) = (self, buffers);
         let (x_pixel, dy_pixel, [groups, ..]) =
             (source.patches.pixel, target.patches.pixel, job.channels());
-        // Taps and groups.
+        // The axes become the taps and the groups.
         let mut sums = sums.index(5, 0).index(1, 0).permute([1, 2, 3, 0]);
         job.kernels.zero(sums.reborrow());
         let Lists { rows: [tap_rows, sum_rows], segments } = Lists::new(lists);
@@ -73,21 +61,15 @@ impl Depthwise {
                 let pixels = (0..4).map(|i| Loop::new(region.len[i], x_pixel[i], dy_pixel[i]));
                 let (terms, [a_step, b_step]) = KLoop::of(Nest::new(pixels), segments);
                 let taps = (0..3).map(|i| (region.taps[i].len(), source.tap_steps[i] as isize));
-                let a = MatrixA::new(
-                    &x[first.wrapping_add(region.offset)..],
-                    Rows::grid(taps, tap_rows),
-                    a_step,
-                );
+                let x = &x[first.wrapping_add(region.offset)..];
+                let a = MatrixA::new(x, Rows::grid(taps, tap_rows), a_step);
                 let first_output: usize = (0..4).map(|i| region.start[i] * dy_pixel[i]).sum();
                 let b = MatrixB::new(&dy[first_output..], b_step);
                 let mut sums =
                     (0..3).fold(sums.reborrow(), |sums, i| sums.narrow(i, region.taps[i].clone()));
                 let c = MatrixC::of_view(&mut sums, sum_rows);
-                job.table.multiply_depthwise(
-                    (a, b, terms.fetching(region.ahead)),
-                    c,
-                    TileEpilogue::plain(true),
-                );
+                let k = terms.fetching(region.ahead);
+                job.table.multiply_depthwise((a, b, k), c, TileEpilogue::plain(true));
             });
             let pixels = target.patches.outputs(&step.positions.len);
             let layout = Layout::from_axes(pixels.into_iter().chain([(groups, 1), (1, 0), (1, 0)]));

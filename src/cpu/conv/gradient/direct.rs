@@ -1,15 +1,14 @@
 //! The direct path of the weight gradient: a product whose terms are a box's pixels.
 
 use super::blocking::interleaving;
-use super::{Blocking, Buffers, INPUTS_LAST, Job, OUTPUTS_LAST, Step};
+use super::{Blocking, Buffers, INPUTS_LAST, Job, Method, OUTPUTS_LAST, Planned, Step};
 use crate::cpu::conv::patches::{Order, Patches};
 use crate::cpu::gemm::{CALL, LINE, Model, try_collect};
 use crate::cpu::grid::{even_part, fill_block};
 use crate::cpu::kernel::{
-    Ahead, KLoop, Lists, Lookahead, Loop, MatrixA, MatrixB, MatrixC, Microkernel, Nest, Real, Rows,
-    TileEpilogue,
+    KLoop, Lists, Loop, MatrixA, MatrixB, MatrixC, Microkernel, Nest, Prefetch, PrefetchQueue,
+    Real, Rows, TileEpilogue,
 };
-use crate::error::Result;
 use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation, volume};
 use crate::tensor::{Layout, Raw, RawMut, TensorDesc};
@@ -23,7 +22,7 @@ const CLOSE_PITCH: usize = 64;
 /// So few terms that it does not matter how far apart they lie.
 const FEW_PIXELS: usize = 8;
 
-/// What a tile's columns are.
+/// Which channels are the columns of a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Columns {
     /// The rows are each input's taps.
@@ -74,11 +73,8 @@ fn channels(model: &Model, problem: &Correlation) -> [usize; 3] {
         ..=FEW_PIXELS => 8 * side,
         _ => 2 * side / problem.spacing().clamp(2, 8),
     };
-    [
-        even_part(groups, 64 / outputs.max(inputs), 1),
-        part(outputs, side),
-        part(inputs, most_inputs.min(MOST_ROWS / problem.taps())),
-    ]
+    let groups = even_part(groups, 64 / outputs.max(inputs), 1);
+    [groups, part(outputs, side), part(inputs, most_inputs.min(MOST_ROWS / problem.taps()))]
 }
 
 /// A box whose operands fit the second-level cache, and a panel of each the first.
@@ -109,12 +105,9 @@ fn cycles(model: &Model, problem: &Correlation, columns: Columns, blocking: &Blo
     let products = (groups * count) as f32 * (product + CALL);
     let staging = patches[0].staging_cycles(model.copy(&problem.source, CHANNEL, inputs))
         + patches[1].staging_cycles(model.copy(&problem.target, CHANNEL, outputs));
-    let [source, target] = blocking.exposed(model, problem, usize::MAX);
-    volume([boxes, problem.repeats]) as f32
-        * blocking.whole_blocks(problem)
-        * (products + staging + 6.0 * CALL)
-        + source
-        + target
+    let [source, target] = blocking.memory_waits(model, problem, usize::MAX);
+    let count = volume([boxes, problem.repeats]) as f32 * blocking.whole_blocks(problem);
+    count * (products + staging + 6.0 * CALL) + source + target
 }
 
 /// The tiles' NR, and where the source and the target of a box lie.
@@ -156,7 +149,7 @@ fn pixel_loops([a, b]: &[Patches; 2], len: &[usize]) -> Nest {
 
 pub(super) struct Direct {
     columns: Columns,
-    /// The source's and the target's.
+    /// Where the source and the target of a box lie.
     patches: [Patches; 2],
     nr: usize,
     /// Where a block's rows lie in their operand.
@@ -165,35 +158,28 @@ pub(super) struct Direct {
     interleaving: Option<&'static Microkernel>,
 }
 
-impl Direct {
-    pub fn new(
-        model: &Model,
-        problem: &Correlation,
-        columns: Columns,
-        blocking: &Blocking,
-    ) -> Result<(Self, Buffers<usize>)> {
-        let ((nr, patches), [groups, outputs, inputs]) =
-            (arrange(model, problem, columns, blocking), blocking.channels);
-        let ([a, _], [count, ..]) =
-            (columns.operands(), columns.shape(problem.taps(), blocking.channels));
-        let channels = (0..[inputs, outputs][a]).map(|channel| patches[a].channel_offset(channel));
-        let rows = channels.flat_map(|channel| {
-            patches[a].tap_offsets().map(move |tap| Ok((channel + tap) as isize))
-        });
-        let rows = try_collect(count, rows)?;
-        let [source, target] = patches.map(|patches| patches.buffer_len());
-        let interleaving = interleaving(model);
-        let twins = if interleaving.is_some() { [source, target] } else { [0; 2] };
-        // The bias is summed in whole panels.
-        let buffers =
-            [source, target, twins[0], twins[1], groups * (outputs + 4 * LINE), Lists::LEN];
-        Ok((Self { columns, patches, nr, rows, interleaving }, buffers))
-    }
+pub fn new(model: &Model, problem: &Correlation, columns: Columns, blocking: &Blocking) -> Planned {
+    let ((nr, patches), [groups, outputs, inputs]) =
+        (arrange(model, problem, columns, blocking), blocking.channels);
+    let ([a, _], [count, ..]) =
+        (columns.operands(), columns.shape(problem.taps(), blocking.channels));
+    let channels = (0..[inputs, outputs][a]).map(|channel| patches[a].channel_offset(channel));
+    let rows = channels
+        .flat_map(|channel| patches[a].tap_offsets().map(move |tap| Ok((channel + tap) as isize)));
+    let rows = try_collect(count, rows)?;
+    let [source, target] = patches.map(|patches| patches.buffer_len());
+    let interleaving = interleaving(model);
+    let others = if interleaving.is_some() { [source, target] } else { [0; 2] };
+    // The bias is summed in whole panels.
+    let buffers = [source, target, others[0], others[1], groups * (outputs + 4 * LINE), Lists::LEN];
+    Ok((Method::Direct(Direct { columns, patches, nr, rows, interleaving }), buffers))
+}
 
+impl Direct {
     #[inline(never)]
-    pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<&mut [A]>, mut sums: RawMut) {
-        let [source, target, source_twin, target_twin, spare, lists] = buffers;
-        let (mut buffers, mut twins) = ([source, target], [source_twin, target_twin]);
+    pub fn compute<A: Real>(&self, mut job: Job<A>, buffers: Buffers<A>, mut sums: RawMut) {
+        let [source, target, source_other, target_other, spare, lists] = buffers;
+        let (mut buffers, mut others) = ([source, target], [source_other, target_other]);
         let [_, outputs, inputs] = job.channels();
         for ((buffer, patches), channels) in
             buffers.iter_mut().zip(&self.patches).zip([inputs, outputs])
@@ -209,13 +195,13 @@ impl Direct {
             self.stage(&mut job, &step, &mut buffers, spare);
             let (mut kernel, mut ahead) = (job.table.gemm, step.ahead(self.patches.each_ref()));
             if let Some(interleaving) = self.interleaving
-                && let Some(twin) = steps.next_if(|next| next.positions.len == step.positions.len)
+                && let Some(other) = steps.next_if(|next| next.positions.len == step.positions.len)
             {
-                self.stage(&mut job, &twin, &mut twins, spare);
-                for (buffer, twin) in buffers.iter_mut().zip(&twins) {
-                    interleaving.interleave(buffer, twin);
+                self.stage(&mut job, &other, &mut others, spare);
+                for (buffer, other) in buffers.iter_mut().zip(&others) {
+                    interleaving.interleave(buffer, other);
                 }
-                (kernel, ahead) = (interleaving, twin.ahead(self.patches.each_ref()));
+                (kernel, ahead) = (interleaving, other.ahead(self.patches.each_ref()));
             }
             let data = self.locate(&step, &buffers);
             self.multiply(kernel, &step, data, ahead, sums.reborrow(), lists);
@@ -241,11 +227,8 @@ impl Direct {
         source.stage(job.kernels, step.source, &step.window, buffers[0]);
         target.stage(job.kernels, step.target, &step.positions, buffers[1]);
         let (panel, stride) = target.panels().unwrap_or((outputs, 0));
-        let channels = [
-            (groups, target.group as isize),
-            (outputs.div_ceil(panel), stride as isize),
-            (panel, 1),
-        ];
+        let channels = [(groups, target.group), (outputs.div_ceil(panel), stride), (panel, 1)];
+        let channels = channels.map(|(len, step)| (len, step as isize));
         let layout =
             Layout::from_axes(target.outputs(&step.positions.len).into_iter().chain(channels));
         job.add_to_bias(Raw::of(self.locate(step, buffers)[1], layout), 0, spare);
@@ -257,7 +240,7 @@ impl Direct {
         kernel: &Microkernel,
         step: &Step,
         data: [&[A]; 2],
-        ahead: [Ahead; 2],
+        ahead: [Prefetch; 2],
         mut sums: RawMut,
         lists: &mut [A],
     ) {
@@ -265,17 +248,17 @@ impl Direct {
             unreachable!("there are six axes");
         };
         let [count, _, products] = self.columns.shape(d * h * w, [groups, outputs, inputs]);
-        let (patches, [a, b]) = (
-            self.columns.operands().map(|i| self.patches[i]),
-            self.columns.operands().map(|i| data[i]),
-        );
+        let operands = self.columns.operands();
+        let (patches, [a, b]) = (operands.map(|i| self.patches[i]), operands.map(|i| data[i]));
         let (rows, strip) =
             (Rows::table(&self.rows[..count]), patches[1].panels().map(|(_, stride)| stride));
         let Lists { rows: [list, _], segments } = Lists::new(lists);
         let (terms, [a_step, b_step]) =
             KLoop::of(pixel_loops(&patches, &step.positions.len), segments);
-        let (mut lookahead, epilogue) =
-            (Lookahead::new(ahead, groups * products), TileEpilogue::<A>::plain(!step.is_first));
+        let (mut queue, epilogue) = (
+            PrefetchQueue::new(ahead, groups * products),
+            TileEpilogue::<A>::plain(!step.is_first),
+        );
         for group in 0..groups {
             let a = MatrixA::new(kernel.packed(&a[group * patches[0].group..]), rows, a_step);
             for (tap, offset) in patches[1].tap_offsets().enumerate() {
@@ -289,7 +272,7 @@ impl Direct {
                 let b = kernel.packed(&b[group * patches[1].group + offset..]);
                 let b = MatrixB::new(b, b_step).in_panels(strip);
                 let (terms, c) =
-                    (terms.fetching([lookahead.share()]), MatrixC::of_view(&mut sums, list));
+                    (terms.fetching([queue.share()]), MatrixC::of_view(&mut sums, list));
                 kernel.multiply(self.nr, (a, b, terms), c, epilogue);
             }
         }

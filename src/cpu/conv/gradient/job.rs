@@ -2,7 +2,7 @@
 
 use crate::cpu::conv::patches::{Patches, window_ahead};
 use crate::cpu::grid::{Block, Grid};
-use crate::cpu::kernel::{Ahead, KernelTable, Microkernels, Real};
+use crate::cpu::kernel::{KernelTable, Microkernels, Prefetch, Real};
 use crate::lower::{CHANNEL, GROUP, Lowering};
 use crate::tensor::{Raw, RawMut};
 
@@ -49,9 +49,9 @@ impl<'a> Step<'a> {
     }
 
     /// The next box's part of the source and of the target, if the task reads most of each.
-    pub fn ahead(&self, patches: [&Patches; 2]) -> [Ahead; 2] {
+    pub fn ahead(&self, patches: [&Patches; 2]) -> [Prefetch; 2] {
         let (Some(next), views) = (&self.upcoming, self.channels()) else {
-            return [Ahead::NOTHING; 2];
+            return [Prefetch::NOTHING; 2];
         };
         [0, 1].map(|i| window_ahead(views[i], patches[i].axes(), &self.positions, next))
     }
@@ -95,16 +95,10 @@ impl<'a, A: Real> Job<'a, A> {
         // A box is summed apart, so that a long sum has two levels and keeps its precision.
         spare[..groups * panels * panel].fill(A::zero());
         let mut sums = RawMut::dense(spare, &[groups, panels, panel]);
-        self.kernels.add(
-            values,
-            sums.reborrow().into_sums().repeat(0, w).repeat(0, h).repeat(0, d).repeat(0, n),
-            1.0,
-        );
+        let for_each_pixel = sums.reborrow().into_sums().repeat(0, w).repeat(0, h).repeat(0, d);
+        self.kernels.add(values, for_each_pixel.repeat(0, n), 1.0);
         let outputs = (panels * panel).min(bias.shape()[1] - first);
-        self.kernels.add(
-            sums.as_raw().join(1).narrow(1, 0..outputs),
-            bias.reborrow().narrow(1, first..first + outputs).into_sums(),
-            1.0,
-        );
+        let bias = bias.reborrow().narrow(1, first..first + outputs).into_sums();
+        self.kernels.add(sums.as_raw().join(1).narrow(1, 0..outputs), bias, 1.0);
     }
 }

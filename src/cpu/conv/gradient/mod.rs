@@ -1,7 +1,8 @@
 //! The gradient of a correlation's weights, and with it the sum of its target for the bias.
 //!
-//! A task owns a block of the gradient, and sums one *split* of the pixels into it, a box at a
-//! time. The splits are fixed by the shape, and are added in order at the end.
+//! The pixels are the product's K. They are cut into *boxes* that fit the cache, and the boxes are
+//! divided into *splits* (split-K). A task owns a block of the gradient, and sums one split into it.
+//! The splits are fixed by the shape, and are added in order at the end.
 
 mod blocking;
 mod depthwise;
@@ -34,13 +35,15 @@ enum Method {
     Winograd(winograd::Winograd),
 }
 
-type Buffers<T> = [T; 6];
+type Buffers<'a, A> = [&'a mut [A]; 6];
+/// A method, with the lengths of the buffers that each thread gives it.
+type Planned = Result<(Method, [usize; 6])>;
 
 pub(super) struct Plan {
     pub path: Path,
     blocking: Blocking,
     method: Method,
-    buffers: Buffers<usize>,
+    buffers: [usize; 6],
     /// Splits, groups, outputs, the kernel and inputs.
     shape: [usize; 7],
     boxes: Grid,
@@ -103,18 +106,10 @@ impl Plan {
                     .min(blocking.channels[1]);
         }
         let (method, buffers) = match kind {
-            Kind::Direct(columns) => direct::Direct::new(model, problem, columns, &blocking)
-                .map(|(method, buffers)| (Method::Direct(method), buffers))?,
-            Kind::Depthwise => {
-                let (method, buffers) = depthwise::Depthwise::new(model, problem, &blocking);
-                (Method::Depthwise(method), buffers)
-            }
-            Kind::Winograd(tiling) => {
-                let (method, buffers) = winograd::Winograd::new(model, problem, tiling, &blocking);
-                (Method::Winograd(method), buffers)
-            }
-        };
-
+            Kind::Direct(columns) => direct::new(model, problem, columns, &blocking),
+            Kind::Depthwise => depthwise::new(model, problem, &blocking),
+            Kind::Winograd(tiling) => winograd::new(model, problem, tiling, &blocking),
+        }?;
         let [d, h, w] = problem.kernel();
         let shape = [splits, problem.groups, problem.outputs, d, h, w, problem.inputs];
         let boxes = Grid::new(&problem.extents(), &blocking.pixels);
@@ -123,12 +118,8 @@ impl Plan {
 
     /// The bias's sums have a place for each task, though only those of the first inputs fill it.
     fn bias_shape(&self) -> [usize; 4] {
-        [
-            self.shape[0],
-            self.shape[1],
-            self.shape[2],
-            self.shape[6].div_ceil(self.blocking.channels[2]),
-        ]
+        let [splits, groups, outputs, .., inputs] = self.shape;
+        [splits, groups, outputs, inputs.div_ceil(self.blocking.channels[2])]
     }
 
     fn shared_lens(&self) -> [usize; 2] {
@@ -187,43 +178,31 @@ impl Plan {
             (sums, &[1, groups, outputs, d, h, w, inputs][..]),
             (bias, &[1, groups, outputs, 1][..]),
         ]);
-        let (boxes, is_finite) = (self.boxes.count() * self.repeats, AtomicBool::new(true));
-        queue.run_with(
-            self.blocking.cycles,
-            scratch,
-            carved_len(&self.buffers),
-            |worker, mut scratch| {
-                let mut buffers = carve(&mut scratch, self.buffers);
-                for (task, [sums, bias]) in worker.take_while(|_| is_finite.load(Relaxed)) {
-                    let mut bias =
-                        (wants_bias && task.start[6] == 0).then(|| bias.index(0, 0).index(2, 0));
-                    bias.iter_mut().for_each(|bias| cpu.kernels.zero(bias.reborrow()));
-                    let indices =
-                        task.start[0] * boxes / splits..(task.start[0] + 1) * boxes / splits;
-                    let job = Job {
-                        kernels: cpu.kernels,
-                        table: cpu.table(),
-                        operands,
-                        boxes: &self.boxes,
-                        indices,
-                        task,
-                        bias,
-                    };
-                    let (buffers, sums) =
-                        (buffers.each_mut().map(|buffer| &mut **buffer), sums.index(0, 0));
-                    match &self.method {
-                        Method::Direct(method) => method.compute(job, buffers, sums),
-                        Method::Depthwise(method) => method.compute(job, buffers, sums),
-                        Method::Winograd(method) => {
-                            if method.compute(job, buffers, sums).is_none() {
-                                is_finite.store(false, Relaxed);
-                            }
+        let (count, gave_up) = (self.boxes.count() * self.repeats, AtomicBool::new(false));
+        let (kernels, table, boxes) = (cpu.kernels, cpu.table(), &self.boxes);
+        let per_thread = carved_len(&self.buffers);
+        queue.run_with(self.blocking.cycles, scratch, per_thread, |worker, mut scratch| {
+            let mut buffers = carve(&mut scratch, self.buffers);
+            for (task, [sums, bias]) in worker.take_while(|_| !gave_up.load(Relaxed)) {
+                let [split, .., first_input, _] = task.start;
+                let mut bias =
+                    (wants_bias && first_input == 0).then(|| bias.index(0, 0).index(2, 0));
+                bias.iter_mut().for_each(|bias| kernels.zero(bias.reborrow()));
+                let indices = split * count / splits..(split + 1) * count / splits;
+                let job = Job { kernels, table, operands, boxes, indices, task, bias };
+                let (buffers, sums) = (buffers.each_mut().map(|it| &mut **it), sums.index(0, 0));
+                match &self.method {
+                    Method::Direct(method) => method.compute(job, buffers, sums),
+                    Method::Depthwise(method) => method.compute(job, buffers, sums),
+                    Method::Winograd(method) => {
+                        if method.compute(job, buffers, sums).is_none() {
+                            gave_up.store(true, Relaxed);
                         }
                     }
                 }
-            },
-        );
-        is_finite.into_inner()
+            }
+        });
+        !gave_up.into_inner()
     }
 
     fn store_weights(&self, kernels: &KernelTable, sums: RawMut, dweight: RawMut, update: Update) {

@@ -3,7 +3,7 @@
 //! For each point, the transformed target times the transformed source, summed over tiles, is the
 //! gradient of the transformed weights.
 
-use super::{Blocking, Buffers, INPUTS_LAST, Job, Step};
+use super::{Blocking, Buffers, INPUTS_LAST, Job, Method, Planned, Step};
 use crate::cpu::conv::guard::GradientGuard;
 use crate::cpu::conv::tiling::{Folding, Pitches, Tiling};
 use crate::cpu::conv::winograd_transform::{CHANNELS, WinogradTransform};
@@ -52,21 +52,15 @@ fn blocking(
 
     let inputs_cycles =
         tiling.staged_cycles(model, Stage::Input, sets, &problem.source, groups * inputs, together);
-    let outputs_cycles = tiling.staged_cycles(
-        model,
-        Stage::OutputAdjoint,
-        sets,
-        &problem.target,
-        groups * outputs,
-        1,
-    );
+    let (stage, target) = (Stage::OutputAdjoint, &problem.target);
+    let outputs_cycles = tiling.staged_cycles(model, stage, sets, target, groups * outputs, 1);
     let (sums, transformed) =
         (volume([points, outputs, columns]) as f32, (tiles * per_tile) as f32);
     let traffic = 2.0 * model.revisit(sums, transformed) + 3.0 * model.revisit(transformed, sums);
     let (_, product) = model.kernel.best_nr([outputs, columns / groups, tiles], 1);
     let products = (points * groups) as f32 * (product + CALL / 2.0);
     let per_box = folds as f32 * inputs_cycles + outputs_cycles + traffic + products;
-    let [source, target] = blocking.exposed(model, problem, CHANNELS);
+    let [source, target] = blocking.memory_waits(model, problem, CHANNELS);
     blocking.cycles = blocking.boxes(problem) as f32 * blocking.whole_blocks(problem) * per_box
         + folds.min(2) as f32 * source
         + target
@@ -90,41 +84,41 @@ pub(super) struct Winograd {
     sums: Pitches,
 }
 
-impl Winograd {
-    pub fn new(
-        model: &Model,
-        problem: &Correlation,
-        tiling: Tiling,
-        blocking: &Blocking,
-    ) -> (Self, Buffers<usize>) {
-        let [groups, outputs, inputs] = blocking.channels;
-        let (points, tiles) = (tiling.points(), tiling.tiles(tiling.sets(&blocking.pixels)));
-        let folding = tiling.folding(model, groups * inputs);
-        let columns = folding.len;
-        let [source, target] = [columns, groups * outputs]
-            .map(odd_lines)
-            .map(|tile| Pitches { point: odd_lines(tiles * tile), tile });
-        let sums = Pitches { point: odd_lines(outputs * columns), tile: 0 };
-        let (nr, _) = model.kernel.best_nr([outputs, columns / groups, tiles], 1);
-        let spare = points * (tiles * folding.lanes().max(CHANNELS)).max(SUMS.max(columns));
-        // The last group's columns are read to a whole vector.
-        let buffers = [
-            points * source.point + LINE,
-            points * target.point,
-            points * sums.point,
-            spare,
-            spare,
-            0,
-        ];
-        (Self { tiling, axes: problem.axes, nr, folding, source, target, sums }, buffers)
-    }
+pub fn new(model: &Model, problem: &Correlation, tiling: Tiling, blocking: &Blocking) -> Planned {
+    let [groups, outputs, inputs] = blocking.channels;
+    let (points, tiles) = (tiling.points(), tiling.tiles(tiling.sets(&blocking.pixels)));
+    let folding = tiling.folding(model, groups * inputs);
+    let columns = folding.len;
+    let [source, target] = [columns, groups * outputs]
+        .map(odd_lines)
+        .map(|tile| Pitches { point: odd_lines(tiles * tile), tile });
+    let sums = Pitches { point: odd_lines(outputs * columns), tile: 0 };
+    let (nr, _) = model.kernel.best_nr([outputs, columns / groups, tiles], 1);
+    let spare = points * (tiles * folding.lanes().max(CHANNELS)).max(SUMS.max(columns));
+    // The last group's columns are read to a whole vector.
+    let [x, dy, all] = [source, target, sums].map(|pitches| points * pitches.point);
+    let buffers = [x + LINE, dy, all, spare, spare, 0];
+    Ok((
+        Method::Winograd(Winograd {
+            tiling,
+            axes: problem.axes,
+            nr,
+            folding,
+            source,
+            target,
+            sums,
+        }),
+        buffers,
+    ))
+}
 
+impl Winograd {
     /// Gives up if a sum is not finite.
     #[inline(never)]
     pub fn compute<A: Real>(
         &self,
         mut job: Job<A>,
-        buffers: Buffers<&mut [A]>,
+        buffers: Buffers<A>,
         gradient: RawMut,
     ) -> Option<()> {
         let [x, dy, sums, first, second, _] = buffers;
@@ -138,6 +132,7 @@ impl Winograd {
         if tiling.folds() > 1 && inputs < self.folding.pitch {
             x.fill(A::zero());
         }
+        let [rows, sum_rows] = [1, pitch].map(|stride| Rows::strided(outputs, stride));
         for step in job.steps() {
             let sets = tiling.sets(&step.positions.len);
             let transform = WinogradTransform::new(job.kernels, tiling, sets, [first, second]);
@@ -148,27 +143,15 @@ impl Winograd {
                 let (x, dy) = (&x[point * self.source.point..], &dy[point * self.target.point..]);
                 let sums = &mut sums[point * self.sums.point..];
                 for group in 0..groups {
-                    let a = MatrixA::new(
-                        &dy[group * outputs..],
-                        Rows::strided(outputs, 1),
-                        self.target.tile,
-                    );
+                    let a = MatrixA::new(&dy[group * outputs..], rows, self.target.tile);
                     let b = MatrixB::new(&x[group * inputs..], self.source.tile);
-                    let c = MatrixC::in_slice(
-                        &mut sums[group * inputs..],
-                        Rows::strided(outputs, pitch),
-                        columns,
-                    );
+                    let c = MatrixC::in_slice(&mut sums[group * inputs..], sum_rows, columns);
                     job.table.gemm.multiply(self.nr, (a, b, terms), c, epilogue);
                 }
             }
         }
-        self.store(
-            &job,
-            WinogradTransform::of_taps(job.kernels, tiling, [first, second]),
-            sums,
-            gradient,
-        )
+        let transform = WinogradTransform::of_taps(job.kernels, tiling, [first, second]);
+        self.store(&job, transform, sums, gradient)
     }
 
     /// Transforms a box of both operands, and adds the target to the bias's sums.
@@ -183,13 +166,8 @@ impl Winograd {
         let [source, target] = step.channels().map(|view| view.join(GROUP));
         for channels in pieces(0..groups * inputs, CHANNELS) {
             let (points, source) = (&mut x[channels.start..], source.narrow(GROUP, channels));
-            transform.expand_inputs(
-                source,
-                &step.positions,
-                &self.axes,
-                points,
-                (self.source, self.folding),
-            );
+            let layout = (self.source, self.folding);
+            transform.expand_inputs(source, &step.positions, &self.axes, points, layout);
         }
         for channels in pieces(0..groups * outputs, CHANNELS) {
             let (staged, spare) =
@@ -210,15 +188,11 @@ impl Winograd {
         let (folds, [groups, outputs, inputs]) = (self.tiling.folds(), job.channels());
         let pitch = self.folding.len;
         let [_, d, h, w] = self.tiling.single().pixels(Stage::WeightAdjoint, [1; 4]);
-        // Taps, outputs, groups and inputs.
+        // The axes become taps, outputs, groups and inputs.
         let mut gradient = gradient.permute([2, 3, 4, 1, 0, 5]);
         for rows in pieces(0..outputs, (SUMS / pitch).max(1)) {
-            let (taps, is_finite) = transform.contract(
-                Stage::WeightAdjoint,
-                &sums[rows.start * pitch..],
-                self.sums,
-                rows.len() * pitch,
-            );
+            let (sums, len) = (&sums[rows.start * pitch..], rows.len() * pitch);
+            let (taps, is_finite) = transform.contract(Stage::WeightAdjoint, sums, self.sums, len);
             is_finite.then_some(())?;
             let taps = Raw::of(taps, Layout::dense(&[d, h, w, rows.len(), pitch]));
             for fold in 0..folds {

@@ -1,4 +1,4 @@
-//! Finds the outputs of a correlation whose window is much smaller than their tile.
+//! Finds the *suspects*: outputs whose window's values are much smaller than their tile's.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -225,8 +225,9 @@ fn is_trusted<A: Real>(window: A, tile: A) -> bool {
     is_in_range & (tile <= window * A::narrow(MOST_CONTRAST))
 }
 
-/// Gives each place of the first buffer the largest value in the box of `map` that starts there. The box has
-/// `counts` values along three axes, `steps` apart. One that would leave the map gives garbage.
+/// Gives each place of the first buffer the largest value in the box of `map` that starts there.
+/// The box has `counts` values along three axes, `steps` apart. One that would leave the map gives
+/// garbage.
 fn slide<A: Real>(
     table: &Microkernels<A>,
     map: &[A],
@@ -244,10 +245,8 @@ fn slide<A: Real>(
         let [to, from] = &mut buffers;
         let from = Raw::flat(if turn == 0 { map } else { &from[..len] });
         len -= (count - 1) * step;
-        table.magnitudes(
-            from.windows(0, 0, [(len, 1), (count, step)]),
-            RawMut::flat(&mut to[..len]),
-        );
+        let windows = from.windows(0, 0, [(len, 1), (count, step)]);
+        table.magnitudes(windows, RawMut::flat(&mut to[..len]));
         buffers.reverse();
     }
 }

@@ -85,7 +85,7 @@ impl Array {
             return tensor.dense_slice().expect("the plan has checked");
         }
         let (tensor, len) = (lower(*tensor), self.layout.len());
-        buffer[if tensor.shape() == self.layout.shape() { len } else { 0 }..].fill(A::zero());
+        buffer[if tensor.layout().len() == len { len } else { 0 }..].fill(A::zero());
         kernels.copy(tensor, self.place(RawMut::flat(&mut buffer[..len]), tensor.shape()));
         buffer
     }

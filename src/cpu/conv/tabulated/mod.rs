@@ -14,6 +14,7 @@ use self::draft::{SOURCE, TARGET, WEIGHT};
 use super::Packed;
 use super::forward::Output;
 use crate::cpu::gemm::{IndirectGemm, carve, carved_len, try_collect};
+use crate::cpu::grid::pieces;
 use crate::cpu::kernel::{Along, KernelTable, Real};
 use crate::error::Result;
 use crate::lower::Lowering;
@@ -82,10 +83,8 @@ impl Tabulated {
     ) {
         let [source_buffer, weight_buffer, buffer] = carve(&mut scratch, self.buffers);
         let (table, array, is_staged) = (A::table(kernels), self.array(TARGET), !buffer.is_empty());
-        let (source, buffer) = (
-            self.read(kernels, SOURCE, source, source_buffer),
-            &mut buffer[..self.buffers[TARGET]],
-        );
+        let source = self.read(kernels, SOURCE, source, source_buffer);
+        let buffer = &mut buffer[..self.buffers[TARGET]];
         let &[n, d, h, w, groups, outputs] = array.layout.shape() else {
             unreachable!("it has six axes")
         };
@@ -116,13 +115,14 @@ impl Tabulated {
             kernels.add(residual, array.place(sums.reborrow(), residual.shape()).into_sums(), 1.0);
         }
         if !is_fused && output.bias.is_some() {
-            let (along, shape) = match self.form {
+            let (along, [count, rows, columns]) = match self.form {
                 Form::Planar => (Along::Rows, [n, groups * outputs, d * h * w]),
                 _ => (Along::Columns, [1, n * d * h * w, groups * outputs]),
             };
-            let mut matrices = sums.reborrow().with_dense_layout(Layout::dense(&shape));
-            for index in 0..shape[0] {
-                output.finish(table, (matrices.reborrow().index(0, index), along), 0);
+            for rows_of_one in pieces(0..count * rows, rows) {
+                let all =
+                    sums.reborrow().with_dense_layout(Layout::dense(&[count * rows, columns]));
+                output.finish(table, (all.narrow(0, rows_of_one), along), 0);
             }
         }
         if is_staged {
