@@ -213,16 +213,10 @@ impl KernelTable {
             quote!([#(#stages),*])
         });
         let map = entry(format_ident!("map"), quote!(map::Arguments), quote!(map::map::<V>));
-        let maximum = entry(
-            format_ident!("maximum"),
-            quote!(maximum::Arguments<#a>),
-            quote!(maximum::maximum::<V>),
-        );
-        let reduce = entry(
-            format_ident!("reduce"),
-            quote!(reduce::Arguments<#a>),
-            quote!(reduce::reduce::<V>),
-        );
+        let [maximum, reduce] = ["maximum", "reduce"].map(|name| {
+            let name = format_ident!("{name}");
+            entry(name.clone(), quote!(#name::Arguments<#a>), quote!(#name::#name::<V>))
+        });
         quote! {
             mod #module {
                 use super::*;

@@ -1,7 +1,8 @@
 //! A problem's fastest plan and, if that is a transform, its [guard](super::guard) and a direct plan
 //! for what the guard holds back.
 
-use super::forward::{self, Format, Output, Supply};
+use super::choice::Formats;
+use super::forward::{self, Output, WeightForms};
 use super::gradient;
 use super::guard::{GradientGuard, OutputGuard};
 use crate::cpu::gemm::{Model, carve, carved_len};
@@ -12,13 +13,6 @@ use crate::error::Result;
 use crate::lower::Correlation;
 use crate::op::Update;
 use crate::tensor::{Raw, RawMut};
-
-/// How a correlation's weights are packed for each of its plans.
-#[derive(Clone, Copy)]
-pub(super) struct Formats {
-    pub fast: Format,
-    pub exact: Option<Format>,
-}
 
 pub(super) struct GuardedCorrelation {
     pub fast: forward::Plan,
@@ -43,9 +37,9 @@ impl GuardedCorrelation {
     }
 
     pub fn scratch_len(&self, threads: usize) -> usize {
-        let fast = self.fast.needs().total(threads);
+        let fast = self.fast.scratch().total(threads);
         self.exact.as_ref().map_or(fast, |(guard, exact)| {
-            let most = fast.max(exact.needs().total(threads)).max(guard.needs().total(threads));
+            let most = fast.max(exact.scratch().total(threads)).max(guard.scratch().total(threads));
             most.saturating_add(carved_len(&guard.result_lens()))
         })
     }
@@ -55,7 +49,7 @@ impl GuardedCorrelation {
         &self,
         cpu: &CpuInfo,
         source: Raw,
-        (weights, may_transform): ([Supply<A>; 2], bool),
+        (weights, may_transform): ([WeightForms<A>; 2], bool),
         output: &Output<A>,
         mut target: RawMut,
         mut scratch: &mut [A],
@@ -98,8 +92,8 @@ impl GuardedGradient {
     pub fn scratch_len(&self, threads: usize) -> usize {
         let exact = self.exact.as_ref();
         let exact =
-            exact.map_or(0, |(guard, plan)| plan.needs().total(threads).max(guard.scratch_len()));
-        exact.max(self.fast.needs().total(threads))
+            exact.map_or(0, |(guard, plan)| plan.scratch().total(threads).max(guard.scratch_len()));
+        exact.max(self.fast.scratch().total(threads))
     }
 
     pub fn run<A: Real>(

@@ -5,6 +5,7 @@
 //! matrix products, and the [cost model](super::gemm::Model) decides among them. They work in
 //! cache-sized blocks, except for [`tabulated`], which takes a small pass whole.
 
+mod choice;
 mod depthwise;
 mod forward;
 mod gradient;

@@ -1,10 +1,8 @@
 //! A layer's weights, packed once for each of its phases.
 
+use super::choice::Choice;
 use super::forward::{Format, Output};
 use super::guard::WeightGuard;
-use super::guarded::Formats;
-use super::plan::Choice;
-use super::tabulated::{Draft, Form};
 use crate::backend::Pass;
 use crate::cpu::copy::copy;
 use crate::cpu::gemm::{Model, try_collect};
@@ -45,39 +43,30 @@ impl Packed {
         weight: Raw,
         bias: Option<Raw>,
     ) -> Result<Self> {
-        let (model, lowering) =
-            (Model::new(&cpu, example.dtype), Lowering::new(example, Pass::Forward));
-        let mut choice = choose(&model, example, lowering)?;
+        let (model, example) = (Model::new(&cpu, example.dtype), &with_dense_weights(example));
+        let lowering = Lowering::new(example, Pass::Forward);
+        let mut choice = Choice::for_packing(&model, example, lowering)?;
         if choice.formats.iter().any(|formats| formats.exact.is_some()) {
             let weights = lowering.grouped_weights(weight);
             let mut scratch = allocate(example, WeightGuard::scratch_len(&weights))?;
-            if !with_real!(model.dtype, |A| WeightGuard::allows::<A>(
-                cpu.kernels,
-                weights,
-                scratch.elements_mut()
-            )) {
-                choice = choose(&model, example, lowering.without_transforms())?;
-            }
+            with_real!(model.dtype, |A| {
+                if !WeightGuard::allows::<A>(cpu.kernels, weights, scratch.elements_mut()) {
+                    choice = Choice::for_packing(&model, example, lowering.without_transforms())?;
+                }
+            });
         }
         let mut packed = Self::with_choice(cpu, example, (Pass::Forward, choice), bias.is_some())?;
-        packed.fill(
-            weight,
-            bias,
-            &mut HostBuffer::new(packed.scratch_size(), Contents::Arbitrary)?,
-        );
+        let mut scratch = HostBuffer::new(packed.scratch_size(), Contents::Arbitrary)?;
+        packed.fill(weight, bias, &mut scratch);
         Ok(packed)
     }
 
-    /// Room for any weights of `example`, for a pass that takes no transform.
-    pub(super) fn allocate(
-        cpu: CpuInfo,
-        example: &Product,
-        pass: Pass,
-        has_bias: bool,
-    ) -> Result<Self> {
+    /// Room for any weights of `example`, and in the forward pass for a bias. It takes no transform.
+    pub(super) fn allocate(cpu: CpuInfo, example: &Product, pass: Pass) -> Result<Self> {
+        let (model, example) = (Model::new(&cpu, example.dtype), &with_dense_weights(example));
         let lowering = Lowering::new(example, pass).without_transforms();
-        let choice = choose(&Model::new(&cpu, example.dtype), example, lowering)?;
-        Self::with_choice(cpu, example, (pass, choice), has_bias)
+        let choice = Choice::for_packing(&model, example, lowering)?;
+        Self::with_choice(cpu, example, (pass, choice), pass == Pass::Forward)
     }
 
     fn with_choice(
@@ -90,7 +79,7 @@ impl Packed {
             |format: Option<Format>| allocate(example, format.map_or(0, |it| it.packed_len()));
         let panels = choice.formats.iter().map(|it| Ok([room(Some(it.fast))?, room(it.exact)?]));
         let panels = try_collect(choice.formats.len(), panels)?;
-        let weight = TensorDesc::of(example.dtype, with_dense_weights(example).weight);
+        let weight = TensorDesc::of(example.dtype, example.weight);
         let size = weight.layout().len() * example.dtype.size();
         let keeps_dense = choice.formats.iter().any(|formats| formats.fast.path() == Path::Dot);
         let dense = keeps_dense.then(|| HostBuffer::new(size, Contents::Arbitrary)).transpose()?;
@@ -114,12 +103,8 @@ impl Packed {
                 for (format, panels) in [Some(formats.fast), formats.exact].iter().zip(panels) {
                     if let Some(format) = format.filter(|format| format.packed_len() > 0) {
                         let weights = lowering.weights(weight, &lowering.phase(phase));
-                        format.pack_all::<A>(
-                            cpu,
-                            weights,
-                            panels.elements_mut(),
-                            scratch.elements_mut(),
-                        );
+                        let (panels, scratch) = (panels.elements_mut(), scratch.elements_mut());
+                        format.pack_all::<A>(cpu, weights, panels, scratch);
                     }
                 }
             }
@@ -147,36 +132,6 @@ impl Packed {
     pub(super) fn bias<A: Real>(&self) -> Option<&[A]> {
         self.bias.as_ref().filter(|_| self.has_bias).map(HostBuffer::elements)
     }
-}
-
-/// The formats of the cheapest path for `example`. If that is the tabulated one, they are formats
-/// that the direct or the planar path can use on a larger input.
-fn choose(model: &Model, example: &Product, lowering: Lowering) -> Result<Choice> {
-    let example = &with_dense_weights(example);
-    let blocked = Choice::cheapest(model, example, lowering, true)?;
-    let mut best: Option<(Vec<Formats>, f32)> = None;
-    if Draft::may_apply(model, example, &lowering) {
-        for path in [Path::Direct, Path::Planar] {
-            let phases = (0..lowering.phase_count()).map(|index| {
-                let problem = lowering.correlation(example, &lowering.phase(index));
-                Ok(Formats { fast: Format::whole(path, model, &problem), exact: None })
-            });
-            let formats = try_collect(lowering.phase_count(), phases)?;
-            if let Some(draft) =
-                Draft::cheapest(model, example, lowering, Form::CORRELATIONS, Some(&formats))
-                && draft.beats(model, blocked.path, blocked.cycles)
-                && best.as_ref().is_none_or(|(_, least)| draft.cycles < *least)
-            {
-                best = Some((formats, draft.cycles));
-            }
-        }
-    }
-    Ok(best.map_or(blocked, |(formats, cycles)| Choice {
-        lowering,
-        formats,
-        path: Path::Tabulated,
-        cycles,
-    }))
 }
 
 /// `product` with the layout that a packed layer's dense weights have.

@@ -2,11 +2,13 @@
 
 use monokern_formulas::Terms;
 
-use super::forward::{Format, Output, Supply};
+use super::choice::{Choice, Formats};
+use super::forward::{Output, WeightForms};
 use super::guard::WeightGuard;
-use super::guarded::{Formats, GuardedCorrelation, GuardedGradient};
+use super::guarded::{GuardedCorrelation, GuardedGradient};
+use super::packed::with_dense_weights;
 use super::tabulated::{Draft, Form, Tabulated};
-use super::{Packed, gradient, packed};
+use super::{Packed, gradient};
 use crate::backend::{Pass, Weights};
 use crate::cpu::gemm::{Model, try_collect};
 use crate::cpu::info::CpuInfo;
@@ -21,7 +23,7 @@ use crate::tensor::{HostBuffer, Raw, RawMut, TensorDesc};
 pub(crate) struct Plan {
     cpu: CpuInfo,
     lowering: Lowering,
-    /// The target's channels, unless the pass is the weight gradient.
+    /// The target's channels, if the pass has an epilogue to apply to them.
     channels: Option<usize>,
     sum_size: usize,
     work: Work,
@@ -40,51 +42,20 @@ enum Work {
     Nothing,
 }
 
-/// A lowering of the forward pass or of the input gradient, and the formats for each of its phases.
-pub(super) struct Choice {
-    pub lowering: Lowering,
-    pub formats: Vec<Formats>,
-    /// The path of the last phase, and the estimate for all of them.
-    pub path: Path,
-    pub cycles: f32,
-}
-
-impl Choice {
-    /// Chooses between spreading by phases and scattering, and a format for each phase.
-    pub fn cheapest(
-        model: &Model,
-        product: &Product,
-        lowering: Lowering,
-        is_packed: bool,
-    ) -> Result<Self> {
-        let best = |lowering: &Lowering, index| {
-            let problem = lowering.correlation(product, &lowering.phase(index));
-            Format::choose(model, &problem, lowering.may_transform, is_packed)
-        };
-        let count = if lowering.target_channels(product) == 0 { 0 } else { lowering.phase_count() };
-        let scatter = lowering.scattering().and_then(|it| Some((it, best(&it, 0)?)));
-        let formats = try_collect(count, std::iter::empty())?;
-        let mut choice = Self { lowering, formats, path: Path::Fill, cycles: 0.0 };
-        for index in 0..count {
-            let best = |lowering| best(&lowering, index).expect("the direct path always applies");
-            let (fast, cycles) = best(lowering);
-            (choice.path, choice.cycles) = (fast.path(), choice.cycles + cycles);
-            let exact =
-                (fast.path() == Path::Winograd).then(|| best(lowering.without_transforms()).0);
-            choice.formats.push(Formats { fast, exact });
-            if let Some((lowering, (fast, cycles))) = scatter
-                && model.rank(Path::Scatter, cycles) < model.rank(choice.path, choice.cycles)
-            {
-                let formats = vec![Formats { fast, exact: None }];
-                return Ok(Self { lowering, formats, path: Path::Scatter, cycles });
-            }
-        }
-        Ok(choice)
-    }
-}
-
 impl Work {
-    fn tabulated(draft: Draft) -> Result<Self> {
+    /// The `draft` if it beats the `blocked` path, whose estimate comes with the way to plan it.
+    fn cheaper<F: FnOnce() -> Result<Self>>(
+        model: &Model,
+        draft: Option<Draft>,
+        blocked: impl FnOnce() -> Result<(Path, f32, F)>,
+    ) -> Result<Self> {
+        let draft = match draft {
+            Some(draft) if draft.is_unbeatable(model) => draft,
+            draft => match (draft, blocked()?) {
+                (Some(draft), (path, cycles, _)) if draft.beats(model, path, cycles) => draft,
+                (_, (.., plan)) => return plan(),
+            },
+        };
         Ok(Self::Tabulated(Box::new(Tabulated::new(draft)?)))
     }
 
@@ -114,70 +85,63 @@ impl Work {
         if product.weight.is_empty() || product.x.is_empty() {
             return Ok(Self::Nothing);
         }
-        let draft = match Draft::cheapest(model, product, lowering, Form::GRADIENTS, None) {
-            Some(draft) if draft.is_unbeatable(model) => return Self::tabulated(draft),
-            draft => draft,
-        };
-        let problem = lowering.correlation(product, &lowering.phase(0));
-        let choice = gradient::Choice::cheapest(model, &problem, lowering.may_transform);
-        match draft.filter(|draft| draft.beats(model, choice.path(), choice.cycles())) {
-            Some(draft) => Self::tabulated(draft),
-            None => Ok(Self::Gradient(Box::new(GuardedGradient::new(model, &problem, choice)?))),
-        }
+        Self::cheaper(
+            model,
+            Draft::cheapest(model, product, lowering, Form::GRADIENTS, None),
+            || {
+                let problem = lowering.correlation(product, &lowering.phase(0));
+                let choice = gradient::Choice::cheapest(model, &problem, lowering.may_transform);
+                let (path, cycles) = (choice.path(), choice.cycles());
+                let plan = move || GuardedGradient::new(model, &problem, choice).map(Box::new);
+                Ok((path, cycles, || plan().map(Self::Gradient)))
+            },
+        )
     }
 }
 
 impl Plan {
     pub(in crate::cpu) fn new(cpu: CpuInfo, product: &Product, pass: Pass) -> Result<Self> {
-        let (model, lowering) = (Model::new(&cpu, product.dtype), Lowering::new(product, pass));
-        let plan = |lowering, work| Self::with_work(cpu, product, (pass, lowering), work);
-        if pass == Pass::BackwardParams {
-            return Ok(plan(lowering, Work::gradient(&model, product)?));
-        }
-        let draft = match Draft::cheapest(&model, product, lowering, Form::CORRELATIONS, None) {
-            Some(draft) if draft.is_unbeatable(&model) => {
-                return Ok(plan(lowering, Work::tabulated(draft)?));
-            }
-            draft => draft,
+        let (model, lowering) = (&Model::new(&cpu, product.dtype), Lowering::new(product, pass));
+        let work = if pass == Pass::BackwardParams {
+            Work::gradient(model, product)?
+        } else {
+            let draft = Draft::cheapest(model, product, lowering, Form::CORRELATIONS, None);
+            Work::cheaper(model, draft, || {
+                let Choice { lowering, formats, path, cycles } =
+                    Choice::cheapest(model, product, lowering, false)?;
+                Ok((path, cycles, move || {
+                    Work::correlations(model, product, (lowering, &formats), false)
+                }))
+            })?
         };
-        let Choice { lowering: chosen, formats, path, cycles } =
-            Choice::cheapest(&model, product, lowering, false)?;
-        Ok(match draft.filter(|draft| draft.beats(&model, path, cycles)) {
-            Some(draft) => plan(lowering, Work::tabulated(draft)?),
-            None => plan(chosen, Work::correlations(&model, product, (chosen, &formats), false)?),
-        })
+        Ok(Self::of(cpu, product, pass, work))
     }
 
     pub(in crate::cpu) fn packed(product: &Product, packed: &Packed) -> Result<Self> {
-        let (model, product) =
-            (Model::new(&packed.cpu, product.dtype), &packed::with_dense_weights(product));
-        let (lowering, formats) = (Lowering::new(product, packed.pass), &packed.choice.formats[..]);
-        let lowering =
-            lowering.scattering().filter(|_| packed.choice.lowering.scatters).unwrap_or(lowering);
-        let wins = |draft: &Draft| {
+        let (&Packed { cpu, pass, ref choice, .. }, formats) = (packed, &packed.choice.formats[..]);
+        let (model, product) = (&Model::new(&cpu, product.dtype), &with_dense_weights(product));
+        let mut lowering = Lowering::new(product, pass);
+        lowering.scatters = choice.lowering.scatters;
+        let draft = Draft::cheapest(model, product, lowering, Form::CORRELATIONS, Some(formats));
+        // Formats that were chosen for the tabulated path have lost to it already.
+        let is_contested = draft.is_some() && choice.path != Path::Tabulated;
+        let work = Work::cheaper(model, draft, || {
             let phases = formats.iter().enumerate().map(|(index, formats)| {
                 let problem = lowering.correlation(product, &lowering.phase(index));
-                formats.fast.cycles(&model, &problem, true)
+                formats.fast.cycles(model, &problem, true)
             });
-            draft.is_unbeatable(&model) || draft.beats(&model, formats[0].fast.path(), phases.sum())
-        };
-        let work =
-            match Draft::cheapest(&model, product, lowering, Form::CORRELATIONS, Some(formats))
-                .filter(wins)
-            {
-                Some(draft) => Work::tabulated(draft)?,
-                None => Work::correlations(&model, product, (lowering, formats), true)?,
-            };
-        Ok(Self::with_work(packed.cpu, product, (packed.pass, lowering), work))
+            let cycles = if is_contested { phases.sum() } else { f32::INFINITY };
+            Ok((choice.path, cycles, || {
+                Work::correlations(model, product, (lowering, formats), true)
+            }))
+        })?;
+        Ok(Self::of(cpu, product, pass, work))
     }
 
-    fn with_work(
-        cpu: CpuInfo,
-        product: &Product,
-        (pass, lowering): (Pass, Lowering),
-        work: Work,
-    ) -> Self {
-        let channels = (pass != Pass::BackwardParams).then(|| lowering.target_channels(product));
+    fn of(cpu: CpuInfo, product: &Product, pass: Pass, work: Work) -> Self {
+        let lowering = Lowering::new(product, pass);
+        let has_epilogue = pass != Pass::BackwardParams && !matches!(work, Work::Nothing);
+        let channels = has_epilogue.then(|| lowering.target_channels(product));
         Self { cpu, lowering, channels, sum_size: product.dtype.accumulator().size(), work }
     }
 
@@ -204,7 +168,7 @@ impl Plan {
             }
             Work::Gradient(plan) => plan.scratch_len(threads),
             Work::Tabulated(plan) => plan.scratch_len(),
-            Work::Nothing => return 0,
+            Work::Nothing => 0,
         };
         let epilogue = self.channels.map_or(0, |it| 2 * Output::<f32>::per_channel_len(it));
         len.saturating_add(epilogue).saturating_mul(self.sum_size)
@@ -219,30 +183,19 @@ impl Plan {
         target: RawMut,
         scratch: &mut HostBuffer,
     ) {
-        let (Some(channels), false) = (self.channels, matches!(self.work, Work::Nothing)) else {
-            return;
-        };
-        let weights = match *weights {
-            Weights::Dense(ref dense) => (Some(dense), None),
-            Weights::Packed(packed) => (None, Some(packed)),
-        };
-        let kept = weights.1.and_then(Packed::dense);
-        let (weights, kernels) = ((weights.0.or(kept.as_ref()), weights.1), self.cpu.kernels);
+        let Some(channels) = self.channels else { return };
+        let packed = if let Weights::Packed(packed) = *weights { Some(packed) } else { None };
+        let (kept, kernels) = (packed.and_then(Packed::dense), self.cpu.kernels);
+        let dense = if let Weights::Dense(dense) = weights { Some(dense) } else { kept.as_ref() };
+        let (weights, channels) = ((dense, packed), [channels, self.lowering.groups]);
         with_real!(source.dtype(), |A| {
-            let (mut scratch, bias) =
-                (scratch.elements_mut::<A>(), weights.1.and_then(Packed::bias));
-            let output = Output::new(
-                kernels,
-                epilogue,
-                bias,
-                [channels, self.lowering.groups],
-                &mut scratch,
-            );
+            let (mut scratch, bias) = (scratch.elements_mut::<A>(), packed.and_then(Packed::bias));
+            let output = &Output::new(kernels, epilogue, bias, channels, &mut scratch);
             match &self.work {
-                Work::Tabulated(plan) => {
-                    plan.correlate(kernels, source, weights, &output, target, scratch)
+                Work::Tabulated(it) => {
+                    it.correlate(kernels, source, weights, output, target, scratch)
                 }
-                _ => self.correlate_in_blocks(source, weights, &output, target, scratch),
+                _ => self.correlate_in_blocks(source, weights, output, target, scratch),
             }
         });
     }
@@ -256,11 +209,10 @@ impl Plan {
         mut target: RawMut,
         scratch: &mut [A],
     ) {
-        let (Work::Correlations { phases, weight_check }, Self { cpu, lowering, .. }) =
-            (&self.work, self)
-        else {
+        let Work::Correlations { phases, weight_check } = &self.work else {
             unreachable!("the plan's type says which pass it is for");
         };
+        let (cpu, lowering) = (&self.cpu, &self.lowering);
         let may_transform = dense.filter(|_| weight_check.is_some()).is_none_or(|&dense| {
             WeightGuard::allows(cpu.kernels, lowering.grouped_weights(dense), scratch)
         });
@@ -271,9 +223,9 @@ impl Plan {
                 let output = Output { residual, ..*output };
                 let dense = dense.filter(|_| !phase.is_fill).map(|&it| lowering.weights(it, phase));
                 let panels = |which: usize| packed.map(|packed| packed.panels(*index)[which]);
-                let supplies = [0, 1].map(|which| Supply { dense, panels: panels(which) });
+                let forms = [0, 1].map(|which| WeightForms { dense, panels: panels(which) });
                 let target = lowering.target(target.reborrow(), outer, phase);
-                plan.run(cpu, source, (supplies, may_transform), &output, target, scratch);
+                plan.run(cpu, source, (forms, may_transform), &output, target, scratch);
             }
         }
     }
@@ -302,14 +254,8 @@ impl Plan {
                 Work::Gradient(plan) => {
                     let operands = gradient::Operands { lowering, source_and_target };
                     let dbias = dbias.map(|dbias| dbias.split(0, lowering.groups));
-                    plan.run(
-                        cpu,
-                        operands,
-                        lowering.grouped_weights(dweight),
-                        dbias,
-                        update,
-                        scratch,
-                    );
+                    let dweight = lowering.grouped_weights(dweight);
+                    plan.run(cpu, operands, dweight, dbias, update, scratch);
                 }
                 Work::Tabulated(plan) => {
                     plan.gradient(cpu.kernels, &source_and_target, (dweight, update), scratch)

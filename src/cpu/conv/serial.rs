@@ -27,7 +27,7 @@ impl SerialLayer {
         let cpu = CpuInfo { is_serial: true, ..CpuInfo::current()? };
         cpu.scope(|| {
             let correlation = |pass| {
-                let packed = Packed::allocate(cpu, product, pass, pass == Pass::Forward)?;
+                let packed = Packed::allocate(cpu, product, pass)?;
                 Plan::packed(product, &packed).map(|plan| (packed, plan))
             };
             let correlations = [correlation(Pass::Forward)?, correlation(Pass::BackwardInput)?];

@@ -18,7 +18,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(super) use output::Output;
-pub(super) use panels::{Format, Supply};
+pub(super) use panels::{Format, WeightForms};
 
 use self::panels::Panels;
 use self::schedule::{Estimate, Packing, Schedule};
@@ -183,7 +183,7 @@ impl Plan {
         self.schedule.cycles
     }
 
-    pub fn needs(&self) -> ScratchLen {
+    pub fn scratch(&self) -> ScratchLen {
         let (packing, own) = (self.format.packing_scratch(), carved_len(&self.buffers));
         let threads = parallel::worthwhile_threads(self.schedule.cycles);
         let (shared, per_thread) = match self.schedule.packing {
@@ -234,23 +234,23 @@ impl Plan {
         &self,
         cpu: &CpuInfo,
         (source, suspects): (Raw, Option<Suspects<A>>),
-        supply: Supply<A>,
+        forms: WeightForms<A>,
         output: &Output<A>,
         target: RawMut,
         mut scratch: &mut [A],
     ) -> bool {
-        let (ScratchLen { shared, per_thread, .. }, schedule) = (self.needs(), &self.schedule);
-        let ([shared], mut supply) = (carve(&mut scratch, [shared]), supply);
+        let (ScratchLen { shared, per_thread, .. }, schedule) = (self.scratch(), &self.schedule);
+        let ([shared], mut forms) = (carve(&mut scratch, [shared]), forms);
         if schedule.packing == Packing::First {
-            let dense = supply.dense.expect("the weights are not packed");
+            let dense = forms.dense.expect("the weights are not packed");
             self.format.pack_all(cpu, dense, shared, scratch);
-            supply.panels = Some(shared);
+            forms.panels = Some(shared);
         }
         let (queue, gave_up) =
             (WorkQueue::new([(target, &schedule.block[..])]), AtomicBool::new(false));
         queue.run_with(schedule.cycles, scratch, per_thread, |mut worker, mut scratch| {
             let (mut buffers, mut previous) = (carve(&mut scratch, self.buffers), None::<Block>);
-            let mut panels = Panels::new(cpu, &self.format, supply, scratch);
+            let mut panels = Panels::new(cpu, &self.format, forms, scratch);
             while let Some((whole, [mut target])) = worker.next().filter(|_| !gave_up.load(Relaxed))
             {
                 for samples in self.runs(whole.range(0), suspects) {

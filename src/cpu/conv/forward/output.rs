@@ -56,15 +56,11 @@ impl<'a, A: Real> Output<'a, A> {
     }
 
     /// Applies the bias and the activation to a matrix of finished sums, which has the target's
-    /// channels from `channel` on `along` it. Any epilogue that is not a tile's own runs here.
+    /// channels from `channel` on `along` it. It is the epilogue of sums that left their tile raw.
     pub fn finish(&self, table: &Microkernels<A>, (sums, along): (RawMut, Along), channel: usize) {
         let Some(bias) = self.bias else { return };
-        table.activate(
-            sums,
-            along,
-            &bias[channel..],
-            self.activation.map(|slopes| &slopes[channel..]),
-        );
+        let activation = self.activation.map(|slopes| &slopes[channel..]);
+        table.activate(sums, along, &bias[channel..], activation);
     }
 
     /// The epilogue of tiles whose first column is the target's `channel`.
@@ -136,13 +132,9 @@ impl<'a, A: Real> Output<'a, A> {
     ) {
         let channels = block.len[GROUP] * block.len[CHANNEL];
         let matrix = RawMut::dense(sums, &[n * d * h * w, pitch]).narrow(1, 0..channels);
-        self.store(
-            kernels,
-            block,
-            (matrix, Along::Columns),
-            |matrix| matrix.split(0, n).split(1, d).split(2, h).narrow(3, margin..w),
-            target,
-        );
+        self.store(kernels, block, (matrix, Along::Columns), target, |matrix| {
+            matrix.split(0, n).split(1, d).split(2, h).narrow(3, margin..w)
+        });
     }
 
     /// Applies the epilogue to the finished `sums` of `block`, and stores them in `target`. `sums`
@@ -153,8 +145,8 @@ impl<'a, A: Real> Output<'a, A> {
         kernels: &KernelTable,
         block: &Block,
         (mut sums, along): (RawMut, Along),
-        unfold: impl Fn(RawMut) -> RawMut,
         target: RawMut,
+        unfold: impl Fn(RawMut) -> RawMut,
     ) {
         let target = target.join(GROUP);
         if let Some(residual) = self.residual {

@@ -37,7 +37,7 @@ pub(in crate::cpu::conv) struct Format {
 
 /// The forms in which a run has its weights.
 #[derive(Clone, Copy)]
-pub(in crate::cpu::conv) struct Supply<'a, A> {
+pub(in crate::cpu::conv) struct WeightForms<'a, A> {
     pub dense: Option<Raw<'a>>,
     pub panels: Option<&'a [A]>,
 }
@@ -243,7 +243,7 @@ impl Format {
 pub(super) struct Panels<'a, A> {
     cpu: &'a CpuInfo,
     pub format: &'a Format,
-    supply: Supply<'a, A>,
+    forms: WeightForms<'a, A>,
     /// Room to pack one slot, and which slot is there.
     private: &'a mut [A],
     held: Option<usize>,
@@ -253,21 +253,21 @@ impl<'a, A: Real> Panels<'a, A> {
     pub fn new(
         cpu: &'a CpuInfo,
         format: &'a Format,
-        supply: Supply<'a, A>,
+        forms: WeightForms<'a, A>,
         private: &'a mut [A],
     ) -> Self {
-        Self { cpu, format, supply, private, held: None }
+        Self { cpu, format, forms, private, held: None }
     }
 
     pub fn dense(&self) -> Raw<'a> {
-        self.supply.dense.expect("the format keeps dense weights")
+        self.forms.dense.expect("the format keeps dense weights")
     }
 
     /// Whether products with `rows` rows should prefetch the next slot: the slots lie one after
     /// another, are too many for the cache, and are each used long enough to hide a fetch.
     pub fn are_far(&self, rows: usize) -> bool {
         rows > self.format.kernel.mr(self.format.width)
-            && self.supply.panels.is_some_and(|panels| size_of_val(panels) > self.cpu.l2_bytes / 2)
+            && self.forms.panels.is_some_and(|panels| size_of_val(panels) > self.cpu.l2_bytes / 2)
     }
 
     /// The slot that starts at the given output channels and input channels of `group`.
@@ -275,7 +275,7 @@ impl<'a, A: Real> Panels<'a, A> {
         let (format, len) = (self.format, self.format.slot_len());
         let index = (group * format.counts[1] + columns.start / format.width) * format.counts[2]
             + channels.start / format.kc;
-        if let Some(panels) = self.supply.panels {
+        if let Some(panels) = self.forms.panels {
             return &panels[index * len..][..len];
         }
         let dense = self.dense();

@@ -127,13 +127,8 @@ impl Planar {
                 let (part, target) = part.part(CHANNEL, panel, target);
                 let matrix = matrix.narrow(1, 0..self.batch * self.patches.pixel[0]);
 
-                job.output.store(
-                    job.kernels,
-                    &part,
-                    (matrix, Along::Rows),
-                    |it| self.unfold(it),
-                    target,
-                );
+                let sums = (matrix, Along::Rows);
+                job.output.store(job.kernels, &part, sums, target, |sums| self.unfold(sums));
             }
         }
     }

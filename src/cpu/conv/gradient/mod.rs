@@ -126,7 +126,7 @@ impl Plan {
         [volume(self.shape), volume(self.bias_shape())]
     }
 
-    pub fn needs(&self) -> ScratchLen {
+    pub fn scratch(&self) -> ScratchLen {
         ScratchLen {
             shared: carved_len(&self.shared_lens()),
             per_thread: carved_len(&self.buffers),

@@ -104,7 +104,7 @@ impl OutputGuard {
     }
 
     /// What [`find`](Self::find) needs besides.
-    pub fn needs(&self) -> ScratchLen {
+    pub fn scratch(&self) -> ScratchLen {
         let threads = parallel::worthwhile_threads(self.cycles);
         ScratchLen { shared: 0, per_thread: carved_len(&self.buffer_lens()), threads }
     }
@@ -129,7 +129,7 @@ impl OutputGuard {
     ) -> Option<Suspects<'a, A>> {
         let (flags, any) = (&mut flags[..volume(self.extents)], AtomicBool::new(false));
         let queue = WorkQueue::new([(RawMut::dense(flags, &self.extents), &self.block[..])]);
-        queue.run_with(self.cycles, scratch, self.needs().per_thread, |worker, mut scratch| {
+        queue.run_with(self.cycles, scratch, self.scratch().per_thread, |worker, mut scratch| {
             let [found, a, b, c, d] = carve(&mut scratch, self.buffer_lens());
             for (block, [flags]) in worker {
                 let found = &mut found[..flags.layout().len()];

@@ -1,8 +1,8 @@
 //! The ways to cast a whole pass as matrix products, and what each costs.
 
 use super::array::{Array, NO_MARGINS};
+use crate::cpu::conv::choice::Formats;
 use crate::cpu::conv::forward::Format;
-use crate::cpu::conv::guarded::Formats;
 use crate::cpu::gemm::{CALL, GemmLoops, Model, try_collect};
 use crate::cpu::parallel::worthwhile_threads;
 use crate::cpu::path::Path;
@@ -113,15 +113,19 @@ impl Draft {
         forms: &[Form],
         packed: Option<&[Formats]>,
     ) -> Option<Self> {
-        if !Self::may_apply(model, product, &lowering) {
+        let is_transformed = packed.is_some_and(|it| it.iter().any(|it| it.exact.is_some()));
+        if is_transformed || !Self::may_apply(model, product, &lowering) {
             return None;
         }
         let tensors = lowering.whole(product);
+        let mut forms =
+            forms.iter().filter(|it| it.applies(model, &lowering, &tensors, packed)).peekable();
+        forms.peek()?;
         let phases = (0..lowering.phase_count()).map(|index| (index, lowering.phase(index)));
         let phases = phases.filter(|(_, phase)| !phase.is_empty() && !phase.is_fill);
         let phases = try_collect(lowering.phase_count(), phases.map(Ok)).ok()?;
         let mut best: Option<Self> = None;
-        for &form in forms.iter().filter(|form| form.applies(model, &lowering, &tensors, packed)) {
+        for &form in forms {
             let draft = Self::new(model, (lowering, &phases), &tensors, form, packed)
                 .filter(Self::is_small);
             if draft
@@ -177,8 +181,9 @@ impl Draft {
         if form == Form::Planar {
             // Below its outermost axis, the target has the pitches of the padded source.
             n = 1;
-            for axis in 1..4 {
-                let [before, after] = margins[SOURCE][axis];
+            for (axis, [before, after]) in
+                margins[SOURCE].into_iter().enumerate().take(GROUP).skip(1)
+            {
                 let (pitch, len) = (before + source.shape()[axis] + after, target.shape()[axis]);
                 margins[TARGET][axis][1] = if n > 1 { pitch - len } else { 0 };
                 n = (n - 1).checked_mul(pitch)?.checked_add(len).filter(|&n| n < 1 << 22)?;
