@@ -7,8 +7,8 @@ use std::fmt::Debug;
 use common::assert_refused;
 use monokern::ErrorKind::{self, InvalidOption, Shape, TooLarge};
 use monokern::{
-    AvgPool, BatchNorm, Conv, Cpu, Epilogue, Layout, Linear, PRelu, ParamGrads, Relu, Result,
-    SavedStatistics, Scratch, Statistics, Tensor, Unfold,
+    AvgPool, BatchNorm, Conv, Cpu, Epilogue, Layout, Linear, MatMul, PRelu, ParamGrads, Relu,
+    Result, SavedStatistics, Scratch, Statistics, Tensor, Unfold,
 };
 
 const X: &[usize] = &[2, 4, 8, 8];
@@ -306,6 +306,23 @@ fn pooling() {
     refuses((Shape, "x"), [Y], |[y]| pool.forward_into(&ones(&[8, 8]), y));
     refuses((Shape, "y"), [Y], |[y]| pool.forward_into(&ones(X), y));
     refuses((Shape, "dy"), [X], |[dx]| pool.backward_into(&ones(Y), dx));
+}
+
+#[test]
+fn matrix_products() {
+    let shapes: [(_, [&[usize]; 3]); 5] = [
+        ("a", [&[3], &[3, 4], &[4]]),
+        ("b", [&[2, 3], &[3], &[2]]),
+        ("b", [&[2, 3], &[4, 3], &[2, 3]]),
+        ("b", [&[2, 2, 3], &[5, 3, 4], &[5, 2, 4]]),
+        ("y", [&[5, 2, 3], &[3, 4], &[2, 4]]),
+    ];
+    for (argument, [a, b, y]) in shapes {
+        refuses((Shape, argument), [y], |[y]| MatMul::new().forward_into(&ones(a), &ones(b), y));
+    }
+    let (matmul, long) = (MatMul::new(), 1 << (usize::BITS / 2));
+    assert_refused(matmul.output_shape(&[1; 9], &[1, 1]), Shape, "a");
+    assert_refused(matmul.output_shape(&[long, 1], &[1, long]), TooLarge, "y");
 }
 
 #[test]

@@ -58,6 +58,10 @@ kernels! {
     fn max_pool_backward(windows: &Windows, x: Raw, dy: Raw, dx: RawMut);
     fn im2col(windows: &Windows, image: Raw, columns: RawMut);
     fn col2im(windows: &Windows, columns: Raw, image: RawMut);
+
+    /// The matrices are the last two axes, and all three tensors have the same others. `y` has
+    /// elements.
+    fn matmul(a: Raw, b: Raw, y: RawMut);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::ops::Range;
 use monokern_formulas::{Formula, Terms};
 
 use super::strided::Operands;
-use super::{arena, conv, copy, max_pool, norm, sliding};
+use super::{arena, conv, copy, gemm, max_pool, norm, sliding};
 use crate::backend::{Backend, Kernels, Operators, Parameter, Pass, Weights};
 use crate::device::Cpu;
 use crate::error::Result;
@@ -172,5 +172,9 @@ impl Operators for Cpu {
 
     fn col2im(&self, windows: &Windows, columns: Raw, image: RawMut) -> Result<()> {
         with_arena(|cpu| sliding::col2im(cpu.kernels, windows, columns, image))
+    }
+
+    fn matmul(&self, a: Raw, b: Raw, y: RawMut) -> Result<()> {
+        gemm::matmul(&CpuInfo::current()?, a, b, y)
     }
 }

@@ -6,7 +6,7 @@ use monokern_formulas::{Formula, Terms};
 
 use super::elementwise::Coefficients;
 use super::memory::DeviceBuffer;
-use super::{Cuda, copy, layer, norm, sliding};
+use super::{Cuda, copy, layer, matmul, norm, sliding};
 use crate::backend::{Backend, Kernels, Operators, Parameter, Pass, Weights};
 use crate::error::Result;
 use crate::op::{
@@ -153,5 +153,9 @@ impl Operators for Cuda {
 
     fn col2im(&self, windows: &Windows, columns: Raw, image: RawMut) -> Result<()> {
         sliding::col2im(self, windows, columns, image)
+    }
+
+    fn matmul(&self, a: Raw, b: Raw, y: RawMut) -> Result<()> {
+        matmul::forward(self, a, b, y)
     }
 }

@@ -12,6 +12,7 @@ mod elementwise;
 mod forwarders;
 mod gpu;
 mod layer;
+mod matmul;
 mod memory;
 mod module;
 mod nest;

@@ -23,6 +23,7 @@ macro_rules! operators {
             max_pool: MaxPool,
             unfold: Unfold,
             add: Add,
+            matmul: MatMul,
         }
     };
 }
@@ -34,6 +35,7 @@ mod conv;
 mod epilogue;
 mod gradients;
 mod linear;
+mod matmul;
 mod norm;
 mod per_axis;
 mod pool;
@@ -49,6 +51,7 @@ pub use conv::{Algorithm, Conv};
 pub use epilogue::*;
 pub use gradients::*;
 pub use linear::Linear;
+pub use matmul::*;
 pub use norm::*;
 pub use per_axis::PerAxis;
 pub use pool::*;

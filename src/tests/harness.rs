@@ -24,8 +24,9 @@ fn check_operation<C: Case, S: Strategy<Value = C>>(
 pub(super) fn check_backend(device: &impl Backend, count: u32) {
     macro_rules! check {
         ($($name:ident: $_Type:ident $({ $($_row:tt)* })?,)*) => { $(check!($name);)* };
-        // The harness has no case for it.
+        // The harness has no cases for these.
         (add) => {};
+        (matmul) => {};
         ($name:ident) => { check_operation(device, count, strategies::$name) };
     }
     check!(conv: Conv, linear: Linear,);

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use monokern::runtime::{DynBackend, DynTensor, Op, Value, Workspace};
 use monokern::{
-    Add, AvgPool, BatchNorm, Conv, ErrorKind, Linear, MaxPool, PRelu, ParamGrads, Relu, Result,
-    SavedStatistics, Statistics, Tensor, Unfold, f16,
+    Add, AvgPool, BatchNorm, Conv, ErrorKind, Linear, MatMul, MaxPool, PRelu, ParamGrads, Relu,
+    Result, SavedStatistics, Statistics, Tensor, Unfold, f16,
 };
 
 use crate::common::assert_refused;
@@ -198,6 +198,8 @@ fn windows(c: &mut Checker, x: &Tensor<f64>) -> Result<()> {
     c.check("avg_pool.backward", "dy dx avg_pool x", &[("dx", &average.backward(&dy, x.shape())?)]);
     c.check("max_pool.forward", "x y max_pool", &[("y", &maximum.forward(x)?)]);
     c.check("max_pool.backward", "x dy dx max_pool", &[("dx", &maximum.backward(x, &dy)?)]);
+    let b = c.feed("b", ramp(&[6, 3], 2));
+    c.check("matmul.forward", "a=x b y", &[("y", &MatMul::new().forward(x, &b)?)]);
     let unfold = c.options("unfold", Unfold::new(3));
     let columns = c.feed("given", unfold.im2col(x)?);
     c.check("unfold.im2col", "image=x columns unfold", &[("columns", &columns)]);

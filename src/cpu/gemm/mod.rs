@@ -5,11 +5,13 @@
 //! divides the scratch. Its words are BLIS's:
 //! `C (M × N) = A (M × K) · B (K × N)`, in register tiles of MR × NR, with K in blocks of KC.
 
+mod batched;
 mod cost;
 mod indirect;
 mod pack;
 mod scratch;
 
+pub(super) use batched::matmul;
 pub(super) use cost::{CALL, Model, cheapest};
 pub(super) use indirect::{GemmLoops, IndirectGemm};
 pub(super) use pack::{pack_b, packing_spare};

@@ -6,6 +6,7 @@ mod copy;
 mod gradients;
 mod layer;
 mod layer_variants;
+mod matmul;
 mod max_pool;
 mod norm;
 mod sliding;
