@@ -333,7 +333,7 @@ fn the_c_interface() {
 
     isolated(|| {
         let [x, weight, y] =
-            [[1, 128, 34], [128, 128, 3], [1, 128, 32]].map(|it| Array::<f32>::ones(&it));
+            [[1, 128, 130], [128, 128, 3], [1, 128, 128]].map(|it| Array::<f32>::ones(&it));
         let mut layer = null_mut();
         // SAFETY: the arguments are alive.
         let mut pack =
