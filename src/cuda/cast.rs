@@ -12,7 +12,7 @@ use crate::tensor::Raw;
 /// `views` are the destination and the source.
 pub(super) fn cast(device: &Cuda, views: [Raw; 2]) -> Result<()> {
     let axes = (0..views[0].shape().len()).rev().map(|axis| Run::along(&views, axis));
-    Nest::sorted(axes, 0).for_each_piece(&mut |piece, start| {
+    Nest::sorted(axes, 0).for_each_piece(device, &mut |piece, start| {
         let cast = Cast {
             elements: piece.index("elements")?,
             tensors: [0, 1].map(|i| address(views[i]).wrapping_add(start.strides[i] as u64)),

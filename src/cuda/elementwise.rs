@@ -71,7 +71,7 @@ impl Cuda {
         let [channels, pixels] = channels_and_pixels(views, |axis| has_channels && axis == 1);
         let sizes: [_; MAX_TENSORS] =
             from_fn(|i| (i, views.get(i).map_or(0, |view| view.dtype().size())));
-        pixels.for_each_piece(&mut |&pixels, start| {
+        pixels.for_each_piece(self, &mut |&pixels, start| {
             let first = |i: usize| {
                 views.get(i).map(|&view| address(view).wrapping_add(start.strides[i] as u64))
             };

@@ -11,6 +11,7 @@ use super::driver::{call, device_error};
 use super::memory::Allocator;
 use super::module::Modules;
 use super::staging::Staging;
+use super::tuning::Tuning;
 use crate::error::{ErrorKind, Result};
 
 /// The oldest compute capability that the kernels are written for.
@@ -25,6 +26,7 @@ pub(super) struct Properties {
     /// The most bytes of shared memory that a kernel can ask for.
     pub shared_per_block: u32,
     pub shared_per_multiprocessor: u32,
+    pub tuning: Tuning,
 }
 
 /// A GPU that has been opened. It is never closed: the driver may be gone by the time that the
@@ -76,6 +78,7 @@ impl Properties {
             shared_per_multiprocessor: get(
                 CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
             )?,
+            tuning: Tuning::default(),
         })
     }
 }

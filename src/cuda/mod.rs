@@ -24,8 +24,7 @@ mod staging;
 mod stream;
 mod team;
 mod transfer;
-#[cfg(test)]
-pub(crate) mod trial;
+mod tuning;
 
 use std::ffi::c_void;
 use std::fmt;
@@ -38,6 +37,7 @@ use driver::{call, device_error};
 use gpu::{Gpu, Properties};
 use order::Readers;
 use stream::Stream;
+pub(crate) use tuning::Tuning;
 
 /// `CU_STREAM_LEGACY`, the other name of the null stream.
 const LEGACY_STREAM: usize = 1;
@@ -63,6 +63,8 @@ pub struct Cuda(Arc<Shared>);
 struct Shared {
     stream: Stream,
     readers: Mutex<Readers>,
+    /// Those of the GPU, with this stream's tuning.
+    properties: Properties,
 }
 
 impl Device for Cuda {}
@@ -95,7 +97,8 @@ impl Cuda {
             let message = format_args!("there is no GPU {ordinal}: the CUDA driver finds {count}");
             return Err(device_error(ErrorKind::NoDevice, message));
         }
-        let device = Self::on(Stream::legacy(Box::leak(Box::new(Gpu::open(ordinal)?))));
+        let gpu = Box::leak(Box::new(Gpu::open(ordinal)?));
+        let device = Self::on(Stream::legacy(gpu), Tuning::default());
         opened.push(device.clone());
         Ok(device)
     }
@@ -104,7 +107,12 @@ impl Cuda {
     ///
     /// The stream lives as long as any clone, or anything made on it.
     pub fn new_stream(&self) -> Result<Self> {
-        Ok(Self::on(Stream::create(self.gpu())?))
+        self.tuned(self.properties().tuning)
+    }
+
+    /// The same, with other options for the calls on it.
+    pub(crate) fn tuned(&self, tuning: Tuning) -> Result<Self> {
+        Ok(Self::on(Stream::create(self.gpu())?, tuning))
     }
 
     /// The same GPU with another library's `CUstream` or `cudaStream_t`, which is not taken over.
@@ -118,10 +126,18 @@ impl Cuda {
             Self::new(self.ordinal())?
         } else {
             // SAFETY: the caller vouches for the stream.
-            Self::on(unsafe { Stream::borrow(self.gpu(), stream.cast()) }?.ok_or_else(|| {
-                let expected = format_args!("a stream in GPU {}'s primary context", self.ordinal());
-                Error::new(ErrorKind::DeviceMismatch, "stream", expected, "one in another context")
-            })?)
+            let stream =
+                unsafe { Stream::borrow(self.gpu(), stream.cast()) }?.ok_or_else(|| {
+                    let expected =
+                        format_args!("a stream in GPU {}'s primary context", self.ordinal());
+                    Error::new(
+                        ErrorKind::DeviceMismatch,
+                        "stream",
+                        expected,
+                        "one in another context",
+                    )
+                })?;
+            Self::on(stream, self.properties().tuning)
         };
         device.expose();
         Ok(device)
@@ -157,8 +173,9 @@ impl Cuda {
         (capability / 10, capability % 10)
     }
 
-    fn on(stream: Stream) -> Self {
-        Self(Arc::new(Shared { stream, readers: Mutex::default() }))
+    fn on(stream: Stream, tuning: Tuning) -> Self {
+        let properties = Properties { tuning, ..stream.gpu.properties };
+        Self(Arc::new(Shared { stream, readers: Mutex::default(), properties }))
     }
 
     fn stream(&self) -> &Stream {
@@ -170,7 +187,7 @@ impl Cuda {
     }
 
     fn properties(&self) -> &Properties {
-        &self.gpu().properties
+        &self.0.properties
     }
 }
 

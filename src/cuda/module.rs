@@ -79,8 +79,9 @@ impl Cuda {
         }
         let _current = self.gpu().context.enter()?;
         let Function(function) = self.gpu().modules.function(kernel)?;
-        #[cfg(test)]
-        super::trial::note_launch(kernel);
+        if let Some(on_launch) = self.properties().tuning.on_launch {
+            on_launch(kernel);
+        }
         let (threads, shared, stream) =
             (kernel.threads(), kernel.shared_bytes(), self.stream().raw);
         let mut parameter = ptr::from_ref(arguments).cast_mut().cast::<c_void>();

@@ -5,6 +5,7 @@ use std::array::from_fn;
 use monokern_ptx::Type;
 use monokern_ptx::arguments::{self, Digit, Divisor, Index, MAX_TENSORS, PerChannel};
 
+use super::Cuda;
 use crate::element::{DType, FloatType};
 use crate::error::{Error, ErrorKind, Result};
 use crate::op::Update;
@@ -179,16 +180,25 @@ impl Nest {
 
     /// Cuts the indices into pieces that a kernel can count. `visit` gets each, with the move from
     /// the first index to the piece's.
-    pub fn for_each_piece(&self, visit: &mut impl FnMut(&Self, Run) -> Result<()>) -> Result<()> {
-        self.visit_pieces(Run::default(), visit)
+    pub fn for_each_piece(
+        &self,
+        device: &Cuda,
+        visit: &mut impl FnMut(&Self, Run) -> Result<()>,
+    ) -> Result<()> {
+        self.visit_pieces(
+            device.properties().tuning.piece.unwrap_or(MAX_COUNT),
+            Run::default(),
+            visit,
+        )
     }
 
     fn visit_pieces(
         &self,
+        most: usize,
         start: Run,
         visit: &mut impl FnMut(&Self, Run) -> Result<()>,
     ) -> Result<()> {
-        if self.count() <= most_in_a_piece() {
+        if self.count() <= most {
             return visit(self, start);
         }
         // A power of two keeps packets whole and aligned.
@@ -199,15 +209,7 @@ impl Nest {
         let strides = from_fn(|i| start.strides[i].wrapping_add(strides[i]));
         let second =
             Run { len: 1, strides, steps: from_fn(|i| start.steps[i].wrapping_add(steps[i])) };
-        part(half).visit_pieces(start, visit)?;
-        part(outer.len - half).visit_pieces(second, visit)
+        part(half).visit_pieces(most, start, visit)?;
+        part(outer.len - half).visit_pieces(most, second, visit)
     }
-}
-
-fn most_in_a_piece() -> usize {
-    #[cfg(test)]
-    if super::trial::current().is_some_and(|trial| trial.cuts_finely) {
-        return 1000;
-    }
-    MAX_COUNT
 }

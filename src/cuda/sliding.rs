@@ -207,7 +207,7 @@ impl<'a> Job<'a> {
             }
         }
         let kernel = Kernel::Sliding(operation, element(self.image.dtype()));
-        self.items(operation, output).for_each_piece(&mut |items, start| {
+        self.items(operation, output).for_each_piece(device, &mut |items, start| {
             let moved = |i: usize| {
                 if tensors[i] == 0 && i == WINNERS {
                     0

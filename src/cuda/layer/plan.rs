@@ -9,9 +9,9 @@ use super::problem::{Problem, RESIDUAL, TARGET, WEIGHTS};
 use crate::backend::Pass;
 use crate::cuda::gpu::Properties;
 use crate::cuda::memory::{ALIGNMENT, DeviceBuffer};
-use crate::cuda::nest::per_channel;
-use crate::cuda::{Cuda, copy};
-use crate::element::DType;
+use crate::cuda::nest::{element, per_channel};
+use crate::cuda::{Cuda, Tuning, copy};
+use crate::element::{DType, FloatType};
 use crate::error::Result;
 use crate::lower::Lowering;
 use crate::op::{Activation, Product, RawEpilogue, Update};
@@ -55,17 +55,33 @@ pub(super) fn weight_layouts(shape: &[usize]) -> [Layout; 2] {
 }
 
 fn engine(properties: &Properties, product: &Product) -> Engine {
-    #[cfg(test)]
-    if let Some(engine) = crate::cuda::trial::current().and_then(|trial| trial.engine)
-        && !engine.tiles(crate::cuda::nest::element(product.dtype)).is_empty()
-    {
-        return engine;
-    }
-    match product.dtype {
+    let is_built = |engine: &Engine| !engine.tiles(element(product.dtype)).is_empty();
+    properties.tuning.engine.filter(is_built).unwrap_or(match product.dtype.as_float() {
         _ if properties.capability < 80 => Engine::LegacyFma,
-        DType::F16 | DType::Bf16 => Engine::Tensor,
-        DType::F32 if product.allows_tf32() => Engine::Tensor,
-        _ => Engine::Fma,
+        FloatType::F16 | FloatType::Bf16 => Engine::Tensor,
+        FloatType::F32 if product.allows_tf32() => Engine::Tensor,
+        FloatType::F32 | FloatType::F64 => Engine::Fma,
+    })
+}
+
+/// The cycles that are added to a choice for each way in which it goes against the tuning.
+const PENALTY: f32 = 1e9;
+
+/// In how many ways a path goes against the tuning.
+fn misses(path: Path, tuning: &Tuning) -> u8 {
+    match path {
+        Path::Gemm(Tiling { variant, splits, .. }) => {
+            let tiles = variant.engine.tiles(variant.element);
+            let wrong_tile =
+                tuning.tile.is_some_and(|tile| tiles[tile % tiles.len()] != variant.tile);
+            let wrong_splits = tuning.splits.is_some_and(|wanted| wanted != (splits > 1));
+            u8::from(wrong_tile) + u8::from(wrong_splits) + u8::from(tuning.strips.is_some())
+        }
+        // This outweighs all of a GEMM's.
+        Path::Depthwise(axis) => {
+            4 * u8::from(tuning.tile.is_some() || tuning.strips.is_some_and(|it| it != axis))
+        }
+        Path::Nothing => 0,
     }
 }
 
@@ -88,9 +104,10 @@ fn choose(properties: &Properties, engine: Engine, problem: &Problem) -> Choice 
             scratch: strips.scratch_size(),
         })
     });
-    let choices = tilings.chain(strips);
-    #[cfg(test)]
-    let choices = choices.map(trial::favour);
+    let choices = tilings.chain(strips).map(|choice| {
+        let penalty = f32::from(misses(choice.path, &properties.tuning)) * PENALTY;
+        Choice { cycles: choice.cycles + penalty, ..choice }
+    });
     choices.min_by(|a, b| a.cycles.total_cmp(&b.cycles)).expect("some tile fits every GPU")
 }
 
@@ -134,8 +151,10 @@ impl Plan {
                 .flatten()
                 .map(|layout| properties.copy_cycles(layout.len() * product.dtype.size()))
                 .sum();
-            #[cfg(test)]
-            trial::favour_staging(&mut plan);
+            if let Some(stages) = properties.tuning.stages {
+                let misses = staged.iter().filter(|layout| layout.is_some() != stages).count();
+                plan.cycles = misses as f32 * 1e3 * PENALTY;
+            }
             for problem in plan.descs(pass, layouts) {
                 let Choice { path, cycles, scratch } = choose(properties, engine, &problem);
                 plan.paths.push(path);
@@ -288,40 +307,4 @@ fn phases<B: Copy>(lowering: Lowering, views: [Strided<B>; 4]) -> impl Iterator<
 
 fn strips<'a>(properties: &Properties, problem: &'a Problem, axis: usize) -> Strips<'a> {
     Strips::new(properties, problem, axis).expect("they suited the plan, which had the same shapes")
-}
-
-/// Lets a test's trial overrule the costs.
-#[cfg(test)]
-mod trial {
-    use super::{Choice, Path, Plan};
-    use crate::cuda::trial::current;
-
-    /// More than any cost in a test.
-    const VETO: f32 = 1e9;
-
-    pub fn favour(choice: Choice) -> Choice {
-        let misses = current().map_or(0, |trial| match choice.path {
-            Path::Gemm(tiling) => {
-                let tiles = tiling.variant.engine.tiles(tiling.variant.element);
-                let wrong_tile =
-                    trial.tile.is_some_and(|tile| tiles[tile % tiles.len()] != tiling.variant.tile);
-                let wrong_splits = trial.splits.is_some_and(|splits| splits != (tiling.splits > 1));
-                u8::from(wrong_tile) + u8::from(wrong_splits) + u8::from(trial.strips.is_some())
-            }
-            Path::Depthwise(axis) => {
-                4 * u8::from(
-                    trial.tile.is_some() || trial.strips.is_some_and(|wanted| wanted != axis),
-                )
-            }
-            Path::Nothing => 0,
-        });
-        Choice { cycles: choice.cycles + f32::from(misses) * VETO, ..choice }
-    }
-
-    pub fn favour_staging(plan: &mut Plan) {
-        if let Some(stages) = current().and_then(|trial| trial.stages) {
-            let misses = plan.staged.iter().filter(|layout| layout.is_some() != stages).count();
-            plan.cycles = misses as f32 * 1e3 * VETO;
-        }
-    }
 }

@@ -9,7 +9,9 @@ use crate::{Cpu, Result, Tensor, View};
 #[test]
 fn every_pair_of_types_on_a_gpu() {
     for_all(24, (0..u64::MAX, bench()), |(seed, Bench(device, trial))| {
-        trial.run(|| check_every_pair(&device, &device, seed)).unwrap();
+        let device = device.tuned(trial).unwrap();
+        check_every_pair(&device, &device, seed).unwrap();
+        device.synchronize().unwrap();
     });
 }
 

@@ -1,5 +1,8 @@
 //! The properties reach every kernel that is generated.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
 use monokern_formulas::Sum;
 use monokern_ptx::Kernel;
 use proptest::prelude::*;
@@ -8,7 +11,6 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
 use super::{assert_agreement, bench, direct, gpu};
-use crate::cuda::trial::launched;
 use crate::testing::case::LayerCase;
 use crate::testing::{Axis, ConvCase, Setup, strategies};
 use crate::tests::cases;
@@ -17,6 +19,10 @@ use crate::tests::judge::Calls;
 
 /// Far more cases than it takes.
 const PATIENCE: usize = 4000;
+
+thread_local! {
+    static LAUNCHED: RefCell<BTreeSet<Kernel>> = const { RefCell::new(BTreeSet::new()) };
+}
 
 /// Layers whose factors can be read in vectors along either axis, which few others can.
 pub fn layer_of_whole_vectors() -> impl Strategy<Value = LayerCase> {
@@ -38,7 +44,8 @@ pub fn layer_of_whole_vectors() -> impl Strategy<Value = LayerCase> {
 fn checker(cases: impl Strategy<Value: Calls> + 'static) -> Box<dyn FnMut()> {
     let (mut runner, draws) = (TestRunner::deterministic(), (cases, strategies::setup(), bench()));
     Box::new(move || {
-        let (case, setup, bench) = draws.new_tree(&mut runner).unwrap().current();
+        let (case, setup, mut bench) = draws.new_tree(&mut runner).unwrap().current();
+        bench.1.on_launch = Some(|kernel| _ = LAUNCHED.with_borrow_mut(|all| all.insert(kernel)));
         assert_agreement(&case, Setup { shift: setup.shift / 3, ..setup }, &bench);
     })
 }
@@ -50,8 +57,7 @@ fn reach(is_wanted: impl Fn(Kernel) -> bool, mut checkers: Vec<Box<dyn FnMut()>>
     missing.retain(|&kernel| is_wanted(kernel) && kernel.target() as u32 <= 10 * major + minor);
     for _ in 0..PATIENCE {
         checkers.iter_mut().for_each(|check| check());
-        let launched = launched();
-        missing.retain(|kernel| !launched.contains(kernel));
+        LAUNCHED.with_borrow(|launched| missing.retain(|kernel| !launched.contains(kernel)));
         if missing.is_empty() {
             return;
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use monokern_ptx::{Engine, Kernel};
 
 use super::gpu::{Simulator, simulated};
-use crate::cuda::trial::Trial;
+use crate::cuda::Tuning;
 use crate::{
     BatchNorm, Conv, Cuda, Element, Layout, ParamGrads, Result, SavedStatistics, Statistics,
     Tensor, bf16, f16,
@@ -66,25 +66,24 @@ fn passes<T: Element>(gpu: &Cuda, weight: Layout) -> Result<()> {
 fn every_gemm<T: Element>(gpu: &Cuda, engines: &[Engine], pitch: usize) -> Result<()> {
     for (&engine, tile) in engines.iter().flat_map(|engine| (0..3).map(move |tile| (engine, tile)))
     {
-        let trial = Trial {
+        let gpu = &gpu.tuned(Tuning {
             engine: Some(engine),
             tile: Some(tile),
             splits: Some(false),
             stages: Some(false),
-            ..Trial::default()
-        };
+            ..Tuning::default()
+        })?;
         for layout in LAYOUTS {
-            trial.run(|| {
-                let zeros = |shape: &[usize]| Tensor::<T, _>::zeros_on(gpu, layout(shape)?);
-                let (x, weight) = (zeros(&[1, pitch, pitch])?, zeros(&[128, pitch, 1])?);
-                let (x, weight) =
-                    (x.view().slice(1, 0..128)?.slice(2, 0..128)?, weight.view().slice(1, 0..128)?);
-                let conv = Conv::new();
-                conv.forward(&x, &weight, None)?;
-                conv.backward_input(&x, &weight, x.shape())?;
-                conv.backward_params(&x, &x, weight.shape()).map(drop)
-            })?;
+            let zeros = |shape: &[usize]| Tensor::<T, _>::zeros_on(gpu, layout(shape)?);
+            let (x, weight) = (zeros(&[1, pitch, pitch])?, zeros(&[128, pitch, 1])?);
+            let (x, weight) =
+                (x.view().slice(1, 0..128)?.slice(2, 0..128)?, weight.view().slice(1, 0..128)?);
+            let conv = Conv::new();
+            conv.forward(&x, &weight, None)?;
+            conv.backward_input(&x, &weight, x.shape())?;
+            conv.backward_params(&x, &x, weight.shape())?;
         }
+        gpu.synchronize()?;
     }
     Ok(())
 }

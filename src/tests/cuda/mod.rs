@@ -13,7 +13,7 @@ use proptest::sample::select;
 
 use super::determinism::assert_same_bits;
 use super::for_all;
-use crate::cuda::trial::Trial;
+use crate::cuda::Tuning;
 use crate::testing::case::LayerCase;
 use crate::testing::setup::DTYPES;
 use crate::testing::{
@@ -26,15 +26,16 @@ use crate::tests::cases::CopyCase;
 use crate::tests::judge::{self, Calls, for_each_call, in_context};
 use crate::{Algorithm, Cpu, Cuda, DType};
 
-impl judge::Trial for Trial {
+/// A GPU's tuning is in its stream, so this only names it in a failure.
+impl judge::Trial for Tuning {
     fn run<R>(&self, test: impl FnOnce() -> R) -> R {
-        Trial::run(self, test)
+        test()
     }
 }
 
 /// A GPU, and a configuration that it can run.
 #[derive(Clone, Debug)]
-struct Bench(Cuda, Trial);
+struct Bench(Cuda, Tuning);
 
 fn bench() -> impl Strategy<Value = Bench> {
     let engine = option::weighted(0.6, select(&[Engine::Tensor, Engine::LegacyFma][..]));
@@ -47,7 +48,8 @@ fn bench() -> impl Strategy<Value = Bench> {
     (device, engine, path, any::<([Option<bool>; 2], bool)>()).prop_map(
         |(device, engine, (tile, strips), ([splits, stages], cuts_finely))| {
             let engine = engine.filter(|_| device.compute_capability() >= (8, 0));
-            Bench(device, Trial { engine, tile, splits, strips, stages, cuts_finely })
+            let piece = cuts_finely.then_some(1000);
+            Bench(device, Tuning { engine, tile, splits, strips, stages, piece, on_launch: None })
         },
     )
 }
@@ -59,7 +61,7 @@ fn assert_agreement(case: &impl Calls, mut setup: Setup, Bench(device, trial): &
         // TF32 holds these exactly. Its error on other values has a test of its own.
         setup.values = Values::Integers;
     }
-    let mut on_cpu = Vec::new();
+    let (device, mut on_cpu) = (&device.tuned(*trial).unwrap(), Vec::new());
     for_each_call(&Cpu, case, setup, &mut |call| on_cpu.push(call.checked_results(*trial)));
     let mut on_cpu = on_cpu.into_iter();
     in_context(format_args!("on {}", device.name()), || {
@@ -70,6 +72,8 @@ fn assert_agreement(case: &impl Calls, mut setup: Setup, Bench(device, trial): &
             }
         });
     });
+    // The simulator keeps a stream until its last frees have run, and many streams slow it down.
+    device.synchronize().unwrap();
 }
 
 pub(super) fn check_drawn(count: u32, cases: impl Strategy<Value: Calls>) {
@@ -83,7 +87,7 @@ pub(super) fn check_large(values: Values, cases: &[impl Calls]) {
     for (case, dtype) in cases.iter().flat_map(|case| DTYPES.map(|dtype| (case, dtype))) {
         for arrangement in [Arrangement::RowMajor, Arrangement::ChannelsLast] {
             let setup = Setup::new(dtype, arrangement, values, 0);
-            assert_agreement(case, setup, &Bench(gpu::gpu(), Trial::default()));
+            assert_agreement(case, setup, &Bench(gpu::gpu(), Tuning::default()));
         }
     }
 }
@@ -176,7 +180,8 @@ fn copies() {
 pub(super) fn check_alignments(count: u32, cases: impl Strategy<Value: Calls>) {
     for_all(count, (cases, strategies::setup(), bench()), |(case, setup, Bench(device, trial))| {
         // Sums of integers would be the same in any order, and TF32 would miss the bounds.
-        let trial = Trial { engine: trial.engine.filter(|&it| it != Engine::Tensor), ..trial };
+        let trial = Tuning { engine: trial.engine.filter(|&it| it != Engine::Tensor), ..trial };
+        let device = device.tuned(trial).unwrap();
         let shifted = |shift| Setup { shift, values: Values::Reals, ..setup };
         let mut aligned = Vec::new();
         for_each_call(&device, &case, shifted(0), &mut |call| {
@@ -188,6 +193,7 @@ pub(super) fn check_alignments(count: u32, cases: impl Strategy<Value: Calls>) {
                 assert_same_bits(call, aligned.next().unwrap(), &call.checked_results(trial));
             });
         }
+        device.synchronize().unwrap();
     });
 }
 
