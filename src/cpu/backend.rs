@@ -58,10 +58,10 @@ impl Kernels for Cpu {
         x: Raw,
         weights: Weights<conv::Packed>,
         epilogue: RawEpilogue,
-        y: RawMut,
+        mut y: RawMut,
         scratch: &mut HostBuffer,
     ) -> Result<()> {
-        plan.correlate(&x, &weights, &epilogue, y, scratch);
+        plan.correlate(&x, &weights, &epilogue, &mut y, scratch);
         Ok(())
     }
 

@@ -54,14 +54,18 @@ impl<T: Element> FixedLayer<T> {
     #[inline]
     pub fn forward(&mut self, x: &[T], y: &mut [T]) {
         let (product, layer) = &mut *self.inner;
-        layer.correlate(Pass::Forward, &Raw::of(x, product.x), RawMut::dense(y, product.y.shape()));
+        layer.correlate(
+            Pass::Forward,
+            &Raw::of(x, product.x),
+            &mut RawMut::dense(y, product.y.shape()),
+        );
     }
 
     #[inline]
     pub fn backward_input(&mut self, dy: &[T], dx: &mut [T]) {
         let (product, layer) = &mut *self.inner;
-        let (dy, dx) = (Raw::of(dy, product.y), RawMut::dense(dx, product.x.shape()));
-        layer.correlate(Pass::BackwardInput, &dy, dx);
+        let dx = &mut RawMut::dense(dx, product.x.shape());
+        layer.correlate(Pass::BackwardInput, &Raw::of(dy, product.y), dx);
     }
 
     pub fn backward_params(&mut self, x: &[T], dy: &[T], grads: ParamGrads<T>) -> Result<()> {

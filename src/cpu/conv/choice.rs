@@ -1,20 +1,12 @@
 //! Chooses the paths of a forward pass or an input gradient, and with them the weights' formats.
 
-use super::forward::Format;
+use super::forward::{Format, Formats};
 use super::tabulated::{Draft, Form};
 use crate::cpu::gemm::{Model, try_collect};
 use crate::cpu::path::Path;
 use crate::error::Result;
 use crate::lower::Lowering;
 use crate::op::Product;
-
-/// How a correlation's weights are packed for its fastest plan and, if that is a transform,
-/// for the direct plan that backs it up.
-#[derive(Clone, Copy)]
-pub(super) struct Formats {
-    pub fast: Format,
-    pub exact: Option<Format>,
-}
 
 /// A lowering of the forward pass or of the input gradient, and the formats for each of its phases.
 pub(super) struct Choice {

@@ -1,8 +1,7 @@
 //! A problem's fastest plan and, if that is a transform, its [guard](super::guard) and a direct plan
 //! for what the guard holds back.
 
-use super::choice::Formats;
-use super::forward::{self, Output, WeightForms};
+use super::forward::{self, Formats, Output, WeightForms};
 use super::gradient;
 use super::guard::{GradientGuard, OutputGuard};
 use crate::cpu::gemm::{Model, carve, carved_len};

@@ -21,7 +21,7 @@ pub(crate) struct Packed {
     pub(super) pass: Pass,
     pub(super) choice: Choice,
     /// For each phase, in each of its formats.
-    panels: Vec<[HostBuffer; 2]>,
+    pub(super) panels: Vec<[HostBuffer; 2]>,
     /// The type and the layout of `dense`, which is a channels-last copy if a path reads one.
     weight: TensorDesc,
     dense: Option<HostBuffer>,
@@ -116,11 +116,6 @@ impl Packed {
         if let Some(dense) = &mut self.dense {
             copy(cpu.kernels, weight, dense.view_mut(weight.dtype(), *self.weight.layout()));
         }
-    }
-
-    #[inline]
-    pub(super) fn panels<A: Real>(&self, phase: usize) -> [&[A]; 2] {
-        self.panels[phase].each_ref().map(|panels| panels.elements())
     }
 
     #[inline]

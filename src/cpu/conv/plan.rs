@@ -2,8 +2,8 @@
 
 use monokern_formulas::Terms;
 
-use super::choice::{Choice, Formats};
-use super::forward::{Output, WeightForms};
+use super::choice::Choice;
+use super::forward::{Formats, Output, WeightForms};
 use super::guard::WeightGuard;
 use super::guarded::{GuardedCorrelation, GuardedGradient};
 use super::packed::with_dense_weights;
@@ -180,22 +180,23 @@ impl Plan {
         source: &Raw,
         weights: &Weights<Packed>,
         epilogue: &RawEpilogue,
-        target: RawMut,
+        target: &mut RawMut,
         scratch: &mut HostBuffer,
     ) {
         let Some(channels) = self.channels else { return };
         let packed = if let Weights::Packed(packed) = *weights { Some(packed) } else { None };
         let (kept, kernels) = (packed.and_then(Packed::dense), self.cpu.kernels);
         let dense = if let Weights::Dense(dense) = weights { Some(dense) } else { kept.as_ref() };
-        let (weights, channels) = ((dense, packed), [channels, self.lowering.groups]);
+        let channels = [channels, self.lowering.groups];
         with_real!(source.dtype(), |A| {
             let (mut scratch, bias) = (scratch.elements_mut::<A>(), packed.and_then(Packed::bias));
             let output = &Output::new(kernels, epilogue, bias, channels, &mut scratch);
             match &self.work {
                 Work::Tabulated(it) => {
-                    it.correlate(kernels, source, weights, output, target, scratch)
+                    let weights = (dense, packed.map_or(&[][..], |packed| &packed.panels));
+                    it.correlate(kernels, source, weights, output, target, scratch);
                 }
-                _ => self.correlate_in_blocks(source, weights, output, target, scratch),
+                _ => self.correlate_in_blocks(source, (dense, packed), output, target, scratch),
             }
         });
     }
@@ -206,7 +207,7 @@ impl Plan {
         source: &Raw,
         (dense, packed): (Option<&Raw>, Option<&Packed>),
         output: &Output<A>,
-        mut target: RawMut,
+        target: &mut RawMut,
         scratch: &mut [A],
     ) {
         let Work::Correlations { phases, weight_check } = &self.work else {
@@ -222,7 +223,8 @@ impl Plan {
                 let residual = output.residual.map(|it| lowering.target(it, outer, phase));
                 let output = Output { residual, ..*output };
                 let dense = dense.filter(|_| !phase.is_fill).map(|&it| lowering.weights(it, phase));
-                let panels = |which: usize| packed.map(|packed| packed.panels(*index)[which]);
+                let panels =
+                    |which: usize| packed.map(|packed| packed.panels[*index][which].elements());
                 let forms = [0, 1].map(|which| WeightForms { dense, panels: panels(which) });
                 let target = lowering.target(target.reborrow(), outer, phase);
                 plan.run(cpu, source, (forms, may_transform), &output, target, scratch);

@@ -59,7 +59,7 @@ impl SerialLayer {
     }
 
     /// Runs the forward pass or the input gradient.
-    pub fn correlate(&mut self, pass: Pass, source: &Raw, target: RawMut) {
+    pub fn correlate(&mut self, pass: Pass, source: &Raw, target: &mut RawMut) {
         let (packed, plan) = &self.correlations[usize::from(pass == Pass::BackwardInput)];
         let (weights, epilogue) = (Weights::Packed(packed), RawEpilogue::default());
         self.cpu.scope(|| plan.correlate(source, &weights, &epilogue, target, &mut self.scratch));

@@ -73,6 +73,7 @@ impl GemmLoops {
             starts: table(&self.batch, start)?,
             rows: [rows(0)?, rows(2)?],
             segments: table(&self.segments, segment)?,
+            together: (MOST_TERMS / self.run.len).max(1),
             run: self.run,
             n: self.n,
             nr: self.nr,
@@ -98,6 +99,8 @@ pub struct IndirectGemm {
     /// Those of A and of C.
     rows: [OwnedRows; 2],
     segments: Vec<Segment>,
+    /// How many segments are summed in a register.
+    together: usize,
 }
 
 impl IndirectGemm {
@@ -113,7 +116,7 @@ impl IndirectGemm {
         let &Self { run, n, nr, panel, .. } = self;
         let ([a_step, b_step, _], [a_rows, c_rows]) = (run.steps.map(|it| it as usize), &self.rows);
         let mut epilogue = TileEpilogue { bias, ..TileEpilogue::plain(false) };
-        for segments in self.segments.chunks((MOST_TERMS / run.len).max(1)) {
+        for segments in self.segments.chunks(self.together) {
             for terms in pieces(0..run.len, MOST_TERMS) {
                 let (a, b) = (&a[terms.start * a_step..], &b[terms.start * b_step..]);
                 let k = KLoop::new(segments, terms.len());

@@ -41,12 +41,13 @@ pub fn carved_len(lengths: &[usize]) -> usize {
 }
 
 /// Cuts aligned buffers of the given lengths off the front of `scratch`.
+#[inline(always)]
 pub fn carve<'a, A, const N: usize>(
     scratch: &mut &'a mut [A],
     lengths: [usize; N],
 ) -> [&'a mut [A]; N] {
-    lengths.map(|len| {
-        scratch.split_off_mut(..aligned(len)).expect("the scratch was sized by the plan")
+    std::array::from_fn(|i| {
+        scratch.split_off_mut(..aligned(lengths[i])).expect("the scratch was sized by the plan")
     })
 }
 

@@ -218,11 +218,9 @@ unsafe fn cover(
 ) {
     args.first_row = rows.start;
     let rows = rows.len();
-    let tiles = rows.div_ceil(kernels.len());
-    let Some(height) = rows.checked_div(tiles) else {
-        return;
-    };
-    let taller = rows % tiles;
+    // One tile is the usual case in a small product, whose time the divisions would show in.
+    let tiles = if rows <= kernels.len() { rows.min(1) } else { rows.div_ceil(kernels.len()) };
+    let (height, taller) = if tiles > 1 { (rows / tiles, rows % tiles) } else { (rows, 0) };
     for (height, mut left) in [(height + 1, taller), (height, tiles - taller)] {
         while left > 0 {
             args.tiles = if is_by_rows { 1 } else { left };

@@ -5,7 +5,7 @@
 //! would fit exactly, but the compiler spills it.
 
 use half::{bf16, f16};
-use monokern_macros::{kernel_table, microkernel};
+use monokern_macros::kernel_table;
 
 use super::*;
 use crate::cpu::simd::{self, Isa, Multiply, Vector};
@@ -22,7 +22,7 @@ mod avx512 {
         cost: Cost::ZEN3,
     }
 
-    microkernel! {
+    monokern_macros::microkernel! {
         name: bf16_pairs,
         features: "avx512f,avx512bf16",
         vector: simd::avx512::F32x16,

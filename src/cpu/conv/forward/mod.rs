@@ -18,7 +18,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(super) use output::Output;
-pub(super) use panels::{Format, WeightForms};
+pub(super) use panels::{Format, Formats, WeightForms};
 
 use self::panels::Panels;
 use self::schedule::{Estimate, Packing, Schedule};

@@ -35,6 +35,14 @@ pub(in crate::cpu::conv) struct Format {
     counts: [usize; 3],
 }
 
+/// How a correlation's weights are packed for its fastest plan and, if that is a transform,
+/// for the direct plan that backs it up.
+#[derive(Clone, Copy)]
+pub(in crate::cpu::conv) struct Formats {
+    pub fast: Format,
+    pub exact: Option<Format>,
+}
+
 /// The forms in which a run has its weights.
 #[derive(Clone, Copy)]
 pub(in crate::cpu::conv) struct WeightForms<'a, A> {

@@ -1,8 +1,7 @@
 //! The ways to cast a whole pass as matrix products, and what each costs.
 
 use super::array::{Array, NO_MARGINS};
-use crate::cpu::conv::choice::Formats;
-use crate::cpu::conv::forward::Format;
+use crate::cpu::conv::forward::{Format, Formats};
 use crate::cpu::gemm::{CALL, GemmLoops, Model, try_collect};
 use crate::cpu::parallel::worthwhile_threads;
 use crate::cpu::path::Path;

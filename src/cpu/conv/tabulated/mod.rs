@@ -11,7 +11,6 @@ pub(super) use draft::{Draft, Form};
 
 use self::array::Array;
 use self::draft::{SOURCE, TARGET, WEIGHT};
-use super::Packed;
 use super::forward::Output;
 use crate::cpu::gemm::{IndirectGemm, carve, carved_len, try_collect};
 use crate::cpu::grid::pieces;
@@ -19,7 +18,7 @@ use crate::cpu::kernel::{Along, KernelTable, Real};
 use crate::error::Result;
 use crate::lower::Lowering;
 use crate::op::{Activation, Update};
-use crate::tensor::{Layout, Raw, RawMut};
+use crate::tensor::{HostBuffer, Layout, Raw, RawMut};
 
 pub(super) struct Tabulated {
     lowering: Lowering,
@@ -71,63 +70,75 @@ impl Tabulated {
         self.array(tensor).read(kernels, view, lower, buffer)
     }
 
-    /// Runs the forward pass or the input gradient, with weights that are `dense` or `packed`.
+    /// Runs the forward pass or the input gradient, with weights that are `dense`, or `packed` for
+    /// each phase.
     pub fn correlate<A: Real>(
         &self,
         kernels: &KernelTable,
         source: &Raw,
-        (dense, packed): (Option<&Raw>, Option<&Packed>),
+        (dense, packed): (Option<&Raw>, &[[HostBuffer; 2]]),
         output: &Output<A>,
-        mut target: RawMut,
+        target: &mut RawMut,
         mut scratch: &mut [A],
     ) {
         let [source_buffer, weight_buffer, buffer] = carve(&mut scratch, self.buffers);
-        let (table, array, is_staged) = (A::table(kernels), self.array(TARGET), !buffer.is_empty());
         let source = self.read(kernels, SOURCE, source, source_buffer);
-        let buffer = &mut buffer[..self.buffers[TARGET]];
+        let staged_weights = dense.filter(|_| self.arrays[WEIGHT].is_some());
+        let weights = staged_weights.map(|it| self.read(kernels, WEIGHT, it, weight_buffer));
+        let (array, buffer) = (self.array(TARGET), &mut buffer[..self.buffers[TARGET]]);
+        if buffer.is_empty() {
+            return self.sum(kernels, source, (weights, packed), output, target);
+        }
+        if self.form == Form::Dot {
+            let weights = *dense.expect("the format keeps dense weights");
+            let (source, outputs) = (&source[..self.array(SOURCE).len()], weights.shape()[0]);
+            buffer.fill(A::zero());
+            A::table(kernels).add_dot_products(source, weights, buffer, outputs);
+        }
+        let (mut sums, target) =
+            (RawMut::flat(buffer), self.lowering.activations(target.reborrow(), 0));
+        self.sum(kernels, source, (weights, packed), output, &mut sums);
+        kernels.copy(array.place(sums, target.shape()).as_raw(), target);
+    }
+
+    /// Runs the products into `sums`, a dense view of the target's array, and applies the epilogue.
+    fn sum<A: Real>(
+        &self,
+        kernels: &KernelTable,
+        source: &[A],
+        (dense, packed): (Option<&[A]>, &[[HostBuffer; 2]]),
+        output: &Output<A>,
+        sums: &mut RawMut,
+    ) {
+        let (table, array) = (A::table(kernels), self.array(TARGET));
         let &[n, d, h, w, groups, outputs] = array.layout.shape() else {
             unreachable!("it has six axes")
         };
-        if self.form == Form::Dot {
-            let weights = *dense.expect("the format keeps dense weights");
-            buffer.fill(A::zero());
-            let source = &source[..self.array(SOURCE).len()];
-            table.add_dot_products(source, weights, buffer, outputs);
-        }
-        let mut sums = if is_staged { RawMut::flat(buffer) } else { target.reborrow() };
         if self.has_gaps {
             kernels.zero(sums.reborrow());
         }
-        let is_fused = self.form == Form::Direct
-            && groups == 1
-            && !self.has_gaps
-            && matches!(output.activation, Activation::Identity);
-        let dense = dense.filter(|_| self.arrays[WEIGHT].is_some());
-        let dense = dense.map(|dense| self.read(kernels, WEIGHT, dense, weight_buffer));
+        let has_only_bias = matches!(output.activation, Activation::Identity);
+        let is_fused = has_only_bias && self.form == Form::Direct && groups == 1 && !self.has_gaps;
         for (phase, product) in &self.products {
-            let weights = dense.or_else(|| Some(packed?.panels(*phase)[0])).expect("it is packed");
+            let weights = dense.unwrap_or_else(|| packed[*phase][0].elements());
             let operands =
                 if self.form == Form::Planar { [weights, source] } else { [source, weights] };
-            product.run(table.gemm, operands, &mut sums, output.bias.filter(|_| is_fused));
+            product.run(table.gemm, operands, sums, output.bias.filter(|_| is_fused));
         }
-        if let Some(residual) = output.residual {
-            let residual = self.lowering.activations(residual, 0);
+        if let Some(residual) = &output.residual {
+            let residual = self.lowering.activations(*residual, 0);
             kernels.add(residual, array.place(sums.reborrow(), residual.shape()).into_sums(), 1.0);
         }
-        if !is_fused && output.bias.is_some() {
-            let (along, [count, rows, columns]) = match self.form {
-                Form::Planar => (Along::Rows, [n, groups * outputs, d * h * w]),
-                _ => (Along::Columns, [1, n * d * h * w, groups * outputs]),
-            };
-            for rows_of_one in pieces(0..count * rows, rows) {
-                let all =
-                    sums.reborrow().with_dense_layout(Layout::dense(&[count * rows, columns]));
-                output.finish(table, (all.narrow(0, rows_of_one), along), 0);
-            }
+        if is_fused || output.bias.is_none() {
+            return;
         }
-        if is_staged {
-            let target = self.lowering.activations(target, 0);
-            kernels.copy(array.place(RawMut::flat(buffer), target.shape()).as_raw(), target);
+        let (along, [count, rows, columns]) = match self.form {
+            Form::Planar => (Along::Rows, [n, groups * outputs, d * h * w]),
+            _ => (Along::Columns, [1, n * d * h * w, groups * outputs]),
+        };
+        for image in pieces(0..count * rows, rows) {
+            let all = sums.reborrow().with_dense_layout(Layout::dense(&[count * rows, columns]));
+            output.finish(table, (all.narrow(0, image), along), 0);
         }
     }
 
