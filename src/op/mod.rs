@@ -18,6 +18,11 @@ macro_rules! operators {
                 /// The gradient is zero where `x <= 0`, so the backward pass may be given `y` as `x`.
                 gradient: ReluGradient, needs_input: false, case: ReluCase
             },
+            gelu: Gelu {
+                /// `y = x × Φ(x)`, where `Φ` is the normal distribution function, on any shape. It is
+                /// `torch.nn.functional.gelu` in its default, exact form.
+                gradient: GeluGradient, needs_input: true, case: GeluCase
+            },
             prelu: PRelu,
             avg_pool: AvgPool,
             max_pool: MaxPool,

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use monokern::runtime::{DynBackend, DynTensor, Op, Value, Workspace};
 use monokern::{
-    Add, AvgPool, BatchNorm, Conv, ErrorKind, Linear, MatMul, MaxPool, PRelu, ParamGrads, Relu,
-    Result, SavedStatistics, Statistics, Tensor, Unfold, f16,
+    Add, AvgPool, BatchNorm, Conv, ErrorKind, Gelu, Linear, MatMul, MaxPool, PRelu, ParamGrads,
+    Relu, Result, SavedStatistics, Statistics, Tensor, Unfold, f16,
 };
 
 use crate::common::assert_refused;
@@ -174,6 +174,13 @@ fn elementwise(c: &mut Checker, x: &Tensor<f64>, dy: &Tensor<f64>) -> Result<()>
             ("prelu.backward_in_place", "x dy=y weight"),
             dy,
             &dx,
+        ),
+        (("gelu.forward", "x y"), ("gelu.forward_in_place", "x=y"), x, &Gelu::new().forward(x)?),
+        (
+            ("gelu.backward", "x dy dx=y"),
+            ("gelu.backward_in_place", "x dy=y"),
+            dy,
+            &Gelu::new().backward(x, dy)?,
         ),
         (("add.forward", "a=x b=dy y add"), ("add.forward_in_place", "a=y b=dy add"), x, &sum),
     ] {

@@ -1,5 +1,7 @@
 //! The activations. PReLU's slopes are one value, or one for each index of `axis`.
 
+use std::f64::consts::{FRAC_1_SQRT_2, TAU};
+
 use crate::op;
 use crate::testing::array::{Array, sum};
 use crate::testing::tolerance::Sums;
@@ -40,6 +42,33 @@ impl Reference for op::Relu {
     fn gradient(x: f64, dy: f64) -> [f64; 2] {
         [if x <= 0.0 { 0.0 } else { dy }; 2]
     }
+}
+
+impl Reference for op::Gelu {
+    const EPSILONS: usize = 5;
+    const STEEPEST: f64 = 1.13;
+
+    fn value(x: f64) -> f64 {
+        if x == f64::NEG_INFINITY { -0.0 } else { x * normal(x).0 }
+    }
+
+    fn gradient(x: f64, dy: f64) -> [f64; 2] {
+        let (below, density) = normal(x);
+        let slope = if x.is_infinite() { 0.0 } else { x * density };
+        [dy * (below + slope), dy * (below + slope.abs())]
+    }
+}
+
+/// The normal distribution function and its density. In the tails they would magnify the rounding of
+/// their arguments, so each is corrected for it.
+fn normal(x: f64) -> (f64, f64) {
+    /// What [`FRAC_1_SQRT_2`] lacks.
+    const REMAINDER: f64 = -4.833646656726457e-17;
+    let x = x.clamp(-50.0, 50.0);
+    let (square, scaled) = (x * x, x * FRAC_1_SQRT_2);
+    let density = libm::exp(-square / 2.0) * (1.0 - x.mul_add(x, -square) / 2.0) / TAU.sqrt();
+    let lost = x.mul_add(FRAC_1_SQRT_2, -scaled) + x * REMAINDER;
+    (libm::erfc(-scaled) / 2.0 + lost / FRAC_1_SQRT_2 * density, density)
 }
 
 pub fn prelu(x: &Array, slopes: &Array, axis: usize) -> Array {
