@@ -74,10 +74,12 @@ mod arithmetic;
 mod elementwise;
 pub mod math;
 mod reductions;
+mod row;
 
 pub use arithmetic::Arithmetic;
 pub use elementwise::Formula;
-pub use reductions::*;
+pub use reductions::{RowFormula, Sum, Terms};
+pub use row::{ROW_OPERANDS, Row};
 
 /// A backend's loop over elements.
 pub trait Sweep<V> {

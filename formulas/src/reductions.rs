@@ -1,4 +1,6 @@
-//! Sums along axes.
+//! Sums along axes, and the functions of rows that are made of them.
+
+use crate::row::row_table;
 
 table! {
     /// The terms of one or two sums that are taken together. The parameters are tensors of the
@@ -26,4 +28,11 @@ pub enum Sum {
 impl Sum {
     /// The plain sum.
     pub const PLAIN: Self = Self::Of(Terms::Plain);
+}
+
+row_table! {
+    /// A function of each row. Its inputs have the element type, and its other operands that of the
+    /// accumulator.
+    pub enum RowFormula {
+    }
 }

@@ -213,6 +213,7 @@ impl KernelTable {
             quote!([#(#stages),*])
         });
         let map = entry(format_ident!("map"), quote!(map::Arguments), quote!(map::map::<V>));
+        let rows = entry(format_ident!("rows"), quote!(rows::Arguments), quote!(rows::rows::<V>));
         let [maximum, reduce] = ["maximum", "reduce"].map(|name| {
             let name = format_ident!("{name}");
             entry(name.clone(), quote!(#name::Arguments<#a>), quote!(#name::#name::<V>))
@@ -235,6 +236,7 @@ impl KernelTable {
                     map: #map,
                     maximum: #maximum,
                     reduce: #reduce,
+                    rows: #rows,
                 };
             }
         }

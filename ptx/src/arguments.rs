@@ -302,6 +302,28 @@ arguments! {
         types: [u32; 2],
     }
 
+    /// For [`Kernel::Rows`](crate::Kernel::Rows).
+    struct Rows {
+        /// The rows. It steps through the tensors.
+        rows: Index,
+        /// The elements of a row. It does too.
+        columns: Index,
+        /// The output and the operands, of which those that are no input are optional.
+        tensors: [u64; MAX_TENSORS],
+        /// What stands for an absent operand.
+        scalars: [f64; 3],
+        /// The rows again. It steps through the values.
+        value_rows: Index,
+        /// Optional: the two values that a row is given, and the two that it saves.
+        values: [u64; MAX_TENSORS],
+        /// What stands for an absent one of the first two.
+        given: [f64; 2],
+        /// The threads of each row: a power of two.
+        lanes: u32,
+        /// Its binary logarithm.
+        shift: u32,
+    }
+
     /// For [`Kernel::Transpose`](crate::Kernel::Transpose).
     struct Transpose {
         /// It steps through the tensors, and its coordinates are those of a tile's corner.

@@ -1,6 +1,6 @@
 //! The list of kernels, and what the host must know to choose and launch them.
 
-use monokern_formulas::{Formula, Sum};
+use monokern_formulas::{Formula, RowFormula, Sum};
 
 use crate::builder::Target;
 
@@ -157,6 +157,8 @@ pub enum Kernel {
     Statistics(Type),
     /// Adds up the partial sums of batch norm's backward pass.
     NormSums(Type),
+    /// A formula on rows.
+    Rows(RowFormula, Type),
     /// Pooling and unfolding.
     Sliding(Sliding, Type),
 }
@@ -183,6 +185,7 @@ impl Kernel {
                 all.extend(sums.map(|sum| Self::Reduce(sum, element, width)));
                 all.extend(Type::ALL.map(|to| Self::Copy(element, to, width)));
             }
+            all.extend(RowFormula::ALL.iter().map(|&formula| Self::Rows(formula, element)));
             let windows = [Average, AverageGradient, Maximum, MaximumGradient, Unfold, Fold];
             all.extend(windows.map(|operation| Self::Sliding(operation, element)));
             all.extend(Type::ALL.map(|to| Self::Transpose(element, to)));

@@ -4,7 +4,7 @@ mod dispatch;
 mod operators;
 
 pub(crate) use dispatch::{Argument, Dispatch};
-pub(crate) use operators::{Operators, Parameter};
+pub(crate) use operators::{Operators, Parameter, Rows};
 
 use crate::device::Device;
 use crate::error::Result;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use monokern_formulas::{Formula, Terms};
+use monokern_formulas::{Formula, ROW_OPERANDS, RowFormula, Terms};
 
 use crate::device::Device;
 use crate::error::{Error, ErrorKind, Result};
@@ -14,6 +14,17 @@ use crate::tensor::{Raw, RawMut};
 pub(crate) enum Parameter<'a> {
     Scalar(f64),
     Tensor(Raw<'a>),
+}
+
+/// A [`RowFormula`] with its operands. A row is all the axes from `axis` on, and is not empty.
+pub(crate) struct Rows<'a> {
+    pub formula: RowFormula,
+    pub axis: usize,
+    /// Those that are tensors have the output's shape.
+    pub operands: [Parameter<'a>; ROW_OPERANDS],
+    /// These have the axes before a row's, and the accumulator type.
+    pub given: [Parameter<'a>; 2],
+    pub saved: [Option<RawMut<'a>>; 2],
 }
 
 /// Defines [`Operators`], in which each method that a backend leaves out is [`Operators::lacks`].
@@ -43,6 +54,7 @@ kernels! {
     /// Sums the terms of operands of one shape over every axis but the `kept` ones, which are the
     /// axes of the outputs.
     fn sum(terms: Terms, operands: &[Raw], kept: Range<usize>, outputs: [Option<RawMut>; 2], update: Update);
+    fn rows(rows: Rows, output: RawMut);
 
     /// Fills `partial` with the partial statistics of `x`.
     fn norm_moments(x: Raw, partial: RawMut);

@@ -8,7 +8,7 @@ use monokern_formulas::{Formula, Terms};
 
 use super::strided::Operands;
 use super::{arena, conv, copy, gemm, max_pool, norm, sliding};
-use crate::backend::{Backend, Kernels, Operators, Parameter, Pass, Weights};
+use crate::backend::{Backend, Kernels, Operators, Parameter, Pass, Rows, Weights};
 use crate::device::Cpu;
 use crate::error::Result;
 use crate::op::{
@@ -130,6 +130,10 @@ impl Operators for Cpu {
             with_real!(operands[0].dtype(), |A| cpu
                 .sum::<A>(terms, operands, kept, outputs, update));
         })
+    }
+
+    fn rows(&self, rows: Rows, output: RawMut) -> Result<()> {
+        with_arena(|cpu| with_real!(output.dtype(), |A| cpu.rows::<A>(rows, output)))
     }
 
     fn norm_moments(&self, x: Raw, partial: RawMut) -> Result<()> {

@@ -6,8 +6,8 @@ use monokern_formulas::{Formula, Terms};
 
 use super::elementwise::Coefficients;
 use super::memory::DeviceBuffer;
-use super::{Cuda, copy, layer, matmul, norm, sliding};
-use crate::backend::{Backend, Kernels, Operators, Parameter, Pass, Weights};
+use super::{Cuda, copy, layer, matmul, norm, rows, sliding};
+use crate::backend::{Backend, Kernels, Operators, Parameter, Pass, Rows, Weights};
 use crate::error::Result;
 use crate::op::{
     NormBackward, NormForward, Pooling, Product, RawEpilogue, RawGrads, Update, Windows,
@@ -117,6 +117,10 @@ impl Operators for Cuda {
         update: Update,
     ) -> Result<()> {
         self.sum_into(terms, operands, kept, outputs, update)
+    }
+
+    fn rows(&self, job: Rows, output: RawMut) -> Result<()> {
+        rows::run(self, &job, output.as_raw())
     }
 
     fn norm_moments(&self, x: Raw, partial: RawMut) -> Result<()> {

@@ -13,6 +13,17 @@ use crate::backend::Parameter;
 use crate::error::Result;
 use crate::tensor::{Raw, RawMut};
 
+impl<'a> Parameter<'a> {
+    pub(super) fn tensor(self) -> Option<Raw<'a>> {
+        if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
+    }
+
+    /// What a kernel takes in place of a tensor with no address.
+    pub(super) fn scalar(self) -> f64 {
+        if let Self::Scalar(value) = self { value } else { 0.0 }
+    }
+}
+
 /// What a formula takes besides its inputs.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Coefficients {
@@ -30,14 +41,11 @@ impl Coefficients {
     }
 
     pub fn of(parameters: &[Parameter]) -> Self {
-        let mut all = Self::default();
-        for (i, &parameter) in parameters.iter().enumerate() {
-            match parameter {
-                Parameter::Scalar(value) => all.scalars[i] = value,
-                Parameter::Tensor(values) => all.per_channel[i] = per_channel(Some(values)),
-            }
+        let each = |i: usize| parameters.get(i).copied().unwrap_or(Parameter::Scalar(0.0));
+        Self {
+            per_channel: from_fn(|i| per_channel(each(i).tensor())),
+            scalars: from_fn(|i| each(i).scalar()),
         }
-        all
     }
 }
 

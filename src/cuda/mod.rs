@@ -19,6 +19,7 @@ mod nest;
 mod norm;
 mod order;
 mod reduce;
+mod rows;
 mod sliding;
 mod staging;
 mod stream;

@@ -73,7 +73,7 @@ use crate::tensor::Raw;
 mod kinds {
     pub(super) use super::RawGrads as Grads;
     pub(super) use super::RawGrads as AccGrads;
-    pub(super) use crate::tensor::{Raw as In, Raw as AccIn, RawMut as Out};
+    pub(super) use crate::tensor::{Raw as In, Raw as AccIn, RawMut as AccOut, RawMut as Out};
 }
 
 pub(crate) fn check_shape(argument: &'static str, got: &[usize], expected: &[usize]) -> Result<()> {

@@ -70,7 +70,7 @@ impl<T: Element, D: Device> Index<&str> for Inputs<'_, T, D> {
 }
 
 /// The values of some [`Inputs`], for the reference.
-pub(crate) struct Arrays(Vec<(&'static str, Array)>);
+pub(crate) struct Arrays(pub Vec<(&'static str, Array)>);
 
 impl Arrays {
     pub fn get(&self, name: &str) -> Option<&Array> {

@@ -10,7 +10,7 @@ pub(crate) mod failure;
 mod fault;
 mod gradient;
 pub(crate) mod guarded;
-mod inputs;
+pub(crate) mod inputs;
 mod kernel;
 mod operands;
 mod problem;

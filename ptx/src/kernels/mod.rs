@@ -34,7 +34,7 @@ pub use transpose::TRANSPOSED_TILE;
 
 use crate::builder::Entry;
 use crate::{Kernel, Type, slot_fields};
-use channelwise::{conclude, map, reduce};
+use channelwise::{conclude, map, reduce, rows};
 
 impl Kernel {
     /// The threads of a block.
@@ -58,6 +58,7 @@ impl Kernel {
             Self::Reduce(sum, element, width) => {
                 sums(slot_fields(sum) * width.of(element), element)
             }
+            Self::Rows(_, element) => sums(2, element),
             Self::Transpose(_, to) => transpose::shared_bytes(to),
             _ => 0,
         }
@@ -97,6 +98,7 @@ impl Kernel {
                 entry.build(transpose::transpose::<T, U>)
             })),
             Self::Reduce(sum, t, width) => build!(t, reduce::reduce, sum, width.of(t)),
+            Self::Rows(formula, t) => build!(t, rows::rows, formula),
             Self::Total(t) => build!(t, conclude::total),
             Self::Statistics(t) => build!(t, conclude::statistics),
             Self::NormSums(t) => build!(t, conclude::norm_sums),

@@ -2,9 +2,9 @@
 
 use monokern_formulas::{Formula, Sweep};
 
-use super::matrices::{Along, Axis, MAX_OPERANDS, Matrices, Row};
+use super::matrices::{Along, Axis, MAX_OPERANDS, Matrices};
 use super::{Microkernels, Real};
-use crate::cpu::simd::{Vector, store_some};
+use crate::cpu::simd::Vector;
 use crate::op::Activation;
 use crate::tensor::{Loop, Nest, RawMut};
 
@@ -98,23 +98,35 @@ struct Elements(Matrices);
 impl<V: Vector> Sweep<V> for Elements {
     #[inline(always)]
     fn run<const N: usize, const K: usize>(self, formula: impl Fn([V; N]) -> [V; K]) {
-        let (rows, columns) = (self.0.rows.len, self.0.columns.len);
-        let whole = columns - columns % V::LANES;
-        for row in 0..rows {
-            let (output, inputs): (*mut V::Scalar, Row<_, N>) =
-                (self.0.start(0, row), self.0.row(1, row));
-            // SAFETY: only the addresses that the matrices imply are accessed.
-            unsafe {
-                let mut column = 0;
-                while column < whole {
-                    formula(inputs.load(column, V::LANES))[0].store(output.add(column));
-                    column += V::LANES;
-                }
-                if whole < columns {
-                    let results = formula(inputs.load(whole, columns - whole));
-                    store_some(results[0], output.add(whole), columns - whole);
-                }
-            }
+        let element = std::convert::identity(
+            #[inline(always)]
+            |operands| formula(operands)[0],
+        );
+        for row in 0..self.0.rows.len {
+            // SAFETY: the row lies in the matrices.
+            unsafe { write_row(&self.0, row, &element) };
+        }
+    }
+}
+
+/// Fills a row of the first matrix from the next `N`. It must be valid for that.
+#[inline(always)]
+pub(super) unsafe fn write_row<V: Vector, const N: usize>(
+    matrices: &Matrices,
+    row: usize,
+    element: &impl Fn([V; N]) -> V,
+) {
+    let (output, inputs): (*mut V::Scalar, _) = (matrices.start(0, row), matrices.row(1, row));
+    let (len, mut column) = (matrices.columns.len, 0);
+    // SAFETY: the caller vouches for the row.
+    unsafe {
+        while column + V::LANES <= len {
+            element(inputs.load(column, V::LANES)).store(output.add(column));
+            column += V::LANES;
+        }
+        if column < len {
+            element(inputs.load(column, len - column))
+                .store_partial(output.add(column), len - column);
         }
     }
 }

@@ -19,6 +19,7 @@ mod multiply;
 mod operand;
 mod prefetch;
 mod reduce;
+mod rows;
 mod tables;
 mod tile;
 mod transfer;
@@ -30,6 +31,7 @@ pub(super) use microkernel::{Cost, Microkernel};
 pub(super) use multiply::{Addend, KLoop, TileEpilogue};
 pub(super) use operand::{Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, OwnedRows, Rows, Segment};
 pub(super) use prefetch::{Prefetch, PrefetchQueue};
+pub(super) use rows::Pieces;
 pub(super) use winograd::{Stage, VARIANTS, Variant};
 
 use crate::element::{ByFloat, Element};
@@ -62,6 +64,7 @@ pub(crate) struct Microkernels<A: 'static> {
     map: unsafe fn(&map::Arguments),
     maximum: unsafe fn(&maximum::Arguments<A>),
     reduce: unsafe fn(&reduce::Arguments<A>),
+    rows: unsafe fn(&rows::Arguments),
 }
 
 /// A type that kernels compute in.

@@ -6,6 +6,7 @@
 #![expect(unsafe_code, reason = "blocks are addressed by offsets into checked views")]
 
 mod map;
+mod rows;
 mod sums;
 mod walk;
 

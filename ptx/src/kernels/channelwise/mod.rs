@@ -6,6 +6,7 @@
 pub mod conclude;
 pub mod map;
 pub mod reduce;
+pub mod rows;
 
 use super::index::Place;
 use crate::arguments::{Lanes, MAX_TENSORS, Team};
