@@ -12,6 +12,7 @@ macro_rules! operators {
     ($then:ident) => {
         $then! {
             batch_norm: BatchNorm,
+            layer_norm: LayerNorm,
             relu: Relu {
                 /// `y = max(x, 0)`, on any shape. NaN is passed on.
                 ///
@@ -39,6 +40,7 @@ mod add;
 mod conv;
 mod epilogue;
 mod gradients;
+mod layer_norm;
 mod linear;
 mod matmul;
 mod norm;
@@ -55,6 +57,7 @@ pub use add::*;
 pub use conv::{Algorithm, Conv};
 pub use epilogue::*;
 pub use gradients::*;
+pub use layer_norm::*;
 pub use linear::Linear;
 pub use matmul::*;
 pub use norm::*;

@@ -221,6 +221,22 @@ pub fn batch_norm() -> impl Strategy<Value = BatchNormCase> {
     )
 }
 
+/// Layer norms of up to eight axes, some with a mean far from zero.
+pub fn layer_norm() -> impl Strategy<Value = super::LayerNormCase> {
+    let (eps, center) = (select(&[1e-5, 0.125][..]), select(&[0.0, 0.0, 5.0, -100.0][..]));
+    let shape = prop_oneof![3 => shape(1..=3), 1 => shape(1..=8)];
+    (shape, select(&[1, 1, 2, 3, 8][..]), any::<[bool; 2]>(), eps, center).prop_map(
+        |(shape, axes, [weight, bias], eps, center)| super::LayerNormCase {
+            axes: shape.len().min(axes),
+            shape,
+            weight,
+            bias,
+            eps,
+            center,
+        },
+    )
+}
+
 macro_rules! activations {
     ($($name:ident: $_Type:ident $({ $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $_needs:literal, case: $Case:ident })?,)*) => {$($(
         /// Cases of this activation, with up to eight axes.

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use monokern::runtime::{DynBackend, DynTensor, Op, Value, Workspace};
 use monokern::{
-    Add, AvgPool, BatchNorm, Conv, ErrorKind, Gelu, Linear, MatMul, MaxPool, PRelu, ParamGrads,
-    Relu, Result, SavedStatistics, Statistics, Tensor, Unfold, f16,
+    Add, AvgPool, BatchNorm, Conv, ErrorKind, Gelu, LayerNorm, Linear, MatMul, MaxPool, PRelu,
+    ParamGrads, Relu, Result, SavedStatistics, Statistics, Tensor, Unfold, f16,
 };
 
 use crate::common::assert_refused;
@@ -147,6 +147,41 @@ fn norm(c: &mut Checker, x: &Tensor<f64>, dy: &Tensor<f64>) -> Result<()> {
     Ok(())
 }
 
+fn layer_norm(c: &mut Checker, x: &Tensor<f64>, dy: &Tensor<f64>) -> Result<()> {
+    let (norm, weight) =
+        (c.options("layer_norm", LayerNorm::new().axes(2)), c.feed("weight", ramp(&[2, 6], 1)));
+    let ([mut mean, mut invstd], mut y) = ([0, 0].map(|_| ramp(&[4], 0)), x.to_tensor()?);
+    norm.forward_in_place(
+        &mut y,
+        Some(&weight),
+        Some(&weight),
+        Some(&mut mean),
+        Some(&mut invstd),
+    )?;
+    let expected = [("y", &y), ("mean", &mean), ("invstd", &invstd)];
+    c.check("layer_norm.forward", "x weight bias=weight mean invstd y layer_norm", &expected);
+    c.feed("y", x.to_tensor()?);
+    c.check(
+        "layer_norm.forward_in_place",
+        "x=y weight bias=weight mean invstd layer_norm",
+        &expected,
+    );
+
+    let (mean, invstd, mut dbias) =
+        (c.feed("mean", mean), c.feed("invstd", invstd), ramp(&[2, 6], 0));
+    let dx =
+        norm.backward(x, dy, Some(&weight), &mean, &invstd, ParamGrads::new().bias(&mut dbias))?;
+    let expected = [("dx", &dx), ("dbias", &dbias)];
+    c.check("layer_norm.backward", "x dy weight mean invstd dx dbias layer_norm", &expected);
+    c.feed("dx", dy.to_tensor()?);
+    c.check(
+        "layer_norm.backward_in_place",
+        "x dy=dx weight mean invstd dbias layer_norm",
+        &expected,
+    );
+    Ok(())
+}
+
 fn elementwise(c: &mut Checker, x: &Tensor<f64>, dy: &Tensor<f64>) -> Result<()> {
     let (weight, add) =
         (c.feed("weight", ramp(&[2], 1)), c.options("add", Add::new().scales(2.0, -1.0)));
@@ -224,6 +259,7 @@ fn every_pass_agrees_with_the_typed_api() -> Result<()> {
         let c = &mut Checker(Workspace::new(), BTreeSet::new());
         let (x, dy) = (c.feed("x", x), c.feed("dy", ramp(&[4, 2, 6], 5)));
         norm(c, &x, &dy)?;
+        layer_norm(c, &x, &dy)?;
         elementwise(c, &x, &dy)?;
         layers(c, &x)?;
         windows(c, &x)?;

@@ -3,6 +3,7 @@
 mod activation;
 mod axis;
 mod layer;
+mod layer_norm;
 mod norm;
 mod sliding;
 
@@ -15,6 +16,7 @@ pub(crate) use layer::LayerCase;
 #[cfg(test)]
 pub(crate) use layer::with_descriptor;
 pub use layer::{ConvCase, LinearCase};
+pub use layer_norm::LayerNormCase;
 pub use norm::BatchNormCase;
 pub use sliding::{AvgPoolCase, MaxPoolCase, UnfoldCase};
 

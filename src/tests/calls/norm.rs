@@ -1,9 +1,10 @@
-//! Batch norm's passes.
+//! The passes of batch norm and of layer norm.
 
 use super::gradients::Update;
 use crate::testing::array::Array;
-use crate::testing::case::{BatchNormCase, Operation};
+use crate::testing::case::{BatchNormCase, LayerNormCase, Operation};
 use crate::testing::guarded::Guarded;
+use crate::testing::inputs::{Arrays, Pass};
 use crate::testing::reference::norm::{self, Moments, Normalization};
 use crate::testing::setup::Source;
 use crate::testing::tolerance::{Expected, Sums, Tolerance};
@@ -283,6 +284,96 @@ impl<T: Element, D: Backend> Operands<'_, T, D> {
                 dweight.after(|dweight| backward(Update::DESCEND.grads().weight(dweight)))?,
                 dbias.after(|dbias| backward(Update::DESCEND.grads().bias(dbias)))?,
             ])
+        });
+    }
+}
+
+impl Large for LayerNormCase {
+    fn large() -> Vec<Self> {
+        let long = Self { axes: 2, center: 3.0, ..Self::new(&[5, 3, 4111]) };
+        vec![Self { center: 1000.0, ..Self::new(&[7, 90, 130]) }, long]
+    }
+}
+
+impl Calls for LayerNormCase {
+    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
+        let (norm, (rows, row)) = (self.descriptor(), self.split());
+        let (x, dy) =
+            (source.input_of::<T>(self, "x", &self.shape), source.input::<T>(&self.shape));
+        let [weight, bias] =
+            [self.weight, self.bias].map(|has| has.then(|| source.input::<T::Acc>(row)));
+        let read = |tensor: &Option<Guarded<_, D>>| tensor.as_ref().map(Guarded::read);
+        let named = [
+            ("x", Some(x.read())),
+            ("dy", Some(dy.read())),
+            ("weight", read(&weight)),
+            ("bias", read(&bias)),
+        ];
+        let arrays = Arrays(named.into_iter().filter_map(|(name, it)| Some((name, it?))).collect());
+        let [y, dx, dweight, dbias] = Pass::ALL.map(|pass| self.sums(pass, &arrays));
+
+        let Normalization { moments, sensitivity, .. } = self.normalization(&x.read());
+        let per_row = |values: &Array| {
+            Array::new(
+                rows,
+                values.values.iter().map(|&it| if row.contains(&0) { 0.0 } else { it }),
+            )
+        };
+        let statistic = |name, values: &Array, sizes: Array| {
+            Sums::new(per_row(values), per_row(&sizes), y.terms)
+                .expect::<T::Acc>(name, Tolerance::Tight)
+        };
+        let saved = [
+            statistic("mean", &moments.mean, moments.mean.map(|_| arrays["x"].largest())),
+            statistic("invstd", &moments.invstd, moments.invstd.times(&sensitivity)),
+        ];
+        let (y, dx) =
+            (y.expect::<T>("y", Tolerance::Tight), dx.expect::<T>("dx", Tolerance::Tight));
+        let [x_copy, dy_copy] = [&x, &dy].map(|tensor| source.holding::<T>(&tensor.read()));
+        let [weight, bias] = [&weight, &bias].map(|it| it.as_ref().map(Guarded::view));
+        let (x, dy, weight, bias) = (x.view(), dy.view(), weight.as_deref(), bias.as_deref());
+        let (output, blanks) = (source.output(x.shape()), [(); 2].map(|()| source.output(rows)));
+
+        judge.call("forward", [y.clone(), saved[0].clone(), saved[1].clone()], || {
+            let [mut mean, mut invstd] = blanks.clone();
+            let y = output.after(|y| {
+                norm.forward_into(
+                    &x,
+                    weight,
+                    bias,
+                    Some(&mut mean.view_mut()),
+                    Some(&mut invstd.view_mut()),
+                    y,
+                )
+            })?;
+            Ok([y, mean.read(), invstd.read()])
+        });
+        judge.call("forward in place", [y], || {
+            Ok([x_copy.after(|x| norm.forward_in_place(x, weight, bias, None, None))?])
+        });
+
+        let [mean, invstd] =
+            [&moments.mean, &moments.invstd].map(|it| source.holding(&per_row(it)));
+        let (mean, invstd) = (mean.view(), invstd.view());
+        judge.call("backward", [dx.clone()], || {
+            Ok([output.after(|dx| {
+                norm.backward_into(&x, &dy, weight, &mean, &invstd, ParamGrads::new(), dx)
+            })?])
+        });
+        let update = source.random.pick(&[Update::STORE, Update::DESCEND]);
+        let [(dweight, want_weight), (dbias, want_bias)] =
+            [dweight, dbias].map(|it| update.prepare::<T::Acc, D>(source, &it));
+        let expected = [
+            dx,
+            want_weight.expect::<T::Acc>("dweight", Tolerance::Tight),
+            want_bias.expect::<T::Acc>("dbias", Tolerance::Tight),
+        ];
+        judge.call("backward in place", expected, || {
+            let mut dy = dy_copy.clone();
+            let [dweight, dbias] = update.apply([&dweight, &dbias], |grads| {
+                norm.backward_in_place(&x, &mut dy.view_mut(), weight, &mean, &invstd, grads)
+            })?;
+            Ok([dy.read(), dweight, dbias])
         });
     }
 }
