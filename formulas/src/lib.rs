@@ -50,6 +50,7 @@ macro_rules! table {
             pub fn sweep<V: $crate::Arithmetic>(self, sweep: impl $crate::Sweep<V>) {
                 match self {$(
                     Self::$variant => sweep.run(
+                        count!($($input),+),
                         #[inline(always)]
                         |[$($input),+ $($(, $parameter)+)?]| [$($result),+],
                     ),
@@ -83,15 +84,15 @@ pub use row::{ROW_OPERANDS, Row};
 
 /// A backend's loop over elements.
 pub trait Sweep<V> {
-    /// Runs the loop with a formula of `N` operands and `K` results.
-    fn run<const N: usize, const K: usize>(self, formula: impl Fn([V; N]) -> [V; K]);
+    /// Runs the loop with a formula of `N` operands, of which the first are its `inputs`, and `K` results.
+    fn run<const N: usize, const K: usize>(self, inputs: usize, formula: impl Fn([V; N]) -> [V; K]);
 }
 
 /// A loop of one turn.
 struct Once<'a, V>(&'a [V], &'a mut Vec<V>);
 
 impl<V: Copy> Sweep<V> for Once<'_, V> {
-    fn run<const N: usize, const K: usize>(self, formula: impl Fn([V; N]) -> [V; K]) {
+    fn run<const N: usize, const K: usize>(self, _: usize, formula: impl Fn([V; N]) -> [V; K]) {
         self.1.extend(formula(self.0.try_into().expect("there is a value for each operand")));
     }
 }

@@ -31,8 +31,17 @@ struct Contents<A: Element> {
     affine: [Tensor<A>; 2],
     /// The mean and the variance.
     running: [Tensor<A>; 2],
+    /// What evaluation multiplies by.
+    scale: Tensor<A>,
     /// The batch's mean and inverse deviation, during a backward pass.
     batch: [Tensor<A>; 2],
+}
+
+impl<A: Element> Contents<A> {
+    fn fold(&mut self) {
+        let (weight, var) = (self.affine[0].raw(), self.running[1].raw());
+        SerialNorm::fold(&weight, &var, self.options.norm.eps, self.scale.raw_mut());
+    }
 }
 
 impl<T: Element> Norm<T> {
@@ -46,7 +55,15 @@ impl<T: Element> Norm<T> {
         let pair = || Ok([filled(0.0)?, filled(1.0)?]);
         let (passes, affine, running, batch) =
             (SerialNorm::new(x.len())?, pair()?, pair()?, pair()?);
-        let mut norm = Self(Box::new(Contents { options, passes, x, affine, running, batch }));
+        let mut norm = Self(Box::new(Contents {
+            options,
+            passes,
+            x,
+            affine,
+            running,
+            scale: filled(1.0)?,
+            batch,
+        }));
         norm.set_weights(weight, bias)?;
         Ok(norm)
     }
@@ -56,14 +73,18 @@ impl<T: Element> Norm<T> {
         weight: Option<&TensorRef<T::Acc>>,
         bias: Option<&TensorRef<T::Acc>>,
     ) -> Result<()> {
-        overwrite(&mut self.0.affine, [("weight", weight, 1.0), ("bias", bias, 0.0)])
+        overwrite(&mut self.0.affine, [("weight", weight, 1.0), ("bias", bias, 0.0)])?;
+        self.0.fold();
+        Ok(())
     }
 
     pub fn set_running(&mut self, mean: &TensorRef<T::Acc>, var: &TensorRef<T::Acc>) -> Result<()> {
         overwrite(
             &mut self.0.running,
             [("running_mean", Some(mean), 0.0), ("running_var", Some(var), 1.0)],
-        )
+        )?;
+        self.0.fold();
+        Ok(())
     }
 
     /// The running mean and variance.
@@ -72,27 +93,20 @@ impl<T: Element> Norm<T> {
     }
 
     pub fn forward(&mut self, x: &[T], y: &mut [T]) {
-        let Contents {
-            options,
-            passes,
-            x: layout,
-            affine: [weight, bias],
-            running: [mean, var],
-            ..
-        } = &mut *self.0;
-        let statistics = if options.training {
-            let running = [Some(mean.raw_mut()), Some(var.raw_mut())];
-            RawStatistics::Batch { parts: None, running, saved: [None, None] }
-        } else {
-            RawStatistics::Running { mean: mean.raw(), var: var.raw() }
-        };
-        let BatchNorm { eps, momentum } = options.norm;
-        let (weight, bias) = (Some(weight.raw()), Some(bias.raw()));
-        let mut norm = NormForward { eps, momentum, weight, bias, statistics };
+        let Contents { options, passes, x: layout, affine: [weight, bias], running, scale, .. } =
+            &mut *self.0;
+        let (x, mut y) = (Raw::of(x, *layout), RawMut::dense(y, layout.shape()));
+        if !options.training {
+            return passes.normalize(&x, &[running[0].raw(), scale.raw(), bias.raw()], y);
+        }
+        let running = running.each_mut().map(|values| Some(values.raw_mut()));
+        let statistics = RawStatistics::Batch { parts: None, running, saved: [None, None] };
+        let (BatchNorm { eps, momentum }, weight, bias) =
+            (options.norm, Some(weight.raw()), Some(bias.raw()));
         passes.forward(
-            &mut norm,
-            &Raw::of(x, *layout),
-            Some(&mut RawMut::dense(y, layout.shape())),
+            &mut NormForward { eps, momentum, weight, bias, statistics },
+            &x,
+            Some(&mut y),
         );
     }
 
@@ -103,7 +117,7 @@ impl<T: Element> Norm<T> {
         grads: ParamGrads<T::Acc>,
         dx: Option<&mut [T]>,
     ) -> Result<()> {
-        let Contents { options, passes, x: layout, affine: [weight, _], running, batch } =
+        let Contents { options, passes, x: layout, affine: [weight, _], running, batch, .. } =
             &mut *self.0;
         let NormOptions { norm: BatchNorm { eps, momentum }, training } = *options;
         let (x, grads) = (Raw::of(x, *layout), admit(grads, weight.shape(), weight.shape()[0])?);

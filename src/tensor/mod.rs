@@ -12,7 +12,9 @@ mod view;
 
 pub use layout::Layout;
 pub(crate) use layout::{MAX_LEN, MAX_RANK};
-pub(crate) use nest::{Level, Loop, Nest};
+#[cfg(feature = "cuda")]
+pub(crate) use nest::Level;
+pub(crate) use nest::{Loop, Nest};
 pub(crate) use overlap::gcd;
 pub use owned::Tensor;
 pub(crate) use raw::{Raw, RawMut, RawSums, Strided, TensorDesc};

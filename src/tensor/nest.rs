@@ -90,13 +90,16 @@ impl<L> Deref for Nest<L> {
 impl<L: Level> FromIterator<L> for Nest<L> {
     #[inline]
     fn from_iter<I: IntoIterator<Item = L>>(levels: I) -> Self {
-        let mut nest = Self { levels: [L::ONCE; MAX_RANK], depth: 0 };
+        let mut nest = Self::NONE;
         levels.into_iter().for_each(|outer| nest.wrap(outer));
         nest
     }
 }
 
 impl<L: Level> Nest<L> {
+    /// No loops, and so one turn.
+    pub const NONE: Self = Self { levels: [L::ONCE; MAX_RANK], depth: 0 };
+
     /// Takes the loops outermost first, as a program or a shape lists them.
     #[inline]
     pub fn new(levels: impl IntoIterator<Item = L, IntoIter: DoubleEndedIterator>) -> Self {
@@ -151,6 +154,17 @@ impl<L: Level> Nest<L> {
 }
 
 impl<const N: usize> Nest<Loop<N>> {
+    /// Reverses the loops in which `operand` runs backwards, and moves `start` to match.
+    #[inline]
+    pub fn turn_forwards(&mut self, operand: usize, start: &mut [isize; N]) {
+        if self.iter().any(|each| each.steps[operand] < 0) {
+            let backwards =
+                self.levels.iter_mut().take(self.depth).filter(|each| each.steps[operand] < 0);
+            backwards.for_each(|each| each.reverse(start));
+            *self = self.iter().copied().collect();
+        }
+    }
+
     /// Adds the offsets of the turn with this number to `offsets`.
     #[inline]
     pub fn advance(&self, offsets: &mut [isize; N], mut turn: usize) {

@@ -76,14 +76,17 @@ pub(super) unsafe fn map<V: Vector>(args: &Arguments) {
     match args.function {
         Function::Formula(formula) => formula.sweep::<V>(sweep),
         Function::Epilogue(Activation::Identity | Activation::Formula(_)) => sweep.run(
+            1,
             #[inline(always)]
             |[sum, bias]: [V; 2]| [sum + bias],
         ),
         Function::Epilogue(Activation::Clamp(min, max)) => sweep.run(
+            1,
             #[inline(always)]
             |[sum, bias]: [V; 2]| [(sum + bias).clamp(sum.constant(min), sum.constant(max))],
         ),
         Function::Epilogue(Activation::PRelu(())) => sweep.run(
+            1,
             #[inline(always)]
             |[sum, bias, slope]: [V; 3]| {
                 [(sum + bias).if_positive(sum + bias, (sum + bias) * slope)]
@@ -97,15 +100,26 @@ struct Elements(Matrices);
 
 impl<V: Vector> Sweep<V> for Elements {
     #[inline(always)]
-    fn run<const N: usize, const K: usize>(self, formula: impl Fn([V; N]) -> [V; K]) {
+    fn run<const N: usize, const K: usize>(
+        self,
+        inputs: usize,
+        formula: impl Fn([V; N]) -> [V; K],
+    ) {
         let element = std::convert::identity(
             #[inline(always)]
             |operands| formula(operands)[0],
         );
-        for row in 0..self.0.rows.len {
-            // SAFETY: the row lies in the matrices.
-            unsafe { write_row(&self.0, row, &element) };
-        }
+        self.0.specialize(
+            1..1 + inputs,
+            1 + inputs..1 + N,
+            #[inline(always)]
+            |matrices| {
+                for row in 0..matrices.rows.len {
+                    // SAFETY: the row lies in the matrices.
+                    unsafe { write_row(matrices, row, &element) };
+                }
+            },
+        );
     }
 }
 

@@ -1,5 +1,7 @@
 //! The operands of the kernels that apply formulas.
 
+use std::ops::Range;
+
 use monokern_macros::unroll;
 
 use crate::cpu::simd::{Vector, load_some};
@@ -38,6 +40,25 @@ impl Matrices {
         };
         self.first[operand] = values[..channels.len].as_ptr().cast_mut().cast();
         (channels.steps[operand], others.steps[operand]) = (size_of::<A>() as isize, 0);
+    }
+
+    /// Calls `body`, which is compiled twice: once for any matrices, and once with no test of what
+    /// repeats, for when the operands in `contiguous` do not and those in `repeated` do.
+    #[inline(always)]
+    pub(super) fn specialize(
+        &self,
+        contiguous: Range<usize>,
+        repeated: Range<usize>,
+        body: impl Fn(&Self),
+    ) {
+        let (mut known, mut is_usual) = (*self, true);
+        unroll!(i < MAX_OPERANDS <= 8 {
+            if contiguous.contains(&i) || repeated.contains(&i) {
+                is_usual &= (self.columns.steps[i] == 0) == repeated.contains(&i);
+                known.columns.steps[i] = contiguous.contains(&i).into();
+            }
+        });
+        if is_usual { body(&known) } else { body(self) }
     }
 
     /// The address of one operand's row.

@@ -59,10 +59,12 @@ pub(super) unsafe fn reduce<V: Vector>(args: &Arguments<V::Scalar>) {
     match args.sum {
         Sum::Of(terms) => terms.sweep::<V>(sweep),
         Sum::Correlation => sweep.run(
+            2,
             #[inline(always)]
             |[dy, x, mean]: [V; 3]| [dy, dy * (x - mean)],
         ),
         Sum::Moments => sweep.run(
+            1,
             #[inline(always)]
             |[x, centre]: [V; 2]| [x - centre, (x - centre) * (x - centre)],
         ),
@@ -78,32 +80,60 @@ struct Channels<A> {
 
 impl<V: Vector> Sweep<V> for Channels<V::Scalar> {
     #[inline(always)]
-    fn run<const N: usize, const K: usize>(self, terms: impl Fn([V; N]) -> [V; K]) {
+    fn run<const N: usize, const K: usize>(self, inputs: usize, terms: impl Fn([V; N]) -> [V; K]) {
         let (rows, columns) = (self.matrices.rows.len, self.matrices.columns.len);
-        // SAFETY: each row and strip lies in the matrices, and has its sums.
-        unsafe {
-            if self.along == Along::Rows {
-                for row in 0..rows {
-                    let sums = sum_row(self.matrices.row(0, row), columns, &terms);
-                    unroll!(k < K <= 2 {
-                        *self.sums[k].add(row) = *self.sums[k].add(row) + sums[k];
-                    });
-                }
-                return;
-            }
-            for first in (0..rows).step_by(BAND) {
-                let (band, mut column) = (first..rows.min(first + BAND), 0);
-                while column + STRIP * V::LANES <= columns {
-                    strip::<V, N, K, STRIP>(&self, band.clone(), column, V::LANES, &terms);
-                    column += STRIP * V::LANES;
-                }
-                while column < columns {
-                    let count = V::LANES.min(columns - column);
-                    strip::<V, N, K, 1>(&self, band.clone(), column, count, &terms);
-                    column += V::LANES;
-                }
-            }
+        if self.along == Along::Rows {
+            return self.matrices.specialize(
+                0..inputs,
+                inputs..N,
+                #[inline(always)]
+                |matrices| {
+                    for row in 0..rows {
+                        // SAFETY: the row lies in the matrices, and has its sums.
+                        unsafe {
+                            let sums = sum_row(matrices.row(0, row), columns, &terms);
+                            unroll!(k < K <= 2 {
+                                *self.sums[k].add(row) = *self.sums[k].add(row) + sums[k];
+                            });
+                        }
+                    }
+                },
+            );
         }
+        self.matrices.specialize(
+            0..N,
+            N..N,
+            #[inline(always)]
+            |matrices| {
+                for first in (0..rows).step_by(BAND) {
+                    let (band, mut column) = (first..rows.min(first + BAND), 0);
+                    // SAFETY: each strip lies in the matrices, and has its sums.
+                    unsafe {
+                        while column + STRIP * V::LANES <= columns {
+                            strip::<V, N, K, STRIP>(
+                                matrices,
+                                self.sums,
+                                band.clone(),
+                                [column, V::LANES],
+                                &terms,
+                            );
+                            column += STRIP * V::LANES;
+                        }
+                        while column < columns {
+                            let count = V::LANES.min(columns - column);
+                            strip::<V, N, K, 1>(
+                                matrices,
+                                self.sums,
+                                band.clone(),
+                                [column, count],
+                                &terms,
+                            );
+                            column += V::LANES;
+                        }
+                    }
+                }
+            },
+        );
     }
 }
 
@@ -117,23 +147,23 @@ fn accumulate<V: Vector, const K: usize>(sums: &mut [V; K], terms: [V; K]) {
 /// Sums `VECTORS` vectors of `count` columns each down some rows, all of which must exist.
 #[inline(always)]
 unsafe fn strip<V: Vector, const N: usize, const K: usize, const VECTORS: usize>(
-    channels: &Channels<V::Scalar>,
+    matrices: &Matrices,
+    totals: [*mut V::Scalar; 2],
     rows: Range<usize>,
-    column: usize,
-    count: usize,
+    [column, count]: [usize; 2],
     terms: &impl Fn([V; N]) -> [V; K],
 ) {
     // SAFETY: the caller vouches for the rows and columns.
     unsafe {
         let mut sums = [[V::zero(); K]; VECTORS];
         for row in rows {
-            let row = channels.matrices.row(0, row);
+            let row = matrices.row(0, row);
             unroll!(i < VECTORS <= 4 {
                 accumulate(&mut sums[i], terms(row.load(column + i * V::LANES, count)));
             });
         }
         unroll!(i < VECTORS <= 4 {
-            for (sum, totals) in sums[i].into_iter().zip(channels.sums) {
+            for (sum, totals) in sums[i].into_iter().zip(totals) {
                 let totals = totals.add(column + i * V::LANES);
                 store_some(sum + load_some(totals, count), totals, count);
             }

@@ -123,14 +123,10 @@ fn for_each_run<B>(view: &Strided<B>, visit: impl Fn(*mut u8, usize)) {
 
 /// The loops in the `leader`'s order of memory, forwards in the target, and where they start.
 fn in_order([source, target]: [&Layout; 2], leader: usize) -> (Nest, [isize; 2]) {
+    let axes = source.axes().zip(target.axes());
+    let mut nest = Nest::new(axes.map(|((len, from), (_, to))| Loop { len, steps: [from, to] }));
     let mut start = [0; 2];
-    let mut nest = Nest::new(source.axes().zip(target.axes()).map(|((len, from), (_, to))| {
-        let mut each = Loop { len, steps: [from, to] };
-        if to < 0 {
-            each.reverse(&mut start);
-        }
-        each
-    }));
+    nest.turn_forwards(TARGET, &mut start);
     nest.sort_by(|each| each.steps[leader]);
     (nest, start)
 }

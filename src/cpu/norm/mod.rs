@@ -56,7 +56,7 @@ impl Slab<'_> {
     }
 
     /// The slab's part of an activation.
-    #[inline]
+    #[inline(always)]
     fn of<B>(&self, view: Strided<B>) -> Strided<B> {
         if self.channels.len() == view.shape()[1] {
             view
@@ -87,9 +87,13 @@ impl Slab<'_> {
     /// The reverse, if there is such a tensor.
     #[inline]
     fn store<A: Real>(&self, values: &[A], tensor: &mut Option<RawMut>, update: Update) {
-        if let Some(tensor) = tensor {
-            let target = tensor.reborrow().narrow(0, self.channels.clone());
-            self.kernels().update(Raw::flat(values), target, update);
+        let Some(tensor) = tensor else { return };
+        match tensor.reborrow().into_dense_slice().filter(|_| update == Update::STORE) {
+            Some(all) => all[self.channels.clone()].copy_from_slice(values),
+            None => {
+                let target = tensor.reborrow().narrow(0, self.channels.clone());
+                self.kernels().update(Raw::flat(values), target, update);
+            }
         }
     }
 

@@ -8,7 +8,7 @@ use super::walk::{Walk, Wanted};
 use super::{Operands, TASK, share};
 use crate::cpu::arena;
 use crate::cpu::info::CpuInfo;
-use crate::cpu::kernel::{Matrices, Real};
+use crate::cpu::kernel::{MAX_OPERANDS, Matrices, Real};
 use crate::error::Result;
 use crate::tensor::{Nest, Raw, RawMut};
 
@@ -39,16 +39,22 @@ impl CpuInfo {
         }
         // Along a shorter row, transposing costs less than starting the kernel's loop.
         let shortest = if matches!(wanted, Wanted::Slices) { 32 } else { 4 };
-        let (mut nest, none) = (operands.nest(0..0, false), Nest::new([]));
+        let (mut nest, mut start) = (Nest::NONE, [0; MAX_OPERANDS]);
+        operands.sort_into(&mut nest, &(0..0), false);
+        nest.turn_forwards(0, &mut start);
         let longest = nest.iter().map(|axis| axis.len).max().unwrap_or(1);
         let columns = nest.take(|axis| axis.len >= shortest.min(longest));
         let columns = columns.unwrap_or_else(|| nest.pop());
         let rows = operands.take_rows(&mut nest, &columns);
-        let mut walk = Walk::new(operands, wanted, (rows, &nest), (columns, &none));
+        let mut walk = Walk::new(operands, wanted, (rows, &nest), (columns, &Nest::NONE));
+        walk.start = start;
         walk.cut([usize::MAX, walk.widest(TASK)], TASK);
 
         let (across, blocks) = (walk.pieces(), walk.pieces() * walk.bands());
-        let each = if blocks == 1 { 1 } else { TASK / (walk.width * walk.height) };
+        if blocks == 1 && !walk.has_stage() {
+            return visit(&walk.block(0, 0));
+        }
+        let each = TASK / (walk.width * walk.height);
         share(blocks.div_ceil(each), cycles, |tasks| {
             walk.with_stage(self.kernels, |stage| {
                 for index in tasks.flat_map(|task| task * each..blocks.min((task + 1) * each)) {

@@ -55,17 +55,17 @@ pub(super) struct Operands<'a> {
 unsafe impl Sync for Operands<'_> {}
 
 impl<'a> Operands<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn reading(input: &Raw<'a>) -> Self {
         Self::new(input, false)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn writing(output: RawMut<'a>) -> Self {
         Self::new(&output, true)
     }
 
-    #[inline]
+    #[inline(always)]
     fn new<B>(view: &Strided<B>, has_output: bool) -> Self {
         let mut operands = Self {
             axes: [Loop::ONCE; MAX_RANK],
@@ -124,13 +124,14 @@ impl<'a> Operands<'a> {
         self.axes[..self.rank].iter().map(|axis| axis.len).product()
     }
 
-    /// The axes that lie `inside` a range or not, nested as they are in the first operand's memory.
+    /// Puts the axes that lie `inside` a range, or the others, into an empty `nest`, in the order of
+    /// the first operand's memory. Returning the nest would copy it, which small tensors would feel.
     #[inline]
-    fn nest(&self, range: Range<usize>, inside: bool) -> Nest<Axis> {
-        let wanted = (0..self.rank).filter(|axis| range.contains(axis) == inside);
-        let mut nest = Nest::new(wanted.map(|axis| self.axes[axis]));
+    fn sort_into(&self, nest: &mut Nest<Axis>, range: &Range<usize>, inside: bool) {
+        for axis in (0..self.rank).rev().filter(|axis| range.contains(axis) == inside) {
+            nest.wrap(self.axes[axis]);
+        }
         nest.sort_by(|axis| axis.steps[0]);
-        nest
     }
 
     /// What it costs to stream through them all.

@@ -5,7 +5,7 @@ use super::{Operands, STAGED, TASK, share};
 use crate::backend::Rows;
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{MAX_OPERANDS, Matrices, Pieces, Real};
-use crate::tensor::RawMut;
+use crate::tensor::{Nest, RawMut};
 
 /// What the passes over a row cost, in streams through it.
 const PASSES: f32 = 1.5;
@@ -30,8 +30,9 @@ impl CpuInfo {
                 }
             }
         }
-        let [mut more_rows, mut more_columns] =
-            [false, true].map(|inside| operands.nest(rows.axis..rank, inside));
+        let (mut more_rows, mut more_columns) = (Nest::NONE, Nest::NONE);
+        operands.sort_into(&mut more_rows, &(rows.axis..rank), false);
+        operands.sort_into(&mut more_columns, &(rows.axis..rank), true);
         let (len, columns) = (more_columns.count(), more_columns.pop());
         let down = operands.take_rows(&mut more_rows, &columns);
         let mut walk = Walk::new(

@@ -42,10 +42,10 @@ impl CpuInfo {
         inputs[1..].iter().for_each(|input| _ = operands.and(input));
         // The outputs join the loops, but no kernel sees them.
         outputs.iter().flatten().for_each(|output| operands.push(output, kept.start));
-        let (targets, mut outer) =
-            (inputs.len()..operands.count, operands.nest(kept.clone(), true));
+        let (targets, mut outer) = (inputs.len()..operands.count, Nest::NONE);
+        operands.sort_into(&mut outer, &kept, true);
         operands.count = inputs.len();
-        let (channels, pixels) = (outer.pop(), operands.nest(kept, false));
+        let channels = outer.pop();
         let slab_len = even_part(channels.len, SLAB, 1);
         with_buffers(slab_len, |[first, second]: Pairs| {
             outer.for_each(|offsets| {
@@ -54,7 +54,7 @@ impl CpuInfo {
                     channels.advance(&mut start, slab.start as isize);
                     let (slab, results) =
                         (Axis { len, ..channels }, [&mut first[..len], &mut second[..len]]);
-                    self.sum_slab::<A>(Sum::Of(terms), operands, start, slab, pixels, results);
+                    self.sum_slab::<A>(Sum::Of(terms), operands, &kept, (slab, start), results);
                     let wanted = [&*first, &*second].into_iter().zip(&outputs);
                     for ((sums, _), i) in wanted.filter(|(_, it)| it.is_some()).zip(targets.clone())
                     {
@@ -75,33 +75,34 @@ impl CpuInfo {
     /// moments, the one operand is `x`, and the results are the mean and the sum of squares about it.
     pub fn sum_channels<A: Real>(&self, sum: Sum, operands: &Operands, results: Pairs) {
         assert!(matches!((sum, operands.count), (Sum::Moments, 1) | (Sum::Correlation, 3)));
-        let (channels, pixels) = (operands.axes[1], operands.nest(1..2, false));
-        self.sum_slab::<A>(sum, operands, [0; MAX_OPERANDS], channels, pixels, results);
+        self.sum_slab::<A>(sum, operands, &(1..2), (operands.axes[1], [0; MAX_OPERANDS]), results);
     }
 
+    /// Sums over every axis but the `kept` ones, for some `channels` whose first is at `start`.
     fn sum_slab<A: Real>(
         &self,
         sum: Sum,
         operands: &Operands,
-        start: [isize; MAX_OPERANDS],
-        channels: Axis,
-        mut pixels: Nest<Axis>,
+        kept: &Range<usize>,
+        (channels, start): (Axis, [isize; MAX_OPERANDS]),
         [first, second]: Pairs,
     ) {
+        let mut pixels = Nest::NONE;
+        operands.sort_into(&mut pixels, kept, false);
         let count = pixels.count();
         if count == 0 {
             return [first, second].into_iter().for_each(|sums| sums.fill(0.0));
         }
-        let (run, none, wanted) = (pixels.pop(), Nest::new([]), Wanted::Vectors(A::DTYPE));
+        let (run, wanted) = (pixels.pop(), Wanted::Vectors(A::DTYPE));
         let is_planar = run.len >= 16 && run.steps[0].abs() < channels.steps[0].abs();
         let along =
             if is_planar || channels.len < run.len.min(4) { Along::Rows } else { Along::Columns };
         let (mut walk, widest);
         if along == Along::Rows {
-            walk = Walk::new(operands, wanted, (channels, &none), (run, &pixels));
+            walk = Walk::new(operands, wanted, (channels, &Nest::NONE), (run, &pixels));
             widest = 2 * self.table::<A>().lanes * MOST_TERMS;
         } else {
-            walk = Walk::new(operands, wanted, (run, &pixels), (channels, &none));
+            walk = Walk::new(operands, wanted, (run, &pixels), (channels, &Nest::NONE));
             widest = walk.room(TASK) / 64;
         }
         walk.start = start;

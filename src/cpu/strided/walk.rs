@@ -44,7 +44,7 @@ pub(super) struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     /// A walk whose one block is all of `rows` and `columns`, until it is [cut](Self::cut).
-    #[inline]
+    #[inline(always)]
     pub fn new(
         operands: &'a Operands<'a>,
         wanted: Wanted,
@@ -75,16 +75,22 @@ impl<'a> Walk<'a> {
         }
     }
 
+    #[inline]
+    pub fn has_stage(&self) -> bool {
+        self.staged != 0
+    }
+
     /// How many elements a block may have, if it could have `most` with no staging.
     #[inline]
     pub fn room(&self, most: usize) -> usize {
-        if self.staged == 0 { most } else { most.min(STAGED) }
+        if self.has_stage() { most.min(STAGED) } else { most }
     }
 
     /// The most columns that leave enough rows for any operand that has to be transposed.
     #[inline]
     pub fn widest(&self, most: usize) -> usize {
-        let is_transposed = self.operands.transposed(&self.columns).is_some();
+        // Fewer rows than that are gathered faster one at a time.
+        let is_transposed = self.rows.len >= 4 && self.operands.transposed(&self.columns).is_some();
         self.room(most) / if is_transposed { self.rows.len.min(TRANSPOSED_ROWS) } else { 1 }
     }
 
@@ -111,7 +117,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The operands' own elements in one block.
-    #[inline]
+    #[inline(always)]
     pub fn block(&self, band: usize, piece: usize) -> Matrices {
         let mut offsets = self.start;
         let mut part = |axis: &Axis, most: usize, more: &Nest<Axis>, index: usize| {
@@ -131,7 +137,7 @@ impl<'a> Walk<'a> {
     /// Lends a stage with room for any block.
     #[inline]
     pub fn with_stage<R>(&self, kernels: &KernelTable, work: impl FnOnce(&mut Stage) -> R) -> R {
-        if self.staged == 0 {
+        if !self.has_stage() {
             return work(&mut Stage { walk: self, kernels, buffer: &mut [] });
         }
         // No type is larger than `f64`.
@@ -179,7 +185,7 @@ impl Stage<'_> {
     ///
     /// # Safety
     /// `block` must be one of the walk's, and no other thread may have it.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn load(&mut self, block: &Matrices) -> Matrices {
         let (walk, mut staged) = (self.walk, *block);
         let mut buffer = self.buffer.as_mut_ptr();
