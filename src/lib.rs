@@ -63,7 +63,7 @@ pub use half::{bf16, f16};
 ///
 pub use monokern_macros::specialize;
 
-pub use backend::Backend;
+pub use backend::{Algorithm, Backend};
 pub use cpu::Isa;
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;

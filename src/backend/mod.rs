@@ -1,50 +1,43 @@
-//! The seam between the public API and a device's kernels.
+//! The seam between the public API and a device's kernels, and the validated arguments that cross it.
 
 mod dispatch;
+mod norm;
 mod operators;
+mod problem;
+mod results;
+mod window;
 
 pub(crate) use dispatch::{Argument, Dispatch};
-pub(crate) use operators::{Operators, Parameter, Rows};
+pub(crate) use norm::{NormBackward, NormForward, RawStatistics, Spread};
+pub(crate) use operators::{Operators, RowJob, ScalarOrTensor};
+pub use problem::Algorithm;
+pub(crate) use problem::{Pass, Problem, Weights};
+pub(crate) use results::{Activation, RawEpilogue, RawGrads, Update};
+pub(crate) use window::{Divisor, Pooling, SPATIAL_AXES, Side, Window, Windows};
 
 use crate::device::Device;
 use crate::error::Result;
-use crate::op::{Product, RawEpilogue, RawGrads};
 use crate::tensor::{Raw, RawMut};
 
 /// A device that runs the operations. The trait is sealed.
 #[expect(private_bounds, reason = "sealed")]
 pub trait Backend: Device + Kernels + Operators {}
 
-/// A pass of a convolution or a linear layer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Pass {
-    Forward,
-    BackwardInput,
-    BackwardParams,
-}
-
-/// The weights of a forward pass.
-pub(crate) enum Weights<'a, P> {
-    Dense(Raw<'a>),
-    /// They bring their own bias.
-    Packed(&'a P),
-}
-
 /// What every backend has: copies, and plans for convolution and linear. Every argument has been
 /// validated and lives on the device.
 ///
 /// Nothing here is generic over the element type, which the views carry as a value.
 pub(crate) trait Kernels: Device {
-    /// How one pass of one [`Product`] will run. It holds none of the device's memory.
+    /// How one pass of one [`Problem`] will run. It holds none of the device's memory.
     type Plan: Send + Sync;
     /// A layer's weights and bias, in the order that its kernels read them.
     type Packed: Send + Sync;
 
-    fn plan(&self, product: &Product, pass: Pass) -> Result<Self::Plan>;
+    fn plan(&self, problem: &Problem, pass: Pass) -> Result<Self::Plan>;
     /// Packs for products like `example`.
-    fn pack(&self, example: &Product, weight: Raw, bias: Option<Raw>) -> Result<Self::Packed>;
+    fn pack(&self, example: &Problem, weight: Raw, bias: Option<Raw>) -> Result<Self::Packed>;
     /// Plans a forward pass of the layer that was packed, on any input.
-    fn plan_packed(&self, product: &Product, packed: &Self::Packed) -> Result<Self::Plan>;
+    fn plan_packed(&self, problem: &Problem, packed: &Self::Packed) -> Result<Self::Plan>;
     fn path(plan: &Self::Plan) -> &'static str;
     /// The bytes of scratch that serve `threads` threads, or as many as a run would now use.
     fn scratch_size(plan: &Self::Plan, threads: Option<usize>) -> usize;

@@ -4,26 +4,26 @@ use std::ops::Range;
 
 use monokern_formulas::{Formula, ROW_OPERANDS, RowFormula, Terms};
 
+use super::{NormBackward, NormForward, Pooling, Update, Windows};
 use crate::device::Device;
 use crate::error::{Error, ErrorKind, Result};
-use crate::op::{NormBackward, NormForward, Pooling, Update, Windows};
 use crate::tensor::{Raw, RawMut};
 
 /// What a formula takes besides its inputs.
 #[derive(Clone, Copy)]
-pub(crate) enum Parameter<'a> {
+pub(crate) enum ScalarOrTensor<'a> {
     Scalar(f64),
     Tensor(Raw<'a>),
 }
 
 /// A [`RowFormula`] with its operands. A row is all the axes from `axis` on, and is not empty.
-pub(crate) struct Rows<'a> {
+pub(crate) struct RowJob<'a> {
     pub formula: RowFormula,
     pub axis: usize,
     /// Those that are tensors have the output's shape.
-    pub operands: [Parameter<'a>; ROW_OPERANDS],
+    pub operands: [ScalarOrTensor<'a>; ROW_OPERANDS],
     /// These have the axes before a row's, and the accumulator type.
-    pub given: [Parameter<'a>; 2],
+    pub given: [ScalarOrTensor<'a>; 2],
     pub saved: [Option<RawMut<'a>>; 2],
 }
 
@@ -50,11 +50,11 @@ macro_rules! kernels {
 kernels! {
     /// Applies a formula to inputs of the output's shape and type. A parameter that is a tensor has
     /// that type too, and a value for each index of axis 1.
-    fn map(formula: Formula, inputs: &[Raw], parameters: &[Parameter], output: RawMut);
+    fn map(formula: Formula, inputs: &[Raw], parameters: &[ScalarOrTensor], output: RawMut);
     /// Sums the terms of operands of one shape over every axis but the `kept` ones, which are the
     /// axes of the outputs.
     fn sum(terms: Terms, operands: &[Raw], kept: Range<usize>, outputs: [Option<RawMut>; 2], update: Update);
-    fn rows(rows: Rows, output: RawMut);
+    fn rows(rows: RowJob, output: RawMut);
 
     /// Fills `partial` with the partial statistics of `x`.
     fn norm_moments(x: Raw, partial: RawMut);

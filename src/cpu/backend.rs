@@ -8,12 +8,12 @@ use monokern_formulas::{Formula, Terms};
 
 use super::strided::Operands;
 use super::{arena, conv, copy, gemm, max_pool, norm, sliding};
-use crate::backend::{Backend, Kernels, Operators, Parameter, Pass, Rows, Weights};
+use crate::backend::{
+    Backend, Kernels, NormBackward, NormForward, Operators, Pass, Pooling, Problem, RawEpilogue,
+    RawGrads, RowJob, ScalarOrTensor, Update, Weights, Windows,
+};
 use crate::device::Cpu;
 use crate::error::Result;
-use crate::op::{
-    NormBackward, NormForward, Pooling, Product, RawEpilogue, RawGrads, Update, Windows,
-};
 use crate::tensor::{HostBuffer, Raw, RawMut};
 
 impl Backend for Cpu {}
@@ -28,20 +28,20 @@ impl Kernels for Cpu {
     type Plan = conv::Plan;
     type Packed = conv::Packed;
 
-    fn plan(&self, product: &Product, pass: Pass) -> Result<conv::Plan> {
+    fn plan(&self, problem: &Problem, pass: Pass) -> Result<conv::Plan> {
         if matches!(pass, Pass::BackwardParams) {
             // The bias gradient may need the arena, and a run must not be the one to allocate it.
             arena::open(|| ())?;
         }
-        conv::Plan::new(CpuInfo::current()?, product, pass)
+        conv::Plan::new(CpuInfo::current()?, problem, pass)
     }
 
-    fn pack(&self, example: &Product, weight: Raw, bias: Option<Raw>) -> Result<conv::Packed> {
+    fn pack(&self, example: &Problem, weight: Raw, bias: Option<Raw>) -> Result<conv::Packed> {
         conv::Packed::new(CpuInfo::current()?, example, weight, bias)
     }
 
-    fn plan_packed(&self, product: &Product, packed: &conv::Packed) -> Result<conv::Plan> {
-        conv::Plan::packed(product, packed)
+    fn plan_packed(&self, problem: &Problem, packed: &conv::Packed) -> Result<conv::Plan> {
+        conv::Plan::packed(problem, packed)
     }
 
     fn path(plan: &conv::Plan) -> &'static str {
@@ -105,7 +105,7 @@ impl Operators for Cpu {
         &self,
         formula: Formula,
         inputs: &[Raw],
-        parameters: &[Parameter],
+        parameters: &[ScalarOrTensor],
         output: RawMut,
     ) -> Result<()> {
         with_real!(output.dtype(), |A| {
@@ -132,7 +132,7 @@ impl Operators for Cpu {
         })
     }
 
-    fn rows(&self, rows: Rows, output: RawMut) -> Result<()> {
+    fn rows(&self, rows: RowJob, output: RawMut) -> Result<()> {
         with_arena(|cpu| with_real!(output.dtype(), |A| cpu.rows::<A>(rows, output)))
     }
 

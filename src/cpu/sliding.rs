@@ -10,9 +10,9 @@ use super::arena::with_buffer;
 use super::grid::{Block, block_of};
 use super::kernel::{KernelTable, Real};
 use super::parallel::{WorkQueue, Worker};
+use crate::backend::{Divisor, Pooling, Windows};
 use crate::element::DType;
 use crate::lower::axis::{Axis, Run, for_each_region};
-use crate::op::{Divisor, Pooling, Windows};
 use crate::tensor::{Raw, RawMut, RawSums, Strided};
 
 /// The sums that a thread holds at a time.
@@ -135,7 +135,7 @@ fn sum_blocks(
 
 /// The divisor of a region's windows, which is the same for all.
 fn divisor(pooling: &Pooling, runs: [&Run; 3]) -> f64 {
-    let taps = |pad: fn(&crate::op::Window) -> Range<isize>| {
+    let taps = |pad: fn(&crate::backend::Window) -> Range<isize>| {
         let axes = pooling.windows.axes.iter().zip(runs).map(|(window, run)| {
             let (start, limits) = (Axis::from(*window).position(run.outputs.start, 0), pad(window));
             ((start + window.kernel as isize).min(limits.end) - start.max(limits.start)) as f64

@@ -6,45 +6,45 @@ use monokern_formulas::{Formula, Terms};
 
 use super::elementwise::Coefficients;
 use super::memory::DeviceBuffer;
-use super::{Cuda, copy, layer, matmul, norm, rows, sliding};
-use crate::backend::{Backend, Kernels, Operators, Parameter, Pass, Rows, Weights};
-use crate::error::Result;
-use crate::op::{
-    NormBackward, NormForward, Pooling, Product, RawEpilogue, RawGrads, Update, Windows,
+use super::{Cuda, conv, copy, matmul, norm, rows, sliding};
+use crate::backend::{
+    Backend, Kernels, NormBackward, NormForward, Operators, Pass, Pooling, Problem, RawEpilogue,
+    RawGrads, RowJob, ScalarOrTensor, Update, Weights, Windows,
 };
+use crate::error::Result;
 use crate::tensor::{Raw, RawMut};
 
 impl Backend for Cuda {}
 
 impl Kernels for Cuda {
-    type Plan = layer::Plan;
-    type Packed = layer::Packed;
+    type Plan = conv::Plan;
+    type Packed = conv::Packed;
 
-    fn plan(&self, product: &Product, pass: Pass) -> Result<layer::Plan> {
-        layer::Plan::new(self.properties(), product, pass)
+    fn plan(&self, problem: &Problem, pass: Pass) -> Result<conv::Plan> {
+        conv::Plan::new(self.properties(), problem, pass)
     }
 
-    fn pack(&self, example: &Product, weight: Raw, bias: Option<Raw>) -> Result<layer::Packed> {
-        layer::Packed::new(self, example, weight, bias)
+    fn pack(&self, example: &Problem, weight: Raw, bias: Option<Raw>) -> Result<conv::Packed> {
+        conv::Packed::new(self, example, weight, bias)
     }
 
-    fn plan_packed(&self, product: &Product, packed: &layer::Packed) -> Result<layer::Plan> {
-        self.plan(&Product { weight: *packed.weight().layout(), ..*product }, Pass::Forward)
+    fn plan_packed(&self, problem: &Problem, packed: &conv::Packed) -> Result<conv::Plan> {
+        self.plan(&Problem { weight: *packed.weight().layout(), ..*problem }, Pass::Forward)
     }
 
-    fn path(plan: &layer::Plan) -> &'static str {
+    fn path(plan: &conv::Plan) -> &'static str {
         plan.path()
     }
 
-    fn scratch_size(plan: &layer::Plan, _threads: Option<usize>) -> usize {
+    fn scratch_size(plan: &conv::Plan, _threads: Option<usize>) -> usize {
         plan.scratch_size()
     }
 
     fn forward(
         &self,
-        plan: &layer::Plan,
+        plan: &conv::Plan,
         x: Raw,
-        weights: Weights<layer::Packed>,
+        weights: Weights<conv::Packed>,
         epilogue: RawEpilogue,
         y: RawMut,
         scratch: &mut DeviceBuffer,
@@ -58,7 +58,7 @@ impl Kernels for Cuda {
 
     fn backward_input(
         &self,
-        plan: &layer::Plan,
+        plan: &conv::Plan,
         dy: Raw,
         weight: Raw,
         dx: RawMut,
@@ -69,7 +69,7 @@ impl Kernels for Cuda {
 
     fn backward_params(
         &self,
-        plan: &layer::Plan,
+        plan: &conv::Plan,
         x: Raw,
         dy: Raw,
         grads: RawGrads,
@@ -102,7 +102,7 @@ impl Operators for Cuda {
         &self,
         formula: Formula,
         inputs: &[Raw],
-        parameters: &[Parameter],
+        parameters: &[ScalarOrTensor],
         output: RawMut,
     ) -> Result<()> {
         self.apply(formula, output, inputs, Coefficients::of(parameters))
@@ -119,7 +119,7 @@ impl Operators for Cuda {
         self.sum_into(terms, operands, kept, outputs, update)
     }
 
-    fn rows(&self, job: Rows, output: RawMut) -> Result<()> {
+    fn rows(&self, job: RowJob, output: RawMut) -> Result<()> {
         rows::run(self, &job, output.as_raw())
     }
 

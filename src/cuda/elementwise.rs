@@ -9,11 +9,11 @@ use monokern_ptx::{Kernel, Type, Width};
 use super::Cuda;
 use super::nest::{address, element, per_channel};
 use super::team::{Team, channels_and_pixels, starts_packet};
-use crate::backend::Parameter;
+use crate::backend::ScalarOrTensor;
 use crate::error::Result;
 use crate::tensor::{Raw, RawMut};
 
-impl<'a> Parameter<'a> {
+impl<'a> ScalarOrTensor<'a> {
     pub(super) fn tensor(self) -> Option<Raw<'a>> {
         if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
     }
@@ -40,8 +40,8 @@ impl Coefficients {
         }
     }
 
-    pub fn of(parameters: &[Parameter]) -> Self {
-        let each = |i: usize| parameters.get(i).copied().unwrap_or(Parameter::Scalar(0.0));
+    pub fn of(parameters: &[ScalarOrTensor]) -> Self {
+        let each = |i: usize| parameters.get(i).copied().unwrap_or(ScalarOrTensor::Scalar(0.0));
         Self {
             per_channel: from_fn(|i| per_channel(each(i).tensor())),
             scalars: from_fn(|i| each(i).scalar()),

@@ -6,12 +6,12 @@ compile_error!("monokern's feature `cuda` builds only for Linux on x86-64 or AAr
 
 mod backend;
 mod cast;
+mod conv;
 mod copy;
 mod driver;
 mod elementwise;
 mod forwarders;
 mod gpu;
-mod layer;
 mod matmul;
 mod memory;
 mod module;

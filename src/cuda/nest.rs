@@ -6,9 +6,9 @@ use monokern_ptx::Type;
 use monokern_ptx::arguments::{self, Digit, Divisor, Index, MAX_TENSORS, PerChannel};
 
 use super::Cuda;
+use crate::backend::Update;
 use crate::element::{DType, FloatType};
 use crate::error::{Error, ErrorKind, Result};
-use crate::op::Update;
 use crate::tensor::{self, Level, Strided};
 
 /// The most that a kernel counts to. Its division is exact up to here.

@@ -10,9 +10,9 @@ use super::memory::DeviceBuffer;
 use super::nest::{address, count, element, per_channel, stride};
 use super::reduce::Sums;
 use super::team::channels_and_pixels;
+use crate::backend::{NormBackward, NormForward, RawStatistics, Spread};
 use crate::device::{Contents, Memory};
 use crate::error::Result;
-use crate::op::{NormBackward, NormForward, RawStatistics, Spread};
 use crate::tensor::{Raw, RawMut};
 
 /// The `eps` that tells a kernel that it is given the inverse deviation.

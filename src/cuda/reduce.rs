@@ -11,10 +11,10 @@ use super::Cuda;
 use super::memory::DeviceBuffer;
 use super::nest::{Nest, Run, address, count, element, per_channel};
 use super::team::{Team, starts_packet};
+use crate::backend::Update;
 use crate::device::{Contents, Memory};
 use crate::element::DType;
 use crate::error::Result;
-use crate::op::Update;
 use crate::tensor::{Raw, RawMut};
 
 /// The tensor that a reduction's channels step through last.

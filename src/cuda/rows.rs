@@ -7,18 +7,18 @@ use monokern_ptx::{Kernel, TEAM_THREADS};
 
 use super::Cuda;
 use super::nest::{Nest, Run, address, element, stride};
-use crate::backend::{Parameter, Rows};
+use crate::backend::{RowJob, ScalarOrTensor};
 use crate::error::Result;
 use crate::tensor::{Raw, RawMut};
 
 /// A longer row gets a whole block, and a shorter one a warp or less.
 const LONGEST_FOR_A_WARP: usize = 1024;
 
-pub(super) fn run(device: &Cuda, job: &Rows, output: Raw) -> Result<()> {
+pub(super) fn run(device: &Cuda, job: &RowJob, output: Raw) -> Result<()> {
     let elements: [_; MAX_TENSORS] =
         from_fn(|i| if i == 0 { Some(output) } else { job.operands[i - 1].tensor() });
     let ([a, b], [c, d]) = (
-        job.given.map(Parameter::tensor),
+        job.given.map(ScalarOrTensor::tensor),
         job.saved.each_ref().map(|it| it.as_ref().map(RawMut::as_raw)),
     );
     let nest = |views: [Option<Raw>; MAX_TENSORS], in_row: bool| {
@@ -36,10 +36,10 @@ pub(super) fn run(device: &Cuda, job: &Rows, output: Raw) -> Result<()> {
         rows: rows.index("rows")?,
         columns: columns.index("elements in a row")?,
         tensors: elements.map(|view| view.map_or(0, address)),
-        scalars: job.operands.map(Parameter::scalar),
+        scalars: job.operands.map(ScalarOrTensor::scalar),
         value_rows: nest([a, b, c, d], false).index("rows")?,
         values: [a, b, c, d].map(|view| view.map_or(0, address)),
-        given: job.given.map(Parameter::scalar),
+        given: job.given.map(ScalarOrTensor::scalar),
         lanes,
         shift: lanes.ilog2(),
     };

@@ -9,11 +9,11 @@ use monokern_ptx::{Kernel, Sliding, TEAM_THREADS};
 use super::Cuda;
 use super::nest::{Nest, Run, address, count, element, stride};
 use super::team::channels_and_pixels;
+use crate::backend::{Divisor, Pooling, Update, Window, Windows};
 use crate::device::{Contents, Memory};
 use crate::element::DType;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lower::volume;
-use crate::op::{Divisor, Pooling, Update, Window, Windows};
 use crate::tensor::{Layout, Raw, RawMut, Strided};
 
 const IMAGE: usize = 0;

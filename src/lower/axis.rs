@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::op::Window;
+use crate::backend::Window;
 
 /// Tap `t` of output `o` reads input `o × stride + t × dilation - pad`, or zero outside the input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,8 +10,7 @@
 
 pub(crate) mod axis;
 
-use crate::backend::Pass;
-use crate::op::{Algorithm, Product};
+use crate::backend::{Algorithm, Pass, Problem};
 use crate::tensor::{Layout, Strided, TensorDesc, gcd};
 use axis::Axis;
 
@@ -146,32 +145,29 @@ pub(crate) struct Lowering {
 }
 
 impl Lowering {
-    pub fn new(product: &Product, pass: Pass) -> Self {
+    pub fn new(problem: &Problem, pass: Pass) -> Self {
         let is_forward = pass != Pass::BackwardInput;
-        let leading = &product.x.shape()[..product.x.rank() - 1];
+        let leading = &problem.x.shape()[..problem.x.rank() - 1];
         let pointwise = [3, 2, 1].map(|back| {
             Axis::pointwise(leading.len().checked_sub(back).map_or(1, |axis| leading[axis]))
         });
         Self {
-            is_linear: product.windows.is_none(),
-            is_spread: product.is_transposed() == is_forward,
+            is_linear: problem.windows.is_none(),
+            is_spread: problem.is_transposed == is_forward,
             scatters: false,
             is_forward,
-            may_transform: product.algorithm() == Algorithm::Auto,
-            groups: product.groups(),
+            may_transform: problem.algorithm == Algorithm::Auto,
+            groups: problem.groups,
             outer_count: volume(leading[..leading.len().saturating_sub(4)].iter().copied()),
-            has_weights: !product.weight.is_empty(),
-            windows: product.windows.map_or(pointwise, |windows| windows.axes.map(Axis::from)),
+            has_weights: !problem.weight.is_empty(),
+            windows: problem.windows.map_or(pointwise, |windows| windows.axes.map(Axis::from)),
         }
     }
 
     /// That of the pass from the image to the positions. It has one phase, whose weight gradient is
     /// the layer's.
-    pub fn gathering(product: &Product) -> Self {
-        Self::new(
-            product,
-            if product.is_transposed() { Pass::BackwardInput } else { Pass::Forward },
-        )
+    pub fn gathering(problem: &Problem) -> Self {
+        Self::new(problem, if problem.is_transposed { Pass::BackwardInput } else { Pass::Forward })
     }
 
     pub fn without_transforms(self) -> Self {
@@ -182,12 +178,12 @@ impl Lowering {
         if self.is_linear { rank - 1 } else { 1 }
     }
 
-    pub fn source_and_target(&self, product: &Product) -> [Layout; 2] {
-        if self.is_forward { [product.x, product.y] } else { [product.y, product.x] }
+    pub fn source_and_target(&self, problem: &Problem) -> [Layout; 2] {
+        if self.is_forward { [problem.x, problem.y] } else { [problem.y, problem.x] }
     }
 
-    pub fn target_channels(&self, product: &Product) -> usize {
-        let [_, target] = self.source_and_target(product);
+    pub fn target_channels(&self, problem: &Problem) -> usize {
+        let [_, target] = self.source_and_target(problem);
         target.shape()[self.channel_axis(target.rank())]
     }
 
@@ -235,11 +231,11 @@ impl Lowering {
     }
 
     /// The source, the weights and the target of all the phases together.
-    pub fn whole(&self, product: &Product) -> [TensorDesc; 3] {
-        let describe = |layout| TensorDesc::of(product.dtype, layout);
-        let [source, target] = self.source_and_target(product);
+    pub fn whole(&self, problem: &Problem) -> [TensorDesc; 3] {
+        let describe = |layout| TensorDesc::of(problem.dtype, layout);
+        let [source, target] = self.source_and_target(problem);
         let [source, target] = [source, target].map(|it| self.activations(describe(it), 0));
-        [source, self.oriented_weights(describe(product.weight)), target]
+        [source, self.oriented_weights(describe(problem.weight)), target]
     }
 
     fn has_phases(&self) -> bool {
@@ -293,8 +289,8 @@ impl Lowering {
         Phase { axes, is_fill: false }
     }
 
-    pub fn correlation(&self, product: &Product, phase: &Phase) -> Correlation {
-        let [mut source, mut weight, target] = self.whole(product);
+    pub fn correlation(&self, problem: &Problem, phase: &Phase) -> Correlation {
+        let [mut source, mut weight, target] = self.whole(problem);
         if phase.is_fill {
             source = source.narrow(CHANNEL, 0..0);
         } else {

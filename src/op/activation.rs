@@ -4,9 +4,9 @@ use monokern_formulas::Formula;
 use monokern_macros::operator;
 
 use super::check_shape;
-use super::epilogue::{Activation, Epilogue};
+use super::epilogue::Epilogue;
 use super::kinds::{In, Out};
-use crate::backend::Backend;
+use crate::backend::{Activation, Backend};
 use crate::device::Device;
 use crate::element::Element;
 use crate::error::Result;

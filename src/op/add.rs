@@ -5,7 +5,7 @@ use monokern_macros::operator;
 
 use super::check_shape;
 use super::kinds::{In, Out};
-use crate::backend::{Backend, Parameter};
+use crate::backend::{Backend, ScalarOrTensor};
 use crate::error::Result;
 
 /// `y = scale_a × a + scale_b × b`, on two tensors of one shape. It is computed in
@@ -49,6 +49,6 @@ impl Add {
     fn forward(&self, device: &impl Backend, a: In, b: In, y: Out) -> Result<()> {
         check_shape("b", b.shape(), a.shape())?;
         check_shape("y", y.shape(), a.shape())?;
-        device.map(Formula::WeightedSum, &[a, b], &self.scales.map(Parameter::Scalar), y)
+        device.map(Formula::WeightedSum, &[a, b], &self.scales.map(ScalarOrTensor::Scalar), y)
     }
 }

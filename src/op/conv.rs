@@ -1,22 +1,11 @@
 //! The convolution descriptor.
 
 use super::per_axis::PerAxis;
-use super::window::{Placement, SPATIAL_AXES, Side, Windows, spatial_rank};
+use super::placement::{Placement, spatial_rank};
+use crate::backend::{Algorithm, SPATIAL_AXES, Side, Windows};
 use crate::const_error::{ConstError, ConstResult, attempt};
 use crate::error::{Error, Result};
 use crate::tensor::{Layout, MAX_LEN};
-
-/// How a convolution may be computed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Algorithm {
-    /// The fastest way, which may be a transform method such as Winograd's. Its rounding error is
-    /// a little larger: in `f32`, at most about 1e-4 of the scale of an output's own window.
-    #[default]
-    Auto,
-    /// Plain sums of products, which are exact on small integers.
-    Direct,
-}
 
 /// A convolution in one, two or three dimensions, as in `torch.nn.functional.conv2d`.
 ///

@@ -1,15 +1,12 @@
 //! Work fused into the end of a convolution or a linear layer.
 
-use monokern_formulas::Formula;
-
 use super::prelu::check_slopes;
-use super::product::Product;
 use super::{check_per_channel, check_shape};
-use crate::backend::{Argument, Backend, Dispatch};
+use crate::backend::{Activation, Argument, Backend, Dispatch, Problem, RawEpilogue};
 use crate::device::{Cpu, Device};
 use crate::element::Element;
 use crate::error::{Error, Result};
-use crate::tensor::{Raw, TensorRef};
+use crate::tensor::TensorRef;
 
 /// What happens to a layer's sums before they are rounded and stored:
 /// `y = activation(sums + bias + residual)`.
@@ -32,44 +29,6 @@ use crate::tensor::{Raw, TensorRef};
 pub struct Epilogue<'a, T: Element, D: Device = Cpu> {
     pub(crate) residual: Option<&'a TensorRef<T, D>>,
     pub(crate) activation: Activation<&'a TensorRef<T, D>>,
-}
-
-/// An activation whose per-channel slopes, if any, are held as `S`.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) enum Activation<S> {
-    #[default]
-    Identity,
-    Clamp(f64, f64),
-    PRelu(S),
-    /// Any unary formula. It is too long for a register tile, and is applied to finished blocks.
-    Formula(Formula),
-}
-
-impl<S> Activation<S> {
-    pub fn of(formula: Formula) -> Self {
-        if formula == Formula::Relu {
-            Self::Clamp(0.0, f64::INFINITY)
-        } else {
-            Self::Formula(formula)
-        }
-    }
-
-    pub fn map<R>(self, convert: impl FnOnce(S) -> R) -> Activation<R> {
-        match self {
-            Self::Identity => Activation::Identity,
-            Self::Clamp(min, max) => Activation::Clamp(min, max),
-            Self::PRelu(slopes) => Activation::PRelu(convert(slopes)),
-            Self::Formula(formula) => Activation::Formula(formula),
-        }
-    }
-}
-
-/// An epilogue on raw views. Once checked, the bias and the slopes have one value for each output channel.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct RawEpilogue<'a> {
-    pub bias: Option<Raw<'a>>,
-    pub residual: Option<Raw<'a>>,
-    pub activation: Activation<Raw<'a>>,
 }
 
 impl<T: Element, D: Device> Default for Epilogue<'_, T, D> {
@@ -114,11 +73,11 @@ impl<'a, T: Element, D: Backend> Argument<'a, D> for &Epilogue<'a, T, D> {
 }
 
 impl RawEpilogue<'_> {
-    pub fn check(mut self, product: &Product) -> Result<Self> {
-        let channels = product.output_channels();
+    pub(crate) fn check(mut self, problem: &Problem) -> Result<Self> {
+        let channels = problem.output_channels();
         check_per_channel("bias", self.bias, channels)?;
         if let Some(residual) = self.residual {
-            check_shape("residual", residual.shape(), product.y.shape())?;
+            check_shape("residual", residual.shape(), problem.y.shape())?;
         }
         match &mut self.activation {
             Activation::Clamp(min, max) if min.is_nan() || max.is_nan() || *min > *max => {

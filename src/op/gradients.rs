@@ -1,10 +1,10 @@
 //! Where parameter gradients go.
 
-use crate::backend::{Argument, Backend, Dispatch};
+use crate::backend::{Argument, Backend, Dispatch, RawGrads, Update};
 use crate::device::{Cpu, Device};
 use crate::element::Element;
 use crate::error::Result;
-use crate::tensor::{RawMut, TensorRef};
+use crate::tensor::TensorRef;
 
 /// The destinations of a layer's parameter gradients. Those left out are not computed.
 ///
@@ -27,23 +27,6 @@ pub struct ParamGrads<'a, T: Element, D: Device = Cpu> {
     pub(crate) weight: Option<&'a mut TensorRef<T, D>>,
     pub(crate) bias: Option<&'a mut TensorRef<T, D>>,
     pub(crate) update: Update,
-}
-
-/// How a gradient is stored.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Update {
-    pub scale: f64,
-    pub accumulate: bool,
-}
-
-impl Update {
-    pub const STORE: Self = Self { scale: 1.0, accumulate: false };
-}
-
-pub(crate) struct RawGrads<'a> {
-    pub weight: Option<RawMut<'a>>,
-    pub bias: Option<RawMut<'a>>,
-    pub update: Update,
 }
 
 impl<T: Element, D: Device> Default for ParamGrads<'_, T, D> {

@@ -3,10 +3,10 @@
 use monokern_formulas::{RowFormula, Terms};
 use monokern_macros::operator;
 
+use super::check_shape;
 use super::kinds::{AccGrads, AccIn, AccOut, In, Out};
-use super::{Update, check_shape};
-use crate::backend::Parameter::{Scalar, Tensor};
-use crate::backend::{Backend, Parameter, Rows};
+use crate::backend::ScalarOrTensor::{Scalar, Tensor};
+use crate::backend::{Backend, RowJob, ScalarOrTensor, Update};
 use crate::error::{Error, Result};
 use crate::tensor::{Layout, Raw, Strided};
 
@@ -94,7 +94,7 @@ impl LayerNorm {
         }
         let operands = [Tensor(x), for_each_row(weight, rows, 1.0), for_each_row(bias, rows, -0.0)];
         let given = [Scalar(self.eps); 2];
-        device.rows(Rows { formula: RowFormula::LayerNorm, axis, operands, given, saved }, y)
+        device.rows(RowJob { formula: RowFormula::LayerNorm, axis, operands, given, saved }, y)
     }
 
     /// Returns the gradient of `x`, and computes those that `grads` asks for.
@@ -134,7 +134,7 @@ impl LayerNorm {
         let Some(dx) = dx.filter(|dx| !dx.layout().is_empty()) else { return Ok(()) };
         let operands = [Tensor(dy), Tensor(x), for_each_row(weight, rows, 1.0)];
         let (formula, given) = (RowFormula::LayerNormGradient, [mean, invstd].map(Tensor));
-        device.rows(Rows { formula, axis, operands, given, saved: [None, None] }, dx)
+        device.rows(RowJob { formula, axis, operands, given, saved: [None, None] }, dx)
     }
 
     /// Checks the options, and returns the axes of `x` that count its rows and those of a row.
@@ -159,6 +159,6 @@ fn check_optional<B>(
 }
 
 /// The weight or the bias, broadcast over the `rows`.
-fn for_each_row<'a>(tensor: Option<Raw<'a>>, rows: &[usize], default: f64) -> Parameter<'a> {
+fn for_each_row<'a>(tensor: Option<Raw<'a>>, rows: &[usize], default: f64) -> ScalarOrTensor<'a> {
     tensor.map_or(Scalar(default), |it| Tensor(rows.iter().rfold(it, |it, &len| it.repeat(0, len))))
 }

@@ -38,6 +38,7 @@ pub(crate) use operators;
 mod activation;
 mod add;
 mod conv;
+mod conv_or_linear;
 mod epilogue;
 mod gradients;
 mod layer_norm;
@@ -45,16 +46,16 @@ mod linear;
 mod matmul;
 mod norm;
 mod per_axis;
+mod placement;
 mod pool;
 mod prelu;
-mod product;
 mod statistics;
 mod unfold;
-mod window;
 
 pub use activation::*;
 pub use add::*;
-pub use conv::{Algorithm, Conv};
+pub use conv::Conv;
+pub(crate) use conv_or_linear::{ConvOrLinear, check_weight_size};
 pub use epilogue::*;
 pub use gradients::*;
 pub use layer_norm::*;
@@ -64,18 +65,15 @@ pub use norm::*;
 pub use per_axis::PerAxis;
 pub use pool::*;
 pub use prelu::*;
-pub(crate) use product::{Layer, Product, check_weight_size};
 pub use statistics::*;
 pub use unfold::*;
-pub(crate) use window::{SPATIAL_AXES, Window, Windows};
 
 use crate::error::{Error, Result};
 use crate::tensor::Raw;
 
 /// What a pass's parameters may be. `Acc` marks those of the accumulator type.
 mod kinds {
-    pub(super) use super::RawGrads as Grads;
-    pub(super) use super::RawGrads as AccGrads;
+    pub(super) use crate::backend::{RawGrads as AccGrads, RawGrads as Grads};
     pub(super) use crate::tensor::{Raw as In, Raw as AccIn, RawMut as AccOut, RawMut as Out};
 }
 

@@ -3,11 +3,11 @@
 use monokern_macros::operator;
 
 use super::kinds::{AccGrads, AccIn, In, Out};
-use super::statistics::{
-    NormBackward, NormForward, Origin, RawSavedStatistics, RawStatistics, SavedStatistics, Spread,
+use super::statistics::{Origin, RawSavedStatistics, SavedStatistics};
+use super::{ParamGrads, check_per_channel, check_shape};
+use crate::backend::{
+    Backend, Dispatch, NormBackward, NormForward, RawGrads, RawStatistics, Spread,
 };
-use super::{ParamGrads, RawGrads, check_per_channel, check_shape};
-use crate::backend::{Backend, Dispatch};
 use crate::const_error::{ConstError, ConstResult};
 use crate::element::Element;
 use crate::error::{Error, Result};

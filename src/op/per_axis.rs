@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::window::SPATIAL_AXES;
+use crate::backend::SPATIAL_AXES;
 use crate::const_error::{ConstError, ConstResult};
 use crate::tensor::MAX_LEN;
 

@@ -5,8 +5,8 @@ use monokern_macros::operator;
 use super::check_shape;
 use super::kinds::{In, Out};
 use super::per_axis::PerAxis;
-use super::window::{Placement, Side, Windows};
-use crate::backend::Backend;
+use super::placement::Placement;
+use crate::backend::{Backend, Divisor, Pooling, Side, Windows};
 use crate::const_error::ConstError;
 use crate::error::{Error, Result};
 use crate::tensor::Layout;
@@ -30,23 +30,6 @@ pub struct AvgPool {
     ceil_mode: bool,
     count_include_pad: bool,
     divisor: Option<usize>,
-}
-
-/// What a window's sum is divided by.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Divisor {
-    /// The number of its taps in the padded image.
-    Padded,
-    /// The number of its taps in the image.
-    Inside,
-    Fixed(usize),
-}
-
-/// A validated average pooling.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Pooling {
-    pub windows: Windows,
-    pub divisor: Divisor,
 }
 
 #[operator(avg_pool, required)]

@@ -5,7 +5,7 @@ use monokern_macros::operator;
 
 use super::check_shape;
 use super::kinds::{Grads, In, Out};
-use crate::backend::{Backend, Parameter};
+use crate::backend::{Backend, ScalarOrTensor};
 use crate::error::{Error, Result};
 use crate::tensor::{Layout, Raw, Strided};
 
@@ -31,7 +31,7 @@ impl PRelu {
         check_shape("y", y.shape(), x.shape())?;
         let (x, y) = (with_channels(x), with_channels(y));
         let slopes = check_slopes("weight", weight, x.shape()[1])?;
-        device.map(Formula::PRelu, &[x], &[Parameter::Tensor(slopes)], y)
+        device.map(Formula::PRelu, &[x], &[ScalarOrTensor::Tensor(slopes)], y)
     }
 
     /// Returns the gradient of `x`, and computes the weight's if `grads` asks for it.
@@ -59,7 +59,7 @@ impl PRelu {
             device.sum(Terms::Slope, &inputs, kept, [Some(dweight), None], grads.update)?;
         }
         let Some(dx) = dx.map(with_channels) else { return Ok(()) };
-        device.map(Formula::PReluGradient, &inputs, &[Parameter::Tensor(slopes)], dx)
+        device.map(Formula::PReluGradient, &inputs, &[ScalarOrTensor::Tensor(slopes)], dx)
     }
 }
 

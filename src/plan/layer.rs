@@ -5,11 +5,10 @@ use super::passes::{
     BackwardInputPlan, BackwardParamsPlan, ForwardPlan, Planned, bias_gradient_alone,
 };
 use super::scratch::Scratch;
-use crate::backend::Dispatch;
-use crate::backend::{Backend, Pass};
+use crate::backend::{Backend, Dispatch, Pass};
 use crate::element::Element;
 use crate::error::Result;
-use crate::op::{Conv, Epilogue, Layer, Linear, ParamGrads};
+use crate::op::{Conv, ConvOrLinear, Epilogue, Linear, ParamGrads};
 use crate::tensor::{Layout, Tensor, TensorRef};
 
 macro_rules! layer_methods {
@@ -24,7 +23,7 @@ macro_rules! layer_methods {
                 weight: &TensorRef<T, D>,
                 bias: Option<&TensorRef<T, D>>,
             ) -> Result<Tensor<T, D>> {
-                let layout = Layer::$layer(*self).output(x.layout(), weight.shape())?;
+                let layout = ConvOrLinear::$layer(*self).output(x.layout(), weight.shape())?;
                 let pass = |y: &mut _| self.forward_into(x, weight, bias, y);
                 // SAFETY: the pass overwrites `y`.
                 unsafe { Tensor::written_by(x.device(), layout, pass) }
@@ -63,7 +62,7 @@ macro_rules! layer_methods {
                 weight: &TensorRef<T, D>,
                 x_shape: &[usize],
             ) -> Result<Tensor<T, D>> {
-                let layout = Layer::$layer(*self).result_like(dy.layout(), x_shape)?;
+                let layout = ConvOrLinear::$layer(*self).result_like(dy.layout(), x_shape)?;
                 let pass = |dx: &mut _| self.backward_input_into(dy, weight, dx);
                 // SAFETY: the pass overwrites `dx`.
                 unsafe { Tensor::written_by(dy.device(), layout, pass) }
@@ -99,7 +98,7 @@ macro_rules! layer_methods {
             ) -> Result<(Tensor<T, D>, Tensor<T, D>)> {
                 let (device, weight) = (x.device(), Layout::row_major(weight_shape)?);
                 let plan = self.plan_backward_params(device, x.layout(), dy.layout(), &weight)?;
-                let bias = Layout::dense(&[plan.planned.product.output_channels()]);
+                let bias = Layout::dense(&[plan.planned.problem.output_channels()]);
                 let mut dbias = Tensor::for_result(device, bias)?;
                 let pass = |dweight: &mut TensorRef<T, D>| {
                     let grads = ParamGrads::new().weight(dweight).bias(&mut dbias);
@@ -117,10 +116,15 @@ macro_rules! layer_methods {
                 grads: ParamGrads<T, D>,
             ) -> Result<()> {
                 let Some(dweight) = &grads.weight else {
-                    let (layer, mut call) = (Layer::$layer(*self), Dispatch::on(x.device()));
+                    let (layer, mut call) = (ConvOrLinear::$layer(*self), Dispatch::on(x.device()));
                     layer.check_without_weight(x.shape(), dy.shape())?;
                     let (dy, grads) = (call.take("dy", dy)?, call.take("grads", grads)?);
-                    return bias_gradient_alone(call.device(), &layer, dy, grads);
+                    return bias_gradient_alone(
+                        call.device(),
+                        layer.channel_axis(dy.shape().len()),
+                        dy,
+                        grads,
+                    );
                 };
                 let plan = self.plan_backward_params(
                     x.device(),
@@ -142,8 +146,12 @@ macro_rules! layer_methods {
                 weight: &Layout,
                 y: &Layout,
             ) -> Result<ForwardPlan<T, D>> {
-                let planned =
-                    Planned::new(device, Layer::$layer(*self), Pass::Forward, [x, weight, y])?;
+                let planned = Planned::new(
+                    device,
+                    ConvOrLinear::$layer(*self),
+                    Pass::Forward,
+                    [x, weight, y],
+                )?;
                 Ok(ForwardPlan { planned })
             }
 
@@ -157,7 +165,7 @@ macro_rules! layer_methods {
             ) -> Result<BackwardInputPlan<T, D>> {
                 let planned = Planned::new(
                     device,
-                    Layer::$layer(*self),
+                    ConvOrLinear::$layer(*self),
                     Pass::BackwardInput,
                     [dx, weight, dy],
                 )?;
@@ -174,7 +182,7 @@ macro_rules! layer_methods {
             ) -> Result<BackwardParamsPlan<T, D>> {
                 let planned = Planned::new(
                     device,
-                    Layer::$layer(*self),
+                    ConvOrLinear::$layer(*self),
                     Pass::BackwardParams,
                     [x, dweight, dy],
                 )?;
@@ -188,7 +196,7 @@ macro_rules! layer_methods {
                 weight: &TensorRef<T, D>,
                 bias: Option<&TensorRef<T, D>>,
             ) -> Result<PackedLayer<T, D>> {
-                PackedLayer::new(Layer::$layer(*self), example, weight, bias)
+                PackedLayer::new(ConvOrLinear::$layer(*self), example, weight, bias)
             }
         }
     };

@@ -8,12 +8,11 @@ use num_traits::Float;
 
 use super::passes::{Planned, plan_methods};
 use super::scratch::Scratch;
-use crate::backend::Dispatch;
-use crate::backend::{Backend, Weights};
+use crate::backend::{Backend, Dispatch, Problem, Weights};
 use crate::device::{Access, Cpu};
 use crate::element::Element;
 use crate::error::Result;
-use crate::op::{Epilogue, Layer, Product, check_per_channel};
+use crate::op::{ConvOrLinear, Epilogue, check_per_channel};
 use crate::tensor::{Layout, Tensor, TensorRef};
 
 /// A convolution or a linear layer with its own copy of the weights and bias, in the order that
@@ -35,7 +34,7 @@ use crate::tensor::{Layout, Tensor, TensorRef};
 #[derive(Clone)]
 pub struct PackedLayer<T: Element, D: Backend = Cpu> {
     device: D,
-    layer: Layer,
+    layer: ConvOrLinear,
     weight: Layout,
     packed: Arc<D::Packed>,
     element: PhantomData<T>,
@@ -49,13 +48,13 @@ pub struct PackedPlan<T: Element, D: Backend = Cpu> {
 
 impl<T: Element, D: Backend> PackedLayer<T, D> {
     pub(super) fn new(
-        layer: Layer,
+        layer: ConvOrLinear,
         x: &Layout,
         weight: &TensorRef<T, D>,
         bias: Option<&TensorRef<T, D>>,
     ) -> Result<Self> {
         let (y, dense) = (layer.output(x, weight.shape())?, Layout::dense(weight.shape()));
-        let example = Product::new(layer, T::DTYPE, [x, &dense, &y], "y")?;
+        let example = layer.problem(T::DTYPE, [x, &dense, &y], "y")?;
         let cleaned = layer.zeroes_subnormals().then(|| without_subnormals(weight)).transpose()?;
         let weight = cleaned.as_deref().unwrap_or(weight);
         let (device, mut call) = (weight.device().clone(), Dispatch::on(weight.device()));
@@ -96,9 +95,9 @@ impl<T: Element, D: Backend> PackedLayer<T, D> {
 
     /// Plans the forward pass for tensors with these layouts.
     pub fn plan(&self, x: &Layout, y: &Layout) -> Result<PackedPlan<T, D>> {
-        let product = Product::new(self.layer, T::DTYPE, [x, &self.weight, y], "y")?;
-        let plan = self.device.plan_packed(&product, &self.packed)?;
-        let planned = Planned { device: self.device.clone(), product, plan, element: PhantomData };
+        let problem = self.layer.problem(T::DTYPE, [x, &self.weight, y], "y")?;
+        let plan = self.device.plan_packed(&problem, &self.packed)?;
+        let planned = Planned { device: self.device.clone(), problem, plan, element: PhantomData };
         Ok(PackedPlan { planned, packed: Arc::clone(&self.packed) })
     }
 }

@@ -5,38 +5,34 @@ use std::marker::PhantomData;
 use monokern_formulas::Terms;
 
 use super::scratch::Scratch;
-use crate::backend::Dispatch;
-use crate::backend::{Backend, Pass, Weights};
+use crate::backend::{Backend, Dispatch, Pass, Problem, RawEpilogue, RawGrads, Weights};
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::op::{
-    Epilogue, Layer, ParamGrads, Product, RawEpilogue, RawGrads, check_per_channel, check_shape,
-};
+use crate::op::{ConvOrLinear, Epilogue, ParamGrads, check_per_channel, check_shape};
 use crate::tensor::{Layout, Raw, RawMut, Strided, TensorRef};
 
 /// A backend's plan, with what is needed to check a run against it.
 pub(super) struct Planned<T, D: Backend> {
     pub device: D,
-    pub product: Product,
+    pub problem: Problem,
     pub plan: D::Plan,
     pub element: PhantomData<T>,
 }
 
 impl<T: Element, D: Backend> Planned<T, D> {
     /// `layouts` are those of `x`, `weight` and `y`, or of their gradients.
-    pub fn new(device: &D, layer: Layer, pass: Pass, layouts: [&Layout; 3]) -> Result<Self> {
+    pub fn new(device: &D, layer: ConvOrLinear, pass: Pass, layouts: [&Layout; 3]) -> Result<Self> {
         let y_name = if pass == Pass::Forward { "y" } else { "dy" };
-        let product =
-            Product::new(layer, T::DTYPE, layouts, y_name).map_err(|error| match pass {
-                Pass::Forward => error,
-                Pass::BackwardInput => error.renamed("x", "dx"),
-                Pass::BackwardParams => error.renamed("weight", "dweight"),
-            })?;
+        let problem = layer.problem(T::DTYPE, layouts, y_name).map_err(|error| match pass {
+            Pass::Forward => error,
+            Pass::BackwardInput => error.renamed("x", "dx"),
+            Pass::BackwardParams => error.renamed("weight", "dweight"),
+        })?;
         Ok(Self {
             device: device.clone(),
-            product,
-            plan: device.plan(&product, pass)?,
+            problem,
+            plan: device.plan(&problem, pass)?,
             element: PhantomData,
         })
     }
@@ -61,9 +57,9 @@ impl<T: Element, D: Backend> Planned<T, D> {
         y: &'a mut TensorRef<T, D>,
         scratch: &'a mut Scratch<D>,
     ) -> Result<()> {
-        let x = as_planned("x", call.take("x", x)?, &self.product.x)?;
-        let y = as_planned("y", call.take("y", y)?, &self.product.y)?;
-        let epilogue = epilogue.check(&self.product)?;
+        let x = as_planned("x", call.take("x", x)?, &self.problem.x)?;
+        let y = as_planned("y", call.take("y", y)?, &self.problem.y)?;
+        let epilogue = epilogue.check(&self.problem)?;
         let scratch = scratch.admit(&mut call, self.least_scratch())?;
         call.device().forward(&self.plan, x, weights, epilogue, y, scratch)
     }
@@ -71,14 +67,13 @@ impl<T: Element, D: Backend> Planned<T, D> {
 
 pub(super) fn bias_gradient_alone<D: Backend>(
     device: &D,
-    layer: &Layer,
+    axis: usize,
     dy: Raw,
     grads: RawGrads,
 ) -> Result<()> {
     let Some(dbias) = grads.bias else {
         return Ok(());
     };
-    let axis = layer.channel_axis(dy.layout().rank());
     check_per_channel("dbias", Some(dbias.as_raw()), dy.shape()[axis])?;
     device.sum(Terms::Plain, &[dy], axis..axis + 1, [Some(dbias), None], grads.update)
 }
@@ -117,7 +112,7 @@ macro_rules! plan_methods {
 
         impl<T: Element, D: Backend> std::fmt::Debug for $plan<T, D> {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                let Product { dtype, x, weight, y, .. } = &self.planned.product;
+                let Problem { dtype, x, weight, y, .. } = &self.planned.problem;
                 let mut fields = f.debug_struct(stringify!($plan));
                 fields.field("path", &self.path()).field("dtype", dtype);
                 fields.field("x", x).field("weight", weight).field("y", y).finish()
@@ -174,7 +169,7 @@ impl<T: Element, D: Backend> ForwardPlan<T, D> {
     ) -> Result<()> {
         let mut call = self.planned.call(x.device())?;
         let weight = call.take("weight", weight)?;
-        let weights = Weights::Dense(as_planned("weight", weight, &self.planned.product.weight)?);
+        let weights = Weights::Dense(as_planned("weight", weight, &self.planned.problem.weight)?);
         let epilogue =
             RawEpilogue { bias: call.take("bias", bias)?, ..call.take("epilogue", epilogue)? };
         self.planned.forward(call, x, weights, epilogue, y, scratch)
@@ -190,11 +185,11 @@ impl<T: Element, D: Backend> BackwardInputPlan<T, D> {
         dx: &mut TensorRef<T, D>,
         scratch: &mut Scratch<D>,
     ) -> Result<()> {
-        let Planned { product, plan, .. } = &self.planned;
+        let Planned { problem, plan, .. } = &self.planned;
         let mut call = self.planned.call(dy.device())?;
-        let dy = as_planned("dy", call.take("dy", dy)?, &product.y)?;
-        let weight = as_planned("weight", call.take("weight", weight)?, &product.weight)?;
-        let dx = as_planned("dx", call.take("dx", dx)?, &product.x)?;
+        let dy = as_planned("dy", call.take("dy", dy)?, &problem.y)?;
+        let weight = as_planned("weight", call.take("weight", weight)?, &problem.weight)?;
+        let dx = as_planned("dx", call.take("dx", dx)?, &problem.x)?;
         let scratch = scratch.admit(&mut call, self.planned.least_scratch())?;
         call.device().backward_input(plan, dy, weight, dx, scratch)
     }
@@ -210,19 +205,19 @@ impl<T: Element, D: Backend> BackwardParamsPlan<T, D> {
         grads: ParamGrads<T, D>,
         scratch: &mut Scratch<D>,
     ) -> Result<()> {
-        let Planned { product, plan, .. } = &self.planned;
+        let Planned { problem, plan, .. } = &self.planned;
 
         let mut call = self.planned.call(x.device())?;
-        let x = as_planned("x", call.take("x", x)?, &product.x)?;
-        let dy = as_planned("dy", call.take("dy", dy)?, &product.y)?;
+        let x = as_planned("x", call.take("x", x)?, &problem.x)?;
+        let dy = as_planned("dy", call.take("dy", dy)?, &problem.y)?;
         let mut grads = call.take("grads", grads)?;
         let scratch = scratch.admit(&mut call, self.planned.least_scratch())?;
         let Some(dweight) = grads.weight.take() else {
-            return bias_gradient_alone(call.device(), &product.layer, dy, grads);
+            return bias_gradient_alone(call.device(), problem.channel_axis(), dy, grads);
         };
-        grads.weight = Some(as_planned("dweight", dweight, &product.weight)?);
+        grads.weight = Some(as_planned("dweight", dweight, &problem.weight)?);
         let dbias = grads.bias.as_ref().map(RawMut::as_raw);
-        check_per_channel("dbias", dbias, product.output_channels())?;
+        check_per_channel("dbias", dbias, problem.output_channels())?;
         call.device().backward_params(plan, x, dy, grads, scratch)
     }
 }

@@ -4,10 +4,9 @@
 
 use std::ptr;
 
-use crate::backend::{Backend, Kernels, Operators, Pass, Weights};
+use crate::backend::{Backend, Kernels, Operators, Pass, Problem, RawEpilogue, RawGrads, Weights};
 use crate::device::{Contents, Device, Memory, Queue};
 use crate::error::Result;
-use crate::op::{Product, RawEpilogue, RawGrads};
 use crate::tensor::{Raw, RawMut};
 
 #[derive(Clone, Debug)]
@@ -57,9 +56,9 @@ impl Kernels for Meta {
     }
 
     succeed! {
-        plan(&Product, Pass);
-        pack(&Product, Raw, Option<Raw>);
-        plan_packed(&Product, &());
+        plan(&Problem, Pass);
+        pack(&Problem, Raw, Option<Raw>);
+        plan_packed(&Problem, &());
         forward(&(), Raw, Weights<()>, RawEpilogue, RawMut, &mut ());
         backward_input(&(), Raw, Raw, RawMut, &mut ());
         backward_params(&(), Raw, Raw, RawGrads, &mut ());

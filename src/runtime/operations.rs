@@ -15,11 +15,11 @@ use super::not_found;
 use super::plan_cache::PlanCache;
 use super::shapes::flattened;
 use super::signature::{Parameter, Signature};
-use crate::backend::Backend;
+use crate::backend::{Backend, Update};
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::op::{
-    self, Add, BatchNorm, Conv, Layer, Linear, ParamGrads, SavedStatistics, Statistics, Update,
+    self, Add, BatchNorm, Conv, ConvOrLinear, Linear, ParamGrads, SavedStatistics, Statistics,
     check_shape, operators,
 };
 use crate::tensor::TensorRef;
@@ -32,27 +32,27 @@ macro_rules! layer_rows {
         cache;
         $layer.forward(
             x: In, weight: In, bias: Option<In>,
-            y: Out = |a| a.output_of(Layer::$Layer(a.options(stringify!($layer))?)),
+            y: Out = |a| a.output_of(ConvOrLinear::$Layer(a.options(stringify!($layer))?)),
             $layer: Option<$Layer>,
         ) {
-            let layer = Layer::$Layer($layer.unwrap_or_default());
+            let layer = ConvOrLinear::$Layer($layer.unwrap_or_default());
             cache.forward(layer, [&x, &weight], bias.as_deref(), &mut y)
         }
         $layer.backward_input(
             dy: In, weight: In, dx: Out = |a| a.like("x"), $layer: Option<$Layer>, x: Option<In>,
         ) {
-            let layer = Layer::$Layer($layer.unwrap_or_default());
+            let layer = ConvOrLinear::$Layer($layer.unwrap_or_default());
             cache.backward_input(layer, [&dy, &weight], &mut dx)
         }
         $layer.backward_params(
             x: In, dy: In,
             dweight: Option<Out> = |a| a.like("weight"),
-            dbias: Option<Out> = |a| a.bias_of(Layer::$Layer($Layer::new())),
+            dbias: Option<Out> = |a| a.bias_of(ConvOrLinear::$Layer($Layer::new())),
             $layer: Option<$Layer>, scale: Option<f64>, accumulate: Option<bool>,
             weight: Option<In>,
         ) {
             let grads = gradients(&mut dweight, &mut dbias, scale, accumulate);
-            cache.backward_params(Layer::$Layer($layer.unwrap_or_default()), [&x, &dy], grads)
+            cache.backward_params(ConvOrLinear::$Layer($layer.unwrap_or_default()), [&x, &dy], grads)
         }
     }};
 }

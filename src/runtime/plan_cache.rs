@@ -6,7 +6,7 @@ use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
-use crate::op::{Epilogue, Layer, ParamGrads};
+use crate::op::{ConvOrLinear, Epilogue, ParamGrads};
 use crate::plan::Scratch;
 use crate::tensor::{Layout, TensorRef};
 
@@ -41,10 +41,10 @@ macro_rules! planned {
             ($layer, [$first.layout(), $second.layout(), $third.layout()].map(|layout| *layout));
         let (device, [a, b, c]) = ($first.device(), &key.1);
         let make = || match $layer {
-            Layer::Conv(conv) => conv.$method::<T, D>(device, a, b, c),
-            Layer::Linear(linear) => linear.$method(device, a, b, c),
+            ConvOrLinear::Conv(conv) => conv.$method::<T, D>(device, a, b, c),
+            ConvOrLinear::Linear(linear) => linear.$method(device, a, b, c),
         };
-        let suits = |(known, _): &((Layer, [Layout; 3]), _)| *known == key;
+        let suits = |(known, _): &((ConvOrLinear, [Layout; 3]), _)| *known == key;
         let (_, plan) = reuse($cache.plan, suits, || Ok((key, make()?)))?;
         let size = plan.scratch_size(Cpu::num_threads());
         let suits = |scratch: &Scratch<D>| scratch.size() >= size;
@@ -55,7 +55,7 @@ macro_rules! planned {
 impl PlanCache<'_> {
     pub fn forward<T: Element, D: Backend>(
         &mut self,
-        layer: Layer,
+        layer: ConvOrLinear,
         [x, weight]: [&TensorRef<T, D>; 2],
         bias: Option<&TensorRef<T, D>>,
         y: &mut TensorRef<T, D>,
@@ -66,7 +66,7 @@ impl PlanCache<'_> {
 
     pub fn backward_input<T: Element, D: Backend>(
         &mut self,
-        layer: Layer,
+        layer: ConvOrLinear,
         [dy, weight]: [&TensorRef<T, D>; 2],
         dx: &mut TensorRef<T, D>,
     ) -> Result<()> {
@@ -76,14 +76,14 @@ impl PlanCache<'_> {
 
     pub fn backward_params<T: Element, D: Backend>(
         &mut self,
-        layer: Layer,
+        layer: ConvOrLinear,
         [x, dy]: [&TensorRef<T, D>; 2],
         grads: ParamGrads<T, D>,
     ) -> Result<()> {
         let Some(dweight) = &grads.weight else {
             return match layer {
-                Layer::Conv(conv) => conv.backward_params_into(x, dy, grads),
-                Layer::Linear(linear) => linear.backward_params_into(x, dy, grads),
+                ConvOrLinear::Conv(conv) => conv.backward_params_into(x, dy, grads),
+                ConvOrLinear::Linear(linear) => linear.backward_params_into(x, dy, grads),
             };
         };
         let (plan, scratch) = planned!(self, layer.plan_backward_params(x, dy, dweight));

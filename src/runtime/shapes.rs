@@ -5,7 +5,7 @@ use std::any::Any;
 use super::borrow::MultiBorrow;
 use super::value::Value;
 use crate::error::{Error, ErrorKind, Result};
-use crate::op::Layer;
+use crate::op::ConvOrLinear;
 use crate::tensor::Layout;
 
 /// An output's layout, given a call's inputs. There is none if an optional one that it follows
@@ -46,12 +46,12 @@ impl MultiBorrow<'_> {
     }
 
     /// The bias gradient of a convolution or a linear layer.
-    pub(super) fn bias_of(&self, layer: Layer) -> Result<Option<Layout>> {
+    pub(super) fn bias_of(&self, layer: ConvOrLinear) -> Result<Option<Layout>> {
         self.rows("dy", |shape| channels("dy", shape, layer.channel_axis(shape.len().max(1))))
     }
 
     /// The output of a convolution or a linear layer.
-    pub(super) fn output_of(&self, layer: Layer) -> Result<Option<Layout>> {
+    pub(super) fn output_of(&self, layer: ConvOrLinear) -> Result<Option<Layout>> {
         let layouts = self.layout("x")?.zip(self.layout("weight")?);
         layouts.map(|(x, weight)| layer.output(x, weight.shape())).transpose()
     }

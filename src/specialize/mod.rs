@@ -13,9 +13,10 @@ pub use layer::FixedLayer;
 pub use norm::{Norm, NormOptions};
 pub use options::{Axes, BatchNorm, Conv, LayerOptions, Linear};
 
+use crate::backend::RawGrads;
 use crate::element::Element;
 use crate::error::Result;
-use crate::op::{ParamGrads, RawGrads, check_per_channel, check_shape};
+use crate::op::{ParamGrads, check_per_channel, check_shape};
 use crate::tensor::TensorRef;
 
 /// Checks the destinations of the gradients of a `weight` and of a bias with so many `channels`.

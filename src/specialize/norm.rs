@@ -2,13 +2,12 @@
 
 use super::admit;
 use super::declaration::{Declaration, Valid};
+use crate::backend::{NormBackward, NormForward, RawStatistics, Spread};
 use crate::const_error::ConstError;
 use crate::cpu::SerialNorm;
 use crate::element::Element;
 use crate::error::Result;
-use crate::op::{
-    BatchNorm, NormBackward, NormForward, ParamGrads, RawStatistics, Spread, check_per_channel,
-};
+use crate::op::{BatchNorm, ParamGrads, check_per_channel};
 use crate::tensor::{Layout, Raw, RawMut, Tensor, TensorRef, View};
 
 /// How a batch norm was declared.

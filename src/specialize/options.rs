@@ -3,7 +3,7 @@
 use super::declaration::{Declaration, Valid};
 use super::norm::NormOptions;
 use crate::const_error::{ConstError, ConstResult, attempt};
-use crate::op::{self, Layer, PerAxis, check_weight_size};
+use crate::op::{self, ConvOrLinear, PerAxis, check_weight_size};
 use crate::tensor::Layout;
 
 /// `Into<PerAxis>` at compile time.
@@ -65,8 +65,8 @@ impl Conv {
 
     pub const fn declare(mut self, x: &[usize], weight: &[usize]) -> Declaration<LayerOptions> {
         // The time that a transform and its guard take depends on the values.
-        self.0.algorithm = op::Algorithm::Direct;
-        Declaration(resolve(Layer::Conv(self.0), x, weight))
+        self.0.algorithm = crate::Algorithm::Direct;
+        Declaration(resolve(ConvOrLinear::Conv(self.0), x, weight))
     }
 }
 
@@ -77,15 +77,19 @@ impl Linear {
     pub const DEFAULT: Self = Self(op::Linear::new());
 
     pub const fn declare(self, x: &[usize], weight: &[usize]) -> Declaration<LayerOptions> {
-        Declaration(resolve(Layer::Linear(self.0), x, weight))
+        Declaration(resolve(ConvOrLinear::Linear(self.0), x, weight))
     }
 }
 
 /// How a convolution or a linear layer was declared.
 #[derive(Clone, Copy, Debug)]
-pub struct LayerOptions(pub(super) Layer);
+pub struct LayerOptions(pub(super) ConvOrLinear);
 
-const fn resolve(layer: Layer, x: &[usize], weight: &[usize]) -> ConstResult<Valid<LayerOptions>> {
+const fn resolve(
+    layer: ConvOrLinear,
+    x: &[usize],
+    weight: &[usize],
+) -> ConstResult<Valid<LayerOptions>> {
     let (x, weight) = (attempt!(occupied("x", x)), attempt!(occupied("weight", weight)));
     let (_, y) = attempt!(layer.resolve(x.shape(), weight.shape()));
     attempt!(check_weight_size(&weight));

@@ -2,11 +2,11 @@
 
 use super::forward::{Format, Formats};
 use super::tabulated::{Draft, Form};
+use crate::backend::Problem;
 use crate::cpu::gemm::{Model, try_collect};
 use crate::cpu::path::Path;
 use crate::error::Result;
 use crate::lower::Lowering;
-use crate::op::Product;
 
 /// A lowering of the forward pass or of the input gradient, and the formats for each of its phases.
 pub(super) struct Choice {
@@ -21,15 +21,15 @@ impl Choice {
     /// Chooses between spreading by phases and scattering, and a format for each phase.
     pub fn cheapest(
         model: &Model,
-        product: &Product,
+        layer: &Problem,
         lowering: Lowering,
         is_packed: bool,
     ) -> Result<Self> {
         let best = |lowering: &Lowering, index| {
-            let problem = lowering.correlation(product, &lowering.phase(index));
+            let problem = lowering.correlation(layer, &lowering.phase(index));
             Format::choose(model, &problem, lowering.may_transform, is_packed)
         };
-        let count = if lowering.target_channels(product) == 0 { 0 } else { lowering.phase_count() };
+        let count = if lowering.target_channels(layer) == 0 { 0 } else { lowering.phase_count() };
         let scatter = lowering.scattering().and_then(|it| Some((it, best(&it, 0)?)));
         let formats = try_collect(count, std::iter::empty())?;
         let mut choice = Self { lowering, formats, path: Path::Fill, cycles: 0.0 };
@@ -52,7 +52,7 @@ impl Choice {
 
     /// The same for weights that will be packed. If the tabulated path is cheaper, they get formats
     /// that the direct or the planar path can use on a larger input.
-    pub fn for_packing(model: &Model, example: &Product, lowering: Lowering) -> Result<Self> {
+    pub fn for_packing(model: &Model, example: &Problem, lowering: Lowering) -> Result<Self> {
         let mut best = Self::cheapest(model, example, lowering, true)?;
         let (blocked, mut least) = ((best.path, best.cycles), f32::INFINITY);
         let paths = [Path::Direct, Path::Planar].into_iter();

@@ -4,13 +4,13 @@
 use super::forward::{self, Formats, Output, WeightForms};
 use super::gradient;
 use super::guard::{GradientGuard, OutputGuard};
+use crate::backend::Update;
 use crate::cpu::gemm::{Model, carve, carved_len};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
 use crate::cpu::path::Path;
 use crate::error::Result;
 use crate::lower::Correlation;
-use crate::op::Update;
 use crate::tensor::{Raw, RawMut};
 
 pub(super) struct GuardedCorrelation {

@@ -3,7 +3,7 @@
 use super::choice::Choice;
 use super::forward::{Format, Output};
 use super::guard::WeightGuard;
-use crate::backend::Pass;
+use crate::backend::{Pass, Problem};
 use crate::cpu::copy::copy;
 use crate::cpu::gemm::{Model, try_collect};
 use crate::cpu::info::CpuInfo;
@@ -13,7 +13,6 @@ use crate::cpu::path::Path;
 use crate::device::Contents;
 use crate::error::Result;
 use crate::lower::Lowering;
-use crate::op::Product;
 use crate::tensor::{HostBuffer, Layout, Raw, TensorDesc};
 
 pub(crate) struct Packed {
@@ -31,7 +30,7 @@ pub(crate) struct Packed {
 }
 
 /// Room for `len` sums of `example`.
-fn allocate(example: &Product, len: usize) -> Result<HostBuffer> {
+fn allocate(example: &Problem, len: usize) -> Result<HostBuffer> {
     HostBuffer::new(len.saturating_mul(example.dtype.accumulator().size()), Contents::Arbitrary)
 }
 
@@ -39,7 +38,7 @@ impl Packed {
     /// Packs for the forward pass of products like `example`.
     pub(in crate::cpu) fn new(
         cpu: CpuInfo,
-        example: &Product,
+        example: &Problem,
         weight: Raw,
         bias: Option<Raw>,
     ) -> Result<Self> {
@@ -62,7 +61,7 @@ impl Packed {
     }
 
     /// Room for any weights of `example`, and in the forward pass for a bias. It takes no transform.
-    pub(super) fn allocate(cpu: CpuInfo, example: &Product, pass: Pass) -> Result<Self> {
+    pub(super) fn allocate(cpu: CpuInfo, example: &Problem, pass: Pass) -> Result<Self> {
         let (model, example) = (Model::new(&cpu, example.dtype), &with_dense_weights(example));
         let lowering = Lowering::new(example, pass).without_transforms();
         let choice = Choice::for_packing(&model, example, lowering)?;
@@ -71,7 +70,7 @@ impl Packed {
 
     fn with_choice(
         cpu: CpuInfo,
-        example: &Product,
+        example: &Problem,
         (pass, choice): (Pass, Choice),
         has_bias: bool,
     ) -> Result<Self> {
@@ -130,7 +129,7 @@ impl Packed {
 }
 
 /// `product` with the layout that a packed layer's dense weights have.
-pub(super) fn with_dense_weights(product: &Product) -> Product {
-    let weight = Layout::channels_last(product.weight.shape());
-    Product { weight: weight.expect("the shape is that of a layout"), ..*product }
+pub(super) fn with_dense_weights(problem: &Problem) -> Problem {
+    let weight = Layout::channels_last(problem.weight.shape());
+    Problem { weight: weight.expect("the shape is that of a layout"), ..*problem }
 }

@@ -9,14 +9,13 @@ use super::guarded::{GuardedCorrelation, GuardedGradient};
 use super::packed::with_dense_weights;
 use super::tabulated::{Draft, Form, Tabulated};
 use super::{Packed, gradient};
-use crate::backend::{Pass, Weights};
+use crate::backend::{Pass, Problem, RawEpilogue, RawGrads, Weights};
 use crate::cpu::gemm::{Model, try_collect};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
 use crate::cpu::path::Path;
 use crate::error::Result;
 use crate::lower::{Lowering, Phase};
-use crate::op::{Product, RawEpilogue, RawGrads};
 use crate::tensor::{HostBuffer, Raw, RawMut, TensorDesc};
 
 /// How one pass of one layer runs.
@@ -61,88 +60,84 @@ impl Work {
 
     fn correlations(
         model: &Model,
-        product: &Product,
+        layer: &Problem,
         (lowering, formats): (Lowering, &[Formats]),
         is_packed: bool,
     ) -> Result<Self> {
-        if lowering.source_and_target(product)[1].is_empty() {
+        if lowering.source_and_target(layer)[1].is_empty() {
             return Ok(Self::Nothing);
         }
         let phases = (0..formats.len()).map(|index| (index, lowering.phase(index)));
         let plans = phases.filter(|(_, phase)| !phase.is_empty()).map(|(index, phase)| {
-            let problem = lowering.correlation(product, &phase);
+            let problem = lowering.correlation(layer, &phase);
             Ok((index, phase, GuardedCorrelation::new(model, &problem, formats[index], is_packed)?))
         });
         let weight_check = (!is_packed && formats.iter().any(|it| it.exact.is_some())).then(|| {
-            let weights = TensorDesc::of(product.dtype, product.weight);
+            let weights = TensorDesc::of(layer.dtype, layer.weight);
             WeightGuard::scratch_len(&lowering.grouped_weights(weights))
         });
         Ok(Self::Correlations { phases: try_collect(formats.len(), plans)?, weight_check })
     }
 
-    fn gradient(model: &Model, product: &Product) -> Result<Self> {
-        let lowering = Lowering::gathering(product);
-        if product.weight.is_empty() || product.x.is_empty() {
+    fn gradient(model: &Model, layer: &Problem) -> Result<Self> {
+        let lowering = Lowering::gathering(layer);
+        if layer.weight.is_empty() || layer.x.is_empty() {
             return Ok(Self::Nothing);
         }
-        Self::cheaper(
-            model,
-            Draft::cheapest(model, product, lowering, Form::GRADIENTS, None),
-            || {
-                let problem = lowering.correlation(product, &lowering.phase(0));
-                let choice = gradient::Choice::cheapest(model, &problem, lowering.may_transform);
-                let (path, cycles) = (choice.path(), choice.cycles());
-                let plan = move || GuardedGradient::new(model, &problem, choice).map(Box::new);
-                Ok((path, cycles, || plan().map(Self::Gradient)))
-            },
-        )
+        Self::cheaper(model, Draft::cheapest(model, layer, lowering, Form::GRADIENTS, None), || {
+            let problem = lowering.correlation(layer, &lowering.phase(0));
+            let choice = gradient::Choice::cheapest(model, &problem, lowering.may_transform);
+            let (path, cycles) = (choice.path(), choice.cycles());
+            let plan = move || GuardedGradient::new(model, &problem, choice).map(Box::new);
+            Ok((path, cycles, || plan().map(Self::Gradient)))
+        })
     }
 }
 
 impl Plan {
-    pub(in crate::cpu) fn new(cpu: CpuInfo, product: &Product, pass: Pass) -> Result<Self> {
-        let (model, lowering) = (&Model::new(&cpu, product.dtype), Lowering::new(product, pass));
+    pub(in crate::cpu) fn new(cpu: CpuInfo, layer: &Problem, pass: Pass) -> Result<Self> {
+        let (model, lowering) = (&Model::new(&cpu, layer.dtype), Lowering::new(layer, pass));
         let work = if pass == Pass::BackwardParams {
-            Work::gradient(model, product)?
+            Work::gradient(model, layer)?
         } else {
-            let draft = Draft::cheapest(model, product, lowering, Form::CORRELATIONS, None);
+            let draft = Draft::cheapest(model, layer, lowering, Form::CORRELATIONS, None);
             Work::cheaper(model, draft, || {
                 let Choice { lowering, formats, path, cycles } =
-                    Choice::cheapest(model, product, lowering, false)?;
+                    Choice::cheapest(model, layer, lowering, false)?;
                 Ok((path, cycles, move || {
-                    Work::correlations(model, product, (lowering, &formats), false)
+                    Work::correlations(model, layer, (lowering, &formats), false)
                 }))
             })?
         };
-        Ok(Self::of(cpu, product, pass, work))
+        Ok(Self::of(cpu, layer, pass, work))
     }
 
-    pub(in crate::cpu) fn packed(product: &Product, packed: &Packed) -> Result<Self> {
+    pub(in crate::cpu) fn packed(layer: &Problem, packed: &Packed) -> Result<Self> {
         let (&Packed { cpu, pass, ref choice, .. }, formats) = (packed, &packed.choice.formats[..]);
-        let (model, product) = (&Model::new(&cpu, product.dtype), &with_dense_weights(product));
-        let mut lowering = Lowering::new(product, pass);
+        let (model, layer) = (&Model::new(&cpu, layer.dtype), &with_dense_weights(layer));
+        let mut lowering = Lowering::new(layer, pass);
         lowering.scatters = choice.lowering.scatters;
-        let draft = Draft::cheapest(model, product, lowering, Form::CORRELATIONS, Some(formats));
+        let draft = Draft::cheapest(model, layer, lowering, Form::CORRELATIONS, Some(formats));
         // Formats that were chosen for the tabulated path have lost to it already.
         let is_contested = draft.is_some() && choice.path != Path::Tabulated;
         let work = Work::cheaper(model, draft, || {
             let phases = formats.iter().enumerate().map(|(index, formats)| {
-                let problem = lowering.correlation(product, &lowering.phase(index));
+                let problem = lowering.correlation(layer, &lowering.phase(index));
                 formats.fast.cycles(model, &problem, true)
             });
             let cycles = if is_contested { phases.sum() } else { f32::INFINITY };
             Ok((choice.path, cycles, || {
-                Work::correlations(model, product, (lowering, formats), true)
+                Work::correlations(model, layer, (lowering, formats), true)
             }))
         })?;
-        Ok(Self::of(cpu, product, pass, work))
+        Ok(Self::of(cpu, layer, pass, work))
     }
 
-    fn of(cpu: CpuInfo, product: &Product, pass: Pass, work: Work) -> Self {
-        let lowering = Lowering::new(product, pass);
+    fn of(cpu: CpuInfo, layer: &Problem, pass: Pass, work: Work) -> Self {
+        let lowering = Lowering::new(layer, pass);
         let has_epilogue = pass != Pass::BackwardParams && !matches!(work, Work::Nothing);
-        let channels = has_epilogue.then(|| lowering.target_channels(product));
-        Self { cpu, lowering, channels, sum_size: product.dtype.accumulator().size(), work }
+        let channels = has_epilogue.then(|| lowering.target_channels(layer));
+        Self { cpu, lowering, channels, sum_size: layer.dtype.accumulator().size(), work }
     }
 
     /// The path that does most of the work.

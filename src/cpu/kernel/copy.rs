@@ -3,9 +3,9 @@
 use monokern_macros::unroll;
 
 use super::prefetch::{LINE_BYTES, prefetch};
+use crate::backend::Update;
 use crate::cpu::simd::{MAX_LANES, Stored, Vector};
 use crate::element::Element;
-use crate::op::Update;
 use crate::tensor::Loop;
 
 /// The sides of a copy, as indices of a loop's steps.

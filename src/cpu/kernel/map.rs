@@ -4,8 +4,8 @@ use monokern_formulas::{Formula, Sweep};
 
 use super::matrices::{Along, Axis, MAX_OPERANDS, Matrices};
 use super::{Microkernels, Real};
+use crate::backend::Activation;
 use crate::cpu::simd::Vector;
-use crate::op::Activation;
 use crate::tensor::{Loop, Nest, RawMut};
 
 /// Each address that the matrices imply must be valid. The first is the output.

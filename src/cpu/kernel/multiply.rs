@@ -7,7 +7,7 @@ use super::depthwise::SLIDE;
 use super::operand::{MatrixA, MatrixB, MatrixC, Segment, tabulate};
 use super::tile::{Arguments, Kernel};
 use super::{Microkernel, Microkernels, Prefetch, Real};
-use crate::op::Activation;
+use crate::backend::Activation;
 use crate::tensor::Nest;
 use crate::tensor::Raw;
 

@@ -6,8 +6,8 @@ use monokern_macros::unroll;
 
 use super::operand::{Rows, Segment};
 use super::prefetch::{LINE_BYTES, prefetch, prefetch_for_later};
+use crate::backend::Activation;
 use crate::cpu::simd::{Multiply, Vector, load_some, store_some};
-use crate::op::Activation;
 
 pub(super) type Kernel = unsafe fn(&Arguments);
 

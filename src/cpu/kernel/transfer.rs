@@ -3,8 +3,8 @@
 
 use super::KernelTable;
 use super::copy::{Arguments, SOURCE, TARGET};
+use crate::backend::Update;
 use crate::element::Element;
-use crate::op::Update;
 use crate::tensor::{Layout, Raw, RawMut, RawSums, Strided};
 use crate::tensor::{Loop, Nest};
 

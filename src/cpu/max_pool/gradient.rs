@@ -2,12 +2,12 @@
 
 use super::search::{ELSEWHERE, STRIP, Search, Strip, row, span};
 use super::{BLOCK, CHANNELS, within};
+use crate::backend::Windows;
 use crate::cpu::arena::with_buffer;
 use crate::cpu::grid::{Block, even_part};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
 use crate::cpu::parallel::WorkQueue;
-use crate::op::Windows;
 use crate::tensor::{Raw, RawMut};
 
 /// A label is exact below this.

@@ -11,7 +11,7 @@ use super::grid::{Block, block_of, even_part};
 use super::info::CpuInfo;
 use super::kernel::Real;
 use super::parallel::WorkQueue;
-use crate::op::Windows;
+use crate::backend::Windows;
 use crate::tensor::{Raw, RawMut};
 
 /// The most elements in a block of `y` or of the sums for `dx`.

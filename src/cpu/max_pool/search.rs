@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
+use crate::backend::Windows;
 use crate::cpu::arena::with_buffer;
 use crate::cpu::grid::{Block, pieces};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{Real, Sweep, Winners};
 use crate::lower::axis::Axis;
-use crate::op::Windows;
 use crate::tensor::RawMut;
 use crate::tensor::{Raw, Strided};
 

@@ -14,7 +14,7 @@ use super::grid::{even_part, pieces};
 use super::info::CpuInfo;
 use super::kernel::{KernelTable, Real};
 use super::strided::{Operands, SLAB};
-use crate::op::{NormBackward, NormForward, RawStatistics, Spread, Update};
+use crate::backend::{NormBackward, NormForward, RawStatistics, Spread, Update};
 use crate::tensor::{Raw, RawMut, Strided};
 
 /// The channels that are handled together.

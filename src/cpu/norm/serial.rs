@@ -2,12 +2,12 @@
 
 use monokern_formulas::Formula;
 
+use crate::backend::{NormBackward, NormForward};
 use crate::cpu::arena::Arena;
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
 use crate::cpu::strided::Operands;
 use crate::error::Result;
-use crate::op::{NormBackward, NormForward};
 use crate::tensor::{Raw, RawMut};
 
 /// Runs the passes with no allocation, lock or system call, on any thread.

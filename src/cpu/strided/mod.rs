@@ -16,7 +16,7 @@ use std::ptr;
 
 use super::kernel::{Axis, MAX_OPERANDS, Real};
 use super::parallel::{WorkQueue, threads_for};
-use crate::backend::Parameter;
+use crate::backend::ScalarOrTensor;
 use crate::element::DType;
 use crate::tensor::{Layout, Loop, MAX_RANK, Nest, Raw, RawMut, Strided};
 
@@ -97,10 +97,15 @@ impl<'a> Operands<'a> {
     }
 
     /// Adds a tensor [`along`](Self::along) the axes from `axis` on, or a number that is kept in `room`.
-    pub fn parameter<A: Real>(&mut self, axis: usize, parameter: &Parameter<'a>, room: &'a mut A) {
+    pub fn parameter<A: Real>(
+        &mut self,
+        axis: usize,
+        parameter: &ScalarOrTensor<'a>,
+        room: &'a mut A,
+    ) {
         match parameter {
-            Parameter::Tensor(tensor) => self.push(tensor, axis),
-            Parameter::Scalar(value) => {
+            ScalarOrTensor::Tensor(tensor) => self.push(tensor, axis),
+            ScalarOrTensor::Scalar(value) => {
                 *room = A::narrow(*value);
                 self.push(&Raw::of(std::slice::from_ref(room), Layout::dense(&[])), 0);
             }

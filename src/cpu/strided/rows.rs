@@ -2,7 +2,7 @@
 
 use super::walk::{Stage, Walk, Wanted};
 use super::{Operands, STAGED, TASK, share};
-use crate::backend::Rows;
+use crate::backend::RowJob;
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{MAX_OPERANDS, Matrices, Pieces, Real};
 use crate::tensor::{Nest, RawMut};
@@ -11,7 +11,7 @@ use crate::tensor::{Nest, RawMut};
 const PASSES: f32 = 1.5;
 
 impl CpuInfo {
-    pub fn rows<A: Real>(&self, rows: Rows, output: RawMut) {
+    pub fn rows<A: Real>(&self, rows: RowJob, output: RawMut) {
         let (rank, mut scalars) = (output.layout().rank(), [A::zero(); MAX_OPERANDS]);
         let mut operands = Operands::writing(output);
         for (parameter, room) in rows.operands.iter().chain(&rows.given).zip(&mut scalars) {

@@ -7,13 +7,13 @@ use monokern_formulas::{Sum, Terms};
 
 use super::walk::{Walk, Wanted};
 use super::{Operands, TASK};
+use crate::backend::Update;
 use crate::cpu::arena::{with_buffer, with_buffers};
 use crate::cpu::grid::{even_part, pieces};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{Along, Axis, MAX_OPERANDS, Real};
 use crate::cpu::parallel::WorkQueue;
 use crate::device::Cpu;
-use crate::op::Update;
 use crate::tensor::{Layout, Nest, Raw, RawMut};
 
 /// The most channels that are handled at a time, which bounds the per-channel buffers.

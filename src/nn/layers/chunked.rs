@@ -8,12 +8,12 @@ use std::ops::Range;
 use super::fusion::Fusion;
 use super::padding::{Padding, PaddingMode};
 use super::weights::Weights;
-use crate::backend::Backend;
+use crate::backend::{Backend, Window};
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::nn::history::{History, TIME};
 use crate::nn::{Activation, Context};
-use crate::op::{Conv, Layer as Operation, Window};
+use crate::op::{Conv, ConvOrLinear};
 use crate::tensor::MAX_LEN;
 
 pub(super) struct Chunked {
@@ -100,9 +100,9 @@ impl Chunked {
     }
 
     /// The operation that gives only outputs whose every sample is in its input.
-    fn unpadded(&self) -> Operation {
+    fn unpadded(&self) -> ConvOrLinear {
         let (stride, reach) = (self.window.stride, self.window.reach());
-        Operation::Conv(if self.conv.transposed {
+        ConvOrLinear::Conv(if self.conv.transposed {
             // Each sample after the first `reach / stride` gives `stride` outputs.
             (self
                 .conv

@@ -4,13 +4,13 @@ use super::fusion::{Fusing, Fusion};
 use super::padding::{Padding, PaddingMode};
 use super::weights::Weights;
 use super::{assert_rank, check_channels, check_rank, chunked};
-use crate::backend::Backend;
+use crate::backend::{Algorithm, Backend};
 use crate::const_error::ConstError;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::{Activation, Context, Layer, Module};
-use crate::op::{self, Algorithm, Layer as Operation, PerAxis};
+use crate::op::{self, ConvOrLinear, PerAxis};
 use crate::tensor::Layout;
 
 /// `torch.nn.Conv1d`.
@@ -108,8 +108,8 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend>
     }
 
     /// The operation that the weights take part in. Padding that is not zeros comes before it.
-    fn operation(&self) -> Operation {
-        Operation::Conv(match self.padding_mode {
+    fn operation(&self) -> ConvOrLinear {
+        ConvOrLinear::Conv(match self.padding_mode {
             PaddingMode::Zeros => self.conv,
             _ => self.conv.padding(0),
         })

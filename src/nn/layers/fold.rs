@@ -9,7 +9,7 @@ use crate::element::Element;
 use crate::error::Result;
 use crate::nn::Parameter;
 use crate::nn::record::Stamp;
-use crate::op::{Layer as Operation, Statistics};
+use crate::op::{ConvOrLinear, Statistics};
 use crate::tensor::{Layout, Tensor, TensorRef};
 
 /// Changes whenever what a [`Norm`] does in evaluation may have.
@@ -36,14 +36,14 @@ impl<T: Element, D: Backend> Norm<T, D> {
     /// Makes the output of a layer with this weight and bias what the norm would have made of it.
     pub(super) fn fold(
         &self,
-        operation: Operation,
+        operation: ConvOrLinear,
         weight: &mut TensorRef<T::Acc, D>,
         bias: &mut TensorRef<T::Acc, D>,
     ) -> Result<()> {
         self.fold_bias(&mut bias.view_mut().reshape(&[1, self.channels])?)?;
         match operation {
             // Its output channels are on axis 1, one group after another along axis 0.
-            Operation::Conv(conv) if conv.transposed => {
+            ConvOrLinear::Conv(conv) if conv.transposed => {
                 let (inputs, outputs) = (weight.shape()[0] / conv.groups, weight.shape()[1]);
                 (0..conv.groups).try_for_each(|group| {
                     let mut part =

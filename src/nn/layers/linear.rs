@@ -7,7 +7,7 @@ use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::{Activation, Context, Layer, Module};
-use crate::op::{self, Layer as Operation};
+use crate::op::{self, ConvOrLinear};
 use crate::tensor::Layout;
 
 /// `torch.nn.Linear`, on the last axis. Its parameters are `weight` and `bias`, and its output is
@@ -18,7 +18,7 @@ pub struct Linear<T: Element, D: Backend = Cpu> {
     #[module(skip)]
     shape: [usize; 2],
     #[module(skip)]
-    operation: Operation,
+    operation: ConvOrLinear,
     #[module(flatten)]
     weights: Weights<T, D>,
 }
@@ -27,7 +27,7 @@ impl<T: Element, D: Backend> Linear<T, D> {
     /// A layer with a bias.
     pub fn new(in_features: usize, out_features: usize) -> Self {
         let (shape, operation) =
-            ([out_features, in_features], Operation::Linear(op::Linear::new()));
+            ([out_features, in_features], ConvOrLinear::Linear(op::Linear::new()));
         Self { shape, operation, weights: Self::weights(shape, true) }
     }
 
@@ -38,7 +38,7 @@ impl<T: Element, D: Backend> Linear<T, D> {
 
     /// Lets a GPU multiply `f32` as TF32: see [`op::Linear::allow_tf32`].
     pub fn allow_tf32(self, allows_tf32: bool) -> Self {
-        Self { operation: Operation::Linear(op::Linear::new().allow_tf32(allows_tf32)), ..self }
+        Self { operation: ConvOrLinear::Linear(op::Linear::new().allow_tf32(allows_tf32)), ..self }
     }
 
     fn weights(shape: [usize; 2], bias: bool) -> Weights<T, D> {

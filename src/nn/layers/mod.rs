@@ -4,8 +4,8 @@
 macro_rules! with_descriptor {
     ($operation:expr, |$descriptor:ident| $body:expr) => {
         match $operation {
-            $crate::op::Layer::Conv($descriptor) => $body,
-            $crate::op::Layer::Linear($descriptor) => $body,
+            $crate::op::ConvOrLinear::Conv($descriptor) => $body,
+            $crate::op::ConvOrLinear::Linear($descriptor) => $body,
         }
     };
 }

@@ -4,24 +4,24 @@ use super::fold::NormVersion;
 use super::fusion::{Fusion, Nonlinearity};
 use super::norm::Norm;
 use super::weights::Weights;
-use crate::backend::Backend;
+use crate::backend::{Activation, Backend};
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::Context;
 use crate::nn::cache::{Cache, Plans};
 use crate::nn::record::Stamp;
-use crate::op::{Activation, Epilogue, Layer as Operation};
+use crate::op::{ConvOrLinear, Epilogue};
 use crate::plan::{PackedLayer, PackedPlan};
 use crate::tensor::{Layout, Tensor, TensorRef};
 
 /// All that packed weights were made from. Comparing it on each run means that no change to a
 /// parameter, by any route, can leave them stale.
-type Origin = (Operation, Stamp, Option<Stamp>, Option<NormVersion>);
+type Origin = (ConvOrLinear, Stamp, Option<Stamp>, Option<NormVersion>);
 
 #[derive(Clone)]
 pub(super) struct Packing<T: Element, D: Backend> {
     /// The first input. It outlasts the packed weights, so that new ones give the same bits.
-    example: Cache<Operation, Layout, 1>,
+    example: Cache<ConvOrLinear, Layout, 1>,
     packed: Cache<Origin, Packed<T, D>, 1>,
 }
 
@@ -40,7 +40,7 @@ impl<T: Element, D: Backend> Packing<T, D> {
     pub fn run(
         &self,
         weights: &Weights<T, D>,
-        operation: Operation,
+        operation: ConvOrLinear,
         x: &TensorRef<T, D>,
         fusion: Fusion<T, D>,
         y: &mut TensorRef<T, D>,
@@ -73,7 +73,7 @@ impl<T: Element, D: Backend> Packing<T, D> {
 /// Folds in the accumulator type, and rounds the results to `T` once.
 fn pack<T: Element, D: Backend>(
     weights: &Weights<T, D>,
-    operation: Operation,
+    operation: ConvOrLinear,
     norm: Option<&Norm<T, D>>,
     example: &Layout,
 ) -> Result<PackedLayer<T, D>> {

@@ -1,10 +1,10 @@
 //! Padding that is a copy of the image's own pixels, and its gradient.
 
-use crate::backend::Backend;
+use crate::backend::{Backend, SPATIAL_AXES, Windows};
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::nn::{Activation, Context};
-use crate::op::{Add, SPATIAL_AXES, Windows};
+use crate::op::Add;
 use crate::tensor::{TensorRef, ViewMut};
 
 /// What a convolution's padding holds. The examples pad `a b c` with two pixels at each end.

@@ -11,12 +11,12 @@ use crate::nn::cache::Plans;
 use crate::nn::gradients::Gradients;
 use crate::nn::record::{Record, Stamp};
 use crate::nn::{Activation, Context, Init, Key, Mode, Module, Parameter};
-use crate::op::{Epilogue, Layer as Operation};
+use crate::op::{ConvOrLinear, Epilogue};
 use crate::plan::{BackwardInputPlan, BackwardParamsPlan, ForwardPlan};
 use crate::tensor::{Layout, TensorRef};
 
 /// All that a plan depends on: the operation, the weight's placement, and two activations' layouts.
-type Problem = (Operation, Stamp, [Layout; 2]);
+type Problem = (ConvOrLinear, Stamp, [Layout; 2]);
 
 #[derive(Clone, Module)]
 pub(super) struct Weights<T: Element, D: Backend> {
@@ -55,10 +55,10 @@ impl<T: Element, D: Backend> Weights<T, D> {
     }
 
     /// The layout of the output for `x`.
-    pub fn output(&self, operation: Operation, x: &Layout, is_inner: bool) -> Result<Layout> {
+    pub fn output(&self, operation: ConvOrLinear, x: &Layout, is_inner: bool) -> Result<Layout> {
         let y = operation.output(x, self.weight.layout()?.shape())?;
         match operation {
-            Operation::Conv(_) if is_inner => Layout::channels_last(y.shape()),
+            ConvOrLinear::Conv(_) if is_inner => Layout::channels_last(y.shape()),
             _ => Ok(y),
         }
     }
@@ -66,7 +66,7 @@ impl<T: Element, D: Backend> Weights<T, D> {
     /// Runs the layer, and saves `x` for the backward pass.
     pub fn forward(
         &self,
-        operation: Operation,
+        operation: ConvOrLinear,
         x: &Activation<T, D>,
         fusion: Fusion<T, D>,
         cx: &mut Context<T, D>,
@@ -82,7 +82,7 @@ impl<T: Element, D: Backend> Weights<T, D> {
     /// Runs the layer. Only a packed one is given further work to fuse.
     pub fn apply(
         &self,
-        operation: Operation,
+        operation: ConvOrLinear,
         x: &TensorRef<T, D>,
         fusion: Fusion<T, D>,
         cx: &mut Context<T, D>,
@@ -108,7 +108,7 @@ impl<T: Element, D: Backend> Weights<T, D> {
     /// Adds to the parameters' gradients, and returns the `x` that the forward pass saved.
     pub fn learn(
         &mut self,
-        operation: Operation,
+        operation: ConvOrLinear,
         dy: &TensorRef<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
@@ -130,7 +130,7 @@ impl<T: Element, D: Backend> Weights<T, D> {
     /// The same, but returns the gradient of that `x`.
     pub fn backward(
         &mut self,
-        operation: Operation,
+        operation: ConvOrLinear,
         dy: &TensorRef<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
@@ -152,7 +152,12 @@ impl<T: Element, D: Backend> Weights<T, D> {
         Ok(dx)
     }
 
-    fn problem(&self, operation: Operation, x: &TensorRef<T, D>, y: &TensorRef<T, D>) -> Problem {
+    fn problem(
+        &self,
+        operation: ConvOrLinear,
+        x: &TensorRef<T, D>,
+        y: &TensorRef<T, D>,
+    ) -> Problem {
         (operation, self.weight.placement, [*x.layout(), *y.layout()])
     }
 }

@@ -1,10 +1,10 @@
 //! The epilogue, and the way from a block's sums to the target.
 
+use crate::backend::{Activation, RawEpilogue};
 use crate::cpu::gemm::{LINE, aligned, carve};
 use crate::cpu::grid::{Block, runs};
 use crate::cpu::kernel::{Addend, Along, KernelTable, Microkernels, Real, TileEpilogue};
 use crate::lower::{CHANNEL, GROUP};
-use crate::op::{Activation, RawEpilogue};
 use crate::tensor::{Raw, RawMut};
 
 /// An epilogue with its per-channel values in the kernels' type.

@@ -17,6 +17,7 @@ pub(super) use job::Operands;
 use self::blocking::{Blocking, GROUPS_LAST, INPUTS_LAST, OUTPUTS_LAST};
 use self::job::{Job, Step};
 use super::tiling::Tiling;
+use crate::backend::Update;
 use crate::cpu::gemm::{Model, ScratchLen, carve, carved_len, cheapest};
 use crate::cpu::grid::{Grid, even_part};
 use crate::cpu::info::CpuInfo;
@@ -25,7 +26,6 @@ use crate::cpu::parallel::{self, WorkQueue};
 use crate::cpu::path::Path;
 use crate::error::Result;
 use crate::lower::{CHANNEL, Correlation, volume};
-use crate::op::Update;
 use crate::tensor::RawMut;
 
 #[expect(clippy::large_enum_variant, reason = "a plan has only one")]

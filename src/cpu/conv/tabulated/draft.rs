@@ -1,12 +1,12 @@
 //! The ways to cast a whole pass as matrix products, and what each costs.
 
 use super::array::{Array, NO_MARGINS};
+use crate::backend::Problem;
 use crate::cpu::conv::forward::{Format, Formats};
 use crate::cpu::gemm::{CALL, GemmLoops, Model, try_collect};
 use crate::cpu::parallel::worthwhile_threads;
 use crate::cpu::path::Path;
 use crate::lower::{CHANNEL, GROUP, Lowering, Phase};
-use crate::op::Product;
 use crate::tensor::{Loop, TensorDesc};
 
 /// The three tensors of a correlation, as indices.
@@ -107,16 +107,16 @@ impl Draft {
     /// have a format for each phase.
     pub fn cheapest(
         model: &Model,
-        product: &Product,
+        problem: &Problem,
         lowering: Lowering,
         forms: &[Form],
         packed: Option<&[Formats]>,
     ) -> Option<Self> {
         let is_transformed = packed.is_some_and(|it| it.iter().any(|it| it.exact.is_some()));
-        if is_transformed || !Self::may_apply(model, product, &lowering) {
+        if is_transformed || !Self::may_apply(model, problem, &lowering) {
             return None;
         }
-        let tensors = lowering.whole(product);
+        let tensors = lowering.whole(problem);
         let mut forms =
             forms.iter().filter(|it| it.applies(model, &lowering, &tensors, packed)).peekable();
         forms.peek()?;
@@ -142,12 +142,12 @@ impl Draft {
     }
 
     /// A quick test that rules out large layers.
-    pub fn may_apply(model: &Model, product: &Product, lowering: &Lowering) -> bool {
-        let positions = if product.is_transposed() { &product.x } else { &product.y };
-        let pixels = positions.len() as f32 / product.weight.shape()[0] as f32;
-        let vectors = pixels * product.weight.len() as f32 / model.lanes as f32;
+    pub fn may_apply(model: &Model, problem: &Problem, lowering: &Lowering) -> bool {
+        let positions = if problem.is_transposed { &problem.x } else { &problem.y };
+        let pixels = positions.len() as f32 / problem.weight.shape()[0] as f32;
+        let vectors = pixels * problem.weight.len() as f32 / model.lanes as f32;
         let is_small = worthwhile_threads(vectors * model.kernel.cost.multiply) == 1;
-        is_small && !product.x.is_empty() && !product.weight.is_empty() && lowering.outer_count == 1
+        is_small && !problem.x.is_empty() && !problem.weight.is_empty() && lowering.outer_count == 1
     }
 
     /// Whether this is cheaper than any other path could be, which spares estimating them.
@@ -204,16 +204,16 @@ impl Draft {
         }
         for &(index, ref phase) in phases {
             let format = packed.map(|formats| &formats[index].fast);
-            let product = draft.product(model, phase, n, format);
-            draft.cycles += product.cycles;
-            draft.products.push((index, product));
+            let problem = draft.problem(model, phase, n, format);
+            draft.cycles += problem.cycles;
+            draft.products.push((index, problem));
             draft.is_small().then_some(())?;
         }
         Some(draft)
     }
 
     /// The loops of one phase, which has `n` columns.
-    fn product(
+    fn problem(
         &self,
         model: &Model,
         phase: &Phase,

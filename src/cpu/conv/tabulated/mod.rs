@@ -12,12 +12,12 @@ pub(super) use draft::{Draft, Form};
 use self::array::Array;
 use self::draft::{SOURCE, TARGET, WEIGHT};
 use super::forward::Output;
+use crate::backend::{Activation, Update};
 use crate::cpu::gemm::{IndirectGemm, carve, carved_len, try_collect};
 use crate::cpu::grid::pieces;
 use crate::cpu::kernel::{Along, KernelTable, Real};
 use crate::error::Result;
 use crate::lower::Lowering;
-use crate::op::{Activation, Update};
 use crate::tensor::{HostBuffer, Layout, Raw, RawMut};
 
 pub(super) struct Tabulated {

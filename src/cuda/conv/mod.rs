@@ -4,12 +4,12 @@
 //! kernels, whichever [`cost`] expects to be faster. A [`plan`] makes those choices, and decides
 //! whether it pays to copy an input into another layout first.
 
+mod correlation;
 mod cost;
 mod depthwise;
 mod gemm;
 mod packed;
 mod plan;
-mod problem;
 
 pub(crate) use packed::Packed;
 pub(crate) use plan::Plan;

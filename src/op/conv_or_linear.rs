@@ -1,9 +1,9 @@
-//! What convolution and linear have in common: a validated product of `x` and `weight`.
+//! What convolution and linear have in common.
 
 use super::check_shape;
-use super::conv::{Algorithm, Conv};
+use super::conv::Conv;
 use super::linear::Linear;
-use super::window::Windows;
+use crate::backend::{Algorithm, Problem, Windows};
 use crate::const_error::{ConstError, ConstResult, attempt};
 use crate::element::DType;
 use crate::error::Result;
@@ -25,15 +25,15 @@ pub(crate) const fn check_weight_size(weight: &Layout) -> ConstResult<()> {
     Ok(())
 }
 
-/// A layer with weights.
+/// The operators that have plans.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "a box could not be copied")]
-pub(crate) enum Layer {
+pub(crate) enum ConvOrLinear {
     Conv(Conv),
     Linear(Linear),
 }
 
-impl Layer {
+impl ConvOrLinear {
     /// A convolution's windows, and the row-major output.
     pub const fn resolve(
         &self,
@@ -47,6 +47,25 @@ impl Layer {
             }
             Self::Linear(linear) => Ok((None, attempt!(linear.resolve(x, weight)))),
         }
+    }
+
+    /// Checks the layouts of `x`, the weight and the tensor that the caller calls `y_name`.
+    pub fn problem(
+        &self,
+        dtype: DType,
+        [x, weight, y]: [&Layout; 3],
+        y_name: &'static str,
+    ) -> Result<Problem> {
+        let (windows, expected) =
+            self.resolve(x.shape(), weight.shape()).map_err(ConstError::error)?;
+        check_weight_size(weight).map_err(ConstError::error)?;
+        check_shape(y_name, y.shape(), expected.shape())?;
+        let (groups, is_transposed, algorithm, allows_tf32) = match self {
+            Self::Conv(conv) => (conv.groups, conv.transposed, conv.algorithm, conv.allows_tf32),
+            Self::Linear(linear) => (1, false, Algorithm::Direct, linear.allows_tf32),
+        };
+        let (x, weight, y) = (*x, *weight, *y);
+        Ok(Problem { windows, groups, is_transposed, algorithm, allows_tf32, dtype, x, weight, y })
     }
 
     /// The layout of a new `y`.
@@ -82,64 +101,6 @@ impl Layer {
         match self {
             Self::Conv(conv) => conv.check_without_weight(x, dy),
             Self::Linear(linear) => linear.check_without_weight(x, dy),
-        }
-    }
-}
-
-/// A layer with tensors that fit it. A gradient takes the place of the tensor that it is of.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Product {
-    pub layer: Layer,
-    /// A convolution's windows. They slide over `y` if it is transposed.
-    pub windows: Option<Windows>,
-    pub dtype: DType,
-    pub x: Layout,
-    pub weight: Layout,
-    pub y: Layout,
-}
-
-impl Product {
-    /// `y_name` is what the caller calls the third tensor.
-    pub fn new(
-        layer: Layer,
-        dtype: DType,
-        [x, weight, y]: [&Layout; 3],
-        y_name: &'static str,
-    ) -> Result<Self> {
-        let (windows, expected) =
-            layer.resolve(x.shape(), weight.shape()).map_err(ConstError::error)?;
-        check_weight_size(weight).map_err(ConstError::error)?;
-        check_shape(y_name, y.shape(), expected.shape())?;
-        Ok(Self { layer, windows, dtype, x: *x, weight: *weight, y: *y })
-    }
-
-    pub fn output_channels(&self) -> usize {
-        self.y.shape()[self.layer.channel_axis(self.y.rank())]
-    }
-
-    pub fn groups(&self) -> usize {
-        match self.layer {
-            Layer::Conv(conv) => conv.groups,
-            Layer::Linear(_) => 1,
-        }
-    }
-
-    pub fn is_transposed(&self) -> bool {
-        matches!(self.layer, Layer::Conv(conv) if conv.transposed)
-    }
-
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only GPUs have TF32"))]
-    pub fn allows_tf32(&self) -> bool {
-        match self.layer {
-            Layer::Conv(conv) => conv.allows_tf32,
-            Layer::Linear(linear) => linear.allows_tf32,
-        }
-    }
-
-    pub fn algorithm(&self) -> Algorithm {
-        match self.layer {
-            Layer::Conv(conv) => conv.algorithm,
-            Layer::Linear(_) => Algorithm::Direct,
         }
     }
 }

@@ -3,10 +3,10 @@
 use monokern_ptx::Engine;
 use monokern_ptx::arguments::Finish;
 
+use super::correlation::{Correlation, RESIDUAL, TARGET, WEIGHTS};
 use super::depthwise::Strips;
 use super::gemm::{Matrices, Tiling};
-use super::problem::{Problem, RESIDUAL, TARGET, WEIGHTS};
-use crate::backend::Pass;
+use crate::backend::{Activation, Pass, Problem, RawEpilogue, Update};
 use crate::cuda::gpu::Properties;
 use crate::cuda::memory::{ALIGNMENT, DeviceBuffer};
 use crate::cuda::nest::{element, per_channel};
@@ -14,7 +14,6 @@ use crate::cuda::{Cuda, Tuning, copy};
 use crate::element::{DType, FloatType};
 use crate::error::Result;
 use crate::lower::Lowering;
-use crate::op::{Activation, Product, RawEpilogue, Update};
 use crate::tensor::{Layout, Raw, RawMut, Strided, TensorDesc};
 
 /// What computes one problem.
@@ -54,12 +53,12 @@ pub(super) fn weight_layouts(shape: &[usize]) -> [Layout; 2] {
     [1, 0].map(|inner| Layout::dense_in_order(shape, order(inner)))
 }
 
-fn engine(properties: &Properties, product: &Product) -> Engine {
-    let is_built = |engine: &Engine| !engine.tiles(element(product.dtype)).is_empty();
-    properties.tuning.engine.filter(is_built).unwrap_or(match product.dtype.as_float() {
+fn engine(properties: &Properties, layer: &Problem) -> Engine {
+    let is_built = |engine: &Engine| !engine.tiles(element(layer.dtype)).is_empty();
+    properties.tuning.engine.filter(is_built).unwrap_or(match layer.dtype.as_float() {
         _ if properties.capability < 80 => Engine::LegacyFma,
         FloatType::F16 | FloatType::Bf16 => Engine::Tensor,
-        FloatType::F32 if product.allows_tf32() => Engine::Tensor,
+        FloatType::F32 if layer.allows_tf32 => Engine::Tensor,
         FloatType::F32 | FloatType::F64 => Engine::Fma,
     })
 }
@@ -86,7 +85,7 @@ fn misses(path: Path, tuning: &Tuning) -> u8 {
 }
 
 /// The path with the least cost.
-fn choose(properties: &Properties, engine: Engine, problem: &Problem) -> Choice {
+fn choose(properties: &Properties, engine: Engine, problem: &Correlation) -> Choice {
     if problem.is_empty() {
         return Choice { path: Path::Nothing, cycles: 0.0, scratch: 0 };
     }
@@ -114,14 +113,14 @@ fn choose(properties: &Properties, engine: Engine, problem: &Problem) -> Choice 
 impl Plan {
     pub(in crate::cuda) fn new(
         properties: &Properties,
-        product: &Product,
+        layer: &Problem,
         pass: Pass,
     ) -> Result<Self> {
-        let (lowering, engine) = (Lowering::new(product, pass), engine(properties, product));
+        let (lowering, engine) = (Lowering::new(layer, pass), engine(properties, layer));
         let layouts = match pass {
-            Pass::Forward => [product.x, product.weight, product.y],
-            Pass::BackwardInput => [product.y, product.weight, product.x],
-            Pass::BackwardParams => [product.x, product.y, product.weight],
+            Pass::Forward => [layer.x, layer.weight, layer.y],
+            Pass::BackwardInput => [layer.y, layer.weight, layer.x],
+            Pass::BackwardParams => [layer.x, layer.y, layer.weight],
         };
         // Each input as it is, and in each other layout that kernels may read faster.
         let options = |input: usize| {
@@ -140,7 +139,7 @@ impl Plan {
         for staged in options(0).flat_map(|first| options(1).map(move |second| [first, second])) {
             let mut plan = Self {
                 lowering,
-                dtype: product.dtype,
+                dtype: layer.dtype,
                 staged,
                 paths: Vec::new(),
                 partials: 0,
@@ -149,7 +148,7 @@ impl Plan {
             plan.cycles = staged
                 .iter()
                 .flatten()
-                .map(|layout| properties.copy_cycles(layout.len() * product.dtype.size()))
+                .map(|layout| properties.copy_cycles(layout.len() * layer.dtype.size()))
                 .sum();
             if let Some(stages) = properties.tuning.stages {
                 let misses = staged.iter().filter(|layout| layout.is_some() != stages).count();
@@ -168,12 +167,13 @@ impl Plan {
     }
 
     /// The problems of a run on tensors with these layouts: the two inputs', and the result's.
-    fn descs(&self, pass: Pass, layouts: [Layout; 3]) -> impl Iterator<Item = Problem> + use<> {
+    fn descs(&self, pass: Pass, layouts: [Layout; 3]) -> impl Iterator<Item = Correlation> + use<> {
         let [first, second] = [0, 1].map(|i| self.staged[i].unwrap_or(layouts[i]));
         let [first, second, result] =
             [first, second, layouts[2]].map(|layout| TensorDesc::of(self.dtype, layout));
         let (lowering, is_gradient) = (self.lowering, pass == Pass::BackwardParams);
-        let gradient = is_gradient.then(|| Problem::gradient(&lowering, [first, second, result]));
+        let gradient =
+            is_gradient.then(|| Correlation::gradient(&lowering, [first, second, result]));
         let phases = (!is_gradient).then(|| phases(lowering, [first, result, result, second]));
         gradient.into_iter().chain(phases.into_iter().flatten())
     }
@@ -285,7 +285,7 @@ impl Plan {
         scratch: &mut DeviceBuffer,
     ) -> Result<()> {
         let ([x, dy], partials) = self.stage(device, inputs, scratch)?;
-        let problem = Problem::gradient(&self.lowering, [x, dy, dweight.as_raw()]);
+        let problem = Correlation::gradient(&self.lowering, [x, dy, dweight.as_raw()]);
         let target = problem.addresses[WEIGHTS];
         let residual = if update.accumulate { target } else { 0 };
         match self.paths[0] {
@@ -300,11 +300,14 @@ impl Plan {
     }
 }
 
-fn phases<B: Copy>(lowering: Lowering, views: [Strided<B>; 4]) -> impl Iterator<Item = Problem> {
+fn phases<B: Copy>(
+    lowering: Lowering,
+    views: [Strided<B>; 4],
+) -> impl Iterator<Item = Correlation> {
     (0..lowering.phase_count())
-        .map(move |index| Problem::correlation(&lowering, &lowering.phase(index), views))
+        .map(move |index| Correlation::correlation(&lowering, &lowering.phase(index), views))
 }
 
-fn strips<'a>(properties: &Properties, problem: &'a Problem, axis: usize) -> Strips<'a> {
+fn strips<'a>(properties: &Properties, problem: &'a Correlation, axis: usize) -> Strips<'a> {
     Strips::new(properties, problem, axis).expect("they suited the plan, which had the same shapes")
 }

@@ -1,13 +1,12 @@
 //! A layer's own copy of its parameters.
 
 use super::plan::{Plan, weight_layouts};
-use crate::backend::Pass;
+use crate::backend::{Pass, Problem};
 use crate::cuda::memory::{ALIGNMENT, DeviceBuffer};
 use crate::cuda::{Cuda, copy};
 use crate::device::{Contents, Memory};
 use crate::element::DType;
 use crate::error::Result;
-use crate::op::Product;
 use crate::tensor::{Layout, Raw};
 
 /// The weights in the dense layout that costs the example least, followed by the bias.
@@ -20,11 +19,11 @@ pub(crate) struct Packed {
 }
 
 impl Packed {
-    pub fn new(device: &Cuda, example: &Product, weight: Raw, bias: Option<Raw>) -> Result<Self> {
+    pub fn new(device: &Cuda, example: &Problem, weight: Raw, bias: Option<Raw>) -> Result<Self> {
         // An example too large to run still has weights that other inputs can use.
         let cycles = |&weight: &Layout| {
             let plan =
-                Plan::new(device.properties(), &Product { weight, ..*example }, Pass::Forward);
+                Plan::new(device.properties(), &Problem { weight, ..*example }, Pass::Forward);
             plan.map_or(u64::MAX, |plan| plan.cycles as u64)
         };
         let layouts = weight_layouts(weight.shape()).into_iter().chain([example.weight]);

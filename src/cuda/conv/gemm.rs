@@ -8,8 +8,8 @@
 use monokern_ptx::arguments::{self, Blocks, Combine, Divisor, Finish, Output};
 use monokern_ptx::{COMBINED_TILE, Engine, Gemm, Kernel, Major, UNROLLED_DIGITS};
 
+use super::correlation::{Correlation, RESIDUAL, SOURCE, TARGET, WEIGHTS};
 use super::cost::{CACHE_RATE, ISSUE_RATE, LATENCY, MEMORY_RATE};
-use super::problem::{Problem, RESIDUAL, SOURCE, TARGET, WEIGHTS};
 use crate::cuda::Cuda;
 use crate::cuda::gpu::Properties;
 use crate::cuda::nest::{Nest, Run, count};
@@ -41,7 +41,7 @@ struct Factor {
 }
 
 impl Factor {
-    fn new(problem: &Problem, tensor: usize, lines: &Nest, terms: &Nest) -> Self {
+    fn new(problem: &Correlation, tensor: usize, lines: &Nest, terms: &Nest) -> Self {
         let own = |run: Run| Run {
             steps: if tensor == SOURCE { run.steps } else { [0; 3] },
             ..run.through(&[tensor])
@@ -102,7 +102,7 @@ fn moved_bytes(size: usize, axes: [&Nest; 2]) -> f32 {
 
 /// A problem's matrices.
 pub(super) struct Matrices<'a> {
-    problem: &'a Problem,
+    problem: &'a Correlation,
     factors: [Factor; 2],
     /// The result's rows, columns and groups, which step through it and the residual.
     rows: Nest,
@@ -110,7 +110,7 @@ pub(super) struct Matrices<'a> {
 }
 
 impl<'a> Matrices<'a> {
-    pub fn new(problem: &'a Problem) -> Self {
+    pub fn new(problem: &'a Correlation) -> Self {
         let (rows, terms, right, results) = match problem.is_gradient {
             false => (problem.pixels(), problem.patch(), WEIGHTS, [TARGET, RESIDUAL]),
             true => (problem.patch(), problem.pixels(), TARGET, [WEIGHTS, WEIGHTS]),

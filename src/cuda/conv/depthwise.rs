@@ -6,8 +6,9 @@ use monokern_formulas::Sum;
 use monokern_ptx::arguments::{self, Depthwise, DepthwiseGradient, Finish, Slots};
 use monokern_ptx::{Kernel, STRIP_PIXELS, STRIP_TAPS, TEAM_THREADS};
 
+use super::correlation::{Correlation, RESIDUAL, SOURCE, Spatial, TARGET, WEIGHTS};
 use super::cost::{CACHE_RATE, ISSUE_RATE, LATENCY};
-use super::problem::{Problem, RESIDUAL, SOURCE, Spatial, TARGET, WEIGHTS};
+use crate::backend::Update;
 use crate::cuda::Cuda;
 use crate::cuda::gpu::Properties;
 use crate::cuda::nest::{MAX_COUNT, Nest, Run, count};
@@ -17,7 +18,6 @@ use crate::element::DType;
 use crate::error::Result;
 use crate::lower::axis::Axis;
 use crate::lower::volume;
-use crate::op::Update;
 use crate::tensor::gcd;
 
 const PIXELS: usize = STRIP_PIXELS as usize;
@@ -29,7 +29,7 @@ const RUN_INSTRUCTIONS: f32 = 130.0;
 
 /// A problem, cut into strips along one of its spatial axes.
 pub(super) struct Strips<'a> {
-    problem: &'a Problem,
+    problem: &'a Correlation,
     /// The other two axes, then that one.
     axes: [Spatial; 3],
     /// How far apart a strip's outputs are, and a run's taps.
@@ -46,7 +46,7 @@ fn starts(run: Run, spacing: usize, len: usize) -> [Run; 2] {
 
 impl<'a> Strips<'a> {
     /// There are none if the problem does not suit them.
-    pub fn new(properties: &Properties, problem: &'a Problem, axis: usize) -> Option<Self> {
+    pub fn new(properties: &Properties, problem: &'a Correlation, axis: usize) -> Option<Self> {
         let mut axes = [(axis + 1) % 3, (axis + 2) % 3, axis].map(|i| problem.spatial[i]);
         let window = &mut axes[2].window;
         // A step that is never taken may as well suit the other.

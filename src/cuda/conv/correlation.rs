@@ -27,7 +27,7 @@ pub(super) struct Spatial {
 /// `target[pixel, group, output] = Σ source[pixel + tap, group, input] × weights[group, output, tap,
 /// input]`. For the weights' gradient, the target is given and the weights are the result.
 #[derive(Clone, Copy)]
-pub(super) struct Problem {
+pub(super) struct Correlation {
     pub element: Type,
     pub is_gradient: bool,
     /// The source's is that of the first tap of the first pixel, which may be padding.
@@ -40,7 +40,7 @@ pub(super) struct Problem {
     pub groups: Run,
 }
 
-impl Problem {
+impl Correlation {
     /// A phase of a forward pass or of an input gradient. Without a residual, pass the target.
     pub fn correlation<B: Copy>(
         lowering: &Lowering,
