@@ -7,8 +7,8 @@ use std::fmt::Debug;
 use common::assert_refused;
 use monokern::ErrorKind::{self, InvalidOption, Shape, TooLarge};
 use monokern::{
-    AvgPool, BatchNorm, Conv, Cpu, Epilogue, Layout, Linear, MatMul, PRelu, ParamGrads, Relu,
-    Result, SavedStatistics, Scratch, Statistics, Tensor, Unfold,
+    AvgPool, BatchNorm, Conv, Cpu, Epilogue, LayerNorm, Layout, Linear, MatMul, PRelu, ParamGrads,
+    Relu, Result, SavedStatistics, Scratch, Statistics, Tensor, Unfold,
 };
 
 const X: &[usize] = &[2, 4, 8, 8];
@@ -259,6 +259,31 @@ fn batch_norm_backward() {
         refuses((Shape, name), shapes, |[dy, dx, weight, mean, invstd, dweight, dbias]| {
             let (saved, grads) = (SavedStatistics::batch(mean, invstd), both(dweight, dbias));
             BatchNorm::new().backward_into(&ones(X), dy, Some(weight), saved, grads, dx)
+        });
+    }
+}
+
+#[test]
+fn layer_norm() {
+    let (norm, x, row, rows) = (LayerNorm::new(), ones(&[2, 3]), ones(&[3]), ones(&[2]));
+    for (refusal, norm) in [
+        ((InvalidOption, "eps"), norm.eps(f64::NAN)),
+        ((InvalidOption, "axes"), norm.axes(0)),
+        ((Shape, "x"), norm.axes(3)),
+    ] {
+        refuses(refusal, [&[2, 3]], |[y]| norm.forward_into(&x, None, None, None, None, y));
+    }
+    refuses((Shape, "weight"), [&[2, 3]], |[x]| {
+        norm.forward_in_place(x, Some(&rows), None, None, None)
+    });
+    refuses((Shape, "invstd"), [&[2], &[3], &[2, 3]], |[mean, invstd, y]| {
+        norm.forward_into(&x, None, None, Some(mean), Some(invstd), y)
+    });
+    for (argument, mean, dbias, dx) in
+        [("mean", &row, 3, 3), ("dbias", &rows, 2, 3), ("dx", &rows, 3, 4)]
+    {
+        refuses((Shape, argument), [&[3], &[dbias], &[2, dx]], |[dweight, dbias, dx]| {
+            norm.backward_into(&x, &x, None, mean, &rows, both(dweight, dbias), dx)
         });
     }
 }

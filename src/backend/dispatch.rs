@@ -61,10 +61,10 @@ impl<'a, D: Backend> Dispatch<'a, D> {
 
     /// One tensor as the input and the result of a pass that works in place.
     #[expect(unsafe_code, reason = "the two views share their elements")]
-    pub fn in_place<T: Storable>(
+    pub fn in_place(
         &mut self,
         name: &'static str,
-        tensor: &'a mut TensorRef<T, D>,
+        tensor: impl Argument<'a, D, Raw = RawMut<'a>>,
     ) -> Result<(Raw<'a>, RawMut<'a>)> {
         let output = self.take(name, tensor)?;
         // SAFETY: the kernels of such a pass reach both through pointers alone, and the thread that
@@ -96,6 +96,21 @@ impl<'a, T: Storable, D: Backend> Argument<'a, D> for &'a mut TensorRef<T, D> {
     fn admit(self, name: &'static str, call: &mut Dispatch<'a, D>) -> Result<RawMut<'a>> {
         call.admit(name, self.device(), Access::Write)?;
         Ok(self.raw_mut())
+    }
+}
+
+/// A raw view, with the device that owns its elements.
+pub(crate) struct OnDevice<R, D> {
+    pub view: R,
+    pub device: D,
+    pub access: Access,
+}
+
+impl<'a, R, D: Backend> Argument<'a, D> for OnDevice<R, D> {
+    type Raw = R;
+
+    fn admit(self, name: &'static str, call: &mut Dispatch<'a, D>) -> Result<R> {
+        call.admit(name, &self.device, self.access).map(|()| self.view)
     }
 }
 

@@ -7,7 +7,7 @@ mod problem;
 mod results;
 mod window;
 
-pub(crate) use dispatch::{Argument, Dispatch};
+pub(crate) use dispatch::{Argument, Dispatch, OnDevice};
 pub(crate) use norm::{NormBackward, NormForward, RawStatistics, Spread};
 pub(crate) use operators::{Operators, RowJob, ScalarOrTensor};
 pub use problem::Algorithm;

@@ -5,11 +5,11 @@ use std::any::TypeId;
 use super::entry::{Entry, Lent};
 use super::signature::{Kind, Role};
 use super::value::Value;
-use crate::backend::Backend;
+use crate::backend::{Backend, OnDevice};
 use crate::element::Element;
 use crate::error::Result;
 use crate::op::{self, operators};
-use crate::tensor::View;
+use crate::tensor::{Raw, RawMut, View};
 
 /// What a parameter may be declared as.
 pub(super) trait Declared {
@@ -51,6 +51,28 @@ tensors! {
     AccMut: AccTensor, Update, write -> Lent<'a, T::Acc, D>;
     ListIn: List, Input, read_list -> Vec<View<'a, T, D>>;
     ListMut: List, Update, write_list -> Vec<Lent<'a, T, D>>;
+}
+
+/// A tensor that is declared as `X` is, and is taken as a raw view.
+pub(super) struct Erased<X>(X);
+
+macro_rules! erased {
+    ($($($marker:ident)|* => $method:ident -> $view:ident;)*) => {$($(
+        impl Declared for Erased<$marker> {
+            const KIND: Kind = $marker::KIND;
+            const ROLE: Role = $marker::ROLE;
+            type Typed<'a, T: Element, D: Backend> = OnDevice<$view<'a>, D>;
+
+            fn take<'a, T: Element, D: Backend>(entry: &'a Entry) -> Result<Self::Typed<'a, T, D>> {
+                entry.$method()
+            }
+        }
+    )*)*};
+}
+
+erased! {
+    In | AccIn => read_raw -> Raw;
+    Out | AccOut | Mut => write_raw -> RawMut;
 }
 
 macro_rules! plain {

@@ -11,10 +11,11 @@ use std::ops::{Deref, DerefMut};
 use super::storage::{Access, Storage};
 use super::tensor::DynTensor;
 use super::value::Value;
-use crate::backend::Backend;
-use crate::element::{DType, Storable};
+use crate::backend::{Backend, OnDevice};
+use crate::device;
+use crate::element::{DType, Storable, with_element};
 use crate::error::{Error, ErrorKind, Result};
-use crate::tensor::{Raw, RawMut, Tensor, View, ViewMut};
+use crate::tensor::{Raw, RawMut, Strided, Tensor, View, ViewMut};
 
 pub(super) type Lent<'a, T, D> = Exclusive<'a, ViewMut<'a, T, D>>;
 
@@ -77,6 +78,37 @@ impl Entry<'_> {
         Ok(self.lend(content.downcast_mut().expect("it is an `X`")))
     }
 
+    /// As [`read`](Self::read), for a tensor of any float type.
+    pub fn read_raw<D: Backend>(&self) -> Result<OnDevice<Raw<'_>, D>> {
+        self.check_shared()?;
+        // SAFETY: the storage is held, and no entry that may overlap this one can be lent for writing.
+        unsafe { self.raw(device::Access::Read) }
+    }
+
+    /// As [`write`](Self::write), with no loan. It is only for a stock pass, which has the entries to
+    /// itself and takes each once.
+    pub fn write_raw<D: Backend>(&self) -> Result<OnDevice<RawMut<'_>, D>> {
+        self.check_lendable()?;
+        // SAFETY: the entry is lendable, and nothing else is lent it while the pass runs.
+        unsafe { self.raw(device::Access::Write) }
+    }
+
+    /// # Safety
+    /// The tensor's elements must be free to be borrowed as `B` is.
+    unsafe fn raw<B, D: Backend>(&self, access: device::Access) -> Result<OnDevice<Strided<B>, D>> {
+        let tensor = self.tensor()?;
+        // The tensors of a dry run may claim another type than they have.
+        let device = [DType::F32, tensor.dtype()]
+            .into_iter()
+            .find_map(|dtype| with_element!(dtype, |T| owner::<T, D>(tensor)));
+        let device = device.ok_or_else(|| self.mismatch(type_name::<D>(), tensor))?;
+        // SAFETY: the elements are on that device, and the caller vouches for the borrow.
+        let view = unsafe {
+            Strided::on::<D>(tensor.elements.address(), tensor.dtype(), *tensor.layout())
+        };
+        Ok(OnDevice { view, device, access })
+    }
+
     pub fn check_overlap(&self) -> Result<()> {
         self.overlaps.map_or(Ok(()), |other| Err(Error::overlap(self.name, other)))
     }
@@ -122,11 +154,9 @@ impl Entry<'_> {
 
     /// The device of one of the entry's tensors, if that is a tensor of `T` on a `D`.
     fn device<T: Storable, D: Backend>(&self, tensor: &DynTensor) -> Result<D> {
-        // SAFETY: nothing ever writes the content of a tensor's storage, only the elements.
-        let owner = unsafe { &*tensor.storage.content() }.downcast_ref::<Tensor<T, D>>();
         let mismatch =
             || self.mismatch(format_args!("{} on {}", DType::of::<T>(), type_name::<D>()), tensor);
-        owner.map(|owner| owner.device().clone()).ok_or_else(mismatch)
+        owner::<T, D>(tensor).ok_or_else(mismatch)
     }
 
     #[inline(always)]
@@ -159,6 +189,12 @@ impl Entry<'_> {
         self.loans.set(self.loans.get() + 1);
         Exclusive { pointer, loans: &self.loans }
     }
+}
+
+fn owner<T: Storable, D: Backend>(tensor: &DynTensor) -> Option<D> {
+    // SAFETY: nothing ever writes the content of a tensor's storage, only the elements.
+    let owner = unsafe { &*tensor.storage.content() }.downcast_ref::<Tensor<T, D>>();
+    owner.map(|owner| owner.device().clone())
 }
 
 /// The one mutable way to a tensor or an object. It can be had again once this is dropped.

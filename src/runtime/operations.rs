@@ -7,7 +7,7 @@
 use std::sync::LazyLock;
 
 use super::declared::{
-    AccIn, AccMut, AccOut, Declared, In, ListIn, ListMut, Mut, Out, bodies, signatures,
+    AccIn, AccMut, AccOut, Declared, Erased, In, ListIn, ListMut, Mut, Out, bodies, signatures,
 };
 use super::entry::{Entry, Lent};
 use super::meta::Meta;
@@ -15,7 +15,7 @@ use super::not_found;
 use super::plan_cache::PlanCache;
 use super::shapes::flattened;
 use super::signature::{Parameter, Signature};
-use crate::backend::{Backend, Update};
+use crate::backend::{Backend, Dispatch, RawGrads, Update};
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::op::{
@@ -133,25 +133,31 @@ macro_rules! other_rows {
     }};
 }
 
-macro_rules! table {
+macro_rules! rows_by_hand {
+    ($then:ident) => {
+        [layer_rows!($then, conv: Conv), layer_rows!($then, linear: Linear), batch_norm_rows!($then), other_rows!($then)].into_iter().flatten()
+    };
+}
+
+macro_rules! derived {
     ($($name:ident: $_type:ident $({ $($_row:tt)* })?,)*) => {
-        macro_rules! all_rows {
-            ($then:ident) => {
-                Vec::from_iter([
-                    layer_rows!($then, conv: Conv),
-                    layer_rows!($then, linear: Linear),
-                    batch_norm_rows!($then),
-                    $(op::$name!($then),)*
-                    other_rows!($then),
-                ].into_iter().flatten())
-            };
+        fn derived_signatures() -> impl Iterator<Item = Signature> {
+            [$(op::$name!(signatures)),*].into_iter().flatten()
+        }
+
+        #[allow(unused_mut, unused_variables, reason = "bodies differ in what they need")]
+        fn derived_bodies<D: Backend>() -> impl Iterator<Item = Body> {
+            /// No derived row looks at it.
+            type T = f32;
+            [$(op::$name!(bodies)),*].into_iter().flatten()
         }
     };
 }
 
-operators!(table);
+operators!(derived);
 
-pub(super) static SIGNATURES: LazyLock<Vec<Signature>> = LazyLock::new(|| all_rows!(signatures));
+pub(super) static SIGNATURES: LazyLock<Vec<Signature>> =
+    LazyLock::new(|| rows_by_hand!(signatures).chain(derived_signatures()).collect());
 
 /// The passes on a device where they check their arguments and do no more.
 pub(super) static DRY_RUN: LazyLock<Vec<Body>> = LazyLock::new(stock::<f32, Meta>);
@@ -159,7 +165,7 @@ pub(super) static DRY_RUN: LazyLock<Vec<Body>> = LazyLock::new(stock::<f32, Meta
 /// The passes for one element type and one kind of device, in the order of their signatures.
 #[allow(unused_mut, unused_variables, reason = "bodies differ in what they need")]
 pub(super) fn stock<T: Element, D: Backend>() -> Vec<Body> {
-    all_rows!(bodies)
+    rows_by_hand!(bodies).chain(derived_bodies::<D>()).collect()
 }
 
 /// The place in the table of the pass of that name.
@@ -168,13 +174,17 @@ pub(super) fn position(name: &str) -> Result<usize> {
     names.clone().position(|known| known == name).ok_or_else(|| not_found("operation", name, names))
 }
 
+fn update(scale: Option<f64>, accumulate: Option<bool>) -> Update {
+    Update { scale: scale.unwrap_or(1.0), accumulate: accumulate.unwrap_or(false) }
+}
+
 fn gradients<'a, T: Element, D: Backend>(
     weight: &'a mut Option<Lent<T, D>>,
     bias: &'a mut Option<Lent<T, D>>,
     scale: Option<f64>,
     accumulate: Option<bool>,
 ) -> ParamGrads<'a, T, D> {
-    let update = Update { scale: scale.unwrap_or(1.0), accumulate: accumulate.unwrap_or(false) };
+    let update = update(scale, accumulate);
     ParamGrads { weight: weight.as_deref_mut(), bias: bias.as_deref_mut(), update }
 }
 

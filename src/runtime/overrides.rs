@@ -1,6 +1,5 @@
 //! Passes of the user's own, in place of the stock ones.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, RwLock};
 use std::{fmt, mem};
 
@@ -77,7 +76,9 @@ fn passes_of(operation: &str) -> Result<Vec<usize>> {
     let passes =
         Vec::from_iter((0..SIGNATURES.len()).filter(|&i| SIGNATURES[i].operation == operation));
     if passes.is_empty() {
-        let known = BTreeSet::from_iter(SIGNATURES.iter().map(|signature| signature.operation));
+        let is_first =
+            |&i: &usize| SIGNATURES[..i].iter().all(|it| it.operation != SIGNATURES[i].operation);
+        let known = (0..SIGNATURES.len()).filter(is_first).map(|i| SIGNATURES[i].operation);
         return Err(not_found("operation", operation, known));
     }
     Ok(passes)

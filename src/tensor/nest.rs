@@ -123,7 +123,13 @@ impl<L: Level> Nest<L> {
     pub fn sort_by(&mut self, stride: impl Fn(&L) -> isize) {
         let key = |level: &L| stride(level).unsigned_abs();
         if !self.is_sorted_by_key(key) {
-            self.levels[..self.depth].sort_by_key(key);
+            // An insertion sort keeps ties in order, and is far less code than the library's.
+            for last in 1..self.depth {
+                let level = self.levels[last];
+                let place = self[..last].partition_point(|inner| key(inner) <= key(&level));
+                self.levels.copy_within(place..last, place + 1);
+                self.levels[place] = level;
+            }
             *self = self.iter().copied().collect();
         }
     }

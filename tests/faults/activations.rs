@@ -1,13 +1,21 @@
-//! NaN through ReLU, and PReLU where its slope or its input is not positive.
+//! NaN through ReLU, PReLU where its slope or its input is not positive, GELU's far tails, and layer
+//! norm of a large mean.
 
-use monokern::{Backend, Element, Epilogue, Linear, PRelu, ParamGrads, Relu, Result};
+use monokern::{
+    Backend, Element, Epilogue, Gelu, LayerNorm, Linear, PRelu, ParamGrads, Relu, Result,
+};
 
 use crate::{assert_holds, full, in_each_type, tensor};
 
 const NAN: f64 = f64::NAN;
 const INFINITY: f64 = f64::INFINITY;
 
-on_each_backend!(relu_passes_nan_on, prelus_gradients_at_any_slope_and_at_zero);
+on_each_backend!(
+    relu_passes_nan_on,
+    prelus_gradients_at_any_slope_and_at_zero,
+    gelu_has_its_limits_far_from_zero,
+    layer_norm_of_a_large_mean
+);
 
 fn relu_passes_nan_on(device: &impl Backend) -> Result<()> {
     fn test<T: Element, D: Backend>(device: &D) -> Result<()> {
@@ -43,4 +51,39 @@ fn prelus_gradients_at_any_slope_and_at_zero(device: &impl Backend) -> Result<()
         Ok(())
     }
     in_each_type!(test(device))
+}
+
+fn gelu_has_its_limits_far_from_zero(device: &impl Backend) -> Result<()> {
+    fn test<T: Element, D: Backend>(device: &D) -> Result<()> {
+        let x =
+            tensor::<T, D>(device, &[7, 1], &[-INFINITY, -64.0, 0.0, 11.0, 22.0, INFINITY, NAN])?;
+        let (activated, mut y) =
+            ([0.0, 0.0, 0.0, 11.0, 22.0, INFINITY, NAN], full(device, &[7, 1], 1.0)?);
+        assert_holds(&Gelu::new().forward(&x)?, &activated);
+        let dx = Gelu::new().backward(&x, &y)?;
+        assert_holds(&dx.cast::<monokern::f16>()?, &[0.0, 0.0, 0.5, 1.0, 1.0, 1.0, NAN]);
+        Linear::new().forward_fused(
+            &x,
+            &full(device, &[1, 1], 1.0)?,
+            None,
+            &Epilogue::new().gelu(),
+            &mut y,
+        )?;
+        assert_holds(&y, &activated);
+        Ok(())
+    }
+    in_each_type!(test(device))
+}
+
+fn layer_norm_of_a_large_mean(device: &impl Backend) -> Result<()> {
+    for len in [4, 36, 5000] {
+        let alternating = (0..len).map(|i| 3e6 + f64::from(i % 2));
+        let values = Vec::from_iter(alternating.chain((0..len).map(|_| 30000.1)));
+        let x = tensor::<f32, _>(device, &[2, len as usize], &values)?;
+        // The variance is 1/4, so the deviation is one.
+        let y = LayerNorm::new().eps(0.75).forward(&x, None, None)?;
+        let expected = (0..2 * len).map(|i| if i < len { f64::from(i % 2) - 0.5 } else { 0.0 });
+        assert_holds(&y.cast::<monokern::f16>()?, &Vec::from_iter(expected));
+    }
+    Ok(())
 }

@@ -55,6 +55,9 @@ def zoo() -> dict[str, tuple[nn.Module, tuple[int, ...]]]:
         ), (2, 2, 3, 4, 5)),
         "flat": lambda: (nn.Sequential(
             nn.Conv2d(2, 3, 2), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(18, 2)), (2, 2, 5, 7)),
+        "tokens": lambda: (nn.Sequential(
+            nn.LayerNorm(6), nn.Linear(6, 8), nn.GELU(), nn.LayerNorm([3, 8], eps=0.01, bias=False), nn.GELU(),
+            nn.LayerNorm(8, elementwise_affine=False)), (2, 3, 6)),
     }
     networks = {}
     for name, build in builders.items():

@@ -4,12 +4,13 @@ use monokern::nn::*;
 use monokern::{Backend, Element};
 
 /// Each network with its name and the shape of its input.
-pub fn zoo<T: Element, D: Backend>() -> [(&'static str, Sequential<T, D>, &'static [usize]); 4] {
+pub fn zoo<T: Element, D: Backend>() -> [(&'static str, Sequential<T, D>, &'static [usize]); 5] {
     [
         ("signal", signal(), &[3, 4, 20]),
         ("image", image(), &[4, 2, 7, 6]),
         ("volume", volume(), &[2, 2, 3, 4, 5]),
         ("flat", flat(), &[2, 2, 5, 7]),
+        ("tokens", tokens(), &[2, 3, 6]),
     ]
 }
 
@@ -73,4 +74,14 @@ fn flat<T: Element, D: Backend>() -> Sequential<T, D> {
         .then(AvgPool2d::new(2))
         .then(Flatten::new())
         .then(Linear::new(18, 2))
+}
+
+fn tokens<T: Element, D: Backend>() -> Sequential<T, D> {
+    Sequential::new()
+        .then(LayerNorm::new(&[6]))
+        .then(Linear::new(6, 8))
+        .then(Gelu::new())
+        .then(LayerNorm::new(&[3, 8]).eps(0.01).bias(false))
+        .then(Gelu::new())
+        .then(LayerNorm::new(&[8]).elementwise_affine(false))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use arbitrary::{Result, Unstructured};
 use monokern::runtime::{DynBackend, Kind, Op, Role, Value};
-use monokern::{Add, AvgPool, BatchNorm, Conv, Linear, MaxPool, Unfold};
+use monokern::{Add, AvgPool, BatchNorm, Conv, LayerNorm, Linear, MaxPool, Unfold};
 use monokern_fuzz::{rarely, several};
 
 use crate::contents::Contents;
@@ -126,6 +126,7 @@ fn options(u: &mut Unstructured, descriptor: &str) -> Result<Value> {
         "MaxPool" => Value::object(MaxPool::new(kernel).stride(stride).padding(padding)),
         "Unfold" => Value::object(Unfold::new(kernel).stride(stride).padding(padding)),
         "BatchNorm" => Value::object(BatchNorm::new().momentum(u.arbitrary()?)),
+        "LayerNorm" => Value::object(LayerNorm::new().axes(kernel)),
         "Linear" => Value::object(Linear::new()),
         _ => Value::object(Add::new()),
     })

@@ -1,4 +1,6 @@
 //! A pass as rows of the runtime's table, in the syntax of `runtime/declared.rs`.
+//!
+//! A row calls the pass on raw views, so that it is compiled once and not for each element type.
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
@@ -22,62 +24,59 @@ struct Row<'a> {
 impl Row<'_> {
     /// The tensors come first, then the parameter gradients, the descriptor and the rest.
     fn expand(&self, in_place: Option<&Ident>) -> TokenStream {
-        let (Self { header: Header { name: operator, options }, descriptor, pass }, mut declared) =
-            (self, Vec::new());
-        let (result, others) = pass.split();
-        let tensors = others.iter().chain(in_place.is_none().then_some(result));
-        declared.extend(
-            tensors.filter(|it| it.kind != Kind::Grads).map(|it| self.declare(it, in_place)),
-        );
-        let mut grads = TokenStream::new();
-        if let Some(&Parameter { ref name, is_acc, .. }) =
-            others.iter().find(|it| it.kind == Kind::Grads)
-        {
-            let [dweight, dbias] = ["dweight", "dbias"].map(|name| {
-                let name = format_ident!("{name}");
-                let argument =
-                    if pass.rule(&name).is_some() { quote!(#name) } else { return quote!(None) };
-                declared.push(self.declare(
-                    &Parameter { name, kind: Kind::Out, is_acc, is_optional: true },
-                    None,
-                ));
-                argument
-            });
-            grads = quote!(let (mut dweight, mut dbias) = (#dweight, #dbias);
-                let #name = gradients(&mut dweight, &mut dbias, scale, accumulate););
-        }
+        let Self { header: Header { name: operator, options }, descriptor, pass } = self;
+        let ((result, others), grads) =
+            (pass.split(), pass.parameters.iter().find(|it| it.kind == Kind::Grads));
+        let gradients = Vec::from_iter(grads.iter().flat_map(|grads| {
+            let names = ["dweight", "dbias"].map(|name| format_ident!("{name}"));
+            names.map(|name| Parameter {
+                name,
+                kind: Kind::Out,
+                is_acc: grads.is_acc,
+                is_optional: true,
+            })
+        }));
+        let (offered, withheld): (Vec<_>, Vec<_>) =
+            gradients.iter().partition(|it| pass.rule(&it.name).is_some());
+        let tensors = others.iter().filter(|it| it.kind != Kind::Grads);
+        let tensors =
+            Vec::from_iter(tensors.chain(in_place.is_none().then_some(result)).chain(offered));
+
+        let mut declared = Vec::from_iter(tensors.iter().map(|it| self.declare(it, in_place)));
+        declared.extend(match options {
+            Options::None | Options::RowsByHand => None,
+            Options::Optional => Some(quote!(#operator: Option<#descriptor>)),
+            Options::Required => Some(quote!(#operator: #descriptor)),
+        });
+        declared.extend(grads.map(|_| quote!(scale: Option<f64>, accumulate: Option<bool>)));
+        declared.extend(pass.given.iter().map(|[_, tensor]| quote!(#tensor: Option<Erased<In>>)));
+
+        let (output, first) = (&result.name, &others[0].name);
+        let admitted = tensors.iter().map(|Parameter { name, .. }| {
+            if in_place != Some(name) {
+                return quote!(let #name = call.take(stringify!(#name), #name)?;);
+            }
+            let optional = result.is_optional.then(|| quote!(let #output = Some(#output);));
+            quote!(let (#name, #output) = call.in_place(stringify!(#name), #name)?; #optional)
+        });
+        let absent = withheld.iter().map(|it| &it.name);
+        let grads = grads.map(|Parameter { name, .. }| {
+            quote!(let #name = RawGrads { weight: dweight, bias: dbias, update: update(scale, accumulate) };)
+        });
         let receiver = match options {
             Options::None | Options::RowsByHand => quote!(#descriptor::default()),
-            Options::Optional => {
-                declared.push(quote!(#operator: Option<#descriptor>));
-                quote!(#operator.unwrap_or_default())
-            }
-            Options::Required => {
-                declared.push(quote!(#operator: #descriptor));
-                quote!(#operator)
-            }
+            Options::Optional => quote!(#operator.unwrap_or_default()),
+            Options::Required => quote!(#operator),
         };
-        if !grads.is_empty() {
-            declared.push(quote!(scale: Option<f64>, accumulate: Option<bool>));
-        }
-        declared.extend(pass.given.iter().map(|[_, tensor]| quote!(#tensor: Option<In>)));
-
-        let (output, arguments) =
-            (&result.name, Vec::from_iter(others.iter().map(|it| lend(it, in_place))));
-        let (into, params) = (pass.form("_into"), pass.form("_params_into"));
         let name = if in_place.is_some() { pass.form("_in_place") } else { pass.name.clone() };
-        let call = if in_place.is_some() {
-            quote!(#receiver.#name(#(#arguments),*))
-        } else if result.is_optional {
-            let required = others.iter().filter(|it| !it.is_optional).map(|it| lend(it, None));
-            quote!(match &mut #output {
-                Some(#output) => #receiver.#into(#(#arguments,)* #output),
-                None => #receiver.#params(#(#required),*),
-            })
-        } else {
-            quote!(#receiver.#into(#(#arguments,)* &mut #output))
-        };
-        quote!(#operator.#name(#(#declared),*) { #grads #call })
+        let (body, arguments) = (pass.form("_pass"), pass.parameters.iter().map(|it| &it.name));
+        quote!(#operator.#name(#(#declared),*) {
+            let mut call = Dispatch::on(&#first.device);
+            #(#admitted)*
+            #(let #absent = None;)*
+            #grads
+            #receiver.#body(call.device(), #(#arguments),*)
+        })
     }
 
     fn declare(&self, parameter: &Parameter, in_place: Option<&Ident>) -> TokenStream {
@@ -90,7 +89,8 @@ impl Row<'_> {
             "In"
         };
         let marker = format_ident!("{}{role}", if *is_acc { "Acc" } else { "" });
-        let marker = if *is_optional { quote!(Option<#marker>) } else { quote!(#marker) };
+        let marker =
+            if *is_optional { quote!(Option<Erased<#marker>>) } else { quote!(Erased<#marker>) };
         let rule = (*kind == Kind::Out).then(|| self.rule(name)).into_iter();
         quote!(#name: #marker #(= #rule)*)
     }
@@ -114,20 +114,5 @@ impl Row<'_> {
             #(let Some(#inputs) = values.layout(stringify!(#inputs))? else { return Ok(None) };)*
             #receiver.#function(#(#inputs),*).map(Some)
         })
-    }
-}
-
-/// The argument that a public form takes for a borrowed value.
-fn lend(
-    Parameter { name, kind, is_optional, .. }: &Parameter,
-    in_place: Option<&Ident>,
-) -> TokenStream {
-    match (kind, is_optional) {
-        _ if in_place == Some(name) => quote!(&mut #name),
-        (Kind::In, false) => quote!(&#name),
-        (Kind::In, true) => quote!(#name.as_deref()),
-        (Kind::Out, false) => quote!(&mut #name),
-        (Kind::Out, true) => quote!(#name.as_deref_mut()),
-        (Kind::Grads | Kind::Bundle(_), _) => quote!(#name),
     }
 }

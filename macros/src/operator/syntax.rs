@@ -78,7 +78,7 @@ pub enum Kind {
 }
 
 impl Pass {
-    /// Reads a pass, and leaves `function` as the private method that its forms call.
+    /// Reads a pass, and leaves `function` as the internal method that its forms call.
     pub fn take_from(function: &mut ImplItemFn) -> syn::Result<Option<Self>> {
         let Some(index) = function.attrs.iter().position(|it| it.path().is_ident("pass")) else {
             return Ok(None);
@@ -109,7 +109,7 @@ impl Pass {
         if pass.parameters.last().is_none_or(|last| pass.rule(&last.name).is_none()) {
             return Err(Error::new_spanned(attribute, "expected a rule for the last parameter"));
         }
-        signature.ident = pass.form("_pass");
+        (signature.ident, function.vis) = (pass.form("_pass"), parse_quote!(pub(crate)));
         function.attrs.push(parse_quote!(#[allow(clippy::too_many_arguments)]));
         Ok(Some(pass))
     }

@@ -100,40 +100,21 @@ impl<V: Vector> Sweep<V> for Channels<V::Scalar> {
                 },
             );
         }
-        self.matrices.specialize(
-            0..N,
-            N..N,
-            #[inline(always)]
-            |matrices| {
-                for first in (0..rows).step_by(BAND) {
-                    let (band, mut column) = (first..rows.min(first + BAND), 0);
-                    // SAFETY: each strip lies in the matrices, and has its sums.
-                    unsafe {
-                        while column + STRIP * V::LANES <= columns {
-                            strip::<V, N, K, STRIP>(
-                                matrices,
-                                self.sums,
-                                band.clone(),
-                                [column, V::LANES],
-                                &terms,
-                            );
-                            column += STRIP * V::LANES;
-                        }
-                        while column < columns {
-                            let count = V::LANES.min(columns - column);
-                            strip::<V, N, K, 1>(
-                                matrices,
-                                self.sums,
-                                band.clone(),
-                                [column, count],
-                                &terms,
-                            );
-                            column += V::LANES;
-                        }
-                    }
+        for first in (0..rows).step_by(BAND) {
+            let (band, mut column) = (first..rows.min(first + BAND), 0);
+            // SAFETY: each strip lies in the matrices, and has its sums.
+            unsafe {
+                while column + STRIP * V::LANES <= columns {
+                    strip::<V, N, K, STRIP>(&self, band.clone(), column, V::LANES, &terms);
+                    column += STRIP * V::LANES;
                 }
-            },
-        );
+                while column < columns {
+                    let count = V::LANES.min(columns - column);
+                    strip::<V, N, K, 1>(&self, band.clone(), column, count, &terms);
+                    column += V::LANES;
+                }
+            }
+        }
     }
 }
 
@@ -147,10 +128,10 @@ fn accumulate<V: Vector, const K: usize>(sums: &mut [V; K], terms: [V; K]) {
 /// Sums `VECTORS` vectors of `count` columns each down some rows, all of which must exist.
 #[inline(always)]
 unsafe fn strip<V: Vector, const N: usize, const K: usize, const VECTORS: usize>(
-    matrices: &Matrices,
-    totals: [*mut V::Scalar; 2],
+    Channels { matrices, sums: totals, .. }: &Channels<V::Scalar>,
     rows: Range<usize>,
-    [column, count]: [usize; 2],
+    column: usize,
+    count: usize,
     terms: &impl Fn([V; N]) -> [V; K],
 ) {
     // SAFETY: the caller vouches for the rows and columns.

@@ -42,7 +42,7 @@ pub(super) struct Correlation {
 
 impl Correlation {
     /// A phase of a forward pass or of an input gradient. Without a residual, pass the target.
-    pub fn correlation<B: Copy>(
+    pub fn of_phase<B: Copy>(
         lowering: &Lowering,
         phase: &Phase,
         [source, target, residual, weights]: [Strided<B>; 4],

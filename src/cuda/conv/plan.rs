@@ -305,7 +305,7 @@ fn phases<B: Copy>(
     views: [Strided<B>; 4],
 ) -> impl Iterator<Item = Correlation> {
     (0..lowering.phase_count())
-        .map(move |index| Correlation::correlation(&lowering, &lowering.phase(index), views))
+        .map(move |index| Correlation::of_phase(&lowering, &lowering.phase(index), views))
 }
 
 fn strips<'a>(properties: &Properties, problem: &'a Correlation, axis: usize) -> Strips<'a> {
