@@ -1,11 +1,9 @@
 //! The methods that [`Conv`] and [`Linear`] share.
 
 use super::packed::PackedLayer;
-use super::passes::{
-    BackwardInputPlan, BackwardParamsPlan, ForwardPlan, Planned, bias_gradient_alone,
-};
+use super::passes::{BackwardInputPlan, BackwardParamsPlan, ForwardPlan, without_weight};
 use super::scratch::Scratch;
-use crate::backend::{Backend, Dispatch, Pass};
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::op::{Conv, ConvOrLinear, Epilogue, Linear, ParamGrads};
@@ -75,18 +73,10 @@ macro_rules! layer_methods {
                 weight: &TensorRef<T, D>,
                 dx: &mut TensorRef<T, D>,
             ) -> Result<()> {
-                let plan = self.plan_backward_input(
-                    dy.device(),
-                    dy.layout(),
-                    weight.layout(),
-                    dx.layout(),
-                )?;
-                plan.run(
-                    dy,
-                    weight,
-                    dx,
-                    &mut Scratch::for_one_run(dy.device(), &plan.planned.plan)?,
-                )
+                let device = dy.device();
+                let plan =
+                    self.plan_backward_input(device, dy.layout(), weight.layout(), dx.layout())?;
+                plan.run(dy, weight, dx, &mut Scratch::for_one_run(device, &plan.planned.plan)?)
             }
 
             /// Returns the row-major gradients of a weight of shape `weight_shape` and of the bias.
@@ -116,23 +106,12 @@ macro_rules! layer_methods {
                 grads: ParamGrads<T, D>,
             ) -> Result<()> {
                 let Some(dweight) = &grads.weight else {
-                    let (layer, mut call) = (ConvOrLinear::$layer(*self), Dispatch::on(x.device()));
-                    layer.check_without_weight(x.shape(), dy.shape())?;
-                    let (dy, grads) = (call.take("dy", dy)?, call.take("grads", grads)?);
-                    return bias_gradient_alone(
-                        call.device(),
-                        layer.channel_axis(dy.shape().len()),
-                        dy,
-                        grads,
-                    );
+                    return without_weight(ConvOrLinear::$layer(*self), [x, dy], grads);
                 };
-                let plan = self.plan_backward_params(
-                    x.device(),
-                    x.layout(),
-                    dy.layout(),
-                    dweight.layout(),
-                )?;
-                plan.run(x, dy, grads, &mut Scratch::for_one_run(x.device(), &plan.planned.plan)?)
+                let device = x.device();
+                let plan =
+                    self.plan_backward_params(device, x.layout(), dy.layout(), dweight.layout())?;
+                plan.run(x, dy, grads, &mut Scratch::for_one_run(device, &plan.planned.plan)?)
             }
         }
 
@@ -146,13 +125,7 @@ macro_rules! layer_methods {
                 weight: &Layout,
                 y: &Layout,
             ) -> Result<ForwardPlan<T, D>> {
-                let planned = Planned::new(
-                    device,
-                    ConvOrLinear::$layer(*self),
-                    Pass::Forward,
-                    [x, weight, y],
-                )?;
-                Ok(ForwardPlan { planned })
+                ForwardPlan::new(device, ConvOrLinear::$layer(*self), [x, weight, y])
             }
 
             /// Plans the input gradient.
@@ -163,13 +136,7 @@ macro_rules! layer_methods {
                 weight: &Layout,
                 dx: &Layout,
             ) -> Result<BackwardInputPlan<T, D>> {
-                let planned = Planned::new(
-                    device,
-                    ConvOrLinear::$layer(*self),
-                    Pass::BackwardInput,
-                    [dx, weight, dy],
-                )?;
-                Ok(BackwardInputPlan { planned })
+                BackwardInputPlan::new(device, ConvOrLinear::$layer(*self), [dx, weight, dy])
             }
 
             /// Plans the parameter gradients.
@@ -180,13 +147,7 @@ macro_rules! layer_methods {
                 dy: &Layout,
                 dweight: &Layout,
             ) -> Result<BackwardParamsPlan<T, D>> {
-                let planned = Planned::new(
-                    device,
-                    ConvOrLinear::$layer(*self),
-                    Pass::BackwardParams,
-                    [x, dweight, dy],
-                )?;
-                Ok(BackwardParamsPlan { planned })
+                BackwardParamsPlan::new(device, ConvOrLinear::$layer(*self), [x, dweight, dy])
             }
 
             /// Copies the weights into the order that suits inputs laid out like `example`.

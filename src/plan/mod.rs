@@ -7,5 +7,6 @@ mod passes;
 mod scratch;
 
 pub use packed::{PackedLayer, PackedPlan};
+pub(crate) use passes::without_weight;
 pub use passes::{BackwardInputPlan, BackwardParamsPlan, ForwardPlan};
 pub use scratch::Scratch;

@@ -47,7 +47,7 @@ pub struct PackedPlan<T: Element, D: Backend = Cpu> {
 }
 
 impl<T: Element, D: Backend> PackedLayer<T, D> {
-    pub(super) fn new(
+    pub(crate) fn new(
         layer: ConvOrLinear,
         x: &Layout,
         weight: &TensorRef<T, D>,

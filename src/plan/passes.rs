@@ -21,8 +21,7 @@ pub(super) struct Planned<T, D: Backend> {
 }
 
 impl<T: Element, D: Backend> Planned<T, D> {
-    /// `layouts` are those of `x`, `weight` and `y`, or of their gradients.
-    pub fn new(device: &D, layer: ConvOrLinear, pass: Pass, layouts: [&Layout; 3]) -> Result<Self> {
+    fn new(device: &D, layer: ConvOrLinear, pass: Pass, layouts: [&Layout; 3]) -> Result<Self> {
         let y_name = if pass == Pass::Forward { "y" } else { "dy" };
         let problem = layer.problem(T::DTYPE, layouts, y_name).map_err(|error| match pass {
             Pass::Forward => error,
@@ -65,12 +64,19 @@ impl<T: Element, D: Backend> Planned<T, D> {
     }
 }
 
-pub(super) fn bias_gradient_alone<D: Backend>(
-    device: &D,
-    axis: usize,
-    dy: Raw,
-    grads: RawGrads,
+/// The parameter gradients when the weight's is not asked for, which need no plan.
+pub(crate) fn without_weight<T: Element, D: Backend>(
+    layer: ConvOrLinear,
+    [x, dy]: [&TensorRef<T, D>; 2],
+    grads: ParamGrads<T, D>,
 ) -> Result<()> {
+    layer.check_without_weight(x.shape(), dy.shape())?;
+    let mut call = Dispatch::on(x.device());
+    let (dy, grads) = (call.take("dy", dy)?, call.take("grads", grads)?);
+    bias_gradient(call.device(), layer.channel_axis(dy.shape().len()), dy, grads)
+}
+
+fn bias_gradient(device: &impl Backend, axis: usize, dy: Raw, grads: RawGrads) -> Result<()> {
     let Some(dbias) = grads.bias else {
         return Ok(());
     };
@@ -152,9 +158,20 @@ pub struct BackwardParamsPlan<T: Element, D: Backend = Cpu> {
     pub(super) planned: Planned<T, D>,
 }
 
-plan_methods!(ForwardPlan);
-plan_methods!(BackwardInputPlan);
-plan_methods!(BackwardParamsPlan);
+macro_rules! pass_plans {
+    ($($plan:ident: $pass:ident),*) => {$(
+        impl<T: Element, D: Backend> $plan<T, D> {
+            /// The layouts are those of `x`, the weight and `y`, or of their gradients.
+            pub(crate) fn new(device: &D, layer: ConvOrLinear, layouts: [&Layout; 3]) -> Result<Self> {
+                Planned::new(device, layer, Pass::$pass, layouts).map(|planned| Self { planned })
+            }
+        }
+
+        plan_methods!($plan);
+    )*};
+}
+
+pass_plans!(ForwardPlan: Forward, BackwardInputPlan: BackwardInput, BackwardParamsPlan: BackwardParams);
 
 impl<T: Element, D: Backend> ForwardPlan<T, D> {
     /// Computes `y`, and allocates no buffers.
@@ -213,7 +230,7 @@ impl<T: Element, D: Backend> BackwardParamsPlan<T, D> {
         let mut grads = call.take("grads", grads)?;
         let scratch = scratch.admit(&mut call, self.planned.least_scratch())?;
         let Some(dweight) = grads.weight.take() else {
-            return bias_gradient_alone(call.device(), problem.channel_axis(), dy, grads);
+            return bias_gradient(call.device(), problem.channel_axis(), dy, grads);
         };
         grads.weight = Some(as_planned("dweight", dweight, &problem.weight)?);
         let dbias = grads.bias.as_ref().map(RawMut::as_raw);

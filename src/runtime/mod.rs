@@ -21,7 +21,7 @@
 //! | [`Override`] | passes of your own in place of the stock ones |
 //! | [`Workspace`] | named values, and nets of [`Op`]s over those names |
 //!
-//! Every stock operation is a call of the typed API, which does the validation.
+//! Every stock operation runs the same pass as the typed API, and that does the validation.
 
 /// Evaluates `$body` with `$device` naming the type that a [`DynDevice`] stands for.
 macro_rules! with_device {

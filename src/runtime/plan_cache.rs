@@ -7,8 +7,8 @@ use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
 use crate::op::{ConvOrLinear, Epilogue, ParamGrads};
-use crate::plan::Scratch;
-use crate::tensor::{Layout, TensorRef};
+use crate::plan::{BackwardInputPlan, BackwardParamsPlan, ForwardPlan, Scratch, without_weight};
+use crate::tensor::TensorRef;
 
 /// Room for something whose type depends on the backend.
 pub(super) type Slot = Option<Box<dyn Any + Send>>;
@@ -34,18 +34,12 @@ fn reuse<X: Any + Send>(
     Ok(slot.as_mut().and_then(|cache| cache.downcast_mut()).expect("it suited, or was just made"))
 }
 
-/// Plans a pass with `$method`, unless it has that plan, and evaluates to the plan and its scratch.
+/// Makes a `$plan`, unless it has that one, and evaluates to the plan and its scratch.
 macro_rules! planned {
-    ($cache:ident, $layer:ident.$method:ident($first:ident, $second:ident, $third:ident)) => {{
-        let key =
-            ($layer, [$first.layout(), $second.layout(), $third.layout()].map(|layout| *layout));
-        let (device, [a, b, c]) = ($first.device(), &key.1);
-        let make = || match $layer {
-            ConvOrLinear::Conv(conv) => conv.$method::<T, D>(device, a, b, c),
-            ConvOrLinear::Linear(linear) => linear.$method(device, a, b, c),
-        };
-        let suits = |(known, _): &((ConvOrLinear, [Layout; 3]), _)| *known == key;
-        let (_, plan) = reuse($cache.plan, suits, || Ok((key, make()?)))?;
+    ($cache:ident, $plan:ident, $layer:ident, $device:expr, $x:ident, $weight:ident, $y:ident) => {{
+        let (device, key) = ($device, ($layer, [*$x.layout(), *$weight.layout(), *$y.layout()]));
+        let make = || Ok((key, $plan::<T, D>::new(device, $layer, key.1.each_ref())?));
+        let (_, plan) = reuse($cache.plan, |known: &(_, _)| known.0 == key, make)?;
         let size = plan.scratch_size(Cpu::num_threads());
         let suits = |scratch: &Scratch<D>| scratch.size() >= size;
         (plan, reuse($cache.scratch, suits, || Scratch::new_on(device, size))?)
@@ -60,7 +54,7 @@ impl PlanCache<'_> {
         bias: Option<&TensorRef<T, D>>,
         y: &mut TensorRef<T, D>,
     ) -> Result<()> {
-        let (plan, scratch) = planned!(self, layer.plan_forward(x, weight, y));
+        let (plan, scratch) = planned!(self, ForwardPlan, layer, x.device(), x, weight, y);
         plan.run(x, weight, bias, &Epilogue::new(), y, scratch)
     }
 
@@ -70,7 +64,7 @@ impl PlanCache<'_> {
         [dy, weight]: [&TensorRef<T, D>; 2],
         dx: &mut TensorRef<T, D>,
     ) -> Result<()> {
-        let (plan, scratch) = planned!(self, layer.plan_backward_input(dy, weight, dx));
+        let (plan, scratch) = planned!(self, BackwardInputPlan, layer, dy.device(), dx, weight, dy);
         plan.run(dy, weight, dx, scratch)
     }
 
@@ -80,13 +74,8 @@ impl PlanCache<'_> {
         [x, dy]: [&TensorRef<T, D>; 2],
         grads: ParamGrads<T, D>,
     ) -> Result<()> {
-        let Some(dweight) = &grads.weight else {
-            return match layer {
-                ConvOrLinear::Conv(conv) => conv.backward_params_into(x, dy, grads),
-                ConvOrLinear::Linear(linear) => linear.backward_params_into(x, dy, grads),
-            };
-        };
-        let (plan, scratch) = planned!(self, layer.plan_backward_params(x, dy, dweight));
+        let Some(dweight) = &grads.weight else { return without_weight(layer, [x, dy], grads) };
+        let (plan, scratch) = planned!(self, BackwardParamsPlan, layer, x.device(), x, dweight, dy);
         plan.run(x, dy, grads, scratch)
     }
 }

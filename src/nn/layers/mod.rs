@@ -1,15 +1,5 @@
 //! The layers.
 
-/// Evaluates `$body` with `$descriptor` bound to the `Conv` or `Linear` of an operation.
-macro_rules! with_descriptor {
-    ($operation:expr, |$descriptor:ident| $body:expr) => {
-        match $operation {
-            $crate::op::ConvOrLinear::Conv($descriptor) => $body,
-            $crate::op::ConvOrLinear::Linear($descriptor) => $body,
-        }
-    };
-}
-
 /// The methods of `Layer` that are the same for every layer that implements `Fusing`.
 macro_rules! forward_by_fusing {
     () => {

@@ -85,5 +85,5 @@ fn pack<T: Element, D: Backend>(
         norm.fold(operation, &mut weight, bias.insert(shifted))?;
     }
     let (weight, bias) = (weight.cast()?, bias.map(|bias| bias.cast()).transpose()?);
-    with_descriptor!(operation, |layer| layer.pack(example, &weight, bias.as_deref()))
+    PackedLayer::new(operation, example, &weight, bias.as_deref())
 }

@@ -16,7 +16,7 @@ use crate::plan::{BackwardInputPlan, BackwardParamsPlan, ForwardPlan};
 use crate::tensor::{Layout, TensorRef};
 
 /// All that a plan depends on: the operation, the weight's placement, and two activations' layouts.
-type Problem = (ConvOrLinear, Stamp, [Layout; 2]);
+type PlanKey = (ConvOrLinear, Stamp, [Layout; 2]);
 
 #[derive(Clone, Module)]
 pub(super) struct Weights<T: Element, D: Backend> {
@@ -26,11 +26,11 @@ pub(super) struct Weights<T: Element, D: Backend> {
     pub mode: Mode,
     pub key: Key,
     #[module(skip)]
-    forward: Plans<Problem, ForwardPlan<T, D>>,
+    forward: Plans<PlanKey, ForwardPlan<T, D>>,
     #[module(skip)]
-    backward_input: Plans<Problem, BackwardInputPlan<T, D>>,
+    backward_input: Plans<PlanKey, BackwardInputPlan<T, D>>,
     #[module(skip)]
-    backward_params: Plans<Problem, BackwardParamsPlan<T, D>>,
+    backward_params: Plans<PlanKey, BackwardParamsPlan<T, D>>,
     /// For whole signals, and for chunks, whose operation has other padding.
     #[module(skip)]
     packings: [Packing<T, D>; 2],
@@ -95,10 +95,8 @@ impl<T: Element, D: Backend> Weights<T, D> {
         }
         let weight = self.weight.rounded(cx)?;
         let bias = self.bias.as_ref().map(|bias| bias.rounded(cx)).transpose()?;
-        let plan = self.forward.get(self.problem(operation, x, &y), || {
-            with_descriptor!(operation, |layer| {
-                layer.plan_forward(weight.device(), x.layout(), weight.layout(), y.layout())
-            })
+        let plan = self.forward.get(self.plan_key(operation, x, &y), || {
+            ForwardPlan::new(weight.device(), operation, [x.layout(), weight.layout(), y.layout()])
         })?;
         let scratch = cx.scratch.get(|threads| plan.scratch_size(threads))?;
         plan.run(x, &weight, bias.as_deref(), &Epilogue::new(), y.make_mut()?, scratch)?;
@@ -116,10 +114,8 @@ impl<T: Element, D: Backend> Weights<T, D> {
         let parameters = [Some(&self.weight), self.bias.as_ref()];
         let mut gradients = Gradients::new(parameters, &cx.memory.buffers)?;
         let (device, weight) = (self.weight.value()?.device(), self.weight.layout()?);
-        let plan = self.backward_params.get(self.problem(operation, &x, dy), || {
-            with_descriptor!(operation, |layer| {
-                layer.plan_backward_params(device, x.layout(), dy.layout(), weight)
-            })
+        let plan = self.backward_params.get(self.plan_key(operation, &x, dy), || {
+            BackwardParamsPlan::new(device, operation, [x.layout(), weight, dy.layout()])
         })?;
         let scratch = cx.scratch.get(|threads| plan.scratch_size(threads))?;
         plan.run(&x, dy, gradients.destinations()?, scratch)?;
@@ -137,27 +133,24 @@ impl<T: Element, D: Backend> Weights<T, D> {
         let x = *self.learn(operation, dy, cx)?.layout();
         let mut dx = cx.memory.blank(operation.result_like(&x, x.shape())?)?;
         let weight = self.weight.rounded(cx)?;
-        let device = weight.device();
-        let plan = self.backward_input.get(self.problem(operation, &dx, dy), || {
-            with_descriptor!(operation, |layer| {
-                layer.plan_backward_input(device, dy.layout(), weight.layout(), dx.layout())
-            })
+        let plan = self.backward_input.get(self.plan_key(operation, &dx, dy), || {
+            BackwardInputPlan::new(
+                weight.device(),
+                operation,
+                [dx.layout(), weight.layout(), dy.layout()],
+            )
         })?;
-        plan.run(
-            dy,
-            &weight,
-            dx.make_mut()?,
-            cx.scratch.get(|threads| plan.scratch_size(threads))?,
-        )?;
+        let scratch = cx.scratch.get(|threads| plan.scratch_size(threads))?;
+        plan.run(dy, &weight, dx.make_mut()?, scratch)?;
         Ok(dx)
     }
 
-    fn problem(
+    fn plan_key(
         &self,
         operation: ConvOrLinear,
         x: &TensorRef<T, D>,
         y: &TensorRef<T, D>,
-    ) -> Problem {
+    ) -> PlanKey {
         (operation, self.weight.placement, [*x.layout(), *y.layout()])
     }
 }
