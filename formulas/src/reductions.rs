@@ -46,23 +46,50 @@ row_table! {
 
 #[inline(always)]
 fn layer_norm<V: Arithmetic>(row: &mut impl Row<V>) {
-    // Distances from a rough mean are exact where the mean is large, so nothing cancels.
-    let [rough] = row.mean(
+    // The mean and the mean magnitude, shrunk so that their sums cannot overflow.
+    const SHRINK: f64 = two_to(-32);
+    let (eps, one) = (row.given(0), row.given(0).constant(1.0));
+    let shrink = one.constant(SHRINK);
+    let [rough, size] = row.mean(
         #[inline(always)]
-        |[x, ..]| [x],
+        |[x, ..]| [x * shrink, (x * shrink).abs()],
     );
+    let grow = one.constant(1.0 / SHRINK);
+    let scale = scale_for_squares(size * grow);
+    // Distances from a rough mean are exact where the mean is large, so nothing cancels.
+    let shift = rough * (grow * scale) * one.constant(-1.0);
     let [offset, square] = row.mean(
         #[inline(always)]
-        |[x, ..]| [x - rough, (x - rough) * (x - rough)],
+        |[x, ..]| [x.mul_add(scale, shift), x.mul_add(scale, shift) * x.mul_add(scale, shift)],
     );
-    let variance = (square - offset * offset).clamp(rough.constant(0.0), square);
-    let invstd = rough.constant(1.0) / (variance + row.given(0)).sqrt();
-    row.save(0, rough + offset);
-    row.save(1, invstd);
+    let variance = (square - offset * offset).clamp(one.constant(0.0), square);
+    // A constant row has only `eps`, which the scale could turn into zero.
+    let unit = variance.if_positive(scale, one);
+    let factor = one / (variance + eps * unit * unit).sqrt();
+    row.save(0, (offset - shift) / scale);
+    row.save(1, factor * unit);
     row.write(
         #[inline(always)]
-        |[x, weight, bias]| ((x - rough - offset) * invstd).mul_add(weight, bias),
+        |[x, weight, bias]| ((x.mul_add(scale, shift) - offset) * factor).mul_add(weight, bias),
     );
+}
+
+/// A power of two under which values of that mean magnitude have a finite sum of squares. It is one
+/// for all but huge values.
+#[inline(always)]
+fn scale_for_squares<V: Arithmetic>(size: V) -> V {
+    let [large, smaller, huge, smallest] = if V::IS_DOUBLE {
+        const { [two_to(240), two_to(-320), two_to(560), two_to(-720)] }
+    } else {
+        const { [two_to(30), two_to(-40), two_to(70), two_to(-90)] }
+    };
+    let scale =
+        V::select(size.lt(size.constant(huge)), size.constant(smaller), size.constant(smallest));
+    V::select(size.lt(size.constant(large)), size.constant(1.0), scale)
+}
+
+const fn two_to(exponent: i64) -> f64 {
+    f64::from_bits(((1023 + exponent) as u64) << 52)
 }
 
 #[inline(always)]

@@ -50,7 +50,7 @@ pub fn winograd_transforms(_: TokenStream) -> TokenStream {
 /// Derives the public forms of an operator's passes, and their rows in the runtime's table.
 ///
 /// `#[operator(name)]` goes on the descriptor's `impl`. If the descriptor has options, `optional` or
-/// `required` follows the name, to say whether the runtime has a default for it.
+/// `required` follows the name, to say whether its `new()` takes no arguments and is the `Default`.
 ///
 /// A pass is a method marked `#[pass(...)]`. It takes the device, then raw views whose types say what
 /// they are, and last its result, all of which it must write. The attribute lists these settings:

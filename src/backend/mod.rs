@@ -42,21 +42,14 @@ pub(crate) trait Kernels: Device {
     /// The bytes of scratch that serve `threads` threads, or as many as a run would now use.
     fn scratch_size(plan: &Self::Plan, threads: Option<usize>) -> usize;
 
-    fn forward(
+    /// Runs a forward pass, or an input gradient with `dy` as `x` and `dx` as `y`.
+    fn correlate(
         &self,
         plan: &Self::Plan,
         x: Raw,
         weights: Weights<Self::Packed>,
         epilogue: RawEpilogue,
         y: RawMut,
-        scratch: &mut Self::Buffer,
-    ) -> Result<()>;
-    fn backward_input(
-        &self,
-        plan: &Self::Plan,
-        dy: Raw,
-        weight: Raw,
-        dx: RawMut,
         scratch: &mut Self::Buffer,
     ) -> Result<()>;
     /// `grads` has a weight.

@@ -123,79 +123,28 @@ extern "C" fn monokern_layer_free(layer: Option<Box<Handle>>) {
     });
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn monokern_conv_forward(
-    params: ConvParams,
-    x: Input,
-    weight: Input,
-    bias: Input,
-    y: Output,
-) -> Status {
-    forward(Kind::Conv(params), x, weight, bias, y)
+/// Exports each function twice: for a convolution, with its options first, and for a linear layer.
+macro_rules! export {
+    ($($conv:ident, $linear:ident = $function:ident($($name:ident: $type:ty),*);)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $conv(params: ConvParams, $($name: $type),*) -> Status {
+            $function(Kind::Conv(params), $($name),*)
+        }
+
+        #[unsafe(no_mangle)]
+        extern "C" fn $linear($($name: $type),*) -> Status {
+            $function(Kind::Linear, $($name),*)
+        }
+    )*};
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn monokern_conv_backward_input(
-    params: ConvParams,
-    dy: Input,
-    weight: Input,
-    dx: Output,
-) -> Status {
-    backward_input(Kind::Conv(params), dy, weight, dx)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn monokern_conv_backward_params(
-    params: ConvParams,
-    x: Input,
-    dy: Input,
-    dweight: Output,
-    dbias: Output,
-    scale: f64,
-    accumulate: i32,
-) -> Status {
-    backward_params(Kind::Conv(params), x, dy, dweight, dbias, scale, accumulate)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn monokern_conv_pack(
-    params: ConvParams,
-    example: Described,
-    weight: Input,
-    bias: Input,
-    layer: HandleSlot,
-) -> Status {
-    pack(Kind::Conv(params), example, weight, bias, layer)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn monokern_linear_forward(x: Input, weight: Input, bias: Input, y: Output) -> Status {
-    forward(Kind::Linear, x, weight, bias, y)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn monokern_linear_backward_input(dy: Input, weight: Input, dx: Output) -> Status {
-    backward_input(Kind::Linear, dy, weight, dx)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn monokern_linear_backward_params(
-    x: Input,
-    dy: Input,
-    dweight: Output,
-    dbias: Output,
-    scale: f64,
-    accumulate: i32,
-) -> Status {
-    backward_params(Kind::Linear, x, dy, dweight, dbias, scale, accumulate)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn monokern_linear_pack(
-    example: Described,
-    weight: Input,
-    bias: Input,
-    layer: HandleSlot,
-) -> Status {
-    pack(Kind::Linear, example, weight, bias, layer)
+export! {
+    monokern_conv_forward, monokern_linear_forward =
+        forward(x: Input, weight: Input, bias: Input, y: Output);
+    monokern_conv_backward_input, monokern_linear_backward_input =
+        backward_input(dy: Input, weight: Input, dx: Output);
+    monokern_conv_backward_params, monokern_linear_backward_params =
+        backward_params(x: Input, dy: Input, dweight: Output, dbias: Output, scale: f64, accumulate: i32);
+    monokern_conv_pack, monokern_linear_pack =
+        pack(example: Described, weight: Input, bias: Input, layer: HandleSlot);
 }

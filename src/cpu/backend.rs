@@ -1,11 +1,11 @@
 //! Connects the device seam to the module of each operation.
 
-use super::info::CpuInfo;
-use super::kernel::MAX_OPERANDS;
 use std::ops::Range;
 
 use monokern_formulas::{Formula, Terms};
 
+use super::info::CpuInfo;
+use super::kernel::MAX_OPERANDS;
 use super::strided::Operands;
 use super::{arena, conv, copy, gemm, max_pool, norm, sliding};
 use crate::backend::{
@@ -52,7 +52,7 @@ impl Kernels for Cpu {
         plan.scratch_size(threads.unwrap_or_else(Cpu::num_threads))
     }
 
-    fn forward(
+    fn correlate(
         &self,
         plan: &conv::Plan,
         x: Raw,
@@ -63,17 +63,6 @@ impl Kernels for Cpu {
     ) -> Result<()> {
         plan.correlate(&x, &weights, &epilogue, &mut y, scratch);
         Ok(())
-    }
-
-    fn backward_input(
-        &self,
-        plan: &conv::Plan,
-        dy: Raw,
-        weight: Raw,
-        dx: RawMut,
-        scratch: &mut HostBuffer,
-    ) -> Result<()> {
-        self.forward(plan, dy, Weights::Dense(weight), RawEpilogue::default(), dx, scratch)
     }
 
     fn backward_params(

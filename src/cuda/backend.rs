@@ -16,6 +16,15 @@ use crate::tensor::{Raw, RawMut};
 
 impl Backend for Cuda {}
 
+/// Implements each method as a call of a function that takes the device and the same arguments.
+macro_rules! delegate {
+    ($($method:ident($($name:ident: $type:ty),*) => $function:path;)*) => {$(
+        fn $method(&self, $($name: $type),*) -> Result<()> {
+            $function(self, $($name),*)
+        }
+    )*};
+}
+
 impl Kernels for Cuda {
     type Plan = conv::Plan;
     type Packed = conv::Packed;
@@ -40,7 +49,7 @@ impl Kernels for Cuda {
         plan.scratch_size()
     }
 
-    fn forward(
+    fn correlate(
         &self,
         plan: &conv::Plan,
         x: Raw,
@@ -54,17 +63,6 @@ impl Kernels for Cuda {
             Weights::Packed(packed) => (packed.weight(), packed.bias()),
         };
         plan.correlate(self, [x, weight], RawEpilogue { bias, ..epilogue }, y, scratch)
-    }
-
-    fn backward_input(
-        &self,
-        plan: &conv::Plan,
-        dy: Raw,
-        weight: Raw,
-        dx: RawMut,
-        scratch: &mut DeviceBuffer,
-    ) -> Result<()> {
-        plan.correlate(self, [dy, weight], RawEpilogue::default(), dx, scratch)
     }
 
     fn backward_params(
@@ -84,16 +82,10 @@ impl Kernels for Cuda {
         grads.weight.map_or(Ok(()), gradient)
     }
 
-    fn copy(&self, source: Raw, destination: RawMut) -> Result<()> {
-        copy::copy(self, source, destination)
-    }
-
-    fn upload(&self, source: Raw, destination: RawMut) -> Result<()> {
-        Cuda::upload(self, source, destination)
-    }
-
-    fn download(&self, source: Raw, destination: RawMut) -> Result<()> {
-        Cuda::download(self, source, destination)
+    delegate! {
+        copy(source: Raw, destination: RawMut) => copy::copy;
+        upload(source: Raw, destination: RawMut) => Cuda::upload;
+        download(source: Raw, destination: RawMut) => Cuda::download;
     }
 }
 
@@ -108,58 +100,21 @@ impl Operators for Cuda {
         self.apply(formula, output, inputs, Coefficients::of(parameters))
     }
 
-    fn sum(
-        &self,
-        terms: Terms,
-        operands: &[Raw],
-        kept: Range<usize>,
-        outputs: [Option<RawMut>; 2],
-        update: Update,
-    ) -> Result<()> {
-        self.sum_into(terms, operands, kept, outputs, update)
-    }
-
     fn rows(&self, job: RowJob, output: RawMut) -> Result<()> {
         rows::run(self, &job, output.as_raw())
     }
 
-    fn norm_moments(&self, x: Raw, partial: RawMut) -> Result<()> {
-        norm::moments(self, x, partial)
-    }
-
-    fn norm_forward(&self, norm: NormForward, x: Raw, y: RawMut) -> Result<()> {
-        norm::forward(self, norm, x, y)
-    }
-
-    fn norm_backward(&self, norm: NormBackward, dy: Raw, dx: Option<RawMut>) -> Result<()> {
-        norm::backward(self, norm, dy, dx)
-    }
-
-    fn pool_forward(&self, pooling: &Pooling, x: Raw, y: RawMut) -> Result<()> {
-        sliding::average(self, pooling, x, y)
-    }
-
-    fn pool_backward(&self, pooling: &Pooling, dy: Raw, dx: RawMut) -> Result<()> {
-        sliding::average_gradient(self, pooling, dy, dx)
-    }
-
-    fn max_pool_forward(&self, windows: &Windows, x: Raw, y: RawMut) -> Result<()> {
-        sliding::maximum(self, windows, x, y)
-    }
-
-    fn max_pool_backward(&self, windows: &Windows, x: Raw, dy: Raw, dx: RawMut) -> Result<()> {
-        sliding::maximum_gradient(self, windows, x, dy, dx)
-    }
-
-    fn im2col(&self, windows: &Windows, image: Raw, columns: RawMut) -> Result<()> {
-        sliding::im2col(self, windows, image, columns)
-    }
-
-    fn col2im(&self, windows: &Windows, columns: Raw, image: RawMut) -> Result<()> {
-        sliding::col2im(self, windows, columns, image)
-    }
-
-    fn matmul(&self, a: Raw, b: Raw, y: RawMut) -> Result<()> {
-        matmul::forward(self, a, b, y)
+    delegate! {
+        sum(terms: Terms, operands: &[Raw], kept: Range<usize>, outputs: [Option<RawMut>; 2], update: Update) => Cuda::sum_into;
+        norm_moments(x: Raw, partial: RawMut) => norm::moments;
+        norm_forward(norm: NormForward, x: Raw, y: RawMut) => norm::forward;
+        norm_backward(norm: NormBackward, dy: Raw, dx: Option<RawMut>) => norm::backward;
+        pool_forward(pooling: &Pooling, x: Raw, y: RawMut) => sliding::average;
+        pool_backward(pooling: &Pooling, dy: Raw, dx: RawMut) => sliding::average_gradient;
+        max_pool_forward(windows: &Windows, x: Raw, y: RawMut) => sliding::maximum;
+        max_pool_backward(windows: &Windows, x: Raw, dy: Raw, dx: RawMut) => sliding::maximum_gradient;
+        im2col(windows: &Windows, image: Raw, columns: RawMut) => sliding::im2col;
+        col2im(windows: &Windows, columns: Raw, image: RawMut) => sliding::col2im;
+        matmul(a: Raw, b: Raw, y: RawMut) => matmul::forward;
     }
 }

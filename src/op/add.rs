@@ -26,12 +26,6 @@ pub struct Add {
     scales: [f64; 2],
 }
 
-impl Default for Add {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 #[operator(add, optional)]
 impl Add {
     /// The plain sum.

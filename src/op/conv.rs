@@ -1,7 +1,7 @@
 //! The convolution descriptor.
 
 use super::per_axis::PerAxis;
-use super::placement::{Placement, spatial_rank};
+use super::placement::{Placement, placement_options, spatial_rank};
 use crate::backend::{Algorithm, SPATIAL_AXES, Side, Windows};
 use crate::const_error::{ConstError, ConstResult, attempt};
 use crate::error::{Error, Result};
@@ -64,17 +64,7 @@ impl Conv {
         }
     }
 
-    /// Sets the distance between windows.
-    pub fn stride(mut self, stride: impl Into<PerAxis>) -> Self {
-        self.placement.stride = stride.into();
-        self
-    }
-
-    /// Sets the distance between the taps of a window.
-    pub fn dilation(mut self, dilation: impl Into<PerAxis>) -> Self {
-        self.placement.dilation = dilation.into();
-        self
-    }
+    placement_options!(stride, dilation);
 
     /// Adds zeros at both ends of each axis. A transposed convolution crops its output instead.
     pub fn padding(self, padding: impl Into<PerAxis>) -> Self {

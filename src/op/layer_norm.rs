@@ -39,12 +39,6 @@ pub struct LayerNorm {
     eps: f64,
 }
 
-impl Default for LayerNorm {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 #[operator(layer_norm, optional)]
 impl LayerNorm {
     /// Layer norm over the last axis, with PyTorch's `eps` of 1e-5.

@@ -7,7 +7,11 @@
 /// macro `$then`, by which the runtime and the tests list them.
 ///
 /// An activation is defined by its row alone, which gives it a descriptor, an epilogue, a module and
-/// a test case. It applies the [`Formula`](monokern_formulas::Formula) of its own name.
+/// a test case. It applies the [`Formula`](monokern_formulas::Formula) of its own name, and the row says:
+/// - `gradient`: the formula of its backward pass.
+/// - `needs_input`: false only if that formula gives the same for `y` as for `x`. The module then
+///   keeps `y` alone.
+/// - `case`: the name for its case in the harness.
 macro_rules! operators {
     ($then:ident) => {
         $then! {

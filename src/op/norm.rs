@@ -17,7 +17,7 @@ use crate::tensor::{Layout, Raw, RawMut, Tensor, TensorRef};
 /// `torch.nn.functional.batch_norm`.
 ///
 /// `x` is `(N, C)` and up to three spatial axes. Every per-channel tensor is `(C)`, of type
-/// [`Element::Acc`]. The [`Statistics`] choose between training and evaluation.
+/// [`Element::Acc`]. The [`Statistics`](crate::Statistics) choose training or evaluation.
 ///
 /// ```
 /// use monokern::{BatchNorm, Statistics, Tensor};
@@ -35,12 +35,6 @@ use crate::tensor::{Layout, Raw, RawMut, Tensor, TensorRef};
 pub struct BatchNorm {
     pub(crate) eps: f64,
     pub(crate) momentum: f64,
-}
-
-impl Default for BatchNorm {
-    fn default() -> Self {
-        Self::new()
-    }
 }
 
 /// The passes need no plan. On the CPU, those that write into a tensor allocate no buffers.
@@ -195,8 +189,8 @@ impl BatchNorm {
 /// # Ok::<(), monokern::Error>(())
 /// ```
 impl BatchNorm {
-    /// For [`Statistics::merged`]: each channel's count of values, their mean, and the sum of their
-    /// squared distances from it.
+    /// For [`Statistics::merged`](crate::Statistics::merged): each channel's count of values, their
+    /// mean, and the sum of their squared distances from it.
     pub fn partial_statistics<T: Element, D: Backend>(
         &self,
         x: &TensorRef<T, D>,

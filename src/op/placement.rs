@@ -56,6 +56,26 @@ impl Placement {
     }
 }
 
+/// The builder methods that a descriptor with a `placement` may have.
+macro_rules! placement_options {
+    ($($option:ident),*) => { $(placement_options!(@$option);)* };
+    (@stride) => {
+        /// Sets the distance between windows.
+        pub fn stride(mut self, stride: impl Into<PerAxis>) -> Self {
+            self.placement.stride = stride.into();
+            self
+        }
+    };
+    (@dilation) => {
+        /// Sets the distance between the taps of a window.
+        pub fn dilation(mut self, dilation: impl Into<PerAxis>) -> Self {
+            self.placement.dilation = dilation.into();
+            self
+        }
+    };
+}
+pub(super) use placement_options;
+
 /// The number of spatial axes in the shape of a batch of images.
 pub(super) const fn spatial_rank(argument: &'static str, shape: &[usize]) -> ConstResult<usize> {
     attempt!(Layout::checked(shape));

@@ -5,7 +5,7 @@ use monokern_macros::operator;
 use super::check_shape;
 use super::kinds::{In, Out};
 use super::per_axis::PerAxis;
-use super::placement::Placement;
+use super::placement::{Placement, placement_options};
 use crate::backend::{Backend, Divisor, Pooling, Side, Windows};
 use crate::const_error::ConstError;
 use crate::error::{Error, Result};
@@ -41,11 +41,7 @@ impl AvgPool {
         Self { kernel, placement, ceil_mode: false, count_include_pad: true, divisor: None }
     }
 
-    /// Sets the distance between windows.
-    pub fn stride(mut self, stride: impl Into<PerAxis>) -> Self {
-        self.placement.stride = stride.into();
-        self
-    }
+    placement_options!(stride);
 
     /// Adds zeros at both ends of each axis: at most half the kernel.
     pub fn padding(mut self, padding: impl Into<PerAxis>) -> Self {
@@ -137,22 +133,12 @@ impl MaxPool {
         Self { kernel, placement, ceil_mode: false }
     }
 
-    /// Sets the distance between windows.
-    pub fn stride(mut self, stride: impl Into<PerAxis>) -> Self {
-        self.placement.stride = stride.into();
-        self
-    }
+    placement_options!(stride, dilation);
 
     /// Adds negative infinity at both ends of each axis: at most half the kernel.
     pub fn padding(mut self, padding: impl Into<PerAxis>) -> Self {
         let padding = padding.into();
         (self.placement.pad_begin, self.placement.pad_end) = (padding, padding);
-        self
-    }
-
-    /// Sets the distance between the taps of a window.
-    pub fn dilation(mut self, dilation: impl Into<PerAxis>) -> Self {
-        self.placement.dilation = dilation.into();
         self
     }
 

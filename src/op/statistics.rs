@@ -27,7 +27,7 @@ impl<'a, A: Element, D: Device> Statistics<'a, A, D> {
     }
 
     /// Training on a batch of which `x` is one part: the mean and variance of them all. `parts` is
-    /// `(P, 3, C)`, the [`partial_statistics`](BatchNorm::partial_statistics) of each.
+    /// `(P, 3, C)`, the [`partial_statistics`](crate::BatchNorm::partial_statistics) of each.
     ///
     /// They are merged in order, so every holder of the same `parts` gets the same statistics. With
     /// fewer than two values for each channel in all, the running statistics are left alone.
@@ -96,7 +96,7 @@ impl<'a, A: Element, D: Device> SavedStatistics<'a, A, D> {
     }
 
     /// The same after [`Statistics::merged`]. `parts` is `(P, 3, C)`, the
-    /// [`partial_gradient`](BatchNorm::partial_gradient) of each part of the batch.
+    /// [`partial_gradient`](crate::BatchNorm::partial_gradient) of each part of the batch.
     pub const fn merged(
         mean: &'a TensorRef<A, D>,
         invstd: &'a TensorRef<A, D>,

@@ -5,7 +5,7 @@ use monokern_macros::operator;
 use super::check_shape;
 use super::kinds::{In, Out};
 use super::per_axis::PerAxis;
-use super::placement::Placement;
+use super::placement::{Placement, placement_options};
 use crate::backend::{Backend, Window, Windows};
 use crate::const_error::ConstError;
 use crate::error::Result;
@@ -40,17 +40,7 @@ impl Unfold {
         Self { kernel: kernel.into(), placement: Placement::DEFAULT }
     }
 
-    /// Sets the distance between windows.
-    pub fn stride(mut self, stride: impl Into<PerAxis>) -> Self {
-        self.placement.stride = stride.into();
-        self
-    }
-
-    /// Sets the distance between the taps of a window.
-    pub fn dilation(mut self, dilation: impl Into<PerAxis>) -> Self {
-        self.placement.dilation = dilation.into();
-        self
-    }
+    placement_options!(stride, dilation);
 
     /// Adds zeros at both ends of each axis.
     pub fn padding(self, padding: impl Into<PerAxis>) -> Self {

@@ -60,7 +60,7 @@ impl<T: Element, D: Backend> Planned<T, D> {
         let y = as_planned("y", call.take("y", y)?, &self.problem.y)?;
         let epilogue = epilogue.check(&self.problem)?;
         let scratch = scratch.admit(&mut call, self.least_scratch())?;
-        call.device().forward(&self.plan, x, weights, epilogue, y, scratch)
+        call.device().correlate(&self.plan, x, weights, epilogue, y, scratch)
     }
 }
 
@@ -208,7 +208,14 @@ impl<T: Element, D: Backend> BackwardInputPlan<T, D> {
         let weight = as_planned("weight", call.take("weight", weight)?, &problem.weight)?;
         let dx = as_planned("dx", call.take("dx", dx)?, &problem.x)?;
         let scratch = scratch.admit(&mut call, self.planned.least_scratch())?;
-        call.device().backward_input(plan, dy, weight, dx, scratch)
+        call.device().correlate(
+            plan,
+            dy,
+            Weights::Dense(weight),
+            RawEpilogue::default(),
+            dx,
+            scratch,
+        )
     }
 }
 

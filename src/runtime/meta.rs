@@ -59,8 +59,7 @@ impl Kernels for Meta {
         plan(&Problem, Pass);
         pack(&Problem, Raw, Option<Raw>);
         plan_packed(&Problem, &());
-        forward(&(), Raw, Weights<()>, RawEpilogue, RawMut, &mut ());
-        backward_input(&(), Raw, Raw, RawMut, &mut ());
+        correlate(&(), Raw, Weights<()>, RawEpilogue, RawMut, &mut ());
         backward_params(&(), Raw, Raw, RawGrads, &mut ());
         copy(Raw, RawMut);
         upload(Raw, RawMut);

@@ -114,6 +114,7 @@ fn prepare(step: &Resolved, blobs: &Blobs, allocate: Allocate) -> Result<Prepare
         let (name, got) = (signature.parameters[0].name, format_args!("{:?}", arguments[0]));
         return Err(Error::new(ErrorKind::Type, name, "a tensor, which chooses the backend", got));
     };
+    dtype.check_float(signature.parameters[0].name)?;
 
     let inputs = signature
         .bind(&arguments)

@@ -95,13 +95,7 @@ impl Resolved {
             if let Some((other, _)) =
                 bound().find(|(other, operand)| other.name != output.name && is_shared(operand))
             {
-                let got = format_args!("the blob of {}", other.name);
-                return Err(Error::new(
-                    ErrorKind::Overlap,
-                    output.name,
-                    "an output with memory of its own",
-                    got,
-                ));
+                return Err(Error::overlap(output.name, other.name));
             }
         }
         Ok(())

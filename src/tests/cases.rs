@@ -29,6 +29,10 @@ pub struct CopyCase {
     pub shape: Vec<usize>,
 }
 
+pub fn copy() -> impl Strategy<Value = CopyCase> {
+    strategies::shape(0..=8).prop_map(|shape| CopyCase { shape })
+}
+
 pub fn add() -> impl Strategy<Value = AddCase> {
     let scale = || select(&[1.0, 1.0, 0.0, 0.9, -0.02][..]);
     (strategies::shape(0..=8), [scale(), scale()])

@@ -10,13 +10,12 @@ use crate::testing::array::{Array, unravel};
 use crate::testing::case::LayerCase;
 use crate::testing::{Axis, ConvCase, LinearCase, Setup, Values, strategies};
 use crate::tests::cases;
-use crate::tests::cases::CopyCase;
-use crate::tests::judge::{Call, Calls, for_each_call, in_context};
-use crate::{Cpu, Tensor};
+use crate::tests::judge::{self, Call, Calls, for_each_call, in_context};
+use crate::{Backend, Cpu, Tensor};
 
 const CACHE_LINE: usize = 64;
 
-pub(super) fn assert_same_bits(call: &Call, first: &[Array], again: &[Array]) {
+fn assert_same_bits(call: &Call, first: &[Array], again: &[Array]) {
     for ((expected, first), again) in call.expected.iter().zip(first).zip(again) {
         for (i, (a, b)) in first.values.iter().zip(&again.values).enumerate() {
             let same = a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
@@ -56,19 +55,28 @@ fn check_pools(case: &impl Calls, setup: Setup, trials: &[Trial]) {
 
 pub(super) fn check_alignments(count: u32, cases: impl Strategy<Value: Calls>) {
     for_all(count, (cases, strategies::setup(), select(Trial::all())), |(case, setup, trial)| {
-        // Sums of integers would be the same in any order.
-        let shifted = |shift| Setup { shift, values: Values::Reals, ..setup };
-        let mut aligned = Vec::new();
-        for_each_call(&Cpu, &case, shifted(0), &mut |call| {
-            aligned.push(call.checked_results(trial))
-        });
-        for shift in 1..CACHE_LINE / setup.dtype.size() {
-            let mut aligned = aligned.iter();
-            for_each_call(&Cpu, &case, shifted(shift), &mut |call| {
-                assert_same_bits(call, aligned.next().unwrap(), &call.checked_results(trial));
-            });
-        }
+        check_shifts(&Cpu, &case, setup, trial, CACHE_LINE / setup.dtype.size());
     });
+}
+
+/// Checks that each of the first `shifts` misalignments gives the same bits.
+pub(super) fn check_shifts(
+    device: &impl Backend,
+    case: &impl Calls,
+    setup: Setup,
+    trial: impl judge::Trial + Copy,
+    shifts: usize,
+) {
+    // Sums of integers would be the same in any order.
+    let shifted = |shift| Setup { shift, values: Values::Reals, ..setup };
+    let mut aligned = Vec::new();
+    for_each_call(device, case, shifted(0), &mut |call| aligned.push(call.checked_results(trial)));
+    for shift in 1..shifts {
+        let mut aligned = aligned.iter();
+        for_each_call(device, case, shifted(shift), &mut |call| {
+            assert_same_bits(call, aligned.next().unwrap(), &call.checked_results(trial));
+        });
+    }
 }
 
 #[test]
@@ -147,11 +155,6 @@ fn linear_at_every_thread_count() {
         LinearCase::new(&[4000], 9, 11),
     ];
     check_thread_counts(&cases.map(LayerCase::Linear));
-}
-
-#[test]
-fn copies_at_every_thread_count() {
-    check_thread_counts(&[CopyCase { shape: vec![3, 19, 41, 43] }]);
 }
 
 #[test]

@@ -1,10 +1,7 @@
-//! Copies, and cases of operators that are too large or too rare to be drawn.
+//! Cases of operators that are too large or too rare to be drawn.
 
-use proptest::prelude::*;
-
-use super::{check_drawn, check_large};
-use crate::testing::{AvgPoolCase, Axis, BatchNormCase, MaxPoolCase, Values, strategies};
-use crate::tests::cases::CopyCase;
+use super::check_large;
+use crate::testing::{AvgPoolCase, Axis, BatchNormCase, MaxPoolCase, Values};
 
 #[test]
 fn batch_norm_of_a_large_mean_and_a_small_variance() {
@@ -58,9 +55,4 @@ fn max_pooling_across_blocks() {
             MaxPoolCase::new(1, 3, &[overlapping(5), only_padding]),
         ],
     );
-}
-
-#[test]
-fn copies() {
-    check_drawn(128, strategies::shape(0..=8).prop_map(|shape| CopyCase { shape }));
 }

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::calls::{Fused, Planned};
-use super::cases::{self, CopyCase};
+use super::cases;
 use super::fence::Fence;
 use super::for_all;
 use super::judge::{self, Calls, for_each_call_from};
@@ -57,11 +57,6 @@ fn layers() {
 fn epilogues_and_plans() {
     check_fenced(16, cases::layer().prop_map(Fused));
     check_fenced(8, cases::layer().prop_map(Planned));
-}
-
-#[test]
-fn copies() {
-    check_fenced(32, strategies::shape(0..=8).prop_map(|shape| CopyCase { shape }));
 }
 
 #[test]

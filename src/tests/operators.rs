@@ -66,3 +66,4 @@ macro_rules! properties {
 }
 
 operators!(properties);
+properties!(copy: Copy,);

@@ -76,6 +76,8 @@ fn gelu_has_its_limits_far_from_zero(device: &impl Backend) -> Result<()> {
 }
 
 fn layer_norm_of_a_large_mean(device: &impl Backend) -> Result<()> {
+    huge_rows::<f32>(device, &[2e9, 1e18, 1.1e27, 1e30, 3e38])?;
+    huge_rows::<f64>(device, &[1e100, 1e160, 1e200, 1.7e308])?;
     for len in [4, 36, 5000] {
         let alternating = (0..len).map(|i| 3e6 + f64::from(i % 2));
         let values = Vec::from_iter(alternating.chain((0..len).map(|_| 30000.1)));
@@ -84,6 +86,18 @@ fn layer_norm_of_a_large_mean(device: &impl Backend) -> Result<()> {
         let y = LayerNorm::new().eps(0.75).forward(&x, None, None)?;
         let expected = (0..2 * len).map(|i| if i < len { f64::from(i % 2) - 0.5 } else { 0.0 });
         assert_holds(&y.cast::<monokern::f16>()?, &Vec::from_iter(expected));
+    }
+    Ok(())
+}
+
+/// Neither the sum of these rows nor the sum of their squares need be finite.
+fn huge_rows<T: monokern::Element>(device: &impl Backend, sizes: &[f64]) -> Result<()> {
+    for (&size, len) in sizes.iter().flat_map(|size| [2, 6, 78, 1024].map(|len| (size, len))) {
+        let signs = Vec::from_iter((0..len).map(|i| [1.0, -1.0][i % 2]));
+        let values = Vec::from_iter(signs.iter().chain(&vec![1.0; len]).map(|sign| sign * size));
+        let y =
+            LayerNorm::new().forward(&tensor::<T, _>(device, &[2, len], &values)?, None, None)?;
+        assert_holds(&y.cast::<monokern::f16>()?, &[signs, vec![0.0; len]].concat());
     }
     Ok(())
 }

@@ -115,8 +115,11 @@ fn scopes_nest_end_in_any_order_and_unwind() -> Result<()> {
 #[test]
 fn a_wrong_name_installs_nothing_and_an_error_is_passed_on() -> Result<()> {
     let refuse = |_: &mut Call| Err(Error::other("x", "no"));
-    assert_mentions(backend().install(Override::of("gelu").all(refuse)), &["gelu", "prelu"]);
-    assert_mentions(backend().restore("gelu"), &["gelu", "prelu"]);
+    assert_mentions(
+        backend().install(Override::of("no_such_op").all(refuse)),
+        &["no_such_op", "prelu"],
+    );
+    assert_mentions(backend().restore("no_such_op"), &["no_such_op", "prelu"]);
     let half_wrong = Override::of("flatten").pass("forward", refuse).pass("sideways", refuse);
     assert_refused(backend().install(half_wrong), ErrorKind::NotFound, "operation");
     let arguments = [cube(1.0).into(), cube(1.0).reshape(&[1, 1])?.into()];

@@ -33,6 +33,8 @@ pub struct LayerNorm<T: Element, D: Backend = Cpu> {
     shape: Vec<usize>,
     #[module(skip)]
     norm: op::LayerNorm,
+    #[module(skip)]
+    has_bias: bool,
     weight: Option<Parameter<T, D>>,
     bias: Option<Parameter<T, D>>,
     key: Key,
@@ -44,7 +46,8 @@ impl<T: Element, D: Backend> LayerNorm<T, D> {
     pub fn new(normalized_shape: &[usize]) -> Self {
         let (shape, norm) =
             (normalized_shape.to_vec(), op::LayerNorm::new().axes(normalized_shape.len()));
-        Self { shape, norm, weight: None, bias: None, key: Key::new() }.elementwise_affine(true)
+        Self { shape, norm, has_bias: true, weight: None, bias: None, key: Key::new() }
+            .elementwise_affine(true)
     }
 
     /// Sets what is added to the variance.
@@ -55,13 +58,14 @@ impl<T: Element, D: Backend> LayerNorm<T, D> {
     /// Sets whether there are a weight and a bias. They lose any values that they have.
     pub fn elementwise_affine(self, affine: bool) -> Self {
         let weight = affine.then(|| Parameter::new(&self.shape, Init::Constant(1.0)));
-        Self { weight, ..self }.bias(affine)
+        let has_bias = self.has_bias;
+        Self { weight, ..self }.bias(has_bias)
     }
 
     /// Sets whether there is a bias beside the weight. It loses any value that it has.
-    pub fn bias(self, bias: bool) -> Self {
-        let has_bias = bias && self.weight.is_some();
-        Self { bias: has_bias.then(|| Parameter::new(&self.shape, Init::Constant(0.0))), ..self }
+    pub fn bias(self, has_bias: bool) -> Self {
+        let zeros = |_| Parameter::new(&self.shape, Init::Constant(0.0));
+        Self { bias: self.weight.as_ref().filter(|_| has_bias).map(zeros), has_bias, ..self }
     }
 }
 
@@ -76,14 +80,9 @@ impl<T: Element, D: Backend> Layer<T, D> for LayerNorm<T, D> {
         let blank = || Activation::blank(&cx.memory.wide_buffers, Layout::dense(rows));
         let (mut mean, mut invstd, mut y) =
             (blank()?, blank()?, cx.memory.blank_like(&x, x.shape())?);
-        self.norm.forward_into(
-            &x,
-            weight?,
-            bias?,
-            Some(mean.make_mut()?),
-            Some(invstd.make_mut()?),
-            y.make_mut()?,
-        )?;
+        let saved = (Some(mean.make_mut()?), Some(invstd.make_mut()?));
+        let outcome = self.norm.forward_into(&x, weight?, bias?, saved.0, saved.1, y.make_mut()?);
+        outcome.map_err(|error| error.renamed("axes", "normalized_shape"))?;
         let (weight, moments) =
             (self.weight.as_ref().map(|it| it.version), Some(Moments::Batch { mean, invstd }));
         cx.tape.remember(&self.key, || Record { weight, moments, ..Record::new(&x, y.layout()) });
@@ -103,14 +102,8 @@ impl<T: Element, D: Backend> Layer<T, D> for LayerNorm<T, D> {
         let weight = self.weight.as_ref().map(Parameter::value).transpose()?;
         let mut gradients =
             Gradients::new([self.weight.as_ref(), self.bias.as_ref()], &cx.memory.wide_buffers)?;
-        self.norm.backward_in_place(
-            &x,
-            dy.make_mut()?,
-            weight,
-            &mean,
-            &invstd,
-            gradients.destinations()?,
-        )?;
+        let grads = gradients.destinations()?;
+        self.norm.backward_in_place(&x, dy.make_mut()?, weight, &mean, &invstd, grads)?;
         gradients.add_to([self.weight.as_mut(), self.bias.as_mut()], cx)?;
         Ok(dy)
     }

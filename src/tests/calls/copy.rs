@@ -4,7 +4,7 @@ use crate::testing::guarded::Guarded;
 use crate::testing::setup::Source;
 use crate::testing::tolerance::Expected;
 use crate::tests::cases::CopyCase;
-use crate::tests::judge::{Calls, Judge};
+use crate::tests::judge::{Calls, Judge, Large};
 use crate::{Backend, Element, bf16, f16};
 
 /// Values at which conversions go wrong.
@@ -23,6 +23,12 @@ const AWKWARD: [f64; 10] = [
     1.0 + 1.0 / 2048.0 + 1e-12,
     1.0 + 1.0 / 256.0 + 1e-12,
 ];
+
+impl Large for CopyCase {
+    fn large() -> Vec<Self> {
+        vec![Self { shape: vec![3, 19, 41, 43] }]
+    }
+}
 
 impl Calls for CopyCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {

@@ -7,7 +7,6 @@ mod gradients;
 mod layer;
 mod layer_variants;
 mod matmul;
-mod max_pool;
 mod norm;
 mod sliding;
 

@@ -9,7 +9,9 @@ use crate::testing::reference::norm::{self, Moments, Normalization};
 use crate::testing::setup::Source;
 use crate::testing::tolerance::{Expected, Sums, Tolerance};
 use crate::tests::judge::{Calls, Judge, Large};
-use crate::{Backend, BatchNorm, Element, ParamGrads, SavedStatistics, Statistics, Tensor};
+use crate::{
+    Backend, BatchNorm, Element, ParamGrads, SavedStatistics, Statistics, Tensor, TensorRef,
+};
 
 impl Large for BatchNormCase {
     fn large() -> Vec<Self> {
@@ -142,94 +144,58 @@ impl<T: Element, D: Backend> Operands<'_, T, D> {
         let (weight, bias, batch) = (weight.as_deref(), bias.as_deref(), x.shape()[0]);
         let mut cuts = [0, source.random.below(batch + 1), source.random.below(batch + 1), batch];
         cuts.sort_unstable();
-        let shards = || (0..3).map(|part| (part, cuts[part]..cuts[part + 1]));
         let (dy, gathered) =
             (source.input::<T>(x.shape()), source.output::<f64>(&[3, 3, channels]));
         let [y, dx] = [(); 2].map(|()| source.output::<T>(x.shape()));
-        let [mean, invstd] = [(); 2].map(|()| source.output(&[channels]));
+        let saved = [(); 2].map(|()| source.output(&[channels]));
         let zeros = source.holding(&Array::zeros(&[channels]));
 
         let ([running_mean, running_var, ..], (want_dx, [dweight, dbias])) =
             (self.records(), self.gradients(&dy.read()));
         let [dweight, dbias] = [("dweight", dweight), ("dbias", dbias)]
             .map(|(name, sums)| sums.expect::<T::Acc>(name, Tolerance::Tight));
-        judge.call(
-            "in parts",
-            [self.y(), want_dx, running_mean, running_var, dweight, dbias],
-            || {
-                let (mut gathered, [mut y, mut dx]) =
-                    (gathered.clone(), [&y, &dx].map(Guarded::clone));
-                let [
-                    mut running_mean,
-                    mut running_var,
-                    mut mean,
-                    mut invstd,
-                    mut dweight,
-                    mut dbias,
-                ] = [&self.running_mean, &self.running_var, &mean, &invstd, &zeros, &zeros]
-                    .map(Guarded::clone);
-                let place =
-                    |gathered: &mut Guarded<f64, D>, part: usize, partial: Tensor<f64, D>| {
-                        gathered
-                            .view_mut()
-                            .slice(0, part..part + 1)?
-                            .copy_from(&partial.view().reshape(&[1, 3, channels])?)
-                    };
-                for (part, rows) in shards() {
-                    place(
-                        &mut gathered,
-                        part,
-                        norm.partial_statistics(&*x.view().slice(0, rows)?)?,
-                    )?;
+        let expected = [self.y(), want_dx, running_mean, running_var, dweight, dbias];
+        let outputs = [&self.running_mean, &self.running_var, &zeros, &zeros];
+        judge.call("in parts", expected, || {
+            let [mut y, mut dx] = [&y, &dx].map(Guarded::clone);
+            let (mut outputs, mut saved) = (outputs.map(Guarded::clone), saved.clone());
+            let mut gathered = gathered.clone();
+            let mut parts = gathered.view_mut();
+            let [running_mean, running_var, dweight, dbias] =
+                &mut outputs.each_mut().map(Guarded::view_mut);
+            let [mean, invstd] = &mut saved.each_mut().map(Guarded::view_mut);
+            let rows = |part: usize| cuts[part]..cuts[part + 1];
+            let x = |part| x.view().slice(0, rows(part));
+            let dy = |part| dy.view().slice(0, rows(part));
+            let place = |parts: &mut TensorRef<f64, D>, part: usize, partial: Tensor<f64, D>| {
+                let partial = partial.view().reshape(&[1, 3, channels])?;
+                parts.view_mut().slice(0, part..=part)?.copy_from(&partial)
+            };
+            for part in 0..3 {
+                place(&mut parts, part, norm.partial_statistics(&*x(part)?)?)?;
+            }
+            for part in 0..3 {
+                let mut statistics = Statistics::merged(&parts).save_mean(mean).save_invstd(invstd);
+                if part == 0 {
+                    statistics = statistics.update_mean(running_mean).update_var(running_var);
                 }
-                for (part, rows) in shards() {
-                    let (parts, mut mean, mut invstd) =
-                        (gathered.view(), mean.view_mut(), invstd.view_mut());
-                    let (mut running_mean, mut running_var) =
-                        (running_mean.view_mut(), running_var.view_mut());
-                    let mut statistics =
-                        Statistics::merged(&parts).save_mean(&mut mean).save_invstd(&mut invstd);
-                    if part == 0 {
-                        statistics =
-                            statistics.update_mean(&mut running_mean).update_var(&mut running_var);
-                    }
-                    let (x, mut y) =
-                        (x.view().slice(0, rows.clone())?, y.view_mut().slice(0, rows)?);
-                    norm.forward_into(&x, weight, bias, statistics, &mut y)?;
-                }
-                let (mean, invstd) = (mean.view(), invstd.view());
-                for (part, rows) in shards() {
-                    let (mut dweight, mut dbias) = (dweight.view_mut(), dbias.view_mut());
-                    let (x, dy) = (x.view().slice(0, rows.clone())?, dy.view().slice(0, rows)?);
-                    let grads = Update::ADD.grads().weight(&mut dweight).bias(&mut dbias);
-                    place(
-                        &mut gathered,
-                        part,
-                        norm.partial_gradient(
-                            &x,
-                            &dy,
-                            SavedStatistics::batch(&mean, &invstd),
-                            grads,
-                        )?,
-                    )?;
-                }
-                for (_, rows) in shards() {
-                    let (x, dy) =
-                        (x.view().slice(0, rows.clone())?, dy.view().slice(0, rows.clone())?);
-                    let (parts, mut dx) = (gathered.view(), dx.view_mut().slice(0, rows)?);
-                    let saved = SavedStatistics::merged(&mean, &invstd, &parts);
-                    norm.backward_into(&x, &dy, weight, saved, ParamGrads::new(), &mut dx)?;
-                }
-                Ok([
-                    y.read(),
-                    dx.read(),
-                    running_mean.read(),
-                    running_var.read(),
-                    dweight.read(),
-                    dbias.read(),
-                ])
-            },
-        );
+                let mut y = y.view_mut().slice(0, rows(part))?;
+                norm.forward_into(&*x(part)?, weight, bias, statistics, &mut y)?;
+            }
+            for part in 0..3 {
+                let saved = SavedStatistics::batch(mean, invstd);
+                let grads = Update::ADD.grads().weight(dweight).bias(dbias);
+                let partial = norm.partial_gradient(&*x(part)?, &*dy(part)?, saved, grads)?;
+                place(&mut parts, part, partial)?;
+            }
+            for part in 0..3 {
+                let saved = SavedStatistics::merged(mean, invstd, &parts);
+                let (x, dy, mut dx) = (x(part)?, dy(part)?, dx.view_mut().slice(0, rows(part))?);
+                norm.backward_into(&x, &dy, weight, saved, ParamGrads::new(), &mut dx)?;
+            }
+            let [running_mean, running_var, dweight, dbias] = outputs.each_ref().map(Guarded::read);
+            Ok([y.read(), dx.read(), running_mean, running_var, dweight, dbias])
+        });
     }
 
     /// The gradients of `x`, the weight and the bias.

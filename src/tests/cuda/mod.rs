@@ -11,7 +11,7 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::determinism::assert_same_bits;
+use super::determinism::check_shifts;
 use super::for_all;
 use crate::cuda::Tuning;
 use crate::testing::case::LayerCase;
@@ -22,7 +22,6 @@ use crate::testing::{
 };
 use crate::tests::calls::{Fused, Planned, Poisoned, Repurposed};
 use crate::tests::cases;
-use crate::tests::cases::CopyCase;
 use crate::tests::judge::{self, Calls, for_each_call, in_context};
 use crate::{Algorithm, Cpu, Cuda, DType};
 
@@ -172,27 +171,12 @@ fn global_pooling() {
     check_large(Values::Reals, &[MaxPoolCase::new(1, 3, &whole(60))]);
 }
 
-#[test]
-fn copies() {
-    check_drawn(128, strategies::shape(0..=8).prop_map(|shape| CopyCase { shape }));
-}
-
 pub(super) fn check_alignments(count: u32, cases: impl Strategy<Value: Calls>) {
     for_all(count, (cases, strategies::setup(), bench()), |(case, setup, Bench(device, trial))| {
-        // Sums of integers would be the same in any order, and TF32 would miss the bounds.
+        // TF32 would miss the bounds.
         let trial = Tuning { engine: trial.engine.filter(|&it| it != Engine::Tensor), ..trial };
         let device = device.tuned(trial).unwrap();
-        let shifted = |shift| Setup { shift, values: Values::Reals, ..setup };
-        let mut aligned = Vec::new();
-        for_each_call(&device, &case, shifted(0), &mut |call| {
-            aligned.push(call.checked_results(trial))
-        });
-        for shift in [1, 2] {
-            let mut aligned = aligned.iter();
-            for_each_call(&device, &case, shifted(shift), &mut |call| {
-                assert_same_bits(call, aligned.next().unwrap(), &call.checked_results(trial));
-            });
-        }
+        check_shifts(&device, &case, setup, trial, 3);
         device.synchronize().unwrap();
     });
 }
