@@ -57,11 +57,8 @@ fn own_moments(device: &Cuda, x: Raw) -> Result<Sums> {
 }
 
 fn conclude_statistics(device: &Cuda, x: Raw, statistics: &Statistics) -> Result<()> {
-    device.conclude(
-        Kernel::Statistics(element(x.dtype().accumulator())),
-        statistics.partials,
-        statistics,
-    )
+    let kernel = Kernel::Statistics(element(x.dtype().accumulator()));
+    device.conclude(kernel, statistics.partials, statistics)
 }
 
 /// The caller's partial statistics, `(parts, fields, channels)`, with a slot for each part.
@@ -104,11 +101,8 @@ pub(super) fn backward(
         let sums = device.reduce(Sum::Correlation, &[dy, *x], axes, Some(norm.mean))?;
         let partials = Partials { merged: rows(norm.partial.as_ref()), ..sums.partials };
         let (gradients, update) = (outputs([&grads.bias, &grads.weight]), grads.update.into());
-        device.conclude(
-            kernel,
-            partials,
-            &NormSums { partials, gradients, update, ..conclusion },
-        )?;
+        let conclusion = NormSums { partials, gradients, update, ..conclusion };
+        device.conclude(kernel, partials, &conclusion)?;
     }
     if let Some(partials) = parts {
         device.conclude(kernel, partials, &NormSums { partials, ..conclusion })?;

@@ -109,11 +109,8 @@ impl Cuda {
         update: Update,
     ) -> Result<()> {
         let (outputs, update) = (outputs.index("channels")?, arguments::Update::from(update));
-        self.conclude(
-            Kernel::Total(element(dtype)),
-            partials,
-            &Total { partials, target, outputs, update },
-        )
+        let total = Total { partials, target, outputs, update };
+        self.conclude(Kernel::Total(element(dtype)), partials, &total)
     }
 
     /// Sums over every axis but the `kept` ones, which are the axes of the `targets`.

@@ -54,12 +54,8 @@ pub trait Layer<T: Element, D: Backend = Cpu>: Module<T, D> {
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
         let _ = (dy, cx);
-        Err(Error::new(
-            ErrorKind::Mode,
-            "backward",
-            "a layer that implements it",
-            type_name::<Self>(),
-        ))
+        let expected = "a layer that implements it";
+        Err(Error::new(ErrorKind::Mode, "backward", expected, type_name::<Self>()))
     }
 
     /// The same without the gradient of `x`, which a model's first layer need not compute.

@@ -148,11 +148,8 @@ impl Conv {
     pub(super) fn check_without_weight(&self, x: &[usize], dy: &[usize]) -> Result<()> {
         self.placement.over("x", x, 1.into()).map_err(ConstError::error)?;
         if dy.len() != x.len() || dy[0] != x[0] {
-            return Err(Error::shape(
-                "dy",
-                format_args!("the batch and the axes of x's shape {x:?}"),
-                dy,
-            ));
+            let expected = format_args!("the batch and the axes of x's shape {x:?}");
+            return Err(Error::shape("dy", expected, dy));
         }
         self.check_groups(x[1]).map_err(ConstError::error)?;
         self.check_groups(dy[1]).map_err(ConstError::error)

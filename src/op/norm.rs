@@ -156,17 +156,8 @@ impl BatchNorm {
         check_per_channel(origin.deviation_name(), Some(deviation), channels)?;
         check_per_channel("dweight", grads.weight.as_ref().map(RawMut::as_raw), channels)?;
         check_per_channel("dbias", grads.bias.as_ref().map(RawMut::as_raw), channels)?;
-        Ok(NormBackward {
-            x,
-            weight,
-            mean,
-            deviation,
-            spread,
-            training: origin == Origin::Batch,
-            parts,
-            grads,
-            partial: None,
-        })
+        let (training, partial) = (origin == Origin::Batch, None);
+        Ok(NormBackward { x, weight, mean, deviation, spread, training, parts, grads, partial })
     }
 }
 

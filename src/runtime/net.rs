@@ -141,12 +141,8 @@ fn prepare(step: &Resolved, blobs: &Blobs, allocate: Allocate) -> Result<Prepare
                     let expected = format_args!(
                         "a blob that exists, or the input of {signature} that gives its shape"
                     );
-                    return Err(Error::new(
-                        ErrorKind::NotFound,
-                        parameter.name,
-                        expected,
-                        format_args!("{name:?}"),
-                    ));
+                    let got = format_args!("{name:?}");
+                    return Err(Error::new(ErrorKind::NotFound, parameter.name, expected, got));
                 }
             },
         ));

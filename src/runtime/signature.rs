@@ -155,12 +155,8 @@ impl Parameter {
             _ => false,
         };
         if !is_of_kind {
-            return Err(Error::new(
-                ErrorKind::Type,
-                self.name,
-                self.kind,
-                format_args!("{value:?}"),
-            ));
+            let got = format_args!("{value:?}");
+            return Err(Error::new(ErrorKind::Type, self.name, self.kind, got));
         }
         for tensor in value.tensors() {
             if tensor.dtype() != self.dtype(dtype) {
@@ -169,12 +165,8 @@ impl Parameter {
             }
             if tensor.device() != device {
                 let expected = format_args!("a tensor on {device}");
-                return Err(Error::new(
-                    ErrorKind::DeviceMismatch,
-                    self.name,
-                    expected,
-                    tensor.device(),
-                ));
+                let got = tensor.device();
+                return Err(Error::new(ErrorKind::DeviceMismatch, self.name, expected, got));
             }
         }
         Ok(())

@@ -115,12 +115,8 @@ impl Workspace {
             Err(TryLockError::Poisoned(after_a_panic)) => after_a_panic.into_inner(),
             Err(TryLockError::WouldBlock) => {
                 let got = format_args!("{name:?}, which is");
-                return Err(Error::new(
-                    ErrorKind::MutableBorrow,
-                    "net",
-                    "one that is not running",
-                    got,
-                ));
+                let expected = "one that is not running";
+                return Err(Error::new(ErrorKind::MutableBorrow, "net", expected, got));
             }
         };
         net.run(&self.0.blobs).map_err(|error| error.within(name))

@@ -54,15 +54,8 @@ impl<T: Element> Norm<T> {
         let pair = || Ok([filled(0.0)?, filled(1.0)?]);
         let (passes, affine, running, batch) =
             (SerialNorm::new(x.len())?, pair()?, pair()?, pair()?);
-        let mut norm = Self(Box::new(Contents {
-            options,
-            passes,
-            x,
-            affine,
-            running,
-            scale: filled(1.0)?,
-            batch,
-        }));
+        let contents = Contents { options, passes, x, affine, running, scale: filled(1.0)?, batch };
+        let mut norm = Self(Box::new(contents));
         norm.set_weights(weight, bias)?;
         Ok(norm)
     }
@@ -102,11 +95,8 @@ impl<T: Element> Norm<T> {
         let statistics = RawStatistics::Batch { parts: None, running, saved: [None, None] };
         let (BatchNorm { eps, momentum }, weight, bias) =
             (options.norm, Some(weight.raw()), Some(bias.raw()));
-        passes.forward(
-            &mut NormForward { eps, momentum, weight, bias, statistics },
-            &x,
-            Some(&mut y),
-        );
+        let mut norm = NormForward { eps, momentum, weight, bias, statistics };
+        passes.forward(&mut norm, &x, Some(&mut y));
     }
 
     pub fn backward(
@@ -123,27 +113,16 @@ impl<T: Element> Norm<T> {
         let ([mean, deviation], spread) = if training {
             let saved = batch.each_mut().map(|values| Some(values.raw_mut()));
             let statistics = RawStatistics::Batch { parts: None, running: [None, None], saved };
-            passes.forward(
-                &mut NormForward { eps, momentum, weight: None, bias: None, statistics },
-                &x,
-                None,
-            );
+            let mut norm = NormForward { eps, momentum, weight: None, bias: None, statistics };
+            passes.forward(&mut norm, &x, None);
             (batch, Spread::InverseDeviation)
         } else {
             (running, Spread::Variance { eps })
         };
         let (weight, mean, deviation) = (Some(weight.raw()), mean.raw(), deviation.raw());
-        let mut norm = NormBackward {
-            x,
-            weight,
-            mean,
-            deviation,
-            spread,
-            training,
-            parts: None,
-            grads,
-            partial: None,
-        };
+        let (parts, partial) = (None, None);
+        let mut norm =
+            NormBackward { x, weight, mean, deviation, spread, training, parts, grads, partial };
         let mut dx = dx.map(|dx| RawMut::dense(dx, layout.shape()));
         passes.backward(&mut norm, &Raw::of(dy, *layout), dx.as_mut());
         Ok(())

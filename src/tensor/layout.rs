@@ -55,12 +55,8 @@ impl Layout {
         check_shape(shape).map_err(ConstError::error)?;
         if strides.len() != shape.len() {
             let expected = format_args!("a stride for each axis of shape {shape:?}");
-            return Err(Error::new(
-                ErrorKind::Layout,
-                "strides",
-                expected,
-                format_args!("{strides:?}"),
-            ));
+            let got = format_args!("{strides:?}");
+            return Err(Error::new(ErrorKind::Layout, "strides", expected, got));
         }
         let span = shape.iter().zip(strides).fold(0usize, |span, (len, stride)| {
             span.saturating_add(len.saturating_sub(1).saturating_mul(stride.unsigned_abs()))

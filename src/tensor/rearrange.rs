@@ -32,11 +32,8 @@ pub(crate) fn slice<B>(
     };
     let range = start..end;
     if range.start > range.end || range.end > len {
-        return Err(Error::option(
-            "range",
-            format_args!("a part of 0..{len}"),
-            format_args!("{range:?}"),
-        ));
+        let expected = format_args!("a part of 0..{len}");
+        return Err(Error::option("range", expected, format_args!("{range:?}")));
     }
     Ok(raw.narrow(axis, range))
 }
@@ -53,23 +50,17 @@ pub(crate) fn step_by<B>(raw: Strided<B>, axis: usize, step: isize) -> Result<St
 pub(crate) fn permute<B>(raw: Strided<B>, order: &[usize]) -> Result<Strided<B>> {
     let rank = raw.layout().rank();
     if order.len() != rank || !(0..rank).all(|axis| order.contains(&axis)) {
-        return Err(Error::option(
-            "order",
-            format_args!("each of 0..{rank} once"),
-            format_args!("{order:?}"),
-        ));
+        let expected = format_args!("each of 0..{rank} once");
+        return Err(Error::option("order", expected, format_args!("{order:?}")));
     }
     Ok(raw.permute(order.iter().copied()))
 }
 
 pub(crate) fn reshape<B>(raw: Strided<B>, shape: &[usize]) -> Result<Strided<B>> {
     if !raw.layout().is_row_major() {
-        return Err(Error::new(
-            ErrorKind::Layout,
-            "view",
-            "a row-major layout",
-            format_args!("{:?}", raw.layout()),
-        ));
+        let expected = "a row-major layout";
+        let got = format_args!("{:?}", raw.layout());
+        return Err(Error::new(ErrorKind::Layout, "view", expected, got));
     }
     let layout = filling(raw.layout().len(), shape)?;
     Ok(raw.reshape(layout))

@@ -3,9 +3,10 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use crate::Algorithm;
 use crate::testing::case::LayerCase;
-use crate::testing::strategies;
 pub use crate::testing::strategies::*;
+use crate::testing::{ConvCase, strategies};
 
 #[derive(Clone, Debug)]
 pub struct AddCase {
@@ -69,6 +70,11 @@ pub fn conv_3x3() -> impl Strategy<Value = LayerCase> {
 
 pub fn linear() -> impl Strategy<Value = LayerCase> {
     strategies::linear().prop_map(LayerCase::Linear)
+}
+
+/// The case with no transform, and so with the tighter bound.
+pub fn direct(case: ConvCase) -> LayerCase {
+    LayerCase::Conv(ConvCase { algorithm: Algorithm::Direct, ..case })
 }
 
 pub fn layer() -> impl Strategy<Value = LayerCase> {

@@ -9,7 +9,7 @@ use crate::cpu::Trial;
 use crate::testing::case::LayerCase;
 use crate::testing::{Arrangement, Axis, ConvCase, LinearCase, Problem, Setup, Values, strategies};
 use crate::tests::calls::{Fused, Planned, Poisoned, PoisonedWeight, Repurposed};
-use crate::tests::cases;
+use crate::tests::cases::{self, direct};
 use crate::{Algorithm, Cpu, DType};
 
 const NON_FINITE: &[f64] = &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
@@ -103,7 +103,6 @@ fn a_long_kernel_whose_channels_are_cut_inside_a_vector() {
 
 #[test]
 fn long_sums_are_rounded_once() {
-    let direct = |case| LayerCase::Conv(ConvCase { algorithm: Algorithm::Direct, ..case });
     let cases = [
         direct(ConvCase::new(1, 1100, 5, &[Axis::new(3, 3); 2])),
         direct(ConvCase::new(1, 5, 1100, &[Axis::new(3, 3); 2])),

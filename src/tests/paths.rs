@@ -1,11 +1,11 @@
 //! Reaches each path, each Winograd variant and each edge of each tile on purpose.
 
+use super::cases::direct;
 use super::judge::check;
 use crate::cpu::{Path, Trial};
 use crate::testing::case::LayerCase;
 use crate::testing::setup::DTYPES;
 use crate::testing::{Arrangement, Axis, ConvCase, LinearCase, Setup, Values};
-
 use crate::{Algorithm, Conv, Cpu, DType, Layout, Linear, Tensor};
 
 /// Checks `case` under every trial that prefers `path`. The type and layout change with `turn`.
@@ -13,15 +13,8 @@ fn check_on(path: Path, case: LayerCase, turn: usize) {
     let arrangement =
         [Arrangement::ChannelsLast, Arrangement::ChannelsLast, Arrangement::RowMajor][turn % 3];
     let values = if path == Path::Winograd { Values::Reals } else { Values::Integers };
-    check(
-        &case,
-        Setup::new(DTYPES[turn % 4], arrangement, values, turn as u64),
-        &Trial::preferring(path),
-    );
-}
-
-fn direct(case: ConvCase) -> LayerCase {
-    LayerCase::Conv(ConvCase { algorithm: Algorithm::Direct, ..case })
+    let setup = Setup::new(DTYPES[turn % 4], arrangement, values, turn as u64);
+    check(&case, setup, &Trial::preferring(path));
 }
 
 /// The paths of the forward pass, the input gradient and the parameter gradients.
@@ -38,14 +31,9 @@ fn conv_paths(conv: Conv, x: &[usize], weight: &[usize]) -> [String; 3] {
 fn linear_paths(rows: usize, inputs: usize, outputs: usize) -> [String; 2] {
     let [x, weight, y] = [[rows, inputs], [outputs, inputs], [rows, outputs]]
         .map(|shape| Layout::row_major(&shape).unwrap());
-    [
-        Linear::new().plan_forward::<f32, _>(&Cpu, &x, &weight, &y).unwrap().path().to_owned(),
-        Linear::new()
-            .plan_backward_input::<f32, _>(&Cpu, &y, &weight, &x)
-            .unwrap()
-            .path()
-            .to_owned(),
-    ]
+    let forward = Linear::new().plan_forward::<f32, _>(&Cpu, &x, &weight, &y).unwrap();
+    let backward = Linear::new().plan_backward_input::<f32, _>(&Cpu, &y, &weight, &x).unwrap();
+    [forward.path(), backward.path()].map(str::to_owned)
 }
 
 #[test]
@@ -76,21 +64,12 @@ fn the_cost_model_finds_the_clear_winners() {
         trial.run(|| {
             let (conv, x, weight) = (Conv::new().padding(1), [4, 96, 48, 48], [96, 96, 3, 3]);
             assert_eq!(conv_paths(conv, &x, &weight), ["winograd"; 3], "{trial:?}");
-            assert_eq!(
-                conv_paths(conv.algorithm(Algorithm::Direct), &x, &weight),
-                ["direct"; 3],
-                "{trial:?}"
-            );
-            assert_eq!(
-                conv_paths(conv.groups(96), &x, &[96, 1, 3, 3]),
-                ["depthwise"; 3],
-                "{trial:?}"
-            );
-            assert_eq!(
-                conv_paths(Conv::new().stride(8), &[4, 3, 128, 128], &[256, 3, 8, 8])[1],
-                "scatter",
-                "{trial:?}"
-            );
+            let taken = conv_paths(conv.algorithm(Algorithm::Direct), &x, &weight);
+            assert_eq!(taken, ["direct"; 3], "{trial:?}");
+            let taken = conv_paths(conv.groups(96), &x, &[96, 1, 3, 3]);
+            assert_eq!(taken, ["depthwise"; 3], "{trial:?}");
+            let taken = conv_paths(Conv::new().stride(8), &[4, 3, 128, 128], &[256, 3, 8, 8]);
+            assert_eq!(taken[1], "scatter", "{trial:?}");
             assert_eq!(linear_paths(1, 3072, 1024), ["dot", "stream"], "{trial:?}");
             assert_eq!(linear_paths(300, 0, 64)[0], "fill");
             assert_eq!(linear_paths(1, 64, 64), ["tabulated"; 2], "{trial:?}");
@@ -106,11 +85,8 @@ fn every_height_and_width_of_tile() {
     for (rows, columns) in (1..=21).flat_map(|rows| (1..=65).map(move |columns| (rows, columns))) {
         let case = LayerCase::Linear(LinearCase::new(&[rows], 1 + (rows + columns) % 5, columns));
         for dtype in [DType::F32, DType::F64] {
-            check(
-                &case,
-                Setup::new(dtype, Arrangement::RowMajor, Values::Integers, 0),
-                &Trial::preferring(Path::Direct),
-            );
+            let setup = Setup::new(dtype, Arrangement::RowMajor, Values::Integers, 0);
+            check(&case, setup, &Trial::preferring(Path::Direct));
         }
     }
 }
@@ -159,11 +135,8 @@ fn edges_of_depthwise_tiles() {
     for (turn, (groups, width)) in shapes.enumerate() {
         for kernel in [3, 5 + turn % 7] {
             let axes = [Axis::new(3, 2).padded(1), Axis::new(width, kernel).padded(kernel / 2)];
-            check_on(
-                Path::Depthwise,
-                direct(ConvCase { groups, ..ConvCase::new(1, groups, groups, &axes) }),
-                turn,
-            );
+            let case = direct(ConvCase { groups, ..ConvCase::new(1, groups, groups, &axes) });
+            check_on(Path::Depthwise, case, turn);
         }
     }
 }
@@ -174,11 +147,8 @@ fn edges_of_dot_products_and_streams() {
         (1..=13).flat_map(|rows| (1..=35).step_by(2).map(move |len| (rows, len))).enumerate()
     {
         check_on(Path::Dot, LayerCase::Linear(LinearCase::new(&[rows], len, 1 + turn % 9)), turn);
-        check_on(
-            Path::Stream,
-            LayerCase::Linear(LinearCase::new(&[rows], 16 * (1 + turn % 5), len)),
-            turn,
-        );
+        let case = LayerCase::Linear(LinearCase::new(&[rows], 16 * (1 + turn % 5), len));
+        check_on(Path::Stream, case, turn);
     }
 }
 
@@ -190,16 +160,11 @@ fn every_winograd_variant_at_every_overhang() {
     {
         let axis = Axis::new(len + taps - 1, taps);
         check_on(Path::Winograd, LayerCase::Conv(ConvCase::new(2, 17, 9, &[axis])), turn);
-        check_on(
-            Path::Winograd,
-            LayerCase::Conv(ConvCase { groups: 3, ..ConvCase::new(1, 9, 6, &[axis.padded(1); 2]) }),
-            turn,
-        );
-        check_on(
-            Path::Winograd,
-            LayerCase::Conv(ConvCase::new(1, 3 + turn % 3 * 9, 5, &[axis.strided(2), axis])),
-            turn,
-        );
+        let case =
+            LayerCase::Conv(ConvCase { groups: 3, ..ConvCase::new(1, 9, 6, &[axis.padded(1); 2]) });
+        check_on(Path::Winograd, case, turn);
+        let case = LayerCase::Conv(ConvCase::new(1, 3 + turn % 3 * 9, 5, &[axis.strided(2), axis]));
+        check_on(Path::Winograd, case, turn);
     }
 }
 

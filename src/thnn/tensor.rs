@@ -63,11 +63,8 @@ impl<T: Element> Argument<T> {
     pub fn place(self, name: &'static str) -> Result<Operand<T>> {
         let (sizes, strides) = self.required(name)?.axes();
         if sizes.is_empty() || sizes.iter().any(|&size| size < 1) {
-            return Err(Error::option(
-                name,
-                "a tensor with elements",
-                format_args!("size {sizes:?}"),
-            ));
+            let expected = "a tensor with elements";
+            return Err(Error::option(name, expected, format_args!("size {sizes:?}")));
         }
         let shape: Vec<_> = sizes.iter().map(|size| size.unsigned_abs()).collect();
         let layout = Layout::strided(&shape, strides).map_err(|error| error.blaming(name))?;
@@ -85,11 +82,8 @@ impl<T: Element> Argument<T> {
         let start = offset.saturating_sub_unsigned(origin);
         if start < 0 || start.saturating_add_unsigned(span) > len {
             let expected = format_args!("a tensor within its storage of {len} elements");
-            return Err(Error::option(
-                name,
-                expected,
-                format_args!("{layout:?} at offset {offset}"),
-            ));
+            let got = format_args!("{layout:?} at offset {offset}");
+            return Err(Error::option(name, expected, got));
         }
         Ok(Operand { tensor: self, place: Place::new(name, data.wrapping_offset(offset), layout)? })
     }

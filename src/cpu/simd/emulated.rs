@@ -127,10 +127,12 @@ impl<A: Element, const N: usize> Vector for Lanes<A, N> {
 
 impl<const N: usize> HalfVector for Lanes<f32, N> {}
 
+type Pairs<const N: usize> = [[bf16; 2]; N];
+
 impl<const N: usize> Multiply<Lanes<f32, N>> for ByPairs {
     const OPERAND: DType = DType::Bf16;
     type Group = [bf16; 2];
-    type Register = [[bf16; 2]; N];
+    type Register = Pairs<N>;
 
     unsafe fn broadcast(group: *const [bf16; 2]) -> Self::Register {
         // SAFETY: the caller vouches for the group.
@@ -144,11 +146,7 @@ impl<const N: usize> Multiply<Lanes<f32, N>> for ByPairs {
 
     /// As the instruction is specified: the second elements first.
     #[inline(never)]
-    unsafe fn accumulate(
-        a: Self::Register,
-        b: Self::Register,
-        sum: Lanes<f32, N>,
-    ) -> Lanes<f32, N> {
+    unsafe fn accumulate(a: Pairs<N>, b: Pairs<N>, sum: Lanes<f32, N>) -> Lanes<f32, N> {
         let product = |lane: usize, k: usize| a[lane][k].to_f32() * b[lane][k].to_f32();
         Lanes(std::array::from_fn(|lane| sum.0[lane] + product(lane, 1) + product(lane, 0)))
     }

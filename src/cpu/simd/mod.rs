@@ -272,7 +272,6 @@ macro_rules! operators {
             type Output = Self;
 
             #[inline(always)]
-            #[allow(unused_unsafe, reason = "only intrinsics need it")]
             fn $method(self, other: Self) -> Self {
                 // SAFETY: a vector exists only where its instructions do.
                 Self(unsafe { $function(self.0, other.0) })
@@ -280,10 +279,8 @@ macro_rules! operators {
         }
     )*};
 }
-use operators;
 
 /// Defines safe methods whose bodies use the instruction set that their arguments prove.
-#[cfg(target_arch = "x86_64")]
 macro_rules! arithmetic {
     ($(fn $name:ident($($argument:tt)*) -> $result:ty = $body:expr;)*) => {$(
         #[inline(always)]
@@ -295,7 +292,6 @@ macro_rules! arithmetic {
 }
 
 /// Defines `unsafe` methods whose bodies need just what the trait makes their callers promise.
-#[cfg(target_arch = "x86_64")]
 macro_rules! access {
     ($(fn $name:ident($($argument:tt)*) $(-> $result:ty)? = $body:expr;)*) => {$(
         #[inline(always)]
@@ -306,5 +302,4 @@ macro_rules! access {
         }
     )*};
 }
-#[cfg(target_arch = "x86_64")]
-use {access, arithmetic};
+use {access, arithmetic, operators};

@@ -1,4 +1,5 @@
 //! 128-bit vectors through `wide`: NEON, WebAssembly SIMD, SSE2, or scalars.
+#![expect(unused_unsafe, reason = "the macros serve intrinsics too")]
 
 use std::ops::{Add, Div, Mul, Sub};
 
@@ -6,7 +7,7 @@ use bytemuck::cast;
 use monokern_formulas::Arithmetic;
 use wide::{f32x4, f64x2, u32x4, u64x2};
 
-use super::{HalfVector, MAX_LANES, Vector, operators};
+use super::{HalfVector, MAX_LANES, Vector, access, arithmetic, operators};
 
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct F32x4(f32x4);
@@ -22,44 +23,15 @@ macro_rules! portable_vector {
             type Mask = $wide;
             const IS_DOUBLE: bool = size_of::<$scalar>() == 8;
 
-            #[inline(always)]
-            fn constant(self, value: f64) -> Self {
-                Self($wide::splat(value as $scalar))
-            }
-
-            #[inline(always)]
-            fn mul_add(self, factor: Self, addend: Self) -> Self {
-                Self(self.0.mul_add(factor.0, addend.0))
-            }
-
-            #[inline(always)]
-            fn sqrt(self) -> Self {
-                Self(self.0.sqrt())
-            }
-
-            #[inline(always)]
-            fn abs(self) -> Self {
-                Self(self.0.abs())
-            }
-
-            #[inline(always)]
-            fn lt(self, other: Self) -> $wide {
-                self.0.simd_lt(other.0)
-            }
-
-            #[inline(always)]
-            fn le(self, other: Self) -> $wide {
-                self.0.simd_le(other.0)
-            }
-
-            #[inline(always)]
-            fn select(mask: $wide, then: Self, otherwise: Self) -> Self {
-                Self(mask.select(then.0, otherwise.0))
-            }
-
-            #[inline(always)]
-            fn shift_to_exponent(self) -> Self {
-                Self(cast(cast::<_, $bits>(self.0) << (<$scalar>::MANTISSA_DIGITS - 1)))
+            arithmetic! {
+                fn constant(self, value: f64) -> Self = Self::splat(value as $scalar);
+                fn mul_add(self, factor: Self, addend: Self) -> Self = Self(self.0.mul_add(factor.0, addend.0));
+                fn sqrt(self) -> Self = Self(self.0.sqrt());
+                fn abs(self) -> Self = Self(self.0.abs());
+                fn lt(self, other: Self) -> $wide = self.0.simd_lt(other.0);
+                fn le(self, other: Self) -> $wide = self.0.simd_le(other.0);
+                fn select(mask: $wide, then: Self, otherwise: Self) -> Self = Self(mask.select(then.0, otherwise.0));
+                fn shift_to_exponent(self) -> Self = Self(cast(cast::<_, $bits>(self.0) << (<$scalar>::MANTISSA_DIGITS - 1)));
             }
         }
 
@@ -67,32 +39,18 @@ macro_rules! portable_vector {
             type Scalar = $scalar;
             const LANES: usize = $lanes;
 
-            #[inline(always)]
-            unsafe fn splat(value: $scalar) -> Self {
-                Self($wide::splat(value))
+            access! {
+                fn splat(value: $scalar) -> Self = Self($wide::splat(value));
+                // An array needs only the alignment of its elements.
+                fn load(source: *const $scalar) -> Self = Self($wide::from_array(source.cast::<[$scalar; $lanes]>().read()));
+                fn store(self, target: *mut $scalar) = target.cast::<[$scalar; $lanes]>().write(self.0.to_array());
             }
 
-            #[inline(always)]
-            unsafe fn load(source: *const $scalar) -> Self {
-                // SAFETY: the caller vouches for the elements, and an array has their alignment.
-                Self($wide::from_array(unsafe { source.cast::<[$scalar; $lanes]>().read() }))
-            }
-
-            #[inline(always)]
-            unsafe fn store(self, target: *mut $scalar) {
-                // SAFETY: as in `load`.
-                unsafe { target.cast::<[$scalar; $lanes]>().write(self.0.to_array()) }
-            }
-
-            #[inline(always)]
-            fn max_magnitude(self, other: Self) -> Self {
-                let infinity = $wide::splat(<$scalar>::INFINITY);
-                Self(self.0.fast_max(other.0.is_nan().select(infinity, other.0.abs())))
-            }
-
-            #[inline(always)]
-            fn if_beats(self, best: Self, then: Self, otherwise: Self) -> Self {
-                Self((self.0.simd_gt(best.0) | self.0.is_nan()).select(then.0, otherwise.0))
+            arithmetic! {
+                fn max_magnitude(self, other: Self) -> Self =
+                    Self(self.0.fast_max(other.0.is_nan().select($wide::splat(<$scalar>::INFINITY), other.0.abs())));
+                fn if_beats(self, best: Self, then: Self, otherwise: Self) -> Self =
+                    Self::select(self.0.simd_gt(best.0) | self.0.is_nan(), then, otherwise);
             }
 
             #[inline(always)]

@@ -69,11 +69,8 @@ const fn assert_rank(rank: usize) {
 fn check_rank(x: &[usize], rank: usize) -> Result<()> {
     if x.len() != rank + 2 {
         let axes = if rank == 1 { "axis" } else { "axes" };
-        return Err(Error::shape(
-            "x",
-            format_args!("(batch, channels) and {rank} spatial {axes}"),
-            x,
-        ));
+        let expected = format_args!("(batch, channels) and {rank} spatial {axes}");
+        return Err(Error::shape("x", expected, x));
     }
     Ok(())
 }

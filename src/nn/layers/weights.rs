@@ -134,11 +134,8 @@ impl<T: Element, D: Backend> Weights<T, D> {
         let mut dx = cx.memory.blank(operation.result_like(&x, x.shape())?)?;
         let weight = self.weight.rounded(cx)?;
         let plan = self.backward_input.get(self.plan_key(operation, &dx, dy), || {
-            BackwardInputPlan::new(
-                weight.device(),
-                operation,
-                [dx.layout(), weight.layout(), dy.layout()],
-            )
+            let layouts = [dx.layout(), weight.layout(), dy.layout()];
+            BackwardInputPlan::new(weight.device(), operation, layouts)
         })?;
         let scratch = cx.scratch.get(|threads| plan.scratch_size(threads))?;
         plan.run(dy, &weight, dx.make_mut()?, scratch)?;

@@ -39,12 +39,8 @@ pub(super) fn join(g: &Entry, v: &Entry) -> Result<Tensor<f64>> {
         let norm = slice().map(|v| (v / unit).powi(2)).sum::<f64>().sqrt();
         if norm == 0.0 {
             let got = format_args!("only zeros for norm {index}, from which PyTorch computes NaN");
-            return Err(Error::new(
-                ErrorKind::State,
-                "state",
-                "a direction under weight norm",
-                got,
-            ));
+            let expected = "a direction under weight norm";
+            return Err(Error::new(ErrorKind::State, "state", expected, got));
         }
         let slice = values.chunks_mut(run).skip(index).step_by(count).flatten();
         slice.for_each(|v| *v = *v / unit / norm * g);

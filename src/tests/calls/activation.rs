@@ -129,27 +129,20 @@ impl PReluCase {
             Ok([dx.after(|dx| prelu.backward_into(&x, &dy, &slopes, ParamGrads::new(), dx))?])
         });
         let (dweight, stored) = Update::STORE.prepare(source, &sums);
-        judge.call(
-            "backward in place",
-            [want_dx, stored.expect::<T>("dweight", tolerance)],
-            || {
-                let mut dy = in_place.clone();
-                let dweight = dweight.after(|dweight| {
-                    let grads = ParamGrads::new().weight(dweight);
-                    prelu.backward_in_place(&x, &mut dy.view_mut(), &slopes, grads)
-                })?;
-                Ok([dy.read(), dweight])
-            },
-        );
+        let expected = [want_dx, stored.expect::<T>("dweight", tolerance)];
+        judge.call("backward in place", expected, || {
+            let mut dy = in_place.clone();
+            let dweight = dweight.after(|dweight| {
+                let grads = ParamGrads::new().weight(dweight);
+                prelu.backward_in_place(&x, &mut dy.view_mut(), &slopes, grads)
+            })?;
+            Ok([dy.read(), dweight])
+        });
         let (dweight, added) = Update::DESCEND.prepare(source, &sums);
         judge.call("backward_params", [added.expect::<T>("dweight", tolerance)], || {
             Ok([dweight.after(|dweight| {
-                prelu.backward_params_into(
-                    &x,
-                    &dy,
-                    &slopes,
-                    Update::DESCEND.grads().weight(dweight),
-                )
+                let grads = Update::DESCEND.grads().weight(dweight);
+                prelu.backward_params_into(&x, &dy, &slopes, grads)
             })?])
         });
     }

@@ -21,9 +21,9 @@ use crate::testing::{
     Values, strategies,
 };
 use crate::tests::calls::{Fused, Planned, Poisoned, Repurposed};
-use crate::tests::cases;
+use crate::tests::cases::{self, direct};
 use crate::tests::judge::{self, Calls, for_each_call, in_context};
-use crate::{Algorithm, Cpu, Cuda, DType};
+use crate::{Cpu, Cuda, DType};
 
 /// A GPU's tuning is in its stream, so this only names it in a failure.
 impl judge::Trial for Tuning {
@@ -92,10 +92,6 @@ pub(super) fn check_large(values: Values, cases: &[impl Calls]) {
 }
 
 /// The CPU's transforms would need a wider bound, and the GPU has none.
-fn direct(case: ConvCase) -> LayerCase {
-    LayerCase::Conv(ConvCase { algorithm: Algorithm::Direct, ..case })
-}
-
 fn layer() -> impl Strategy<Value = LayerCase> {
     cases::layer().prop_map(|layer| match layer {
         LayerCase::Conv(conv) => direct(conv),
