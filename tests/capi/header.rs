@@ -21,6 +21,17 @@ fn signatures(source: &str, lead: &str) -> Vec<(String, usize)> {
         .collect()
 }
 
+/// The same for the rows of `export!`, in which a convolution takes its options too.
+fn rows(table: &str) -> Vec<(String, usize)> {
+    let row = |(names, function): (&str, &str)| {
+        let (conv, linear) = names.split_once(',').unwrap();
+        let name = |symbol: &str| symbol.trim().strip_prefix("monokern_").unwrap().to_owned();
+        let count = function.split(',').count();
+        [(name(conv), count + 1), (name(linear), count)]
+    };
+    table.split(';').filter_map(|text| text.split_once('=')).flat_map(row).collect()
+}
+
 #[test]
 fn the_header_declares_exactly_the_exported_functions() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/capi");
@@ -32,7 +43,10 @@ fn the_header_declares_exactly_the_exported_functions() {
             declared.extend(signatures(&source, ""));
         } else {
             exported.extend(signatures(&source, "extern \"C\" fn "));
-            unmangled += source.matches("#[unsafe(no_mangle)]").count();
+            unmangled += source.matches("\n#[unsafe(no_mangle)]").count();
+            let rows = source.split_once("\nexport! {").map_or(Vec::new(), |it| rows(it.1));
+            unmangled += rows.len();
+            exported.extend(rows);
         }
     }
     assert!(!declared.is_empty());

@@ -109,3 +109,15 @@ fn two_tensors_cannot_have_one_name() -> Result<()> {
     assert_refused(state.get::<f32>("3.weight"), ErrorKind::State, "name");
     Ok(())
 }
+
+#[test]
+fn layer_norms_options_apply_in_either_order() -> Result<()> {
+    let new = || LayerNorm::<f32>::new(&[3]);
+    for mut norm in
+        [new().bias(false).elementwise_affine(true), new().elementwise_affine(true).bias(false)]
+    {
+        norm.initialize(&Cpu, 0)?;
+        assert!(norm.state()?.names().eq(["weight"]));
+    }
+    Ok(())
+}

@@ -4,9 +4,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use monokern::{Cpu, Relu, Result, Tensor};
+use monokern::{Cpu, Result};
 
-use crate::nets::{fed, steps};
+use crate::nets::{expected, fed, steps};
 
 /// Plans, scratch and this test's tensors are at least this large, and the rest is smaller.
 const LARGE: usize = 4096;
@@ -44,10 +44,12 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn a_net_keeps_its_outputs_and_scratch_until_the_workspace_is_dropped() -> Result<()> {
-    // The thread's own buffers outlive any workspace.
-    Relu::new().forward(&*Tensor::<f32>::zeros(&[1])?)?;
+    // A small layer would need no scratch.
+    const SHAPE: &[usize] = &[1, 16, 4000];
+    // The threads and their own buffers outlive any workspace.
+    expected(SHAPE)?;
     let [allocated, freed] = COUNTS.get();
-    let workspace = fed(&Cpu, &[1, 16, 80])?;
+    let workspace = fed(&Cpu, SHAPE)?;
     workspace.create_net("net", steps())?;
     let allocations = |run: &dyn Fn() -> Result<()>| {
         let before = COUNTS.get()[0];

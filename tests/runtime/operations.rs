@@ -173,7 +173,11 @@ fn layer_norm(c: &mut Checker, x: &Tensor<f64>, dy: &Tensor<f64>) -> Result<()> 
         norm.backward(x, dy, Some(&weight), &mean, &invstd, ParamGrads::new().bias(&mut dbias))?;
     let expected = [("dx", &dx), ("dbias", &dbias)];
     c.check("layer_norm.backward", "x dy weight mean invstd dx dbias layer_norm", &expected);
-    c.feed("dx", dy.to_tensor()?);
+    // A row is summed in the order of the result's memory, which here is `dy`'s.
+    let mut dx = c.feed("dx", dy.to_tensor()?);
+    let grads = ParamGrads::new().bias(&mut dbias);
+    norm.backward_in_place(x, &mut dx, Some(&weight), &mean, &invstd, grads)?;
+    let expected = [("dx", &dx), ("dbias", &dbias)];
     c.check(
         "layer_norm.backward_in_place",
         "x dy=dx weight mean invstd dbias layer_norm",

@@ -16,7 +16,8 @@ use crate::tensor::Layout;
 /// use monokern::nn::{Context, Gelu, Layer, LayerNorm, Linear, Module, Sequential};
 /// use monokern::{Cpu, Tensor};
 ///
-/// let mut mlp = Sequential::new().then(LayerNorm::new(&[8])).then(Linear::new(8, 4)).then(Gelu::new());
+/// let norm = LayerNorm::<f32>::new(&[8]);
+/// let mut mlp = Sequential::new().then(norm).then(Linear::new(8, 4)).then(Gelu::new());
 /// mlp.initialize(&Cpu, 0)?;
 /// let (x, mut cx) = (Tensor::from_fn(&[2, 5, 8], |i| (i % 7) as f32)?, Context::new(&Cpu));
 /// let dx = cx.record(|cx| {
