@@ -172,6 +172,9 @@ fn pooling<T: Element>(meter: &Meter, shape: &[usize]) -> Result<()> {
     let (mut y, mut dx) = (meter.tensor(&pool.output_shape(shape)?)?, meter.tensor(shape)?);
     meter.measure(&x, || pool.forward_into(&x, &mut y));
     meter.measure(&y, || pool.backward_into(&x, &y, &mut dx));
+    let mut indices = pool.forward_with_indices(&x)?.1;
+    meter.measure(&x, || pool.forward_with_indices_into(&x, &mut y, &mut indices));
+    meter.measure(&y, || pool.backward_with_indices_into(&y, &indices, &mut dx));
     Ok(())
 }
 

@@ -214,7 +214,7 @@ impl KernelTable {
         });
         let map = entry(format_ident!("map"), quote!(map::Arguments), quote!(map::map::<V>));
         let rows = entry(format_ident!("rows"), quote!(rows::Arguments), quote!(rows::rows::<V>));
-        let [maximum, reduce] = ["maximum", "reduce"].map(|name| {
+        let [reduce, slide] = ["reduce", "slide"].map(|name| {
             let name = format_ident!("{name}");
             entry(name.clone(), quote!(#name::Arguments<#a>), quote!(#name::#name::<V>))
         });
@@ -234,9 +234,9 @@ impl KernelTable {
                     transforms: [#(#by_variant),*],
                     magnitudes: #magnitudes,
                     map: #map,
-                    maximum: #maximum,
                     reduce: #reduce,
                     rows: #rows,
+                    slide: #slide,
                 };
             }
         }

@@ -62,7 +62,8 @@ pub fn winograd_transforms(_: TokenStream) -> TokenStream {
 /// | `given = x_shape as x` | The result's rule needs a shape from the caller, which the runtime takes from a tensor. |
 ///
 /// The pass `forward` becomes `forward`, which returns its result, `forward_into` and
-/// `forward_in_place`. If its result is optional, it becomes `forward_params_into` too.
+/// `forward_in_place`. If its result is optional, it becomes `forward_params_into` too. Any other
+/// output that is not optional is returned before the result, in a tuple.
 #[doc(hidden)]
 #[proc_macro_attribute]
 pub fn operator(header: TokenStream, block: TokenStream) -> TokenStream {

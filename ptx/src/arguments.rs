@@ -412,7 +412,7 @@ arguments! {
         /// The elements of the output. They step through the tensors, but along the spatial axes
         /// only through those that are written. Their coordinates are the spatial ones.
         items: Index,
-        /// The image; the positions or the columns; and the winning tap of each position, as `u32`.
+        /// The image; the positions or the columns; and the index of each position's winner, as `i64`.
         tensors: [u64; 3],
         /// The windows of depth, height and width.
         windows: [Window; 3],

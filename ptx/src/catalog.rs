@@ -120,9 +120,9 @@ pub enum Sliding {
     Average,
     /// Its gradient.
     AverageGradient,
-    /// The maximum of each window, or if there is an address for them, the winning taps instead.
+    /// The maximum of each window and its index. Each is stored if there is an address for it.
     Maximum,
-    /// Its gradient, given the winning taps.
+    /// Its gradient, given the indices.
     MaximumGradient,
     /// `im2col`. The coordinates of its items are those of the pixels that they copy.
     Unfold,

@@ -64,10 +64,12 @@ kernels! {
     fn pool_forward(pooling: &Pooling, x: Raw, y: RawMut);
     fn pool_backward(pooling: &Pooling, dy: Raw, dx: RawMut);
     /// A window picks its last NaN, or else its first maximum. One whose taps are all padding
-    /// gives negative infinity.
-    fn max_pool_forward(windows: &Windows, x: Raw, y: RawMut);
+    /// gives negative infinity, and the index −1.
+    fn max_pool_forward(windows: &Windows, x: Raw, y: RawMut, indices: Option<RawMut>);
     /// Each pixel of `dx` is the sum of `dy` over the windows that pick it, rounded once.
     fn max_pool_backward(windows: &Windows, x: Raw, dy: Raw, dx: RawMut);
+    /// The same, given the picks. The indices have not been validated.
+    fn max_pool_scatter(windows: &Windows, dy: Raw, indices: Raw, dx: RawMut);
     fn im2col(windows: &Windows, image: Raw, columns: RawMut);
     fn col2im(windows: &Windows, columns: Raw, image: RawMut);
 

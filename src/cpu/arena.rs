@@ -12,9 +12,9 @@ use bytemuck::cast_slice_mut;
 use crate::device::Contents;
 use crate::element::Element;
 use crate::error::Result;
-use crate::tensor::{HostBuffer, Spare};
+use crate::tensor::{HostBuffer, MAX_RANK, RawMut, Spare};
 
-/// The deepest user, max pooling's gradient in `f64`, takes 288 KiB.
+/// The deepest user, max pooling's gradient, can take all of it.
 const BYTES: usize = 320 << 10;
 const CACHE_LINE: usize = 64;
 
@@ -66,6 +66,19 @@ pub(super) fn with_buffers<T: Element, const N: usize, R>(
             &mut rest.split_off_mut(..pitch).expect("there are `N`")[..len]
         }))
     })
+}
+
+/// Lends a dense view whose axes nest in `order`, outermost first, as [`with_buffer`] lends a slice.
+pub(super) fn with_tile<T: Element>(
+    shape: &[usize],
+    order: impl Iterator<Item = usize>,
+    work: impl FnOnce(RawMut),
+) {
+    let mut axes = [0; MAX_RANK];
+    axes.iter_mut().zip(order).for_each(|(slot, axis)| *slot = axis);
+    with_buffer::<T, _>(shape.iter().product::<usize>().max(1), |buffer| {
+        work(RawMut::dense_in_order(buffer, shape, &axes[..shape.len()]));
+    });
 }
 
 /// Lends `len` elements of the open arena, aligned for any vector and with arbitrary values.

@@ -7,7 +7,7 @@ use monokern_formulas::{Formula, Terms};
 use super::info::CpuInfo;
 use super::kernel::MAX_OPERANDS;
 use super::strided::Operands;
-use super::{arena, conv, copy, gemm, max_pool, norm, sliding};
+use super::{arena, conv, copy, gemm, norm, pool, unfold};
 use crate::backend::{
     Backend, Kernels, NormBackward, NormForward, Operators, Pass, Pooling, Problem, RawEpilogue,
     RawGrads, RowJob, ScalarOrTensor, Update, Weights, Windows,
@@ -142,29 +142,37 @@ impl Operators for Cpu {
     }
 
     fn pool_forward(&self, pooling: &Pooling, x: Raw, y: RawMut) -> Result<()> {
-        with_arena(|cpu| sliding::pool_forward(cpu.kernels, pooling, x, y))
+        with_arena(|cpu| pool::average::forward(cpu, pooling, x, y))
     }
 
     fn pool_backward(&self, pooling: &Pooling, dy: Raw, dx: RawMut) -> Result<()> {
-        with_arena(|cpu| sliding::pool_backward(cpu.kernels, pooling, dy, dx))
+        with_arena(|cpu| pool::average::backward(cpu, pooling, dy, dx))
     }
 
-    fn max_pool_forward(&self, windows: &Windows, x: Raw, y: RawMut) -> Result<()> {
-        with_arena(|cpu| with_real!(x.dtype(), |A| max_pool::forward::<A>(cpu, windows, x, y)))
+    fn max_pool_forward(
+        &self,
+        windows: &Windows,
+        x: Raw,
+        y: RawMut,
+        indices: Option<RawMut>,
+    ) -> Result<()> {
+        with_arena(|cpu| pool::maximum::forward(cpu, windows, x, y, indices))
     }
 
     fn max_pool_backward(&self, windows: &Windows, x: Raw, dy: Raw, dx: RawMut) -> Result<()> {
-        with_arena(|cpu| {
-            with_real!(x.dtype(), |A| max_pool::backward::<A>(cpu, windows, x, dy, dx))
-        })
+        with_arena(|cpu| pool::gradient::with_input(cpu, windows, x, dy, dx))
+    }
+
+    fn max_pool_scatter(&self, windows: &Windows, dy: Raw, indices: Raw, dx: RawMut) -> Result<()> {
+        with_arena(|cpu| pool::gradient::with_indices(cpu, windows, dy, indices, dx))
     }
 
     fn im2col(&self, windows: &Windows, image: Raw, columns: RawMut) -> Result<()> {
-        CpuInfo::current().map(|cpu| sliding::im2col(cpu.kernels, windows, image, columns))
+        CpuInfo::current().map(|cpu| unfold::im2col(cpu.kernels, windows, image, columns))
     }
 
     fn col2im(&self, windows: &Windows, columns: Raw, image: RawMut) -> Result<()> {
-        with_arena(|cpu| sliding::col2im(cpu.kernels, windows, columns, image))
+        with_arena(|cpu| unfold::col2im(cpu.kernels, windows, columns, image))
     }
 
     fn matmul(&self, a: Raw, b: Raw, y: RawMut) -> Result<()> {

@@ -91,6 +91,11 @@ impl Block {
     }
 }
 
+/// The images and channels of `block` in `view`, whose other axes stay whole.
+pub(super) fn planes<B>(view: Strided<B>, block: &Block) -> Strided<B> {
+    view.block(&block.start[..2], &block.len[..2])
+}
+
 /// The length of the fewest equal parts of `len` that are at most `most` long, in multiples of
 /// `unit`. It is never zero.
 #[inline]

@@ -27,15 +27,15 @@ mod grid;
 mod info;
 mod kernel;
 mod map;
-mod max_pool;
 mod norm;
 mod parallel;
 mod path;
+mod pool;
 mod simd;
-mod sliding;
 mod strided;
 #[cfg(test)]
 mod trial;
+mod unfold;
 
 pub(crate) use conv::SerialLayer;
 pub(crate) use norm::SerialNorm;

@@ -111,8 +111,9 @@ impl Operators for Cuda {
         norm_backward(norm: NormBackward, dy: Raw, dx: Option<RawMut>) => norm::backward;
         pool_forward(pooling: &Pooling, x: Raw, y: RawMut) => sliding::average;
         pool_backward(pooling: &Pooling, dy: Raw, dx: RawMut) => sliding::average_gradient;
-        max_pool_forward(windows: &Windows, x: Raw, y: RawMut) => sliding::maximum;
+        max_pool_forward(windows: &Windows, x: Raw, y: RawMut, indices: Option<RawMut>) => sliding::maximum;
         max_pool_backward(windows: &Windows, x: Raw, dy: Raw, dx: RawMut) => sliding::maximum_gradient;
+        max_pool_scatter(windows: &Windows, dy: Raw, indices: Raw, dx: RawMut) => sliding::scatter;
         im2col(windows: &Windows, image: Raw, columns: RawMut) => sliding::im2col;
         col2im(windows: &Windows, columns: Raw, image: RawMut) => sliding::col2im;
         matmul(a: Raw, b: Raw, y: RawMut) => matmul::forward;

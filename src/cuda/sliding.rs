@@ -33,6 +33,8 @@ struct Job<'a> {
     image: Raw<'a>,
     /// With the taps as three further axes, if these are columns.
     positions: Raw<'a>,
+    /// False if `positions` only gives their shape, and the winners alone are wanted.
+    has_values: bool,
     winners: Option<Raw<'a>>,
 }
 
@@ -68,8 +70,16 @@ pub(super) fn average_gradient(
         .run(device, Sliding::AverageGradient)
 }
 
-pub(super) fn maximum(device: &Cuda, windows: &Windows, x: Raw, y: RawMut) -> Result<()> {
-    Job::new(windows, x, y.as_raw()).run(device, Sliding::Maximum)
+pub(super) fn maximum(
+    device: &Cuda,
+    windows: &Windows,
+    x: Raw,
+    y: RawMut,
+    indices: Option<RawMut>,
+) -> Result<()> {
+    Job::new(windows, x, y.as_raw())
+        .with(indices.as_ref().map(RawMut::as_raw))
+        .run(device, Sliding::Maximum)
 }
 
 /// Finds each window's winner once, rather than once for each of its pixels.
@@ -81,10 +91,22 @@ pub(super) fn maximum_gradient(
     dx: RawMut,
 ) -> Result<()> {
     let layout = Layout::dense_in_order(dy.shape(), x.layout().memory_order());
-    let memory = device.allocate(layout.len() * size_of::<u32>(), Contents::Arbitrary)?;
-    let winners = Some(memory.view(0, DType::F32, layout).with_three_spatial_axes());
-    Job { winners, ..Job::new(windows, x, dy) }.run(device, Sliding::Maximum)?;
-    Job { winners, ..Job::new(windows, dx.as_raw(), dy) }.run(device, Sliding::MaximumGradient)
+    let memory = device.allocate(layout.len() * size_of::<i64>(), Contents::Arbitrary)?;
+    let indices = memory.view(0, DType::I64, layout);
+    Job { has_values: false, ..Job::new(windows, x, dy) }
+        .with(Some(indices))
+        .run(device, Sliding::Maximum)?;
+    scatter(device, windows, dy, indices, dx)
+}
+
+pub(super) fn scatter(
+    device: &Cuda,
+    windows: &Windows,
+    dy: Raw,
+    indices: Raw,
+    dx: RawMut,
+) -> Result<()> {
+    Job::new(windows, dx.as_raw(), dy).with(Some(indices)).run(device, Sliding::MaximumGradient)
 }
 
 pub(super) fn im2col(device: &Cuda, windows: &Windows, image: Raw, columns: RawMut) -> Result<()> {
@@ -100,7 +122,18 @@ pub(super) fn col2im(device: &Cuda, windows: &Windows, columns: Raw, image: RawM
 impl<'a> Job<'a> {
     fn new(windows: &'a Windows, image: Raw<'a>, positions: Raw<'a>) -> Self {
         let [image, positions] = [image, positions].map(Strided::with_three_spatial_axes);
-        Self { windows, divisor: Divisor::Inside, image, positions, winners: None }
+        Self {
+            windows,
+            divisor: Divisor::Inside,
+            image,
+            positions,
+            has_values: true,
+            winners: None,
+        }
+    }
+
+    fn with(self, winners: Option<Raw<'a>>) -> Self {
+        Self { winners: winners.map(Strided::with_three_spatial_axes), ..self }
     }
 
     /// There is none if the image is empty.
@@ -188,16 +221,13 @@ impl<'a> Job<'a> {
     fn run(&self, device: &Cuda, operation: Sliding) -> Result<()> {
         let output = match operation {
             Sliding::AverageGradient | Sliding::MaximumGradient | Sliding::Fold => IMAGE,
-            _ if self.winners.is_some() => WINNERS,
+            _ if !self.has_values => WINNERS,
             _ => POSITIONS,
         };
         self.check_sums(operation)?;
         let windows = [self.window(0)?, self.window(1)?, self.window(2)?];
-        if self.winners.is_some() {
-            count("taps", volume(self.windows.axes.map(|window| window.kernel)))?;
-        }
-        let mut tensors =
-            [address(self.image), address(self.positions), self.winners.map_or(0, address)];
+        let values = if self.has_values { address(self.positions) } else { 0 };
+        let mut tensors = [address(self.image), values, self.winners.map_or(0, address)];
         let mut origin = [0; 4];
         if operation == Sliding::Unfold {
             for (origin, window) in origin.iter_mut().zip(&windows) {
@@ -209,7 +239,7 @@ impl<'a> Job<'a> {
         let kernel = Kernel::Sliding(operation, element(self.image.dtype()));
         self.items(operation, output).for_each_piece(device, &mut |items, start| {
             let moved = |i: usize| {
-                if tensors[i] == 0 && i == WINNERS {
+                if tensors[i] == 0 && i != IMAGE {
                     0
                 } else {
                     tensors[i].wrapping_add(start.strides[i] as u64)

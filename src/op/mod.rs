@@ -75,10 +75,13 @@ pub use unfold::*;
 use crate::error::{Error, Result};
 use crate::tensor::Raw;
 
-/// What a pass's parameters may be. `Acc` marks those of the accumulator type.
+/// What a pass's parameters may be. `Acc` marks those of the accumulator type, and `Index` those of `i64`.
 mod kinds {
     pub(super) use crate::backend::{RawGrads as AccGrads, RawGrads as Grads};
-    pub(super) use crate::tensor::{Raw as In, Raw as AccIn, RawMut as AccOut, RawMut as Out};
+    pub(super) use crate::tensor::{
+        Raw as In, Raw as AccIn, Raw as IndexIn, RawMut as AccOut, RawMut as IndexOut,
+        RawMut as Out,
+    };
 }
 
 pub(crate) fn check_shape(argument: &'static str, got: &[usize], expected: &[usize]) -> Result<()> {

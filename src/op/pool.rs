@@ -3,7 +3,7 @@
 use monokern_macros::operator;
 
 use super::check_shape;
-use super::kinds::{In, Out};
+use super::kinds::{In, IndexIn, IndexOut, Out};
 use super::per_axis::PerAxis;
 use super::placement::{Placement, placement_options};
 use crate::backend::{Backend, Divisor, Pooling, Side, Windows};
@@ -104,7 +104,8 @@ impl AvgPool {
 /// Max pooling in one, two or three dimensions, as in `torch.nn.functional.max_pool2d`.
 ///
 /// `x` is `(N, C, spatial...)`. A window picks its last NaN if it has any, and otherwise its first
-/// maximum in row-major order. The backward pass finds that pixel again, so there are no indices.
+/// maximum in row-major order. The backward pass finds that pixel again, or is given its
+/// [index](Self::forward_with_indices).
 ///
 /// ```
 /// use monokern::{MaxPool, Tensor};
@@ -157,7 +158,37 @@ impl MaxPool {
     fn forward(&self, device: &impl Backend, x: In, y: Out) -> Result<()> {
         let (windows, expected) = self.resolve(x.shape())?;
         check_shape("y", y.shape(), expected.shape())?;
-        device.max_pool_forward(&windows, x, y)
+        device.max_pool_forward(&windows, x, y, None)
+    }
+
+    /// Returns the maximum of each window and its index, as PyTorch's `return_indices` does.
+    ///
+    /// An index counts the pixels of one channel of one image in row-major order, whatever the
+    /// layout. A window that has only padding gets −1.
+    ///
+    /// ```
+    /// use monokern::{MaxPool, Tensor};
+    ///
+    /// let x = Tensor::from_vec(vec![1.0f32, 3.0, 5.0, 2.0], &[1, 1, 4])?;
+    /// let pool = MaxPool::new(2);
+    /// let (y, indices) = pool.forward_with_indices(&x)?;
+    /// assert_eq!(indices.to_vec()?, [1, 2]);
+    /// let dx = pool.backward_with_indices(&y, &indices, x.shape())?;
+    /// assert_eq!(dx.to_vec()?, [0.0, 3.0, 5.0, 0.0]);
+    /// # Ok::<(), monokern::Error>(())
+    /// ```
+    #[pass(y = self.forward_layout_of_y(x), indices = self.forward_layout_of_y(x))]
+    fn forward_with_indices(
+        &self,
+        device: &impl Backend,
+        x: In,
+        y: Out,
+        indices: IndexOut,
+    ) -> Result<()> {
+        let (windows, expected) = self.resolve(x.shape())?;
+        check_shape("y", y.shape(), expected.shape())?;
+        check_shape("indices", indices.shape(), expected.shape())?;
+        device.max_pool_forward(&windows, x, y, Some(indices))
     }
 
     /// Returns the gradient of `x`, given the output's.
@@ -167,6 +198,26 @@ impl MaxPool {
         check_shape("dy", dy.shape(), expected.shape())?;
         check_shape("dx", dx.shape(), x.shape())?;
         device.max_pool_backward(&windows, x, dy, dx)
+    }
+
+    /// Returns the gradient of an input of shape `x_shape`, given the output's and the
+    /// [indices](Self::forward_with_indices).
+    ///
+    /// A window whose index is negative or past the last pixel gives no gradient. One whose index
+    /// names a pixel outside it gives its gradient either to that pixel or to none.
+    #[pass(dx = dy.result_like(x_shape), given = x_shape as x)]
+    fn backward_with_indices(
+        &self,
+        device: &impl Backend,
+        dy: In,
+        indices: IndexIn,
+        dx: Out,
+    ) -> Result<()> {
+        let (windows, expected) =
+            self.resolve(dx.shape()).map_err(|error| error.renamed("x", "dx"))?;
+        check_shape("dy", dy.shape(), expected.shape())?;
+        check_shape("indices", indices.shape(), expected.shape())?;
+        device.max_pool_scatter(&windows, dy, indices, dx)
     }
 
     /// The windows and the row-major output. With dilation, a window's taps may all be padding.

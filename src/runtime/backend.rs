@@ -11,7 +11,7 @@ use super::signature::Signature;
 use super::tensor::DynTensor;
 use super::value::Value;
 use crate::device::{Cpu, Device};
-use crate::element::DType;
+use crate::element::{DType, with_storable};
 use crate::error::Result;
 use crate::tensor::{Layout, Tensor};
 
@@ -94,10 +94,15 @@ impl DynBackend {
 
     /// A new tensor of zeros.
     pub fn zeros(&self, layout: Layout) -> Result<DynTensor> {
-        with_types!(self.dtype, self.device, |T, D| {
+        self.zeros_of(self.dtype, layout)
+    }
+
+    /// The same of any type.
+    pub(super) fn zeros_of(&self, dtype: DType, layout: Layout) -> Result<DynTensor> {
+        with_device!(self.device, |D| with_storable!(dtype, |T| {
             Tensor::<T, D>::zeros_on(self.handle().expect("it is this device's"), layout)
                 .map(Into::into)
-        })
+        }))
     }
 
     /// Every pass of every operation.

@@ -49,6 +49,8 @@ tensors! {
     AccIn: AccTensor, Input, read -> View<'a, T::Acc, D>;
     AccOut: AccTensor, Output, write -> Lent<'a, T::Acc, D>;
     AccMut: AccTensor, Update, write -> Lent<'a, T::Acc, D>;
+    IndexIn: IndexTensor, Input, read -> View<'a, i64, D>;
+    IndexOut: IndexTensor, Output, write -> Lent<'a, i64, D>;
     ListIn: List, Input, read_list -> Vec<View<'a, T, D>>;
     ListMut: List, Update, write_list -> Vec<Lent<'a, T, D>>;
 }
@@ -71,8 +73,8 @@ macro_rules! erased {
 }
 
 erased! {
-    In | AccIn => read_raw -> Raw;
-    Out | AccOut | Mut => write_raw -> RawMut;
+    In | AccIn | IndexIn => read_raw -> Raw;
+    Out | AccOut | IndexOut | Mut => write_raw -> RawMut;
 }
 
 macro_rules! plain {

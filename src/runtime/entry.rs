@@ -13,7 +13,7 @@ use super::tensor::DynTensor;
 use super::value::Value;
 use crate::backend::{Backend, OnDevice};
 use crate::device;
-use crate::element::{DType, Storable, with_element};
+use crate::element::{DType, Storable, with_storable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::tensor::{Raw, RawMut, Strided, Tensor, View, ViewMut};
 
@@ -78,7 +78,7 @@ impl Entry<'_> {
         Ok(self.lend(content.downcast_mut().expect("it is an `X`")))
     }
 
-    /// As [`read`](Self::read), for a tensor of any float type.
+    /// As [`read`](Self::read), for a tensor of any type.
     pub fn read_raw<D: Backend>(&self) -> Result<OnDevice<Raw<'_>, D>> {
         self.check_shared()?;
         // SAFETY: the storage is held, and no entry that may overlap this one can be lent for writing.
@@ -100,7 +100,7 @@ impl Entry<'_> {
         // The tensors of a dry run may claim another type than they have.
         let device = [DType::F32, tensor.dtype()]
             .into_iter()
-            .find_map(|dtype| with_element!(dtype, |T| owner::<T, D>(tensor)));
+            .find_map(|dtype| with_storable!(dtype, |T| owner::<T, D>(tensor)));
         let device = device.ok_or_else(|| self.mismatch(type_name::<D>(), tensor))?;
         // SAFETY: the elements are on that device, and the caller vouches for the borrow.
         let view = unsafe {

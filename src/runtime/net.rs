@@ -60,7 +60,11 @@ impl Net {
     pub fn run(&mut self, blobs: &Blobs) -> Result<()> {
         // The blobs may have changed, and a refusal halfway would leave the first steps done.
         self.check(blobs)?;
-        let zeros = |dtype, device, layout| DynBackend::find(dtype, device)?.zeros(layout);
+        let zeros = |dtype: DType, device, layout| {
+            // Indices have no backend of their own.
+            let element = if dtype.is_float() { dtype } else { DType::F32 };
+            DynBackend::find(element, device)?.zeros_of(dtype, layout)
+        };
         walk(
             &self.steps,
             blobs,

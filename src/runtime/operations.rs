@@ -7,7 +7,8 @@
 use std::sync::LazyLock;
 
 use super::declared::{
-    AccIn, AccMut, AccOut, Declared, Erased, In, ListIn, ListMut, Mut, Out, bodies, signatures,
+    AccIn, AccMut, AccOut, Declared, Erased, In, IndexIn, IndexOut, ListIn, ListMut, Mut, Out,
+    bodies, signatures,
 };
 use super::entry::{Entry, Lent};
 use super::meta::Meta;

@@ -40,6 +40,8 @@ pub enum Kind {
     Tensor,
     /// A tensor of its [accumulator](DType::accumulator) type.
     AccTensor,
+    /// A tensor of `i64`.
+    IndexTensor,
     /// A list of tensors of the backend's element type.
     List,
     /// An object of the type of this name, such as `Conv`.
@@ -141,14 +143,18 @@ impl Parameter {
 
     /// The type of its tensors on a backend for `dtype`.
     pub(super) fn dtype(&self, dtype: DType) -> DType {
-        if self.kind == Kind::AccTensor { dtype.accumulator() } else { dtype }
+        match self.kind {
+            Kind::AccTensor => dtype.accumulator(),
+            Kind::IndexTensor => DType::I64,
+            _ => dtype,
+        }
     }
 
     fn check(&self, value: &Value, dtype: DType, device: DynDevice) -> Result<()> {
         let is_of_kind = match (self.kind, value) {
             (_, Value::None) => self.is_optional,
             (Kind::Object(_), Value::Object(object)) => self.object == Some(object.type_id),
-            (Kind::Tensor | Kind::AccTensor, Value::Tensor(_))
+            (Kind::Tensor | Kind::AccTensor | Kind::IndexTensor, Value::Tensor(_))
             | (Kind::List, Value::List(_))
             | (Kind::Bool, Value::Bool(_))
             | (Kind::Float, Value::Float(_) | Value::Int(_)) => true,
@@ -178,6 +184,7 @@ impl fmt::Display for Kind {
         f.write_str(match self {
             Self::Tensor => "tensor",
             Self::AccTensor => "acc tensor",
+            Self::IndexTensor => "index tensor",
             Self::List => "list",
             Self::Object(name) => name,
             Self::Bool => "bool",

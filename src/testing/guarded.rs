@@ -105,6 +105,22 @@ impl<T: Element, D: Backend> Guarded<T, D> {
     }
 }
 
+/// Indices lie in the bits of `f64`s. The NaN around an input is then an index out of range.
+#[cfg(test)]
+impl<D: Backend> Guarded<f64, D> {
+    pub fn indices(&self) -> View<'_, i64, D> {
+        let first = self.view().as_ptr().cast();
+        // SAFETY: the elements are the view's, and any eight bytes are an `i64`.
+        unsafe { View::from_raw_parts_on(self.memory.device(), first, self.layout) }.unwrap()
+    }
+
+    pub fn indices_mut(&mut self) -> ViewMut<'_, i64, D> {
+        let first = self.view_mut().as_mut_ptr().cast();
+        // SAFETY: the same, and they are borrowed mutably.
+        unsafe { ViewMut::from_raw_parts_on(self.memory.device(), first, self.layout) }.unwrap()
+    }
+}
+
 fn upload<T: Element, D: Backend>(device: &D, memory: &[T]) -> Tensor<T, D> {
     View::new(memory, &[memory.len()]).unwrap().to_device(device).unwrap()
 }

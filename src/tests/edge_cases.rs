@@ -39,6 +39,28 @@ fn global_pooling_of_a_large_image() {
     check_large(Values::Reals, &[AvgPoolCase::new(1, 3, &[Axis::new(130, 130); 2])]);
 }
 
+/// Wide windows, windows that are taken in pieces, few lines, and gaps between windows.
+#[test]
+fn pooling_of_unusual_windows() {
+    let shapes: [(usize, &[Axis]); _] = [
+        (1, &[Axis::new(900, 41).padded(20)]),
+        (2, &[Axis::new(9001, 5).strided(3).padded(2)]),
+        (17, &[Axis::new(1400, 600).strided(250).padded(100)]),
+        (1, &[Axis::new(700, 2).strided(5).padded(1)]),
+        (20, &[Axis::new(23, 9).padded(4), Axis::new(30, 4).padded(2)]),
+        (3, &[Axis::new(300, 3).strided(2), Axis::new(2, 1)]),
+        (2, &[Axis::new(19, 2).strided(4).padded(1); 3]),
+    ];
+    let maxima = shapes.map(|(channels, axes)| MaxPoolCase::new(1, channels, axes));
+    check_large(Values::Integers, &maxima);
+    let averages = shapes.map(|(channels, axes)| AvgPoolCase {
+        count_include_pad: channels == 2,
+        ceil_mode: true,
+        ..AvgPoolCase::new(1, channels, axes)
+    });
+    check_large(Values::Reals, &averages);
+}
+
 #[test]
 fn max_pooling_across_blocks() {
     let overlapping = |len| Axis::new(len, 3).strided(2).padded(1);
@@ -48,6 +70,7 @@ fn max_pooling_across_blocks() {
         &[
             MaxPoolCase::new(1, 67, &[overlapping(9), overlapping(131)]),
             MaxPoolCase::new(1, 9, &[Axis { dilation: 2, ..Axis::new(4500, 4) }]),
+            MaxPoolCase::new(1, 8, &[Axis { dilation: 1500, ..Axis::new(3200, 3).strided(2) }]),
             MaxPoolCase::new(1, 16, &[overlapping(13); 3]),
             MaxPoolCase::new(1, 2, &[Axis::new(130, 130); 2]),
             MaxPoolCase::new(1, 2, &[Axis::new(200, 130).strided(131).padded(40); 2]),

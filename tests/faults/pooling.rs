@@ -9,6 +9,8 @@ const LOWEST: f64 = f64::NEG_INFINITY;
 
 on_each_backend!(
     a_maximum_passes_nan_on_and_may_be_negative_infinity,
+    an_index_out_of_range_gives_no_gradient,
+    a_wide_average_forgets_what_has_left_its_window,
     no_window_starts_in_the_padding,
     an_overhanging_window_divides_by_what_it_covers,
     overlapping_windows_give_the_same_bits_on_every_run,
@@ -27,9 +29,35 @@ fn a_maximum_passes_nan_on_and_may_be_negative_infinity(device: &impl Backend) -
         assert_holds(&pool.forward(&x)?, &[LOWEST, NAN, NAN, LOWEST, LOWEST]);
         // Each window's gradient goes to a pixel of its own, and none to the padding.
         assert_holds(&pool.backward(&x, &dy)?, &[1.0, 2.0, 0.0, 0.0, 3.0, 4.0, 0.0, 5.0]);
+        assert_eq!(pool.forward_with_indices(&x)?.1.to_vec()?, [0, 1, 4, 5, 7]);
         Ok(())
     }
     in_each_type!(test(device))
+}
+
+fn an_index_out_of_range_gives_no_gradient(device: &impl Backend) -> Result<()> {
+    let (pool, dy) = (MaxPool::new(2), tensor::<f32, _>(device, &[1, 2, 3], &[1.0; 6])?);
+    // Some would name a pixel of the other channel, or a right one if they were cut to 32 bits.
+    let indices = vec![6, (1 << 32) + 2, 5, -1, i64::MIN, i64::MAX];
+    let indices = Tensor::from_vec(indices, &[1, 2, 3])?.to_device(device)?;
+    let dx = pool.backward_with_indices(&dy, &indices, &[1, 2, 6])?;
+    assert_holds(&dx, &Vec::from_iter((0..12).map(|i| f64::from(i == 5))));
+
+    let error =
+        pool.backward_with_indices(&dy, &*indices.view().slice(2, 1..)?, &[1, 2, 6]).unwrap_err();
+    assert_eq!((error.kind(), error.argument()), (monokern::ErrorKind::Shape, "indices"));
+    Ok(())
+}
+
+/// A running sum would keep the rounding errors of a huge value, or turn an infinite one into NaN.
+fn a_wide_average_forgets_what_has_left_its_window(device: &impl Backend) -> Result<()> {
+    for outlier in [2f64.powi(100), f64::INFINITY] {
+        let x = Vec::from_iter((0..400).map(|i| if i == 100 { outlier } else { 1.0 }));
+        let y = AvgPool::new(32).stride(1).forward(&tensor::<f32, _>(device, &[1, 1, 400], &x)?)?;
+        let average = |i| if (69..=100).contains(&i) { outlier / 32.0 } else { 1.0 };
+        assert_holds(&y, &Vec::from_iter((0..369).map(average)));
+    }
+    Ok(())
 }
 
 fn no_window_starts_in_the_padding(device: &impl Backend) -> Result<()> {

@@ -244,6 +244,12 @@ fn windows(c: &mut Checker, x: &Tensor<f64>) -> Result<()> {
     c.check("avg_pool.backward", "dy dx avg_pool x", &[("dx", &average.backward(&dy, x.shape())?)]);
     c.check("max_pool.forward", "x y max_pool", &[("y", &maximum.forward(x)?)]);
     c.check("max_pool.backward", "x dy dx max_pool", &[("dx", &maximum.backward(x, &dy)?)]);
+    let (y, indices) = maximum.forward_with_indices(x)?;
+    let both = [("y", &y), ("indices", &indices.cast()?)];
+    c.check("max_pool.forward_with_indices", "x y indices max_pool", &both);
+    c.0.feed("indices", indices)?;
+    let dx = maximum.backward(x, &dy)?;
+    c.check("max_pool.backward_with_indices", "dy indices dx max_pool x", &[("dx", &dx)]);
     let b = c.feed("b", ramp(&[6, 3], 2));
     c.check("matmul.forward", "a=x b y", &[("y", &MatMul::new().forward(x, &b)?)]);
     let unfold = c.options("unfold", Unfold::new(3));

@@ -66,6 +66,10 @@ fn windows<T: Element>(dense: Dense) -> Result<()> {
     let x = tensor::<T>(dense, &[2, 24, 20, 20])?;
     let (max, average, unfold) = (MaxPool::new(3).stride(2), AvgPool::new(3), Unfold::new(2));
     max.backward(&x, &*max.forward(&x)?)?;
+    // The deepest: every axis is cut into segments, or transposed.
+    let volume = tensor::<T>(dense, &[1, 1, 20, 20, 20])?;
+    let sparse = MaxPool::new(2).stride(4);
+    sparse.backward(&volume, &*sparse.forward(&volume)?)?;
     average.backward(&*average.forward(&x)?, x.shape())?;
     unfold.col2im(&*unfold.im2col(&x)?, x.shape())?;
     Ok(())

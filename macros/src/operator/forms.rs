@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::{Ident, parse_quote};
 
-use super::syntax::{Kind, Parameter, Pass};
+use super::syntax::{Kind, Parameter, Pass, Scalar};
 
 /// What a form does with the pass's result.
 #[derive(Clone, Copy)]
@@ -18,7 +18,8 @@ enum Target<'a> {
 pub fn all(pass: &Pass) -> TokenStream {
     let (name, (result, _)) = (&pass.name, pass.split());
     let like = format!("As [`{name}`](Self::{name}), but");
-    let into = format!("{like} writes the result into `{}`.", result.name);
+    let outputs = Vec::from_iter(pass.returned().map(|it| format!("`{}`", it.name)));
+    let into = format!("{like} writes the result into {}.", outputs.join(" and "));
     let mut forms = vec![returning(pass), writing(pass, "_into", &into, Target::Argument)];
     if let Some(input) = &pass.in_place {
         let doc = format!("{like} replaces `{input}` with the result.");
@@ -45,9 +46,17 @@ pub fn rule_name(pass: &Pass, output: &Ident) -> Ident {
     format_ident!("{}_layout_of_{output}", pass.name)
 }
 
+fn element(parameter: &Parameter) -> TokenStream {
+    match parameter.scalar {
+        Scalar::Element => quote!(T),
+        Scalar::Acc => quote!(T::Acc),
+        Scalar::Index => quote!(i64),
+    }
+}
+
 /// The parameter as a public form declares it.
 fn declare(parameter: &Parameter, is_written: bool) -> TokenStream {
-    let element = if parameter.is_acc { quote!(T::Acc) } else { quote!(T) };
+    let element = element(parameter);
     let type_ = match &parameter.kind {
         Kind::In if !is_written => quote!(&crate::TensorRef<#element, D>),
         Kind::In | Kind::Out => quote!(&mut crate::TensorRef<#element, D>),
@@ -66,28 +75,42 @@ fn generics() -> syn::Generics {
     parse_quote!(<T: crate::Element, D: crate::Backend>)
 }
 
-/// It leaves out the other outputs, which are optional.
+/// It leaves out the optional outputs, but for the result. Several that remain make a tuple.
 fn returning(pass: &Pass) -> TokenStream {
     let ((result, others), generics) = (pass.split(), generics());
     let (name, docs, into, first) = (&pass.name, &pass.docs, pass.form("_into"), &others[0].name);
     let declared = others.iter().filter(|it| it.kind != Kind::Out).map(|it| declare(it, false));
-    let arguments = others.iter().map(|Parameter { name, kind, .. }| match kind {
-        Kind::Out => quote!(None),
+    let arguments = others.iter().map(|Parameter { name, kind, is_optional, .. }| match kind {
+        Kind::Out if *is_optional => quote!(None),
         _ => quote!(#name),
     });
-    let inputs = pass.read_by(pass.rule(&result.name).expect("it was checked"));
-    let (rule, shape) =
-        (rule_name(pass, &result.name), Vec::from_iter(pass.given.iter().map(|[it, _]| it)));
+    let (last, shape) = (&result.name, Vec::from_iter(pass.given.iter().map(|[it, _]| it)));
+    let outputs = Vec::from_iter(pass.returned().map(|it| &it.name));
+    let body = outputs.iter().rfold(quote!(self.#into(#(#arguments,)* #last)), |body, output| {
+        let inputs = pass.read_by(pass.rule(output).expect("it was checked"));
+        let (rule, shape) = (rule_name(pass, output), shape.iter().filter(|_| *output == last));
+        quote!({
+            let layout = self.#rule(#(#inputs.layout(),)* #(#shape)*)?;
+            let pass = |#output: &mut _| #body;
+            // SAFETY: a pass writes all of its outputs, and reads none of them first.
+            #output = Some(unsafe { crate::Tensor::written_by(#first.device(), layout, pass) }?);
+            Ok::<(), crate::Error>(())
+        })
+    });
+    let tuple = |items: Vec<TokenStream>| match &items[..] {
+        [only] => only.clone(),
+        _ => quote!((#(#items),*)),
+    };
+    let types =
+        tuple(pass.returned().map(element).map(|it| quote!(crate::Tensor<#it, D>)).collect());
+    let values = tuple(outputs.iter().map(|it| quote!(#it.expect("the pass succeeded"))).collect());
     quote! {
         #(#docs)*
-        #[allow(unsafe_code, clippy::too_many_arguments)]
-        pub fn #name #generics(&self #(, #declared)* #(, #shape: &[usize])*)
-            -> crate::Result<crate::Tensor<T, D>>
-        {
-            let layout = self.#rule(#(#inputs.layout(),)* #(#shape)*)?;
-            let pass = |result: &mut _| self.#into(#(#arguments,)* result);
-            // SAFETY: a pass writes all of its result, and reads none of it first.
-            unsafe { crate::Tensor::written_by(#first.device(), layout, pass) }
+        #[allow(unsafe_code, unused_assignments, clippy::too_many_arguments)]
+        pub fn #name #generics(&self #(, #declared)* #(, #shape: &[usize])*) -> crate::Result<#types> {
+            #(let mut #outputs = None;)*
+            (#body)?;
+            Ok(#values)
         }
     }
 }

@@ -32,7 +32,7 @@ impl Row<'_> {
             names.map(|name| Parameter {
                 name,
                 kind: Kind::Out,
-                is_acc: grads.is_acc,
+                scalar: grads.scalar,
                 is_optional: true,
             })
         }));
@@ -80,7 +80,7 @@ impl Row<'_> {
     }
 
     fn declare(&self, parameter: &Parameter, in_place: Option<&Ident>) -> TokenStream {
-        let Parameter { name, kind, is_acc, is_optional } = parameter;
+        let Parameter { name, kind, scalar, is_optional } = parameter;
         let role = if in_place == Some(name) {
             "Mut"
         } else if *kind == Kind::Out {
@@ -88,7 +88,7 @@ impl Row<'_> {
         } else {
             "In"
         };
-        let marker = format_ident!("{}{role}", if *is_acc { "Acc" } else { "" });
+        let marker = format_ident!("{}{role}", scalar.prefix());
         let marker =
             if *is_optional { quote!(Option<Erased<#marker>>) } else { quote!(Erased<#marker>) };
         let rule = (*kind == Kind::Out).then(|| self.rule(name)).into_iter();

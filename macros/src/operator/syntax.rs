@@ -63,9 +63,27 @@ pub struct Pass {
 pub struct Parameter {
     pub name: Ident,
     pub kind: Kind,
-    /// Whether it has the accumulator type.
-    pub is_acc: bool,
+    pub scalar: Scalar,
     pub is_optional: bool,
+}
+
+/// The type of a parameter's elements.
+#[derive(Clone, Copy)]
+pub enum Scalar {
+    Element,
+    Acc,
+    Index,
+}
+
+impl Scalar {
+    /// What the names of such parameters' types start with.
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Element => "",
+            Self::Acc => "Acc",
+            Self::Index => "Index",
+        }
+    }
 }
 
 #[derive(PartialEq)]
@@ -106,8 +124,8 @@ impl Pass {
             }
             Ok(())
         })?;
-        if pass.parameters.last().is_none_or(|last| pass.rule(&last.name).is_none()) {
-            return Err(Error::new_spanned(attribute, "expected a rule for the last parameter"));
+        if pass.parameters.is_empty() || pass.returned().any(|it| pass.rule(&it.name).is_none()) {
+            return Err(Error::new_spanned(attribute, "expected a rule for each returned output"));
         }
         (signature.ident, function.vis) = (pass.form("_pass"), parse_quote!(pub(crate)));
         function.attrs.push(parse_quote!(#[allow(clippy::too_many_arguments)]));
@@ -121,6 +139,12 @@ impl Pass {
     /// The result, and the parameters before it.
     pub fn split(&self) -> (&Parameter, &[Parameter]) {
         self.parameters.split_last().expect("it was checked")
+    }
+
+    /// What the returning form returns: the outputs that are not optional, and the result.
+    pub fn returned(&self) -> impl Iterator<Item = &Parameter> {
+        let (result, others) = self.split();
+        others.iter().filter(|it| it.kind == Kind::Out && !it.is_optional).chain([result])
     }
 
     pub fn rule(&self, output: &Ident) -> Option<&Expr> {
@@ -152,13 +176,16 @@ impl Parameter {
             text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).peekable();
         let is_optional = words.next_if_eq(&"Option").is_some();
         let word = words.next().ok_or_else(unknown)?;
-        let kind = match word.trim_start_matches("Acc") {
+        let marked =
+            [Scalar::Acc, Scalar::Index].into_iter().find(|it| word.starts_with(it.prefix()));
+        let scalar = marked.unwrap_or(Scalar::Element);
+        let kind = match &word[scalar.prefix().len()..] {
             "In" => Kind::In,
             "Out" => Kind::Out,
             "Grads" => Kind::Grads,
             _ => Kind::Bundle(format_ident!("{}", word.strip_prefix("Raw").ok_or_else(unknown)?)),
         };
-        let is_acc = word.starts_with("Acc") || matches!(kind, Kind::Bundle(_));
-        Ok(Self { name: pattern.ident.clone(), kind, is_acc, is_optional })
+        let scalar = if let Kind::Bundle(_) = kind { Scalar::Acc } else { scalar };
+        Ok(Self { name: pattern.ident.clone(), kind, scalar, is_optional })
     }
 }

@@ -6,19 +6,19 @@ use super::TEAM_THREADS;
 use crate::Sliding;
 use crate::arguments::{self, Window};
 use crate::builder::{
-    Element, Global, Param, Real, Reg, block_index, either, exit_if, for_range, thread_index, when,
+    Element, Global, Param, Real, Reg, block_index, exit_if, for_range, thread_index, when,
 };
 
-/// Stands for the winner of a window that has not yet met a pixel.
-const NO_TAP: u32 = u32::MAX;
+/// Stands for the winner of a window that has not yet met a pixel. As an `i64` it is −1.
+const NO_PIXEL: u64 = u64::MAX;
 
 /// A tap of a position that lies on a pixel, as far as the axes so far tell.
 #[derive(Clone, Copy)]
 struct Meeting<A> {
     /// The addresses in the image, among the positions or columns, and among the winners.
     addresses: [Reg<u64>; 3],
-    /// The tap's number in its window.
-    tap: Reg<u32>,
+    /// The pixel's index in its plane.
+    index: Reg<u64>,
     /// How many of the window's pixels an average counts.
     counted: Reg<A>,
 }
@@ -28,6 +28,11 @@ impl Param<Window> {
     fn count<A: Real>(self, start: Reg<u32>) -> Reg<A> {
         let [first, end] = [0, 1].map(|i| self.counted().at(i).get());
         (start + self.kernel().get()).min(end).saturating_sub(start.max(first)).to_real()
+    }
+
+    /// The index of `pixel`, given what the axes before this one make of it.
+    fn index(self, so_far: Reg<u64>, pixel: Reg<u32>) -> Reg<u64> {
+        so_far.mul_add(self.image().get().to_u64(), pixel.to_u64())
     }
 
     /// Visits the taps of `position` that lie on the image.
@@ -43,7 +48,7 @@ impl Param<Window> {
         let end = taps_before(pad + self.image().get()).min(self.kernel().get());
         for_range(taps_before(pad), end, 1, |tap| {
             let pixel = tap.mul_add(self.dilation().value().get(), start - pad);
-            let mut next = Meeting { tap: so_far.tap.mul_add(self.kernel().get(), tap), ..so_far };
+            let mut next = Meeting { index: self.index(so_far.index, pixel), ..so_far };
             next.addresses[0] =
                 pixel.to_u64().mul_add(self.pixel_stride().get(), so_far.addresses[0]);
             visit(next);
@@ -59,6 +64,7 @@ impl Param<Window> {
     ) {
         let (padded, kernel) = (pixel + self.pad().get(), self.kernel().get());
         let reach = (kernel - 1) * self.dilation().value().get();
+        let index = self.index(so_far.index, pixel);
         let end = (self.stride().quotient(padded) + 1).min(self.positions().get());
         for_range(
             self.stride().quotient_rounded_up(padded.saturating_sub(reach)),
@@ -77,7 +83,7 @@ impl Param<Window> {
                             position.mul_add(self.position_stride().get(), values),
                             position.mul_add(self.winner_stride().get(), winners),
                         ],
-                        tap: so_far.tap.mul_add(kernel, tap),
+                        index,
                         counted: so_far.counted * self.count::<A>(start),
                     });
                 });
@@ -127,7 +133,7 @@ pub fn sliding<T: Element>(p: Param<arguments::Sliding>, operation: Sliding) {
     let coordinates = from_fn(|axis| place.coordinates[axis] + p.origin().at(axis).get());
     let is_pixel =
         matches!(operation, Sliding::AverageGradient | Sliding::MaximumGradient | Sliding::Fold);
-    let start = Meeting { addresses, tap: Reg::zero(), counted: Reg::new(T::Acc::from(1.0)) };
+    let start = Meeting { addresses, index: Reg::zero(), counted: Reg::new(T::Acc::from(1.0)) };
     let item = Item { p, is_pixel, coordinates, start };
 
     let (input, output) = (usize::from(is_pixel), Global::new(addresses[usize::from(!is_pixel)]));
@@ -145,7 +151,7 @@ pub fn sliding<T: Element>(p: Param<arguments::Sliding>, operation: Sliding) {
         }
         Sliding::AverageGradient => item.sum(&|meeting| read(meeting) / divisor(meeting.counted)),
         Sliding::MaximumGradient => item.sum(&|meeting| {
-            let won = Global::<u32>::read_only(meeting.addresses[2]).load().eq(meeting.tap);
+            let won = Global::<u64>::read_only(meeting.addresses[2]).load().eq(meeting.index);
             T::widen(Global::read_only(meeting.addresses[1]).load_if(won, 1)[0])
         }),
         Sliding::Fold => item.sum(&read),
@@ -161,23 +167,18 @@ pub fn sliding<T: Element>(p: Param<arguments::Sliding>, operation: Sliding) {
 
 /// By PyTorch's rule: the first of equal values wins, and the last NaN.
 fn maximum<T: Element>(item: &Item<T::Acc>) {
-    let (best, winner) = (Reg::new(T::Acc::from(f32::NEG_INFINITY)), Reg::new(NO_TAP));
+    let (best, winner) = (Reg::new(T::Acc::from(f32::NEG_INFINITY)), Reg::new(NO_PIXEL));
     let pixels = |axis: usize, so_far, visit: &dyn Fn(Meeting<T::Acc>)| {
         item.p.windows().at(axis).pixels(item.coordinates[axis], so_far, visit);
     };
-    let compare = |Meeting { addresses, tap, .. }| {
+    let compare = |Meeting { addresses, index, .. }| {
         let value = T::widen(Global::read_only(addresses[0]).load());
-        let wins = value.gt(best) | value.is_nan() | winner.eq(NO_TAP);
+        let wins = value.gt(best) | value.is_nan() | winner.eq(NO_PIXEL);
         best.set_if(wins, value);
-        winner.set_if(wins, tap);
+        winner.set_if(wins, index);
     };
     pixels(0, item.start, &|plane| pixels(1, plane, &|line| pixels(2, line, &compare)));
     let [_, values, winners] = item.start.addresses;
-    either(item.p.tensors().at(2).is_set(), |wants_winners| {
-        if wants_winners {
-            Global::new(winners).store(winner)
-        } else {
-            Global::new(values).store(T::narrow(best))
-        }
-    });
+    when(item.p.tensors().at(1).is_set(), || Global::new(values).store(T::narrow(best)));
+    when(item.p.tensors().at(2).is_set(), || Global::new(winners).store(winner));
 }

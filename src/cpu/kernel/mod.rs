@@ -13,25 +13,27 @@ pub(super) mod emulated;
 mod magnitude;
 mod map;
 mod matrices;
-mod maximum;
 mod microkernel;
 mod multiply;
 mod operand;
 mod prefetch;
 mod reduce;
 mod rows;
+mod scatter;
+mod slide;
 mod tables;
 mod tile;
 mod transfer;
 mod winograd;
 
 pub(super) use matrices::{Along, Axis, MAX_OPERANDS, Matrices};
-pub(super) use maximum::{Sweep, Winners};
 pub(super) use microkernel::{Cost, Microkernel};
 pub(super) use multiply::{Addend, KLoop, TileEpilogue};
 pub(super) use operand::{Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, OwnedRows, Rows, Segment};
 pub(super) use prefetch::{Prefetch, PrefetchQueue};
 pub(super) use rows::Pieces;
+pub(super) use scatter::scatter;
+pub(super) use slide::{Reduction, Slide, Span, side_by_side};
 pub(super) use winograd::{Stage, VARIANTS, Variant};
 
 use crate::element::{ByFloat, Element};
@@ -62,9 +64,9 @@ pub(crate) struct Microkernels<A: 'static> {
     /// By the source's type, for the types that are summed in `A`.
     magnitudes: ByFloat<Option<magnitude::Kernel<A>>>,
     map: unsafe fn(&map::Arguments),
-    maximum: unsafe fn(&maximum::Arguments<A>),
     reduce: unsafe fn(&reduce::Arguments<A>),
     rows: unsafe fn(&rows::Arguments),
+    slide: unsafe fn(&slide::Arguments<A>),
 }
 
 /// A type that kernels compute in.

@@ -32,6 +32,14 @@ impl MaxPoolCase {
         })
     }
 
+    /// The pixel that each window picks in its plane, or −1.
+    #[cfg(test)]
+    pub(crate) fn indices(&self, x: &Array) -> Array {
+        let index =
+            |winner: Option<usize>| winner.map_or(-1.0, |i| (i % volume(&x.shape[2..])) as f64);
+        Array::new(&self.y_shape(), self.winners(x).into_iter().map(index))
+    }
+
     /// The element of `x` that each window picks, unless all its taps are padding.
     fn winners(&self, x: &Array) -> Vec<Option<usize>> {
         let y = self.y_shape();

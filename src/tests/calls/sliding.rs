@@ -1,7 +1,7 @@
 //! The passes of pooling and unfolding.
 
 use crate::testing::setup::Source;
-use crate::testing::tolerance::Tolerance;
+use crate::testing::tolerance::{Expected, Tolerance};
 use crate::testing::{AvgPoolCase, Axis, MaxPoolCase, UnfoldCase};
 use crate::tests::judge::{Calls, Judge, Large};
 use crate::{Backend, Element};
@@ -46,12 +46,28 @@ impl Calls for MaxPoolCase {
         let dy = source.input::<T>(&shapes[1]);
         let [dx, y] = shapes.each_ref().map(|shape| source.output::<T>(shape));
 
-        judge.call("forward", [self.forward(&x.read()).expect::<T>("y", Tolerance::Exact)], || {
-            Ok([y.after(|y| pool.forward_into(&x.view(), y))?])
+        let (maxima, indices) = (self.forward(&x.read()), self.indices(&x.read()));
+        let maxima = || maxima.expect::<T>("y", Tolerance::Exact);
+        judge.call("forward", [maxima()], || Ok([y.after(|y| pool.forward_into(&x.view(), y))?]));
+        let found = source.output::<f64>(&shapes[1]);
+        let expected = [maxima(), Expected::exactly::<f64>("indices", indices.clone())];
+        judge.call("forward_with_indices", expected, || {
+            let mut found = found.clone();
+            let y = y.after(|y| {
+                pool.forward_with_indices_into(&x.view(), y, &mut found.indices_mut())
+            })?;
+            Ok([y, found.read().map(|bits| bits.to_bits().cast_signed() as f64)])
         });
+
         let shares = self.backward(&x.read(), &dy.read());
-        judge.call("backward", [shares.expect::<T>("dx", Tolerance::Tight)], || {
+        let shares = || shares.expect::<T>("dx", Tolerance::Tight);
+        judge.call("backward", [shares()], || {
             Ok([dx.after(|dx| pool.backward_into(&x.view(), &dy.view(), dx))?])
+        });
+        let bits = indices.map(|index| f64::from_bits((index as i64).cast_unsigned()));
+        let given = source.mapped_input::<f64>(&shapes[1], |_| bits);
+        judge.call("backward_with_indices", [shares()], || {
+            Ok([dx.after(|dx| pool.backward_with_indices_into(&dy.view(), &given.indices(), dx))?])
         });
     }
 }

@@ -1,0 +1,52 @@
+//! Average pooling and its gradient.
+
+use super::separable::{SPATIAL, Separable};
+use crate::backend::{Divisor, Pooling, Window};
+use crate::cpu::info::CpuInfo;
+use crate::cpu::kernel::Reduction;
+use crate::element::DType;
+use crate::lower::axis::{Axis, for_each_region};
+use crate::tensor::{Raw, RawMut};
+
+/// Longer sums along an axis are kept in `f64`.
+const MOST_NARROW_TERMS: usize = 1 << 16;
+
+pub(in crate::cpu) fn forward(cpu: &CpuInfo, pooling: &Pooling, x: Raw, y: RawMut) {
+    let sums = Separable::new(cpu, &pooling.windows, Reduction::Sum);
+    let finish = |corner, sums: RawMut| divide(cpu, pooling, corner, sums);
+    with_real!(sum_type(pooling, x), |A| sums.fill::<A>(x, y, finish));
+}
+
+pub(in crate::cpu) fn backward(cpu: &CpuInfo, pooling: &Pooling, dy: Raw, dx: RawMut) {
+    let sums = Separable::gradient(cpu, pooling);
+    with_real!(sum_type(pooling, dy), |A| sums.fill::<A>(dy, dx, |_, _| ()));
+}
+
+fn sum_type(pooling: &Pooling, input: Raw) -> DType {
+    let is_long = pooling.windows.axes.iter().any(|window| window.kernel > MOST_NARROW_TERMS);
+    if is_long { DType::F64 } else { input.dtype() }
+}
+
+/// Divides a value for each window from `corner` on by that window's divisor.
+pub(super) fn divide(cpu: &CpuInfo, pooling: &Pooling, corner: [usize; 3], values: RawMut) {
+    // On these axes, the taps that meet the input are the ones that count.
+    let counted = pooling.windows.axes.map(|window| match pooling.divisor {
+        Divisor::Fixed(_) => Axis::pointwise(window.positions),
+        Divisor::Inside => window.into(),
+        Divisor::Padded => {
+            let image = window.pad_begin + window.image + window.pad_end;
+            Window { image, pad_begin: 0, ..window }.into()
+        }
+    });
+    let factor = if let Divisor::Fixed(divisor) = pooling.divisor { divisor as f64 } else { 1.0 };
+    let values = values.into_sums();
+    let runs = |i: usize| counted[i].runs(corner[i]..corner[i] + values.shape()[SPATIAL + i]);
+    for_each_region([0, 1, 2].map(runs), |runs| {
+        let region = (0..3).fold(values, |values, i| {
+            let outputs = &runs[i].outputs;
+            values.narrow(SPATIAL + i, outputs.start - corner[i]..outputs.end - corner[i])
+        });
+        let taps: f64 = runs.iter().map(|run| run.taps.len() as f64).product();
+        cpu.kernels.divide(region, factor * taps);
+    });
+}
