@@ -7,10 +7,10 @@ table! {
     /// An elementwise function. A parameter is one number, or one for each channel.
     pub enum Formula {
         /// Batch norm.
-        Normalize(x; mean, scale, shift) = [(x - mean).mul_add(scale, shift)],
-        /// Its gradient in training.
+        Normalize(x; mean, scale, shift) = [half_distance(x, mean).mul_add(scale + scale, shift)],
+        /// Its gradient in training. `scale` comes last, since its product with `slope` can underflow.
         NormGradient(dy, x; mean, scale, slope, shift) =
-            [dy.mul_add(scale, (x - mean).mul_add(slope, shift))],
+            [((x - mean).mul_add(slope, shift) + dy) * scale],
         /// `max(x, 0)`, which passes NaN on.
         Relu(x) = [V::select(x.lt(x.constant(0.0)), x.constant(0.0), x)],
         /// Its gradient.
@@ -33,6 +33,12 @@ impl Formula {
     pub const fn is_unary(self) -> bool {
         self.inputs() + self.parameters() == 1
     }
+}
+
+/// Half of `x - mean`, which unlike the whole cannot overflow.
+#[inline(always)]
+fn half_distance<V: Arithmetic>(x: V, mean: V) -> V {
+    x.mul_add(x.constant(0.5), mean * x.constant(-0.5))
 }
 
 #[inline(always)]

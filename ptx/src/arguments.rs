@@ -266,6 +266,10 @@ arguments! {
     struct Statistics {
         /// Of [`Sum::Moments`](monokern_formulas::Sum::Moments).
         partials: Partials,
+        /// Optional: the first pixel of each channel, from which to sum again if `f32` overflowed.
+        x: PerChannel,
+        /// From there to each of its pixels.
+        pixels: Index,
         /// Two places each for the mean and the inverse deviation.
         saved: [[PerChannel; 2]; 2],
         /// The mean and the variance to update.

@@ -153,7 +153,7 @@ pub enum Kernel {
     Reduce(Sum, Type, Width),
     /// Adds up partial sums and stores them. A warp serves each output, as in the next two.
     Total(Type),
-    /// Merges partial moments into batch norm's statistics.
+    /// Merges the partial moments of a tensor of this type into batch norm's statistics.
     Statistics(Type),
     /// Adds up the partial sums of batch norm's backward pass.
     NormSums(Type),
@@ -189,9 +189,9 @@ impl Kernel {
             let windows = [Average, AverageGradient, Maximum, MaximumGradient, Unfold, Fold];
             all.extend(windows.map(|operation| Self::Sliding(operation, element)));
             all.extend(Type::ALL.map(|to| Self::Transpose(element, to)));
-            all.extend([Self::Combine(element), Self::Total(element)]);
+            all.extend([Self::Combine, Self::Total, Self::Statistics].map(|of| of(element)));
             if element == element.accumulator() {
-                all.extend([Self::Statistics(element), Self::NormSums(element)]);
+                all.push(Self::NormSums(element));
             }
         }
         all.sort_unstable();

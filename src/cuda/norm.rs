@@ -8,10 +8,10 @@ use super::Cuda;
 use super::elementwise::Coefficients;
 use super::memory::DeviceBuffer;
 use super::nest::{address, count, element, per_channel, stride};
-use super::reduce::Sums;
 use super::team::channels_and_pixels;
 use crate::backend::{NormBackward, NormForward, RawStatistics, Spread};
 use crate::device::{Contents, Memory};
+use crate::element::DType;
 use crate::error::Result;
 use crate::tensor::{Raw, RawMut};
 
@@ -33,31 +33,43 @@ pub(super) fn forward(device: &Cuda, norm: NormForward, x: Raw, y: RawMut) -> Re
         }
     };
     let (_memory, own) = two_per_channel(device, x)?;
-    let sums;
-    let partials = match *parts {
-        Some(parts) => gathered(parts)?,
-        None => {
-            sums = own_moments(device, x)?;
-            sums.partials
-        }
-    };
     let saved = [0, 1].map(|i| [own[i], saved[i]]);
-    conclude_statistics(device, x, &Statistics { partials, saved, running, eps, momentum })?;
+    let statistics = Statistics { saved, running, eps, momentum, ..Statistics::default() };
+    match *parts {
+        Some(parts) => conclude_statistics(
+            device,
+            x,
+            &Statistics { partials: gathered(parts)?, ..statistics },
+        )?,
+        None => own_statistics(device, x, rows(None), statistics)?,
+    }
     normalize(own, INVERTED)
 }
 
 pub(super) fn moments(device: &Cuda, x: Raw, partial: RawMut) -> Result<()> {
-    let sums = own_moments(device, x)?;
-    let partials = Partials { merged: rows(Some(&partial)), ..sums.partials };
-    conclude_statistics(device, x, &Statistics { partials, ..Statistics::default() })
+    own_statistics(device, x, rows(Some(&partial)), Statistics::default())
 }
 
-fn own_moments(device: &Cuda, x: Raw) -> Result<Sums> {
-    device.reduce(Sum::Moments, &[x], channels_and_pixels(&[x], |axis| axis == 1), None)
+/// Concludes `statistics` from the moments of `x`, and stores those in `merged`.
+fn own_statistics(
+    device: &Cuda,
+    x: Raw,
+    merged: [PerChannel; 3],
+    mut statistics: Statistics,
+) -> Result<()> {
+    let axes = channels_and_pixels(&[x], |axis| axis == 1);
+    let sums = device.reduce(Sum::Moments, &[x], axes, None)?;
+    statistics.partials = Partials { merged, ..sums.partials };
+    // No `f16` can overflow the sums, and nothing is wider than `f64`.
+    if matches!(x.dtype(), DType::F32 | DType::Bf16) {
+        statistics.x = PerChannel { address: address(x), stride: stride(x, 1) as u64 };
+        statistics.pixels = axes[1].index("pixels")?;
+    }
+    conclude_statistics(device, x, &statistics)
 }
 
 fn conclude_statistics(device: &Cuda, x: Raw, statistics: &Statistics) -> Result<()> {
-    let kernel = Kernel::Statistics(element(x.dtype().accumulator()));
+    let kernel = Kernel::Statistics(element(x.dtype()));
     device.conclude(kernel, statistics.partials, statistics)
 }
 

@@ -15,6 +15,7 @@ use super::info::CpuInfo;
 use super::kernel::{KernelTable, Real};
 use super::strided::{Operands, SLAB};
 use crate::backend::{NormBackward, NormForward, RawStatistics, Spread, Update};
+use crate::element::DType;
 use crate::tensor::{Raw, RawMut, Strided};
 
 /// The channels that are handled together.
@@ -101,6 +102,17 @@ impl Slab<'_> {
     fn moments<A: Real>(&self, x: &Raw, [mean, squares]: [&mut [f64]; 2]) {
         let x = Operands::reading(&self.of(*x));
         self.cpu.sum_channels::<A>(Sum::Moments, &x, [mean, squares]);
+        if A::DTYPE != DType::F64 && !squares.iter().all(|sum| sum.is_finite()) {
+            // The channels that overflowed get their sums in `f64`. The others keep their bits.
+            with_buffers(mean.len(), |[wide_mean, wide_squares]| {
+                self.cpu.sum_channels::<f64>(Sum::Moments, &x, [wide_mean, wide_squares]);
+                for c in 0..mean.len() {
+                    if !squares[c].is_finite() {
+                        (mean[c], squares[c]) = (wide_mean[c], wide_squares[c]);
+                    }
+                }
+            });
+        }
         // Rounding can leave a sum of squares just below zero.
         squares.iter_mut().filter(|sum| **sum < 0.0).for_each(|sum| *sum = 0.0);
     }
@@ -233,9 +245,8 @@ pub(super) fn backward<A: Real>(
             }
             let share = count.recip();
             for c in 0..scale.len() {
-                let factor = -scale[c].widen() * share;
-                slope[c] = A::narrow(factor * correlation[c] * slope[c].widen());
-                shift[c] = A::narrow(factor * dy_sum[c]);
+                slope[c] = A::narrow(-share * correlation[c] * slope[c].widen());
+                shift[c] = A::narrow(-share * dy_sum[c]);
             }
             slab.map(Formula::NormGradient, &[dy, x], &[centre, scale, slope, shift], dx);
         },

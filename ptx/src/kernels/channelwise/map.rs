@@ -45,8 +45,8 @@ fn parameters<T: Element>(p: Param<Map>, formula: Formula, channel: Reg<u32>) ->
         }
         Formula::NormGradient => {
             let (mean, invstd, scale) = normalization();
-            let against = scale * T::Acc::from(-1.0);
-            vec![mean, scale, against * coefficient(4, 0.0) * invstd, against * coefficient(3, 0.0)]
+            let against = |i: usize| coefficient(i, 0.0) * T::Acc::from(-1.0);
+            vec![mean, scale, against(4) * invstd, against(3)]
         }
         _ => (0..formula.parameters()).map(given).collect(),
     }
