@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::{self, Deref};
 use std::sync::{Arc, Weak};
 
-use super::buffers::Buffers;
+use super::buffers::{Buffers, Loan};
 use super::history::TIME;
 use super::watch::Mark;
 use crate::backend::Backend;
@@ -23,37 +23,36 @@ use crate::tensor::{Layout, Tensor, TensorRef};
 /// `x + &y` is the sum, as a `Result`.
 #[derive(Clone)]
 pub struct Activation<T: Element, D: Backend = Cpu> {
-    tensor: Arc<Tensor<T, D>>,
-    home: Weak<Buffers<T, D>>,
+    loan: Loan<T, D>,
     pub(super) mark: Option<Mark>,
 }
 
 impl<T: Element, D: Backend> Activation<T, D> {
     /// One whose every element the caller will write.
     pub(super) fn blank(home: &Arc<Buffers<T, D>>, layout: Layout) -> Result<Self> {
-        Ok(Self { tensor: home.take(layout)?, home: Arc::downgrade(home), mark: None })
+        Ok(Self { loan: Loan::new(home, layout)?, mark: None })
     }
 
     // Unlike those of `TensorRef`, these four do not count as reading a stream's samples.
 
     /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
-        self.tensor.shape()
+        self.loan.tensor.shape()
     }
 
     /// The step along each axis, in elements.
     pub fn strides(&self) -> &[isize] {
-        self.tensor.strides()
+        self.loan.tensor.strides()
     }
 
     /// The shape and strides.
     pub fn layout(&self) -> &Layout {
-        self.tensor.layout()
+        self.loan.tensor.layout()
     }
 
     /// Where the elements live.
     pub fn device(&self) -> &D {
-        self.tensor.device()
+        self.loan.tensor.device()
     }
 
     /// The elements for writing. They are copied first if a clone shares them.
@@ -64,15 +63,15 @@ impl<T: Element, D: Backend> Activation<T, D> {
     }
 
     fn unshare(&mut self) -> Result<&mut TensorRef<T, D>> {
-        if Arc::get_mut(&mut self.tensor).is_none() {
-            *self = self.rewritten(|copy| copy.copy_from(&self.tensor))?;
+        if self.loan.get_mut().is_none() {
+            *self = self.rewritten(|copy| copy.copy_from(&self.loan.tensor))?;
         }
-        Ok(Arc::get_mut(&mut self.tensor).expect("there is no clone"))
+        Ok(self.loan.get_mut().expect("there is no clone"))
     }
 
     /// One to take this one's place, every element of which `write` writes.
     fn rewritten(&self, write: impl FnOnce(&mut TensorRef<T, D>) -> Result<()>) -> Result<Self> {
-        let mut new = match self.home.upgrade() {
+        let mut new = match self.loan.home.upgrade() {
             Some(home) => Self::blank(&home, *self.layout())?,
             None => Tensor::for_result(self.device(), *self.layout())?.into(),
         };
@@ -113,10 +112,10 @@ impl<T: Element> Activation<T> {
     #[track_caller]
     pub fn map(mut self, f: impl Fn(T) -> T + Sync) -> Result<Self> {
         self.note_write();
-        if let Some(x) = Arc::get_mut(&mut self.tensor) {
+        if let Some(x) = self.loan.get_mut() {
             return x.map_in_place(f).map(|()| self);
         }
-        self.rewritten(|y| self.tensor.map_into(y, f))
+        self.rewritten(|y| self.loan.tensor.map_into(y, f))
     }
 
     /// Replaces each element `x` with `f(x, other)`, given a tensor of the same shape.
@@ -127,17 +126,17 @@ impl<T: Element> Activation<T> {
         f: impl Fn(T, S) -> T + Sync,
     ) -> Result<Self> {
         self.note_write();
-        if let Some(x) = Arc::get_mut(&mut self.tensor) {
+        if let Some(x) = self.loan.get_mut() {
             return x.zip_in_place(other, f).map(|()| self);
         }
-        self.rewritten(|y| self.tensor.zip_into(other, y, f))
+        self.rewritten(|y| self.loan.tensor.zip_into(other, y, f))
     }
 }
 
 impl<T: Element, D: Backend> From<Tensor<T, D>> for Activation<T, D> {
     /// Takes over the tensor, with no copy.
     fn from(tensor: Tensor<T, D>) -> Self {
-        Self { tensor: Arc::new(tensor), home: Weak::new(), mark: None }
+        Self { loan: Loan { tensor: Arc::new(tensor), home: Weak::new() }, mark: None }
     }
 }
 
@@ -147,9 +146,9 @@ impl<T: Element, D: Backend> Deref for Activation<T, D> {
     #[track_caller]
     fn deref(&self) -> &TensorRef<T, D> {
         if let Some(mark) = &self.mark {
-            mark.note_read(&self.tensor);
+            mark.note_read(&self.loan.tensor);
         }
-        &self.tensor
+        &self.loan.tensor
     }
 }
 
@@ -179,30 +178,20 @@ impl<T: Element, D: Backend> ops::Add<&Self> for Activation<T, D> {
                 return Err(Error::shape("other", expected, right));
             }
         }
-        Add::new().forward_in_place(self.unshare()?, &other.tensor)?;
+        Add::new().forward_in_place(self.unshare()?, &other.loan.tensor)?;
         Ok(self)
-    }
-}
-
-impl<T: Element, D: Backend> Drop for Activation<T, D> {
-    fn drop(&mut self) {
-        if Arc::strong_count(&self.tensor) == 1
-            && let Some(home) = self.home.upgrade()
-        {
-            home.give_back(Arc::clone(&self.tensor));
-        }
     }
 }
 
 impl<T: Element, D: Backend> fmt::Debug for Activation<T, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.tensor.fmt(f)
+        self.loan.tensor.fmt(f)
     }
 }
 
 impl<T: Element, D: Backend> fmt::Display for Activation<T, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.tensor.fmt(f)
+        self.loan.tensor.fmt(f)
     }
 }
 

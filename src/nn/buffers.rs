@@ -1,10 +1,10 @@
 //! Memory that activations take turns to use.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use crate::device::Device;
-use crate::element::Element;
+use crate::element::Storable;
 use crate::error::Result;
 use crate::sync::lock;
 use crate::tensor::{Layout, MAX_LEN, Tensor};
@@ -19,13 +19,13 @@ type Buffer<T, D> = Arc<Tensor<T, D>>;
 
 /// The buffers that are not in use. There are never more of about one size than were once in use
 /// together.
-pub(super) struct Buffers<T: Element, D: Device> {
+pub(super) struct Buffers<T: Storable, D: Device> {
     pub device: D,
     /// A stack for each size class: the last buffer to be used is the likeliest to be in the cache.
     idle: Mutex<BTreeMap<usize, Vec<Buffer<T, D>>>>,
 }
 
-impl<T: Element, D: Device> Buffers<T, D> {
+impl<T: Storable, D: Device> Buffers<T, D> {
     pub fn new(device: &D) -> Arc<Self> {
         Arc::new(Self { device: device.clone(), idle: Mutex::default() })
     }
@@ -54,6 +54,35 @@ impl<T: Element, D: Device> Buffers<T, D> {
         let enough = idle.range_mut(size..=size * SLACK).find_map(|(_, stack)| stack.pop());
         enough
             .or_else(|| idle.range_mut(size / SLACK..size).rev().find_map(|(_, stack)| stack.pop()))
+    }
+}
+
+/// A buffer that goes back to where it came from when its last clone is dropped.
+#[derive(Clone)]
+pub(super) struct Loan<T: Storable, D: Device> {
+    pub tensor: Buffer<T, D>,
+    pub home: Weak<Buffers<T, D>>,
+}
+
+impl<T: Storable, D: Device> Loan<T, D> {
+    /// With arbitrary contents.
+    pub fn new(home: &Arc<Buffers<T, D>>, layout: Layout) -> Result<Self> {
+        Ok(Self { tensor: home.take(layout)?, home: Arc::downgrade(home) })
+    }
+
+    /// The tensor, unless a clone shares it.
+    pub fn get_mut(&mut self) -> Option<&mut Tensor<T, D>> {
+        Arc::get_mut(&mut self.tensor)
+    }
+}
+
+impl<T: Storable, D: Device> Drop for Loan<T, D> {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.tensor) == 1
+            && let Some(home) = self.home.upgrade()
+        {
+            home.give_back(Arc::clone(&self.tensor));
+        }
     }
 }
 

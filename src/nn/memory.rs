@@ -15,12 +15,19 @@ pub(super) struct ActivationMemory<T: Element, D: Backend> {
     pub buffers: Arc<Buffers<T, D>>,
     /// For statistics and the gradients of parameters.
     pub wide_buffers: Arc<Buffers<T::Acc, D>>,
+    /// For the indices that max pooling saves.
+    pub index_buffers: Arc<Buffers<i64, D>>,
     zero: Option<Tensor<T, D>>,
 }
 
 impl<T: Element, D: Backend> ActivationMemory<T, D> {
     pub fn new(device: &D) -> Self {
-        Self { buffers: Buffers::new(device), wide_buffers: Buffers::new(device), zero: None }
+        Self {
+            buffers: Buffers::new(device),
+            wide_buffers: Buffers::new(device),
+            index_buffers: Buffers::new(device),
+            zero: None,
+        }
     }
 
     /// An activation whose every element the caller will write.

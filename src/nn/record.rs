@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::activation::Activation;
+use super::buffers::Loan;
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
@@ -53,6 +54,8 @@ pub(super) struct Record<T: Element, D: Backend> {
     /// The version of the weight that the pass read.
     pub weight: Option<Stamp>,
     pub moments: Option<Moments<T::Acc, D>>,
+    /// The pixels that max pooling picked.
+    pub indices: Option<Loan<i64, D>>,
 }
 
 /// The statistics that batch norm normalized with.
@@ -63,7 +66,7 @@ pub(super) enum Moments<A: Element, D: Backend> {
 
 impl<T: Element, D: Backend> Record<T, D> {
     pub fn new(tensor: &Activation<T, D>, output: &Layout) -> Self {
-        Self { tensor: tensor.clone(), output: *output, weight: None, moments: None }
+        Self { tensor: tensor.clone(), output: *output, weight: None, moments: None, indices: None }
     }
 
     /// Checks that a backward pass with `dy` and `weight` matches the forward pass.

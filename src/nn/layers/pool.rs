@@ -4,9 +4,11 @@ use super::{assert_rank, check_rank};
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
+use crate::nn::buffers::Loan;
 use crate::nn::record::Record;
 use crate::nn::{Activation, Context, Key, Layer, Module};
 use crate::op::{self, PerAxis};
+use crate::tensor::TensorRef;
 
 /// `torch.nn.MaxPool1d`.
 pub type MaxPool1d = MaxPool<1>;
@@ -113,9 +115,73 @@ impl<const RANK: usize> AvgPool<RANK> {
     }
 }
 
-/// Implements the passes of a pooling layer. `reads x` says that its gradient needs the input.
+/// The passes of a pooling descriptor, as a layer runs them.
+trait Passes<T: Element, D: Backend> {
+    /// Returns any indices that the backward pass will need.
+    fn pool(
+        &self,
+        x: &TensorRef<T, D>,
+        y: &mut TensorRef<T, D>,
+        cx: &Context<T, D>,
+    ) -> Result<Option<Loan<i64, D>>>;
+    fn unpool(
+        &self,
+        dy: &TensorRef<T, D>,
+        record: &Record<T, D>,
+        dx: &mut TensorRef<T, D>,
+    ) -> Result<()>;
+}
+
+impl<T: Element, D: Backend> Passes<T, D> for op::AvgPool {
+    fn pool(
+        &self,
+        x: &TensorRef<T, D>,
+        y: &mut TensorRef<T, D>,
+        _: &Context<T, D>,
+    ) -> Result<Option<Loan<i64, D>>> {
+        self.forward_into(x, y).map(|()| None)
+    }
+
+    fn unpool(
+        &self,
+        dy: &TensorRef<T, D>,
+        _: &Record<T, D>,
+        dx: &mut TensorRef<T, D>,
+    ) -> Result<()> {
+        self.backward_into(dy, dx)
+    }
+}
+
+/// Saving the indices costs less than searching `x` again.
+impl<T: Element, D: Backend> Passes<T, D> for op::MaxPool {
+    fn pool(
+        &self,
+        x: &TensorRef<T, D>,
+        y: &mut TensorRef<T, D>,
+        cx: &Context<T, D>,
+    ) -> Result<Option<Loan<i64, D>>> {
+        if !cx.tape.is_recording {
+            return self.forward_into(x, y).map(|()| None);
+        }
+        let mut indices = Loan::new(&cx.memory.index_buffers, *y.layout())?;
+        self.forward_with_indices_into(x, y, indices.get_mut().expect("they are new"))?;
+        Ok(Some(indices))
+    }
+
+    fn unpool(
+        &self,
+        dy: &TensorRef<T, D>,
+        record: &Record<T, D>,
+        dx: &mut TensorRef<T, D>,
+    ) -> Result<()> {
+        let indices = record.indices.as_ref().expect("only the forward pass has the layer's key");
+        self.backward_with_indices_into(dy, &indices.tensor, dx)
+    }
+}
+
+/// Implements the passes of a pooling layer.
 macro_rules! passes {
-    ($layer:ident $(<$rank:ident>)? $(, reads $x:ident)?) => {
+    ($layer:ident $(<$rank:ident>)?) => {
         impl<$(const $rank: usize,)? T: Element, D: Backend> Layer<T, D> for $layer $(<$rank>)? {
             fn forward(
                 &self,
@@ -125,8 +191,8 @@ macro_rules! passes {
                 let pool = self.descriptor(x.shape())?;
                 cx.check_whole_signal("pooling")?;
                 let mut y = cx.memory.blank_like(&x, pool.resolve(x.shape())?.1.shape())?;
-                pool.forward_into(&x, y.make_mut()?)?;
-                cx.tape.remember(&self.key, || Record::new(&x, y.layout()));
+                let indices = pool.pool(&x, y.make_mut()?, cx)?;
+                cx.tape.remember(&self.key, || Record { indices, ..Record::new(&x, y.layout()) });
                 Ok(y)
             }
 
@@ -135,17 +201,16 @@ macro_rules! passes {
                 dy: Activation<T, D>,
                 cx: &mut Context<T, D>,
             ) -> Result<Activation<T, D>> {
-                let x = cx.tape.recall(&self.key, &dy, None)?.tensor;
-                let mut dx = cx.memory.blank_like(&x, x.shape())?;
-                $(let $x = &x;)?
-                self.descriptor(x.shape())?.backward_into($($x,)? &dy, dx.make_mut()?)?;
+                let record = cx.tape.recall(&self.key, &dy, None)?;
+                let mut dx = cx.memory.blank_like(&record.tensor, record.tensor.shape())?;
+                self.descriptor(dx.shape())?.unpool(&dy, &record, dx.make_mut()?)?;
                 Ok(dx)
             }
         }
     };
 }
 
-passes!(MaxPool<RANK>, reads x);
-passes!(GlobalMaxPool, reads x);
+passes!(MaxPool<RANK>);
+passes!(GlobalMaxPool);
 passes!(AvgPool<RANK>);
 passes!(GlobalAvgPool);
