@@ -20,7 +20,7 @@ fn add<T: Element, S: Element>(shares: &Raw, indices: &Raw, first: usize, sums: 
     assert!([shares.dtype(), indices.dtype(), sums.dtype()] == [T::DTYPE, DType::I64, S::DTYPE]);
     assert!(shares.shape() == indices.shape() && shares.shape()[..2] == sums.shape()[..2]);
     let plane = sums.layout().axes().skip(2).map(|(len, step)| Loop { len, steps: [step] });
-    let plane = Nest::new(plane);
+    let plane = &Nest::new(plane);
     let (pixels, run) = (plane.count(), *plane.first().unwrap_or(&Loop::ONCE));
     let mut nest = Nest::new(shares.layout().axes().enumerate().map(|(axis, (len, step))| {
         let to_plane = if axis < 2 { sums.strides()[axis] } else { 0 };
@@ -29,19 +29,31 @@ fn add<T: Element, S: Element>(shares: &Raw, indices: &Raw, first: usize, sums: 
     nest.sort_by(|each| each.steps[1]);
     let (shares, indices) = (shares.first().cast::<T>(), indices.first().cast::<i64>());
     let sums = sums.first().cast::<S>();
+    let inner = nest.pop();
     // SAFETY: the loops visit the elements of both inputs and their planes, and a pixel is reached
     // only if it lies in the plane.
-    nest.for_each(|[share, index, start]| unsafe {
-        let pixel = indices.offset(index).read().cast_unsigned().wrapping_sub(first as u64);
-        if pixel < pixels as u64 {
-            let mut offset = [start];
-            if pixels == run.len {
-                run.advance(&mut offset, pixel as isize);
+    nest.for_each(move |mut offsets| unsafe {
+        for _ in 0..inner.len {
+            let [share, index, start] = offsets;
+            inner.advance(&mut offsets, 1);
+            let pixel = indices.offset(index).read().cast_unsigned().wrapping_sub(first as u64);
+            let offset = if pixel < run.len as u64 {
+                pixel as isize * run.steps[0]
+            } else if pixel < pixels as u64 {
+                offset_in(plane, pixel as usize)
             } else {
-                plane.advance(&mut offset, pixel as usize);
-            }
-            let sum = sums.offset(offset[0]);
+                continue;
+            };
+            let sum = sums.offset(start + offset);
             *sum = *sum + S::narrow(shares.offset(share).read().widen());
         }
     });
+}
+
+/// For a plane with gaps.
+#[cold]
+fn offset_in(plane: &Nest<Loop<1>>, pixel: usize) -> isize {
+    let mut offset = [0];
+    plane.advance(&mut offset, pixel);
+    offset[0]
 }

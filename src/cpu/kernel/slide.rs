@@ -7,6 +7,7 @@
 use bytemuck::{Pod, Zeroable};
 use monokern_macros::unroll;
 
+use super::prefetch::prefetch;
 use super::{Loop, Microkernels, Nest, Real};
 use crate::cpu::simd::{Vector, load_some, store_some};
 use crate::element::Element;
@@ -66,6 +67,8 @@ pub(super) struct Arguments<'a, A> {
     labels: [isize; 2],
     columns: usize,
     matrices: Loop,
+    /// From an element to one that a later strip takes. Strips are too short for the processor to follow.
+    leads: [isize; 2],
 }
 
 /// The longest run of lines along `axis` that lie side by side in both, and the loops around it.
@@ -92,10 +95,13 @@ impl<A: Real> Microkernels<A> {
         let labels = [if from[0] > 1 { source.strides()[0] } else { 0 }, target.strides()[0]];
         let (columns, mut nest) = side_by_side(source.layout(), target.layout(), axis);
         let matrices = nest.pop();
+        let leads =
+            if matrices.len > 1 { matrices.steps } else { [(2 * STRIP * self.lanes) as isize; 2] };
         nest.for_each(|offsets| {
             let source = source.first().cast::<A>().wrapping_offset(offsets[0]);
             let target = target.first().cast::<A>().wrapping_offset(offsets[1]);
-            let arguments = Arguments { slide, source, target, pitches, labels, columns, matrices };
+            let arguments =
+                Arguments { slide, source, target, pitches, labels, columns, matrices, leads };
             // SAFETY: the loops visit just the views' lines, and each span lies in a line.
             unsafe { (self.slide)(&arguments) }
         });
@@ -119,20 +125,35 @@ pub(super) unsafe fn slide<V: Vector>(args: &Arguments<V::Scalar>) {
 unsafe fn strips<V: Vector>(args: &Arguments<V::Scalar>, reduction: Reduction) {
     let &Arguments { columns, matrices, .. } = args;
     let (vectors, tail) = (columns / V::LANES, columns % V::LANES);
-    let place = |matrix: usize, vector: usize| {
-        matrices.steps.map(|step| matrix as isize * step + (vector * V::LANES) as isize)
+    let (mut matrix, mut vector) = (0, 0);
+    let mut next_place = || {
+        if vector == vectors {
+            (matrix, vector) = (matrix + 1, 0);
+        }
+        vector += 1;
+        place(matrices, matrix, (vector - 1) * V::LANES)
     };
-    let mut whole = (0..matrices.len).flat_map(|it| (0..vectors).map(move |at| place(it, at)));
-    for _ in 0..matrices.len * vectors / STRIP {
-        let places = [(); STRIP].map(|()| whole.next().expect("they were counted"));
+    let whole = matrices.len * vectors;
+    for _ in 0..whole / STRIP {
+        let places: [_; STRIP] = [next_place(), next_place(), next_place(), next_place()];
         // SAFETY: each vector lies in the columns of a matrix.
         unsafe { Strip { args, reduction, places, lanes: V::LANES }.sweep::<V>() };
     }
-    let tails = (0..matrices.len).filter(|_| tail > 0).map(|it| (place(it, vectors), tail));
-    for (place, lanes) in whole.map(|place| (place, V::LANES)).chain(tails) {
+    for single in 0..whole % STRIP + if tail > 0 { matrices.len } else { 0 } {
+        let (place, lanes) = match single.checked_sub(whole % STRIP) {
+            None => (next_place(), V::LANES),
+            Some(matrix) => (place(matrices, matrix, columns - tail), tail),
+        };
         // SAFETY: so does each tail.
         unsafe { Strip { args, reduction, places: [place], lanes }.sweep::<V>() };
     }
+}
+
+#[inline(always)]
+fn place(matrices: Loop, matrix: usize, column: usize) -> [isize; 2] {
+    let mut place = [column as isize; 2];
+    matrices.advance(&mut place, matrix as isize);
+    place
 }
 
 /// The reduction of some consecutive rows.
@@ -148,11 +169,9 @@ impl<V: Vector> Partial<V> {
         if reduction == Reduction::Sum {
             return Self { value: self.value + later.value, ..self };
         }
-        // Negative infinity beats nothing, but it does win a window that had no pixel.
-        let kept = V::select(self.label.lt(self.label.constant(0.0)), later.label, self.label);
         Self {
             value: later.value.if_beats(self.value, later.value, self.value),
-            label: later.value.if_beats(self.value, later.label, kept),
+            label: later.value.if_beats(self.value, later.label, self.label),
         }
     }
 }
@@ -168,7 +187,8 @@ struct Strip<'a, A, const N: usize> {
 impl<A: Element, const N: usize> Strip<'_, A, N> {
     #[inline(always)]
     unsafe fn sweep<V: Vector<Scalar = A>>(&self) {
-        let Slide { spans, dilation, period, resumed, .. } = self.args.slide;
+        let Slide { spans, period, resumed, .. } = self.args.slide;
+        let step = self.args.slide.dilation as isize;
         let start = |window: usize| spans[window].start as isize;
         let lowest = if self.reduction == Reduction::Sum { A::zero() } else { A::neg_infinity() };
         // SAFETY: a row is read only if it lies between one span's start and another's end. A window
@@ -176,30 +196,39 @@ impl<A: Element, const N: usize> Strip<'_, A, N> {
         unsafe {
             let nothing = [Partial { value: V::splat(lowest), label: V::splat(lowest) }; N];
             for mut window in 0..period.min(spans.len()) {
-                while let Some(&Span { end, .. }) = spans.get(window) {
+                while let Some(&span) = spans.get(window) {
+                    if span.start >= span.end {
+                        self.store(window, nothing, window < resumed);
+                        window += period;
+                        continue;
+                    }
                     let mut last = window;
-                    while spans.get(last + period).is_some_and(|next| next.start < end) {
+                    while spans.get(last + period).is_some_and(|next| next.start < span.end) {
                         last += period;
                     }
-                    let (split, mut earlier) = (start(last), last);
-                    let (mut row, mut upper) = (split, nothing);
-                    while earlier > window {
-                        earlier -= period;
-                        while row - dilation as isize >= start(earlier) {
-                            row -= dilation as isize;
-                            upper = self.join(self.load(row), upper);
-                        }
-                        if start(earlier) < split {
-                            self.store(earlier, upper, earlier < resumed);
+                    let split = start(last);
+                    let has_upper_part = |window: usize| start(window) <= split - step;
+                    if has_upper_part(window) {
+                        let (mut row, mut earlier) = (split - step, last);
+                        let mut upper = self.load::<V>(row);
+                        while earlier > window {
+                            earlier -= period;
+                            while row - step >= start(earlier) {
+                                row -= step;
+                                upper = self.join(self.load(row), upper);
+                            }
+                            if has_upper_part(earlier) {
+                                self.store(earlier, upper, earlier < resumed);
+                            }
                         }
                     }
-                    let (mut row, mut lower) = (split, nothing);
+                    let (mut row, mut lower) = (split, self.load::<V>(split));
                     while window <= last {
-                        while row < spans[window].end as isize {
+                        while row + step < spans[window].end as isize {
+                            row += step;
                             lower = self.join(lower, self.load(row));
-                            row += dilation as isize;
                         }
-                        self.store(window, lower, window < resumed || start(window) < split);
+                        self.store(window, lower, window < resumed || has_upper_part(window));
                         window += period;
                     }
                 }
@@ -230,6 +259,7 @@ impl<A: Element, const N: usize> Strip<'_, A, N> {
             let mut pixels = [Partial { value: label, label }; N];
             unroll!(i < N <= 4 {
                 let pixel = source.offset(row * pitches[0] + self.places[i][0]);
+                prefetch(pixel.wrapping_offset(self.args.leads[0]));
                 pixels[i].value = load_some(pixel, self.lanes);
                 if self.reduction == Reduction::Winner && labels[0] != 0 {
                     pixels[i].label = label + load_some(pixel.offset(labels[0]), self.lanes);
@@ -255,9 +285,12 @@ impl<A: Element, const N: usize> Strip<'_, A, N> {
                 let (mut part, value) = (parts[i], target.offset(window as isize * pitches[1] + self.places[i][1]));
                 let label = if has_labels { value.offset(labels[1]) } else { value };
                 if is_begun {
-                    let held = Partial { value: load_some(value, self.lanes), label: load_some(label, self.lanes) };
+                    let mut held = Partial::<V> { value: load_some(value, self.lanes), label: load_some(label, self.lanes) };
+                    // Negative infinity beats nothing, but it does win a window that had no pixel.
+                    held.label = V::select(held.label.lt(V::zero()), part.label, held.label);
                     part = held.followed_by(part, self.reduction);
                 }
+                prefetch(value.wrapping_offset(self.args.leads[1]));
                 store_some(part.value, value, self.lanes);
                 if has_labels {
                     store_some(part.label, label, self.lanes);

@@ -47,6 +47,8 @@ pub(super) fn divide(cpu: &CpuInfo, pooling: &Pooling, corner: [usize; 3], value
             values.narrow(SPATIAL + i, outputs.start - corner[i]..outputs.end - corner[i])
         });
         let taps: f64 = runs.iter().map(|run| run.taps.len() as f64).product();
-        cpu.kernels.divide(region, factor * taps);
+        if factor * taps != 1.0 {
+            cpu.kernels.divide(region, factor * taps);
+        }
     });
 }

@@ -5,7 +5,7 @@ use super::maximum::Search;
 use super::reach::Reach;
 use crate::backend::Windows;
 use crate::cpu::arena::with_tile;
-use crate::cpu::grid::{Block, Grid, block_of, fill_block_in_order, planes};
+use crate::cpu::grid::{Block, Grid, block_of, even_part, fill_block_in_order, planes};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::scatter;
 use crate::cpu::parallel::WorkQueue;
@@ -13,7 +13,9 @@ use crate::tensor::{Layout, MAX_RANK, Raw, RawMut};
 
 /// The elements in a block of `dx`. One that holds its own sums may have more.
 const BLOCK: usize = 16384;
-/// The channels of a block that is channels-last.
+/// Channels that lie side by side are parted only to make this many tasks,
+const TASKS: usize = 8;
+/// and into runs of about this many at the least.
 const CHANNELS: usize = 64;
 /// A window on the edge between two blocks is taken by both, so a block spans this many.
 const WINDOWS: usize = 8;
@@ -91,12 +93,11 @@ fn block_shape(reaches: &[Reach; 3], dx: &Layout, is_in_place: bool) -> [usize; 
     let window =
         reaches.iter().fold(0, |last, it| last * it.axis.input + it.span().min(it.axis.input) - 1)
             + 1;
-    let mut channels = if dx.is_channels_last() { dx.shape()[1].clamp(1, CHANNELS) } else { 1 };
-    let mut pixels = WINDOWS * window;
-    if !is_in_place {
-        channels = channels.min(BLOCK / (2 * window)).max(1);
-        pixels = 0;
-    }
+    let (pixels, most) = match is_in_place {
+        true => (WINDOWS * window, CHANNELS.max(dx.len() / (WINDOWS * window) / TASKS)),
+        false => (0, BLOCK / (2 * window)),
+    };
+    let channels = if dx.is_channels_last() { even_part(dx.shape()[1], most, 1) } else { 1 };
     let mut block = block_of(dx.shape(), 2..5, pixels.max(BLOCK / channels));
     let planes = BLOCK / block.iter().product::<usize>();
     fill_block_in_order(dx.shape(), 0..2, planes.max(channels), &mut block);

@@ -21,9 +21,9 @@ impl Reach {
         windows.axes.map(|window| Self { axis: window.into(), is_transposed: false })
     }
 
-    /// Whether each output is the input of the same index.
+    /// Whether each output is just one input, which makes them a strided view of the inputs.
     pub fn is_pointwise(&self) -> bool {
-        self.axis.kernel == 1 && self.axis.input == self.axis.output
+        self.axis.kernel == 1 && (!self.is_transposed || self.axis.input == self.axis.output)
     }
 
     /// The pixels from a window's first tap to its last.

@@ -21,9 +21,15 @@ pub(super) const TILE_BYTES: usize = 32 << 10;
 /// The first spatial axis of a view.
 pub(super) const SPATIAL: usize = 3;
 /// So many lines fill any vector.
-pub(super) const LINES: usize = 16;
+pub(super) const LANES: usize = 16;
+/// So many fill a strip of the kernel.
+pub(super) const LINES: usize = 4 * LANES;
 /// Fewer lines than this side by side are worth rearranging.
 const FEW_LINES: usize = 8;
+/// Up to this many taps, it is faster to read each again than to transpose.
+const FEW_TAPS: usize = 12;
+/// The pixels of a row that are worth copying together.
+const RUN: usize = 500;
 
 /// Where a view starts on each spatial axis: among the inputs on those that are reduced later, and
 /// among the outputs on the rest.
@@ -58,11 +64,17 @@ impl<'a> Separable<'a> {
         (0..3).filter(move |&level| has_work[level])
     }
 
+    /// The axis that is reduced first.
+    pub fn last_level(&self) -> usize {
+        self.levels().next_back().expect("there is one")
+    }
+
     /// Fills `target`, which fits a tile and starts at `corner`, from its planes in `source`.
     pub fn run<A: Real>(&self, mut source: Raw, corner: Corner, target: RawMut) {
         for level in (0..3).filter(|&level| self.levels().all(|other| other != level)) {
-            let (axis, start) = (SPATIAL + level, corner[level]);
-            source = source.narrow(axis, start..start + target.shape()[axis]);
+            let (axis, stride) = (SPATIAL + level, self.reaches[level].axis.stride);
+            source =
+                source.step(axis, corner[level] * stride, stride as isize, target.shape()[axis]);
         }
         self.reduce::<A>(self.levels().next().expect("there is one"), source, corner, target);
     }
@@ -71,14 +83,19 @@ impl<'a> Separable<'a> {
     /// which become further lines. That fills the vectors, or leaves out the gaps between windows.
     fn reduce<A: Real>(&self, level: usize, source: Raw, corner: Corner, target: RawMut) {
         let (axis, reach) = (SPATIAL + level, self.reaches[level]);
-        let Some((first, count)) = self.segments(level, corner[level], target.layout()) else {
+        if target.layout().is_empty() {
+            return;
+        }
+        let Some((first, count)) =
+            self.segments::<A>(level, &source, corner[level], target.layout())
+        else {
             return self.reduce_in_lanes::<A>(level, source, corner, target);
         };
         let from = |start| std::array::from_fn(|i| if i == level { start } else { corner[i] });
         let (head, rest) = target.split_at(axis, first.start - corner[level]);
         let (body, tail) = rest.split_at(axis, count * first.len());
-        self.reduce_in_lanes::<A>(level, source, corner, head);
-        self.reduce_in_lanes::<A>(level, source, from(first.start + count * first.len()), tail);
+        self.reduce::<A>(level, source, corner, head);
+        self.reduce::<A>(level, source, from(first.start + count * first.len()), tail);
 
         // Each segment sees the inputs shifted, so that it is computed as the first is.
         let ([outputs, inputs], rank) = (reach.repeat(), source.layout().rank());
@@ -101,37 +118,51 @@ impl<'a> Separable<'a> {
     }
 
     /// The outputs of the first segment, and the number of segments, if those are worth having.
-    fn segments(
+    fn segments<A: Real>(
         &self,
         level: usize,
+        source: &Raw,
         start: usize,
         target: &Layout,
     ) -> Option<(Range<usize>, usize)> {
         let (axis, reach) = (SPATIAL + level, self.reaches[level]);
-        if target.rank() == MAX_RANK || !(reach.is_sparse() || lines(target, axis) < FEW_LINES) {
-            return None;
-        }
-        let (interior, [unit, _]) = (reach.interior(), reach.repeat());
+        let (interior, [unit, stride]) = (reach.interior(), reach.repeat());
         let interior = interior.start.max(start)..interior.end.min(start + target.shape()[axis]);
         let units = interior.len() / unit;
-        let count = if reach.is_sparse() { units } else { units.min(LINES) };
-        let len = units.checked_div(count)? * unit;
-        // Each segment reads the overlap with its neighbour again.
-        let pays = count as f32 * reach.extent(len) < FEW_LINES as f32 * reach.extent(count * len);
-        (count > 1 && pays).then_some((interior.start..interior.start + len, count))
+        // Neighbouring windows of a row are lines that lie side by side already.
+        let are_adjacent = stride == 1
+            && [source.strides()[axis], target.strides()[axis]] == [1; 2]
+            && reach.axis.kernel <= FEW_TAPS
+            && units >= 2 * LANES
+            && level == self.last_level()
+            && self.is_usable::<A>(source);
+        let count = if units < 2 || target.rank() == MAX_RANK {
+            return None;
+        } else if reach.is_sparse() || are_adjacent {
+            units
+        } else if lines(target, axis) < FEW_LINES {
+            // Each segment reads its overlap with the next again.
+            let overlap = |count: usize| {
+                count as f32 * reach.extent(units / count * unit) / reach.extent(units * unit)
+            };
+            let mut counts = [(LINES, 1.25), (LANES, 8.0)]
+                .into_iter()
+                .map(|(count, most)| (count.min(units), most));
+            counts.find(|&(count, most)| overlap(count) < most)?.0
+        } else {
+            return None;
+        };
+        Some((interior.start..interior.start + units / count * unit, count))
     }
 
     /// Goes by way of a tile if the lines of `target` do not lie side by side.
     fn reduce_in_lanes<A: Real>(&self, level: usize, source: Raw, corner: Corner, target: RawMut) {
         let (axis, layout) = (SPATIAL + level, *target.layout());
-        if layout.is_empty() {
-            return;
-        }
         if fills_lanes(&layout, &layout, axis) {
             return self.reduce_in_pieces::<A>(level, source, corner, target);
         }
         // Planes in the lanes suit every axis, so they need no further transposing.
-        let has_planes = layout.shape()[1] * layout.shape()[2] >= LINES;
+        let has_planes = layout.shape()[1] * layout.shape()[2] >= LANES;
         let is_outer = |other: &usize| if has_planes { *other >= SPATIAL } else { *other == axis };
         let (outer, inner) = ((1..layout.rank()).filter(is_outer), 1..layout.rank());
         let order = [0].into_iter().chain(outer).chain(inner.filter(|other| !is_outer(other)));
@@ -153,8 +184,12 @@ impl<'a> Separable<'a> {
         let outputs = corner[level]..corner[level] + layout.shape()[axis];
         let (inner, mut rest) =
             (self.levels().find(|&it| it > level), reach.inputs(outputs.clone()));
-        let is_in_place = self.is_read_in_place::<A>(&source, &layout);
-        let most = even_part(rest.len(), self.room::<A>(level, &layout, is_in_place), 1);
+        let is_in_place = self.is_usable::<A>(&source)
+            && fills_lanes(source.layout(), &layout, SPATIAL + self.last_level());
+        let room = self.room::<A>(level, &layout, is_in_place);
+        // Whole vectors are the fastest to transpose.
+        let most =
+            even_part(rest.len(), room, if rest.len() > room && room >= LANES { LANES } else { 1 });
         let mut begun = outputs.start;
         loop {
             let piece = rest.start..rest.end.min(rest.start + most);
@@ -183,9 +218,7 @@ impl<'a> Separable<'a> {
                     slide(tile.as_raw());
                 }),
                 Some(inner) => with_tile::<A>(shape.shape(), layout.memory_order(), |mut tile| {
-                    if !piece.is_empty() {
-                        self.reduce::<A>(inner, source, corner, tile.reborrow());
-                    }
+                    self.reduce::<A>(inner, source, corner, tile.reborrow());
                     slide(tile.as_raw());
                 }),
             }
@@ -196,27 +229,22 @@ impl<'a> Separable<'a> {
         }
     }
 
-    /// Whether the kernel can take `source` as it is.
-    fn is_read_in_place<A: Real>(&self, source: &Raw, target: &Layout) -> bool {
-        let axis = SPATIAL + self.levels().next_back().expect("there is one");
-        source.dtype() == A::DTYPE
-            && self.gradient_of.is_none()
-            && fills_lanes(source.layout(), target, axis)
+    /// Whether the kernel can take the values of `source` as they are.
+    fn is_usable<A: Real>(&self, source: &Raw) -> bool {
+        source.dtype() == A::DTYPE && self.gradient_of.is_none()
     }
 
     /// The most inputs in a piece. It leaves room to copy long runs of the later axes.
     fn room<A: Real>(&self, level: usize, target: &Layout, is_in_place: bool) -> usize {
-        let (room, lines) = (TILE_BYTES / size_of::<A>(), lines(target, SPATIAL + level));
-        if self.levels().next_back() == Some(level) {
-            return if is_in_place { Span::MOST_ROWS } else { room / lines };
+        let room = TILE_BYTES / size_of::<A>() / lines(target, SPATIAL + level);
+        if level == self.last_level() {
+            return if is_in_place { Span::MOST_ROWS } else { room };
         }
-        let mut size = (target.shape()[0] * lines) as f32;
-        for inner in self.levels().filter(|&inner| inner > level && !is_in_place) {
+        let growth = self.levels().filter(|&inner| inner > level && !is_in_place).map(|inner| {
             let outputs = target.shape()[SPATIAL + inner];
-            let run = self.reaches[inner].extent(outputs).min(2.0 * outputs as f32 + 128.0);
-            size *= (run / outputs as f32).max(1.0);
-        }
-        room / size.ceil() as usize
+            self.reaches[inner].extent(outputs).min((2 * outputs + RUN) as f32) / outputs as f32
+        });
+        (room as f32 / growth.product::<f32>().max(target.shape()[0] as f32)) as usize
     }
 
     /// Takes a `piece` of the inputs into some `outputs`, of which those before `begun` have had others.
