@@ -105,7 +105,7 @@ impl<T: Element, D: Backend> Guarded<T, D> {
     }
 }
 
-/// Indices lie in the bits of `f64`s. The NaN around an input is then an index out of range.
+/// Indices lie in the bits of `f64`s. What surrounds them is then out of range.
 #[cfg(test)]
 impl<D: Backend> Guarded<f64, D> {
     pub fn indices(&self) -> View<'_, i64, D> {

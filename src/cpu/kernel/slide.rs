@@ -4,6 +4,8 @@
 //! sweep down every lower part, so no row is read more than twice however wide the windows are. This
 //! is the method of van Herk, Gil and Werman. Unlike a running sum, it subtracts nothing.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 use monokern_macros::unroll;
 
@@ -30,15 +32,21 @@ pub(crate) enum Reduction {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Span {
-    pub start: u16,
-    pub end: u16,
+    start: u16,
+    end: u16,
 }
 
 impl Span {
     /// The most rows that spans can tell apart.
     pub const MOST_ROWS: usize = u16::MAX as usize;
-    /// It overlaps no other, on either side.
-    pub const EMPTY: Self = Self { start: u16::MAX, end: 0 };
+
+    #[inline]
+    pub fn new(rows: Range<usize>) -> Self {
+        // An empty one must overlap no other, on either side.
+        let [start, end] =
+            if rows.is_empty() { [Self::MOST_ROWS, 0] } else { [rows.start, rows.end] };
+        Self { start: start as u16, end: end as u16 }
+    }
 }
 
 /// Windows along one axis.

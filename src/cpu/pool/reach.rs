@@ -68,7 +68,6 @@ impl Reach {
     }
 
     /// The inputs from the first that `outputs` take to the last.
-    #[inline]
     pub fn inputs(&self, outputs: Range<usize>) -> Range<usize> {
         if self.is_transposed { self.windows_over(outputs) } else { self.axis.inputs(outputs) }
     }
@@ -78,7 +77,6 @@ impl Reach {
         if self.is_transposed { self.axis.inputs(inputs) } else { self.windows_over(inputs) }
     }
 
-    #[inline]
     fn windows_over(&self, pixels: Range<usize>) -> Range<usize> {
         self.axis.within(pixels).live_outputs()
     }
@@ -93,26 +91,35 @@ impl Reach {
         inputs.start + skipped.clamp(0, inputs.len() as isize) as usize
     }
 
-    /// The part of `piece`, which is some inputs, that `output` takes.
-    #[inline]
-    pub fn span_in(&self, piece: &Range<usize>, output: usize) -> Span {
-        let (start, end) = if self.axis.dilation == 1 {
-            let taken = self.inputs(output..output + 1);
-            (
-                taken.start.saturating_sub(piece.start),
-                taken.end.min(piece.end).saturating_sub(piece.start),
-            )
-        } else {
-            let axis = self.axis.within(piece.clone());
-            let taps = axis.live_taps(output..output + 1);
-            if taps.is_empty() {
-                return Span::EMPTY;
+    /// Fills `spans` with the part of `piece`, which is some inputs, that each of `outputs` takes.
+    pub fn tabulate(&self, piece: Range<usize>, outputs: Range<usize>, spans: &mut [Span]) {
+        let (axis, slots) = (self.axis, outputs.zip(spans));
+        if self.is_transposed {
+            let (mut start, mut end) = (piece.start, piece.start);
+            for (pixel, span) in slots {
+                while end < piece.end && axis.position(end, 0) <= pixel as isize {
+                    end += 1;
+                }
+                while start < end && axis.position(start, axis.kernel - 1) < pixel as isize {
+                    start += 1;
+                }
+                *span = Span::new(start - piece.start..end - piece.start);
             }
-            (
-                axis.position(output, taps.start) as usize,
-                axis.position(output, taps.end - 1) as usize + 1,
-            )
-        };
-        if start < end { Span { start: start as u16, end: end as u16 } } else { Span::EMPTY }
+            return;
+        }
+        let axis = axis.within(piece);
+        if axis.dilation == 1 {
+            return slots
+                .for_each(|(window, span)| *span = Span::new(axis.inputs(window..window + 1)));
+        }
+        for (window, span) in slots {
+            let (taps, at) =
+                (axis.live_taps(window..window + 1), |tap| axis.position(window, tap) as usize);
+            *span = Span::new(if taps.is_empty() {
+                0..0
+            } else {
+                at(taps.start)..at(taps.end - 1) + 1
+            });
+        }
     }
 }

@@ -129,16 +129,17 @@ impl<'a> Separable<'a> {
         let (interior, [unit, stride]) = (reach.interior(), reach.repeat());
         let interior = interior.start.max(start)..interior.end.min(start + target.shape()[axis]);
         let units = interior.len() / unit;
-        // Neighbouring windows of a row are lines that lie side by side already.
-        let are_adjacent = stride == 1
-            && [source.strides()[axis], target.strides()[axis]] == [1; 2]
-            && reach.axis.kernel <= FEW_TAPS
-            && units >= 2 * LANES
-            && level == self.last_level()
-            && self.is_usable::<A>(source);
+        // Neighbouring windows of a row lie side by side already, with any few channels that they have.
+        let are_adjacent = || {
+            let width = side_by_side(source.layout(), target, axis).0;
+            width < FEW_LINES
+                && [source.strides()[axis], target.strides()[axis]] == [width as isize; 2]
+        };
+        let is_short = stride == 1 && reach.axis.kernel <= FEW_TAPS && units >= 2 * LANES;
+        let is_read = level == self.last_level() && self.is_usable::<A>(source);
         let count = if units < 2 || target.rank() == MAX_RANK {
             return None;
-        } else if reach.is_sparse() || are_adjacent {
+        } else if reach.is_sparse() || (is_short && is_read && are_adjacent()) {
             units
         } else if lines(target, axis) < FEW_LINES {
             // Each segment reads its overlap with the next again.
@@ -164,8 +165,13 @@ impl<'a> Separable<'a> {
         // Planes in the lanes suit every axis, so they need no further transposing.
         let has_planes = layout.shape()[1] * layout.shape()[2] >= LANES;
         let is_outer = |other: &usize| if has_planes { *other >= SPATIAL } else { *other == axis };
-        let (outer, inner) = ((1..layout.rank()).filter(is_outer), 1..layout.rank());
-        let order = [0].into_iter().chain(outer).chain(inner.filter(|other| !is_outer(other)));
+        // A few channels that lie side by side are transposed along with their pixels.
+        let planes = if layout.strides()[2] == 1 { [2, 1] } else { [1, 2] };
+        let axes = planes.into_iter().chain(SPATIAL..layout.rank());
+        let order = [0]
+            .into_iter()
+            .chain(axes.clone().filter(is_outer))
+            .chain(axes.filter(|it| !is_outer(it)));
         with_tile::<A>(layout.shape(), order, |mut tile| {
             self.reduce_in_pieces::<A>(level, source, corner, tile.reborrow());
             self.cpu.kernels.copy(tile.as_raw(), target);
@@ -260,7 +266,7 @@ impl<'a> Separable<'a> {
         let (reach, pitch) = (self.reaches[level], self.pitch(level));
         with_buffer::<f32, _>(outputs.len().max(1), |words| {
             let spans: &mut [Span] = cast_slice_mut(&mut words[..outputs.len()]);
-            outputs.clone().zip(&mut *spans).for_each(|(i, span)| *span = reach.span_in(piece, i));
+            reach.tabulate(piece.clone(), outputs.clone(), spans);
             let slide = Slide {
                 reduction: self.reduction,
                 spans,

@@ -1,7 +1,7 @@
 //! Average pooling and unfolding.
 
 use super::window::{batch_shape, taps, touches};
-use crate::testing::array::{Array, unravel, volume};
+use crate::testing::array::{Array, sum, unravel, volume};
 use crate::testing::case::{AvgPoolCase, Axis, UnfoldCase, each};
 use crate::testing::tolerance::Sums;
 
@@ -19,9 +19,9 @@ impl AvgPoolCase {
 
     pub(crate) fn forward(&self, x: &Array) -> Sums {
         Sums::through(taps(&self.axes) + DIVISION, [x], |[x]| {
-            let mut y = Array::zeros(&self.y_shape());
-            self.for_each_term(|i, k| y.values[k] += x.values[i]);
-            self.divided(&y)
+            let mut windows = vec![Vec::new(); volume(&self.y_shape())];
+            self.for_each_term(|i, k| windows[k].push(x.values[i]));
+            self.divided(&Array::new(&self.y_shape(), windows.into_iter().map(sum)))
         })
     }
 

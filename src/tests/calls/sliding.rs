@@ -65,7 +65,7 @@ impl Calls for MaxPoolCase {
             Ok([dx.after(|dx| pool.backward_into(&x.view(), &dy.view(), dx))?])
         });
         let bits = indices.map(|index| f64::from_bits((index as i64).cast_unsigned()));
-        let given = source.mapped_input::<f64>(&shapes[1], |_| bits);
+        let given = source.holding::<f64>(&bits);
         judge.call("backward_with_indices", [shares()], || {
             Ok([dx.after(|dx| pool.backward_with_indices_into(&dy.view(), &given.indices(), dx))?])
         });
