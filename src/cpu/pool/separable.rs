@@ -28,6 +28,8 @@ pub(super) const LINES: usize = 4 * LANES;
 const FEW_LINES: usize = 8;
 /// Up to this many taps, it is faster to read each again than to transpose.
 const FEW_TAPS: usize = 12;
+/// Numbers of segments, the best first, and how many times each may read the inputs to be chosen.
+const SEGMENTS: [(usize, f32); 2] = [(LINES, 1.25), (LANES, 8.0)];
 /// The pixels of a row that are worth copying together.
 const RUN: usize = 500;
 
@@ -129,7 +131,7 @@ impl<'a> Separable<'a> {
         let (interior, [unit, stride]) = (reach.interior(), reach.repeat());
         let interior = interior.start.max(start)..interior.end.min(start + target.shape()[axis]);
         let units = interior.len() / unit;
-        // Neighbouring windows of a row lie side by side already, with any few channels that they have.
+        // In a dense row of few channels, neighbouring windows are lines that lie side by side.
         let are_adjacent = || {
             let width = side_by_side(source.layout(), target, axis).0;
             width < FEW_LINES
@@ -146,10 +148,8 @@ impl<'a> Separable<'a> {
             let overlap = |count: usize| {
                 count as f32 * reach.extent(units / count * unit) / reach.extent(units * unit)
             };
-            let mut counts = [(LINES, 1.25), (LANES, 8.0)]
-                .into_iter()
-                .map(|(count, most)| (count.min(units), most));
-            counts.find(|&(count, most)| overlap(count) < most)?.0
+            let counts = SEGMENTS.map(|(count, most)| (count.min(units), most));
+            counts.into_iter().find(|&(count, most)| overlap(count) < most)?.0
         } else {
             return None;
         };
@@ -212,18 +212,17 @@ impl<'a> Separable<'a> {
 
             let (source, mut corner) = (source.narrow(axis, piece.clone()), corner);
             corner[level] = piece.start;
-            let mut shape = layout;
-            shape.set_axis(axis, piece.len(), 0);
+            let like = resized(layout, axis, piece.len());
             match inner {
                 None if is_in_place => slide(source),
-                None => with_tile::<A>(source.shape(), layout.memory_order(), |mut tile| {
+                None => with_tile::<A>(source.shape(), like.memory_order(), |mut tile| {
                     self.cpu.kernels.fetch(source, tile.reborrow());
                     if let Some(pooling) = self.gradient_of {
                         divide(self.cpu, pooling, corner, tile.reborrow());
                     }
                     slide(tile.as_raw());
                 }),
-                Some(inner) => with_tile::<A>(shape.shape(), layout.memory_order(), |mut tile| {
+                Some(inner) => with_tile::<A>(like.shape(), like.memory_order(), |mut tile| {
                     self.reduce::<A>(inner, source, corner, tile.reborrow());
                     slide(tile.as_raw());
                 }),
@@ -287,6 +286,18 @@ impl<'a> Separable<'a> {
 
 fn lines(view: &Layout, axis: usize) -> usize {
     view.len() / (view.shape()[0] * view.shape()[axis])
+}
+
+/// The shape of `view` with another `len` along `axis`, and strides that only give the axes' order.
+fn resized(mut view: Layout, axis: usize, len: usize) -> Layout {
+    // An axis of one element has no place yet. Just outside the channels, it can join its neighbour.
+    let stride = match (view.shape()[axis], view.shape()[2], view.strides()[2]) {
+        (2.., ..) => view.strides()[axis],
+        (_, channels @ LANES.., 1) => channels as isize,
+        _ => isize::MAX,
+    };
+    view.set_axis(axis, len, stride);
+    view
 }
 
 /// Whether enough of the lines along `axis` lie side by side in both.
