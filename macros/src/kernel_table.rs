@@ -166,6 +166,7 @@ impl KernelTable {
                 f64: &in_f64::TABLE,
                 gemm: &[&gemm_f32::GEMM, &gemm_f64::GEMM],
                 copies: #copies,
+                spaced: None,
             };
         }
     }

@@ -46,6 +46,15 @@ pub(crate) use {path::Path, trial::Trial};
 use crate::device::Cpu;
 use crate::error::Result;
 
+/// Runs `work`, whose plans on this thread take the path with this `name` wherever it applies.
+#[cfg(any(test, feature = "testing"))]
+pub(crate) fn prefer<R>(name: &str, work: impl FnOnce() -> R) -> Result<R> {
+    let preferred = path::Path::ALL.into_iter().find(|path| path.name() == name);
+    let unknown = || crate::Error::option("path", "the name of a path", format_args!("{name:?}"));
+    let preferred = Some(preferred.ok_or_else(unknown)?);
+    Ok(info::CpuInfo { preferred, ..info::CpuInfo::current()? }.scope(work))
+}
+
 impl Cpu {
     /// The instruction set that the kernels use: the fastest that the processor has, unless the
     /// environment variable `MONOKERN_MAX_ISA` caps it at `avx512`, `avx2` or `portable`.

@@ -71,6 +71,15 @@ impl Axis {
         start..end.max(start)
     }
 
+    /// The taps that are left without those at each end that meet only padding, and this axis with
+    /// just them. If every tap does, all stay.
+    pub fn trimmed(&self) -> (Range<usize>, Self) {
+        let taps = (self.output > 0).then(|| self.live_taps(0..self.output));
+        let taps = taps.filter(|taps| !taps.is_empty()).unwrap_or(0..self.kernel);
+        let pad = self.pad - (taps.start * self.dilation) as isize;
+        (taps.clone(), Self { kernel: taps.len(), pad, ..*self })
+    }
+
     /// The outputs that have `tap` in the input.
     pub fn outputs_inside(&self, tap: usize) -> Range<usize> {
         inside(self.position(0, tap), self.stride, self.output, self.input)

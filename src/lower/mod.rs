@@ -74,6 +74,12 @@ impl Correlation {
         self.axes.map(|axis| Axis::pointwise(axis.output))
     }
 
+    /// The source with only those pixels of a row that one tap reads.
+    pub fn sampled_source(&self) -> TensorDesc {
+        let stride = self.axes[2].stride;
+        self.source.step(3, 0, stride as isize, self.source.shape()[3].div_ceil(stride))
+    }
+
     /// Whether tiles can store their sums in the target as they are.
     pub fn has_native_target(&self) -> bool {
         self.target.join(GROUP).is_contiguous(GROUP, self.target.dtype().accumulator())
@@ -121,6 +127,16 @@ impl Phase {
         self.axes.iter().zip(2..).fold(view, |view, (each, axis)| {
             view.step(axis, each.taps.0, each.taps.1, each.axis.kernel)
         })
+    }
+
+    /// This phase without the taps that meet only padding.
+    pub fn trimmed(self) -> Self {
+        let axes = self.axes.map(|each| {
+            let ((taps, axis), (first, step)) = (each.axis.trimmed(), each.taps);
+            let first = first.strict_add_signed(taps.start as isize * step);
+            PhaseAxis { axis, taps: (first, step), ..each }
+        });
+        Self { axes, ..self }
     }
 
     pub fn is_empty(&self) -> bool {

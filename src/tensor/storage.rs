@@ -18,6 +18,12 @@ const ALIGNMENT: usize = 64;
 /// What an allocation has beyond whole cache lines, so that those can be aligned.
 const SLACK: usize = ALIGNMENT - 1;
 
+/// A buffer that holds a whole huge page asks for them, which spares its loads most page walks.
+#[cfg(target_os = "linux")]
+const HUGE_PAGE: usize = 2 << 20;
+#[cfg(target_os = "linux")]
+const LEAST_FOR_HUGE_PAGES: usize = HUGE_PAGE;
+
 /// The most bytes that a thread keeps for its next call. Allocators take larger blocks straight from
 /// the system, whose pages are zero at no further cost.
 const MOST_LEFTOVERS: usize = 64 << 20;
@@ -86,6 +92,14 @@ impl HostBuffer {
         let allocation = unsafe { allocator(layout) };
         if allocation.is_null() {
             return Err(Error::out_of_memory(len));
+        }
+        #[cfg(target_os = "linux")]
+        if len >= LEAST_FOR_HUGE_PAGES {
+            // It is only advice, so a refusal changes nothing.
+            let first = allocation.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
+            let whole = (len - (first.addr() - allocation.addr())) / HUGE_PAGE * HUGE_PAGE;
+            // SAFETY: those pages lie in the allocation, and the advice keeps their contents.
+            unsafe { libc::madvise(first.cast(), whole, libc::MADV_HUGEPAGE) };
         }
         let start = allocation.map_addr(|address| address.next_multiple_of(ALIGNMENT));
         Ok(Self::owning(allocation, layout, start, len))

@@ -37,3 +37,11 @@ pub use reference::reference;
 pub use runner::for_all;
 pub use setup::{Setup, Values};
 pub use tolerance::{Expected, error_bound};
+
+/// Runs `work`, whose convolutions and linear layers take the CPU's path with this name wherever it
+/// applies, whatever it costs. It holds for what this thread plans or packs meanwhile.
+///
+/// The names are those that a plan's `path()` gives, but for `fill`. Any other is an error.
+pub fn with_cpu_path<R>(path: &str, work: impl FnOnce() -> R) -> crate::Result<R> {
+    crate::cpu::prefer(path, work)
+}

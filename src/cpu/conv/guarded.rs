@@ -1,7 +1,7 @@
 //! A problem's fastest plan and, if that is a transform, its [guard](super::guard) and a direct plan
 //! for what the guard holds back.
 
-use super::forward::{self, Formats, Output, WeightForms};
+use super::forward::{self, Formats, Output, Weights};
 use super::gradient;
 use super::guard::{GradientGuard, OutputGuard};
 use crate::backend::Update;
@@ -19,15 +19,10 @@ pub(super) struct GuardedCorrelation {
 }
 
 impl GuardedCorrelation {
-    pub fn new(
-        model: &Model,
-        problem: &Correlation,
-        formats: Formats,
-        is_packed: bool,
-    ) -> Result<Self> {
-        let fast = forward::Plan::new(model, problem, formats.fast, is_packed)?;
+    pub fn new(model: &Model, problem: &Correlation, formats: Formats) -> Result<Self> {
+        let fast = forward::Plan::new(model, problem, formats.fast)?;
         let Some(exact) = formats.exact else { return Ok(Self { fast, exact: None }) };
-        let exact = forward::Plan::new(model, problem, exact, is_packed)?;
+        let exact = forward::Plan::new(model, problem, exact)?;
         // Suspects are computed twice, which must not cost more than the transform saves.
         let spent = if model.insists_on(Path::Winograd) { 0.0 } else { fast.cycles() };
         let most = 0.75 * exact.share_within(problem, exact.cycles() - spent);
@@ -43,18 +38,18 @@ impl GuardedCorrelation {
         })
     }
 
-    /// The weights come for each plan, with whether they may be transformed.
+    /// The weights come with whether they may be transformed.
     pub fn run<A: Real>(
         &self,
         cpu: &CpuInfo,
         source: Raw,
-        (weights, may_transform): ([WeightForms<A>; 2], bool),
+        (weights, may_transform): (Option<Weights>, bool),
         output: &Output<A>,
         mut target: RawMut,
         mut scratch: &mut [A],
     ) {
         let Some((guard, exact)) = &self.exact else {
-            self.fast.run(cpu, (source, None), weights[0], output, target, scratch);
+            self.fast.run(cpu, (source, None), weights, output, target, scratch);
             return;
         };
         let (verdicts, mut left) = (carve(&mut scratch, guard.result_lens()), None);
@@ -62,13 +57,13 @@ impl GuardedCorrelation {
             let suspects = guard.find(cpu.kernels, source, verdicts, scratch);
             let (source, target) = ((source, suspects), target.reborrow());
             if !suspects.is_some_and(|suspects| suspects.cover_all())
-                && self.fast.run(cpu, source, weights[0], output, target, scratch)
+                && self.fast.run(cpu, source, weights, output, target, scratch)
             {
                 let Some(suspects) = suspects else { return };
                 left = Some(suspects);
             }
         }
-        exact.run(cpu, (source, left), weights[1], output, target, scratch);
+        exact.run(cpu, (source, left), weights, output, target, scratch);
     }
 }
 

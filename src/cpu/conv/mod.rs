@@ -12,6 +12,8 @@ mod gradient;
 mod guard;
 mod guarded;
 mod packed;
+#[cfg(test)]
+mod parts;
 mod patches;
 mod plan;
 mod serial;

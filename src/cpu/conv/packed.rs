@@ -1,7 +1,10 @@
 //! A layer's weights, packed once for each of its phases.
+//!
+//! They are stored for the direct kinds of path alone. A plan that takes Winograd's method transforms
+//! them as it goes, which suits any size of input, and reads a quarter as much from memory.
 
 use super::choice::Choice;
-use super::forward::{Format, Output};
+use super::forward::{Format, Origin, Output, Stored};
 use super::guard::WeightGuard;
 use crate::backend::{Pass, Problem};
 use crate::cpu::copy::copy;
@@ -18,10 +21,15 @@ use crate::tensor::{HostBuffer, Layout, Raw, TensorDesc};
 pub(crate) struct Packed {
     pub(super) cpu: CpuInfo,
     pub(super) pass: Pass,
-    pub(super) choice: Choice,
-    /// For each phase, in each of its formats.
-    pub(super) panels: Vec<[HostBuffer; 2]>,
-    /// The type and the layout of `dense`, which is a channels-last copy if a path reads one.
+    /// The example's. It says whether they scatter, and whether these values may be transformed.
+    pub(super) lowering: Lowering,
+    /// Whether the formats were chosen for the tabulated path.
+    pub(super) is_tabulated: bool,
+    /// For each phase.
+    pub(super) stored: Vec<Stored>,
+    pub(super) formats: Vec<Format>,
+    /// The type and the layout of `dense`: a channels-last copy, kept in place of the above if the
+    /// example's path reads one.
     weight: TensorDesc,
     dense: Option<HostBuffer>,
     /// In the sums' type, if there is room for one. It counts only if the layer `has_bias`.
@@ -42,19 +50,15 @@ impl Packed {
         weight: Raw,
         bias: Option<Raw>,
     ) -> Result<Self> {
-        let (model, example) = (Model::new(&cpu, example.dtype), &with_dense_weights(example));
-        let lowering = Lowering::new(example, Pass::Forward);
-        let mut choice = Choice::for_packing(&model, example, lowering)?;
-        if choice.formats.iter().any(|formats| formats.exact.is_some()) {
-            let weights = lowering.grouped_weights(weight);
-            let mut scratch = allocate(example, WeightGuard::scratch_len(&weights))?;
-            with_real!(model.dtype, |A| {
-                if !WeightGuard::allows::<A>(cpu.kernels, weights, scratch.elements_mut()) {
-                    choice = Choice::for_packing(&model, example, lowering.without_transforms())?;
-                }
+        let mut lowering = Lowering::new(example, Pass::Forward);
+        lowering.may_transform &= !weight.layout().is_empty()
+            && lowering.windows.iter().any(|axis| axis.kernel > 1)
+            && with_real!(example.dtype, |A| {
+                let weights = lowering.grouped_weights(weight);
+                let mut scratch = allocate(example, WeightGuard::scratch_len(&weights))?;
+                WeightGuard::allows::<A>(cpu.kernels, weights, scratch.elements_mut())
             });
-        }
-        let mut packed = Self::with_choice(cpu, example, (Pass::Forward, choice), bias.is_some())?;
+        let mut packed = Self::empty(cpu, example, (Pass::Forward, lowering), bias.is_some())?;
         let mut scratch = HostBuffer::new(packed.scratch_size(), Contents::Arbitrary)?;
         packed.fill(weight, bias, &mut scratch);
         Ok(packed)
@@ -62,49 +66,64 @@ impl Packed {
 
     /// Room for any weights of `example`, and in the forward pass for a bias. It takes no transform.
     pub(super) fn allocate(cpu: CpuInfo, example: &Problem, pass: Pass) -> Result<Self> {
-        let (model, example) = (Model::new(&cpu, example.dtype), &with_dense_weights(example));
         let lowering = Lowering::new(example, pass).without_transforms();
-        let choice = Choice::for_packing(&model, example, lowering)?;
-        Self::with_choice(cpu, example, (pass, choice), pass == Pass::Forward)
+        Self::empty(cpu, example, (pass, lowering), pass == Pass::Forward)
     }
 
-    fn with_choice(
+    fn empty(
         cpu: CpuInfo,
         example: &Problem,
-        (pass, choice): (Pass, Choice),
+        (pass, mut lowering): (Pass, Lowering),
         has_bias: bool,
     ) -> Result<Self> {
-        let room =
-            |format: Option<Format>| allocate(example, format.map_or(0, |it| it.packed_len()));
-        let panels = choice.formats.iter().map(|it| Ok([room(Some(it.fast))?, room(it.exact)?]));
-        let panels = try_collect(choice.formats.len(), panels)?;
+        let (model, example) = (Model::new(&cpu, example.dtype), &with_dense_weights(example));
+        let choice = Choice::for_packing(&model, example, lowering)?;
+        lowering.scatters = choice.lowering.scatters;
+        let (is_tabulated, count) = (choice.path == Path::Tabulated, choice.phases.len());
+        // Widened weights would take twice the room, which only small ones are allowed.
+        let stays_narrow = |format: &Format| {
+            let is_small = is_tabulated || format.path == Path::Depthwise;
+            example.dtype != model.dtype && !is_small && !format.is_interleaved()
+        };
+        let formats = choice.phases.iter().map(|(_, formats)| formats.fast);
+        let formats =
+            formats.map(|it| Ok(if stays_narrow(&it) { it.from(Origin::Stored) } else { it }));
+        let formats = try_collect(count, formats)?;
+        let stored = try_collect(count, formats.iter().map(|&it| Stored::new(it, example.dtype)))?;
         let weight = TensorDesc::of(example.dtype, example.weight);
         let size = weight.layout().len() * example.dtype.size();
-        let keeps_dense = choice.formats.iter().any(|formats| formats.fast.path() == Path::Dot);
+        let keeps_dense = formats.iter().any(|format| format.path == Path::Dot);
         let dense = keeps_dense.then(|| HostBuffer::new(size, Contents::Arbitrary)).transpose()?;
         let bias_len = Output::<f32>::per_channel_len(example.output_channels());
         let bias = has_bias.then(|| allocate(example, bias_len)).transpose()?;
-        Ok(Self { cpu, pass, choice, panels, weight, dense, bias, has_bias })
+        Ok(Self {
+            cpu,
+            pass,
+            lowering,
+            is_tabulated,
+            stored,
+            formats,
+            weight,
+            dense,
+            bias,
+            has_bias,
+        })
     }
 
     /// The bytes of scratch that [`fill`](Self::fill) needs.
     pub(super) fn scratch_size(&self) -> usize {
-        let formats = self.choice.formats.iter().flat_map(|it| [Some(it.fast), it.exact]).flatten();
-        let lens = formats.map(|it| it.packing_scratch().private(available_threads()));
+        let lens = self.formats.iter().map(|it| it.packing_scratch().private(available_threads()));
         lens.max().unwrap_or(0).saturating_mul(self.weight.dtype().accumulator().size())
     }
 
     /// Packs these values in place of the ones that it has.
     pub(super) fn fill(&mut self, weight: Raw, bias: Option<Raw>, scratch: &mut HostBuffer) {
-        let (cpu, Choice { lowering, formats, .. }) = (&self.cpu, &self.choice);
+        let (cpu, lowering) = (&self.cpu, &self.lowering);
         with_real!(weight.dtype(), |A| {
-            for (phase, (formats, panels)) in formats.iter().zip(&mut self.panels).enumerate() {
-                for (format, panels) in [Some(formats.fast), formats.exact].iter().zip(panels) {
-                    if let Some(format) = format.filter(|format| format.packed_len() > 0) {
-                        let weights = lowering.weights(weight, &lowering.phase(phase));
-                        let (panels, scratch) = (panels.elements_mut(), scratch.elements_mut());
-                        format.pack_all::<A>(cpu, weights, panels, scratch);
-                    }
+            for (phase, stored) in self.stored.iter_mut().enumerate() {
+                if stored.format.packed_len() > 0 {
+                    let weights = lowering.weights(weight, &lowering.phase(phase));
+                    stored.fill::<A>(cpu, weights, scratch.elements_mut());
                 }
             }
             if let (Some(bias), Some(buffer)) = (bias, &mut self.bias) {

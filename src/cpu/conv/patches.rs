@@ -93,17 +93,32 @@ impl Patches {
     /// The patches in `source` itself, if it is dense, channels-last and of type `dtype`.
     /// Taps in the padding have no address.
     pub fn in_place(axes: &[Axis; 3], source: &TensorDesc, dtype: DType) -> Option<Self> {
+        Self::along(CHANNEL, axes, source, dtype)
+    }
+
+    /// The same for a source whose consecutive outputs lie side by side, and that is not padded.
+    pub fn in_planes(axes: &[Axis; 3], source: &TensorDesc, dtype: DType) -> Option<Self> {
+        let is_plain = axes[2].stride == 1 && !axes.iter().any(Axis::is_padded);
+        Self::along(3, axes, source, dtype).filter(|_| is_plain)
+    }
+
+    fn along(
+        contiguous: usize,
+        axes: &[Axis; 3],
+        source: &TensorDesc,
+        dtype: DType,
+    ) -> Option<Self> {
         let stride = |axis: usize| {
             if source.shape()[axis] > 1 { source.strides()[axis] as usize } else { 0 }
         };
-        (source.is_contiguous(CHANNEL, dtype) && source.is_dense(dtype)).then(|| Self {
+        (source.is_contiguous(contiguous, dtype) && source.is_dense(dtype)).then(|| Self {
             axes: *axes,
             staging: None,
             pixel: [0, 1, 2, 3].map(|i| {
                 if i == 0 { stride(0) } else { stride(i).wrapping_mul(axes[i - 1].stride) }
             }),
             group: stride(GROUP),
-            channel: 1,
+            channel: stride(CHANNEL).max(1),
             taps: [0, 1, 2].map(|i| [1, 0, stride(1 + i).wrapping_mul(axes[i].dilation)]),
         })
     }
@@ -185,7 +200,7 @@ impl Patches {
 
     /// The cycles of staging a block, if an element takes `each`.
     pub fn staging_cycles(&self, each: f32) -> f32 {
-        self.buffer_len() as f32 * each + (4 * self.copies()) as f32 * CALL
+        self.buffer_len() as f32 * each + self.copies() as f32 * 6.0 * CALL
     }
 
     /// The separate copies that staging a block takes.
@@ -312,7 +327,7 @@ pub(super) fn memory_wait(model: &Model, view: &TensorDesc, run: usize) -> f32 {
     let is_piecemeal =
         view.strides()[CHANNEL] == 1 && run < view.shape()[GROUP] * view.shape()[CHANNEL];
     let waste = if is_piecemeal { (96.0 / (run * size) as f32).clamp(1.0, 4.0) } else { 1.0 };
-    0.6 * waste * model.missing(elements, 0.0) * model.far(elements) * size as f32
+    1.3 * waste * model.missing(elements, 0.0) * model.far(elements) * size as f32
         / model.dtype.size() as f32
 }
 

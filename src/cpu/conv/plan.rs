@@ -3,7 +3,7 @@
 use monokern_formulas::Terms;
 
 use super::choice::Choice;
-use super::forward::{Formats, Output, WeightForms};
+use super::forward::{self, Origin, Output};
 use super::guard::WeightGuard;
 use super::guarded::{GuardedCorrelation, GuardedGradient};
 use super::packed::with_dense_weights;
@@ -35,7 +35,8 @@ enum Work {
         /// The scratch for checking the weights, if each run has to.
         weight_check: Option<usize>,
     },
-    Gradient(Box<GuardedGradient>),
+    /// With the taps that it computes. The others meet only padding.
+    Gradient(Phase, Box<GuardedGradient>),
     Tabulated(Box<Tabulated>),
     /// The target is empty, or the gradient has no terms.
     Nothing,
@@ -58,25 +59,35 @@ impl Work {
         Ok(Self::Tabulated(Box::new(Tabulated::new(draft)?)))
     }
 
+    /// The cheaper of `draft` and of what `choose` finds.
     fn correlations(
         model: &Model,
         layer: &Problem,
-        (lowering, formats): (Lowering, &[Formats]),
-        is_packed: bool,
+        draft: Option<Draft>,
+        choose: impl FnOnce() -> Result<Choice>,
     ) -> Result<Self> {
+        Self::cheaper(model, draft, || {
+            let choice = choose()?;
+            Ok((choice.path, choice.cycles, move || Self::in_blocks(model, layer, &choice)))
+        })
+    }
+
+    fn in_blocks(model: &Model, layer: &Problem, choice: &Choice) -> Result<Self> {
+        let Choice { lowering, phases, .. } = choice;
         if lowering.source_and_target(layer)[1].is_empty() {
             return Ok(Self::Nothing);
         }
-        let phases = (0..formats.len()).map(|index| (index, lowering.phase(index)));
-        let plans = phases.filter(|(_, phase)| !phase.is_empty()).map(|(index, phase)| {
+        let plans = phases.iter().enumerate().filter(|(_, (phase, _))| !phase.is_empty());
+        let plans = plans.map(|(index, &(phase, formats))| {
             let problem = lowering.correlation(layer, &phase);
-            Ok((index, phase, GuardedCorrelation::new(model, &problem, formats[index], is_packed)?))
+            Ok((index, phase, GuardedCorrelation::new(model, &problem, formats)?))
         });
-        let weight_check = (!is_packed && formats.iter().any(|it| it.exact.is_some())).then(|| {
+        let mut exact = phases.iter().filter_map(|(_, formats)| formats.exact);
+        let weight_check = exact.any(|format| format.origin == Origin::Dense).then(|| {
             let weights = TensorDesc::of(layer.dtype, layer.weight);
             WeightGuard::scratch_len(&lowering.grouped_weights(weights))
         });
-        Ok(Self::Correlations { phases: try_collect(formats.len(), plans)?, weight_check })
+        Ok(Self::Correlations { phases: try_collect(phases.len(), plans)?, weight_check })
     }
 
     fn gradient(model: &Model, layer: &Problem) -> Result<Self> {
@@ -85,11 +96,12 @@ impl Work {
             return Ok(Self::Nothing);
         }
         Self::cheaper(model, Draft::cheapest(model, layer, lowering, Form::GRADIENTS, None), || {
-            let problem = lowering.correlation(layer, &lowering.phase(0));
+            let phase = lowering.phase(0).trimmed();
+            let problem = lowering.correlation(layer, &phase);
             let choice = gradient::Choice::cheapest(model, &problem, lowering.may_transform);
             let (path, cycles) = (choice.path(), choice.cycles());
             let plan = move || GuardedGradient::new(model, &problem, choice).map(Box::new);
-            Ok((path, cycles, || plan().map(Self::Gradient)))
+            Ok((path, cycles, move || Ok(Self::Gradient(phase, plan()?))))
         })
     }
 }
@@ -101,35 +113,29 @@ impl Plan {
             Work::gradient(model, layer)?
         } else {
             let draft = Draft::cheapest(model, layer, lowering, Form::CORRELATIONS, None);
-            Work::cheaper(model, draft, || {
-                let Choice { lowering, formats, path, cycles } =
-                    Choice::cheapest(model, layer, lowering, false)?;
-                Ok((path, cycles, move || {
-                    Work::correlations(model, layer, (lowering, &formats), false)
-                }))
-            })?
+            let choose = || Choice::cheapest(model, layer, lowering, Origin::Dense);
+            Work::correlations(model, layer, draft, choose)?
         };
         Ok(Self::of(cpu, layer, pass, work))
     }
 
     pub(in crate::cpu) fn packed(layer: &Problem, packed: &Packed) -> Result<Self> {
-        let (&Packed { cpu, pass, ref choice, .. }, formats) = (packed, &packed.choice.formats[..]);
-        let (model, layer) = (&Model::new(&cpu, layer.dtype), &with_dense_weights(layer));
-        let mut lowering = Lowering::new(layer, pass);
-        lowering.scatters = choice.lowering.scatters;
-        let draft = Draft::cheapest(model, layer, lowering, Form::CORRELATIONS, Some(formats));
-        // Formats that were chosen for the tabulated path have lost to it already.
-        let is_contested = draft.is_some() && choice.path != Path::Tabulated;
-        let work = Work::cheaper(model, draft, || {
-            let phases = formats.iter().enumerate().map(|(index, formats)| {
-                let problem = lowering.correlation(layer, &lowering.phase(index));
-                formats.fast.cycles(model, &problem, true)
-            });
-            let cycles = if is_contested { phases.sum() } else { f32::INFINITY };
-            Ok((choice.path, cycles, || {
-                Work::correlations(model, layer, (lowering, formats), true)
-            }))
-        })?;
+        let (&Packed { cpu, pass, .. }, layer) = (packed, &with_dense_weights(layer));
+        if packed.dense().is_some() {
+            return Self::new(cpu, layer, pass);
+        }
+        let (model, mut lowering) = (&Model::new(&cpu, layer.dtype), Lowering::new(layer, pass));
+        lowering.scatters = packed.lowering.scatters;
+        lowering.may_transform = packed.lowering.may_transform;
+        let formats = Some(&packed.formats[..]);
+        let work = match Draft::cheapest(model, layer, lowering, Form::CORRELATIONS, formats) {
+            // The other paths have lost to it already.
+            Some(draft) if packed.is_tabulated => Work::Tabulated(Box::new(Tabulated::new(draft)?)),
+            draft => {
+                let choose = || Choice::of_stored(model, layer, lowering, &packed.stored);
+                Work::correlations(model, layer, draft, choose)?
+            }
+        };
         Ok(Self::of(cpu, layer, pass, work))
     }
 
@@ -149,9 +155,25 @@ impl Plan {
                 let longest = plans.max_by(|a, b| a.cycles().total_cmp(&b.cycles()));
                 longest.map_or(Path::Fill, |plan| plan.path())
             }
-            Work::Gradient(plan) => plan.fast.path,
+            Work::Gradient(_, plan) => plan.fast.path,
             Work::Tabulated(_) => Path::Tabulated,
             Work::Nothing => Path::Fill,
+        }
+    }
+
+    /// The tasks that threads share, for each problem that runs in blocks.
+    #[cfg(test)]
+    pub(super) fn tasks(&self, layer: &Problem) -> Vec<crate::cpu::grid::Grid> {
+        match &self.work {
+            Work::Correlations { phases, .. } => {
+                let target = self.lowering.whole(layer)[2];
+                phases
+                    .iter()
+                    .map(|(_, phase, plan)| plan.fast.tasks(phase.target(target).shape()))
+                    .collect()
+            }
+            Work::Gradient(_, plan) => vec![plan.fast.tasks()],
+            Work::Tabulated(_) | Work::Nothing => Vec::new(),
         }
     }
 
@@ -161,7 +183,7 @@ impl Plan {
                 let lens = phases.iter().map(|(.., plan)| plan.scratch_len(threads));
                 lens.chain(*weight_check).max().unwrap_or(0)
             }
-            Work::Gradient(plan) => plan.scratch_len(threads),
+            Work::Gradient(_, plan) => plan.scratch_len(threads),
             Work::Tabulated(plan) => plan.scratch_len(),
             Work::Nothing => 0,
         };
@@ -188,7 +210,7 @@ impl Plan {
             let output = &Output::new(kernels, epilogue, bias, channels, &mut scratch);
             match &self.work {
                 Work::Tabulated(it) => {
-                    let weights = (dense, packed.map_or(&[][..], |packed| &packed.panels));
+                    let weights = (dense, packed.map_or(&[][..], |packed| &packed.stored));
                     it.correlate(kernels, source, weights, output, target, scratch);
                 }
                 _ => self.correlate_in_blocks(source, (dense, packed), output, target, scratch),
@@ -217,12 +239,14 @@ impl Plan {
                 let source = lowering.source(*source, outer, phase);
                 let residual = output.residual.map(|it| lowering.target(it, outer, phase));
                 let output = Output { residual, ..*output };
-                let dense = dense.filter(|_| !phase.is_fill).map(|&it| lowering.weights(it, phase));
-                let panels =
-                    |which: usize| packed.map(|packed| packed.panels[*index][which].elements());
-                let forms = [0, 1].map(|which| WeightForms { dense, panels: panels(which) });
+                let weights = (!phase.is_fill).then(|| match (dense, packed) {
+                    (None, Some(packed)) => forward::Weights::Stored(&packed.stored[*index]),
+                    _ => forward::Weights::Dense(
+                        lowering.weights(*dense.expect("it is not packed"), phase),
+                    ),
+                });
                 let target = lowering.target(target.reborrow(), outer, phase);
-                plan.run(cpu, source, (forms, may_transform), &output, target, scratch);
+                plan.run(cpu, source, (weights, may_transform), &output, target, scratch);
             }
         }
     }
@@ -241,18 +265,22 @@ impl Plan {
         let source_and_target = if lowering.is_spread { [dy, x] } else { [x, dy] };
         with_real!(x.dtype(), |A| {
             // The blocked paths sum their target on the way, but that is `x` if transposed.
-            let sums_dy = matches!(self.work, Work::Gradient(_)) && !lowering.is_spread;
+            let sums_dy = matches!(self.work, Work::Gradient(..)) && !lowering.is_spread;
             if let Some(dbias) = dbias.take_if(|_| !sums_dy) {
                 let axis = lowering.channel_axis(dy.layout().rank());
                 cpu.sum::<A>(Terms::Plain, &[dy], axis..axis + 1, [Some(dbias), None], update);
             }
             let scratch = scratch.elements_mut::<A>();
             match &self.work {
-                Work::Gradient(plan) => {
+                Work::Gradient(phase, plan) => {
                     let operands = gradient::Operands { lowering, source_and_target };
                     let dbias = dbias.map(|dbias| dbias.split(0, lowering.groups));
-                    let dweight = lowering.grouped_weights(dweight);
-                    plan.run(cpu, operands, dweight, dbias, update, scratch);
+                    let mut dweight = lowering.grouped_weights(dweight);
+                    let is_trimmed = phase.axes().map(|axis| axis.kernel) != dweight.shape()[2..5];
+                    if is_trimmed && !update.accumulate {
+                        cpu.kernels.zero(dweight.reborrow());
+                    }
+                    plan.run(cpu, operands, phase.weights(dweight), dbias, update, scratch);
                 }
                 Work::Tabulated(plan) => {
                     plan.gradient(cpu.kernels, &source_and_target, (dweight, update), scratch)

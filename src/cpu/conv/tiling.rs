@@ -4,18 +4,16 @@
 //! Dilation interleaves that many tiles. A stride, or a kernel longer than the variant's, is split
 //! into *folds*: correlations with fewer taps whose products are summed like more input channels.
 
-use super::winograd_transform::CHANNELS;
+use super::winograd_transform::{CHANNELS, STAGED};
 use crate::cpu::gemm::{CALL, Model};
 use crate::cpu::grid::fill_block;
-use crate::cpu::kernel::{Loop, Stage, VARIANTS, Variant};
+use crate::cpu::kernel::{Stage, TileAxis, Tiles, VARIANTS, Variant};
 use crate::cpu::path::Path;
 use crate::element::DType;
 use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation, volume};
 use crate::tensor::TensorDesc;
 
-/// An axis that is not transformed.
-const IDENTITY: Variant = Variant { outputs: 1, taps: 1 };
 /// A variant with more points than this has about the error of a smaller one on two axes. So it
 /// serves one axis only, or two in `f64`, which has precision to spare.
 const FEW_POINTS: usize = 6;
@@ -23,8 +21,10 @@ pub(super) const MOST_FOLDS: usize = 16;
 /// Folds that have at most so many channels in all are transformed together, to fill the vectors.
 const MOST_TOGETHER: usize = 48;
 const MOST_INTERLEAVED: usize = 1024;
-/// The cycles for each vector that goes into or comes out of a pass of a transform.
-const PER_VECTOR: f32 = 1.15;
+/// The cycles that it takes to start a pass on a tile.
+const PER_PASS: f32 = 18.0;
+/// The values of a tile that are transformed at a time, few enough for the first-level cache.
+const TILE_VALUES: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
 struct TiledAxis {
@@ -38,7 +38,7 @@ struct TiledAxis {
 
 impl TiledAxis {
     const PLAIN: Self =
-        Self { variant: IDENTITY, folds: 1, fold_step: 1, tap_step: 1, interleaved: 1 };
+        Self { variant: Variant::IDENTITY, folds: 1, fold_step: 1, tap_step: 1, interleaved: 1 };
 
     fn new(axis: &Axis, variant: Variant) -> Option<Self> {
         let &Axis { kernel, stride, dilation, .. } = axis;
@@ -62,13 +62,6 @@ pub(super) struct Tiling([TiledAxis; 3]);
 /// Sets of interleaved tiles along batch, depth, height and width.
 pub(super) type Sets = [usize; 4];
 
-/// A buffer of transformed values: for each point, for each tile, a run of channels.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Pitches {
-    pub point: usize,
-    pub tile: usize,
-}
-
 /// Where a tile's folds lie in a buffer of transformed values.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Folding {
@@ -78,13 +71,6 @@ pub(super) struct Folding {
     pub pitch: usize,
     /// The room for all of them, in whole vectors.
     pub len: usize,
-}
-
-impl Folding {
-    /// The most lanes that are transformed at a time.
-    pub fn lanes(&self) -> usize {
-        if self.together > 1 { self.len } else { self.len.min(CHANNELS) }
-    }
 }
 
 impl Tiling {
@@ -192,69 +178,90 @@ impl Tiling {
         [0, 1, 2].map(|i| ((fold[i] * self.0[i].fold_step) as isize, self.0[i].tap_step))
     }
 
-    /// The loops of the pass along `axis`, from its pixels to its points, and the spacing of each.
-    /// Axes before it are in points already. Only the last pass has `pitches` of its own.
-    pub fn pass(
-        &self,
-        stage: Stage,
-        sets: Sets,
-        axis: usize,
-        channels: usize,
-        pitches: Option<Pitches>,
-    ) -> ([Loop; 4], [usize; 2]) {
-        let (pixels, TiledAxis { variant, interleaved, .. }) =
-            (self.pixels(stage, sets), self.0[axis]);
-        let points_before = volume(self.0[..axis].iter().map(|each| each.variant.points()));
-        let tiles_before = sets[0] * volume((0..axis).map(|i| sets[1 + i] * self.0[i].interleaved));
-        let (count, after) = (sets[1 + axis], volume(pixels[2 + axis..].iter().copied()));
-        let (line, run) = (pixels[1 + axis] * after * channels, interleaved * after);
-        let Pitches { point, tile } = pitches
-            .unwrap_or(Pitches { point: tiles_before * count * run * channels, tile: channels });
-        let loops = [
-            Loop::new(points_before, tiles_before * line, variant.points() * point),
-            Loop::new(tiles_before, line, count * run * tile),
-            Loop::new(count, variant.outputs * run * channels, run * tile),
-            Loop::new(run, channels, tile),
-        ];
-        (loops, [run * channels, point])
+    /// The most pixels of the source that `sets` read, in all their folds.
+    pub fn window(&self, axes: &[Axis; 3], sets: Sets) -> [usize; 4] {
+        let pixels = self.pixels(Stage::Input, sets);
+        let len = |i: usize| {
+            let (Axis { kernel, stride, dilation, .. }, tiled) = (axes[i], self.0[i]);
+            let last_fold = (tiled.folds - 1) * tiled.fold_step * dilation;
+            if kernel == 1 { pixels[1 + i] } else { (pixels[1 + i] - 1) * stride + last_fold + 1 }
+        };
+        [sets[0], len(0), len(1), len(2)]
     }
 
-    /// Each axis that is transformed, with its variant.
-    pub fn transformed_axes(&self) -> impl DoubleEndedIterator<Item = (usize, Variant)> + use<> {
-        let variants = self.0.map(|axis| axis.variant).into_iter().enumerate();
-        variants.filter(|&(_, variant)| variant != IDENTITY)
+    /// The staging buffer for the source of `sets`.
+    pub fn staging_len(&self, axes: &[Axis; 3], sets: Sets, folding: Folding) -> usize {
+        volume([volume(self.window(axes, sets)), folding.len.min(STAGED)])
     }
 
-    /// The cycles of staging `channels` channels of `sets` from `view`, `together` folds at a time,
-    /// and of their `stage`, for each fold.
-    pub fn staged_cycles(
+    /// `sets` on a view that lacks the pixels `before` it.
+    pub fn over(&self, stage: Stage, sets: Sets, before: [usize; 3]) -> Tiles {
+        let axis = |i: usize| {
+            let TiledAxis { variant, interleaved, .. } = self.0[i];
+            TileAxis { variant, sets: sets[1 + i], interleaved, before: before[i] }
+        };
+        Tiles(stage, [0, 1, 2].map(axis))
+    }
+
+    /// The channels of a tile that are transformed at a time.
+    fn run(&self) -> usize {
+        (1 << (TILE_VALUES / self.points()).ilog2()).max(CHANNELS)
+    }
+
+    /// The buffer that holds them between two passes.
+    pub fn spare_len(&self) -> usize {
+        self.points() * self.run()
+    }
+
+    /// The cycles of `stage` for `channels` channels of so many `tiles`.
+    pub fn cycles(&self, model: &Model, stage: Stage, tiles: usize, channels: usize) -> f32 {
+        let variants = self.0.map(|axis| axis.variant);
+        let is_single = variants.iter().filter(|&&it| it != Variant::IDENTITY).count() == 1;
+        let starts = if is_single { 0 } else { channels.div_ceil(self.run()) };
+        let mut values = volume(variants.map(|it| it.pixels(stage)));
+        let passes = variants.into_iter().filter(|&it| it != Variant::IDENTITY).map(|variant| {
+            let before = values;
+            values = values / variant.pixels(stage) * variant.points();
+            ((before + values) * channels.div_ceil(model.lanes)) as f32
+                * model.kernel.cost.transform
+                + starts as f32 * PER_PASS
+        });
+        tiles as f32 * passes.sum::<f32>() + 3.0 * CALL
+    }
+
+    /// The cycles of transforming `channels` channels of the source of `sets`, in every fold.
+    pub fn input_cycles(
         &self,
         model: &Model,
-        stage: Stage,
+        problem: &Correlation,
         sets: Sets,
-        view: &TensorDesc,
         channels: usize,
-        together: usize,
     ) -> f32 {
-        let run = channels.min(CHANNELS);
-        let copy =
-            volume(self.pixels(stage, sets)) as f32 * run as f32 * model.copy(view, CHANNEL, run);
-        let transform = self.cycles(model, stage, sets, together * run) / together as f32;
-        channels as f32 / run as f32 * (copy + 4.0 * CALL + transform)
+        let (Folding { together, len, .. }, tiles) =
+            (self.folding(model, channels), self.tiles(sets));
+        let pixels = volume(self.window(&problem.axes, sets));
+        let staging = staging_cycles(model, &problem.source, pixels, channels);
+        if together > 1 {
+            let folds = (together * volume(self.pixels(Stage::Input, sets))) as f32;
+            let copy = folds * channels as f32 * model.copy(&problem.source, CHANNEL, channels);
+            return copy
+                + 4.0 * CALL * together as f32
+                + self.cycles(model, Stage::Input, tiles, len);
+        }
+        staging + self.folds() as f32 * self.cycles(model, Stage::Input, tiles, channels)
     }
+}
 
-    /// The cycles of `stage` for `channels` channels of `sets`.
-    pub fn cycles(&self, model: &Model, stage: Stage, sets: Sets, channels: usize) -> f32 {
-        let pixels = self.pixels(stage, sets);
-        let mut values = volume(pixels) as f32 * model.padded(channels) as f32;
-        let passes = self.transformed_axes().map(|(axis, _)| {
-            let TiledAxis { variant, interleaved, .. } = self.0[axis];
-            let transforms =
-                values / pixels[1 + axis] as f32 * (sets[1 + axis] * interleaved) as f32;
-            values = transforms * variant.points() as f32;
-            let moved = transforms * (variant.points() + variant.pixels(stage)) as f32;
-            moved * (PER_VECTOR / model.lanes as f32) + CALL
-        });
-        passes.sum()
+/// The cycles of staging so many `pixels` and `channels` of `view`, if transforms cannot use it.
+pub(super) fn staging_cycles(
+    model: &Model,
+    view: &TensorDesc,
+    pixels: usize,
+    channels: usize,
+) -> f32 {
+    if view.is_contiguous(CHANNEL, model.dtype) && channels.is_multiple_of(model.lanes) {
+        return 0.0;
     }
+    let each = model.copy(view, CHANNEL, channels.min(STAGED));
+    pixels as f32 * channels as f32 * each + channels.div_ceil(STAGED) as f32 * 4.0 * CALL
 }

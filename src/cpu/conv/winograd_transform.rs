@@ -1,23 +1,29 @@
-//! Runs Winograd's transforms on a block of tiles, with a pass along each axis.
+//! Applies Winograd's transforms to a block of a tensor, and stages it if they cannot read it.
 
 use super::patches::gather;
-use super::tiling::{Folding, Pitches, Sets, Tiling};
+use super::tiling::{Folding, Sets, Tiling};
 use crate::cpu::grid::{Block, pieces};
-use crate::cpu::kernel::{KernelTable, Loop, Real, Stage};
-use crate::lower::axis::Axis;
-use crate::tensor::{Layout, Raw, RawMut};
+use crate::cpu::kernel::{KernelTable, Pitches, Real, Stage};
+use crate::lower::axis::{Axis, inside};
+use crate::tensor::{Raw, RawMut};
 
-/// The channels that are transformed together, few enough for the passes to stay in the cache.
+/// The channels of narrow groups that are transformed side by side.
 pub(super) const CHANNELS: usize = 32;
+/// The most channels that are staged at a time.
+pub(super) const STAGED: usize = 64;
 
+/// Along each spatial axis, where the pixels of some tiles start in a view, and the step between them.
+type Walks = [(isize, usize); 3];
+
+/// Views are `(image, depth, height, width, channel)`.
 pub(super) struct WinogradTransform<'a, A> {
     kernels: &'a KernelTable,
     tiling: Tiling,
     sets: Sets,
-    /// The passes go back and forth between these, and each has room for every point.
-    buffers: [&'a mut [A]; 2],
-    /// The pixels, and the pitch of their channels, that were last staged.
-    staged: [usize; 5],
+    /// Room for [`STAGED`] channels of a block.
+    pub staged: &'a mut [A],
+    /// As long as [`Tiling::spare_len`].
+    spare: &'a mut [A],
 }
 
 impl<'a, A: Real> WinogradTransform<'a, A> {
@@ -25,123 +31,137 @@ impl<'a, A: Real> WinogradTransform<'a, A> {
         kernels: &'a KernelTable,
         tiling: Tiling,
         sets: Sets,
-        buffers: [&'a mut [A]; 2],
+        [staged, spare]: [&'a mut [A]; 2],
     ) -> Self {
-        Self { kernels, tiling, sets, buffers, staged: [0; 5] }
+        Self { kernels, tiling, sets, staged, spare: &mut spare[..tiling.spare_len()] }
     }
 
-    /// A transform of weights or of their gradient, which are one tile.
+    /// A transform of weights or of their gradient, in which each image is one tile.
     pub fn of_taps(kernels: &'a KernelTable, tiling: Tiling, buffers: [&'a mut [A]; 2]) -> Self {
         Self::new(kernels, tiling.single(), [1; 4], buffers)
     }
 
-    /// Transforms what `block` reads of `source`, which is `(batch, depth, height, width, channel)`
-    /// with at most [`CHANNELS`].
+    /// Transforms what `block` reads of `source`.
     pub fn expand_inputs(
         &mut self,
         source: Raw,
-        block: &Block,
-        axes: &[Axis; 3],
-        points: &mut [A],
-        (pitches, folding): (Pitches, Folding),
+        (block, axes): (&Block, &[Axis; 3]),
+        folding: Folding,
+        (points, pitches): (&mut [A], Pitches),
     ) {
-        let (kernels, tiling, source) =
-            (self.kernels, self.tiling, source.narrow(0, block.range(0)));
-        let channels = source.shape()[4];
-        for folds in pieces(0..tiling.folds(), folding.together) {
-            let mut staged =
-                self.prepare(Stage::Input, (folds.len() - 1) * folding.pitch + channels);
-            if folds.len() > 1 && channels < folding.pitch {
-                kernels.zero(staged.reborrow());
-            }
-            for (index, fold) in folds.clone().enumerate() {
-                let taps = tiling.taps_of(fold);
-                let start = |i: usize| axes[i].position(block.start[1 + i], taps[i].0 as usize);
-                let (walks, first) =
-                    ([0, 1, 2].map(|i| (start(i), axes[i].stride)), index * folding.pitch);
-                let part = staged.reborrow().narrow(4, first..first + channels);
-                gather(kernels, source, 1, walks, part);
-            }
-            self.expand(Stage::Input, &mut points[folds.start * folding.pitch..], pitches);
-        }
-    }
-
-    /// Stages `block` of `target`, which has the same axes. Returns the copy, and a spare buffer.
-    pub fn stage_outputs(&mut self, target: Raw, block: &Block) -> (Raw<'_>, &mut [A]) {
-        let (kernels, channels) = (self.kernels, target.shape()[4]);
-        let walks = [1, 2, 3].map(|i| (block.start[i] as isize, 1));
-        let room = self.prepare(Stage::OutputAdjoint, channels);
-        gather(kernels, target.narrow(0, block.range(0)), 1, walks, room);
-        let [staged, spare] = &mut self.buffers;
-        (Raw::of(staged, Layout::dense(&self.staged)).narrow(4, 0..channels), spare)
-    }
-
-    /// Stages one fold of `weights`, which is `(depth, height, width, input, output)`, with room
-    /// for `width` outputs.
-    pub fn stage_weights(&mut self, weights: Raw, fold: usize, width: usize) {
-        let ([_, d, h, w], &[.., inputs, outputs]) =
-            (self.tiling.pixels(Stage::Weight, self.sets), weights.shape())
-        else {
-            unreachable!("there are five axes");
+        let (tiling, channels) = (self.tiling, source.shape()[4]);
+        // An axis with one tap skips the pixels that it does not read.
+        let steps = axes.map(|axis| if axis.kernel == 1 { axis.stride } else { 1 });
+        let window = [0, 1, 2].map(|i| (axes[i].position(block.start[1 + i], 0), steps[i]));
+        let source = source.narrow(0, block.range(0));
+        let (source, before) = clip(source, window, tiling.window(axes, self.sets));
+        let walks = |fold| {
+            let taps = tiling.taps_of(fold);
+            let start = |i: usize| taps[i].0 * axes[i].dilation as isize - before[i] as isize;
+            [0, 1, 2].map(|i| (start(i), axes[i].stride / steps[i]))
         };
-        let buffer = &mut self.buffers[0][..d * h * w * inputs * width];
-        if outputs < width {
-            buffer.fill(A::zero());
+        let table = A::table(self.kernels);
+        if folding.together == 1 {
+            let folds = (0..tiling.folds()).map(|fold| (walks(fold), fold * folding.pitch));
+            let lanes = table.gemm.padded(channels);
+            return self.expand(Stage::Input, (source, lanes), folds, (points, pitches));
         }
-        self.staged = [1, d, h, w, inputs * width];
-        let staged = RawMut::dense(buffer, &[d, h, w, inputs, width]).narrow(4, 0..outputs);
-        gather(self.kernels, weights, 0, self.tiling.taps_of(fold), staged);
+        let [n, d, h, w] = tiling.pixels(Stage::Input, self.sets);
+        self.staged[..n * d * h * w * folding.len].fill(A::zero());
+        let mut staged = RawMut::dense(self.staged, &[n, d, h, w, folding.len]);
+        for fold in 0..tiling.folds() {
+            let first = fold * folding.pitch;
+            let part = staged.reborrow().narrow(4, first..first + channels);
+            gather(self.kernels, source, 1, walks(fold), part);
+        }
+        let tiles = tiling.over(Stage::Input, self.sets, [0; 3]);
+        table.expand(tiles, staged.as_raw(), (points, pitches), self.spare);
     }
 
-    /// Room for the pixels of `stage` with `channels`, followed by zeros to a whole vector.
-    fn prepare(&mut self, stage: Stage, channels: usize) -> RawMut<'_> {
-        let ([n, d, h, w], pitch) =
-            (self.tiling.pixels(stage, self.sets), A::table(self.kernels).gemm.padded(channels));
-        let buffer = &mut self.buffers[0][..n * d * h * w * pitch];
-        if channels < pitch {
-            buffer.fill(A::zero());
-        }
-        self.staged = [n, d, h, w, pitch];
-        RawMut::dense(buffer, &self.staged).narrow(4, 0..channels)
+    /// Transforms a block of the target, for the weight gradient.
+    pub fn expand_outputs(&mut self, target: Raw, points: (&mut [A], Pitches)) {
+        let lanes = A::table(self.kernels).gemm.padded(target.shape()[4]);
+        self.expand(Stage::OutputAdjoint, (target, lanes), [([(0, 1); 3], 0)].into_iter(), points);
     }
 
-    /// Transforms what was last staged into `points`.
-    pub fn expand(&mut self, stage: Stage, points: &mut [A], pitches: Pitches) {
-        let ([.., channels], mut buffers) = (self.staged, self.buffers.each_mut());
-        let (table, mut passes) =
-            (A::table(self.kernels), self.tiling.transformed_axes().peekable());
-        while let Some((axis, variant)) = passes.next() {
-            let is_last = passes.peek().is_none();
-            let (loops, [from, to]) =
-                self.tiling.pass(stage, self.sets, axis, channels, is_last.then_some(pitches));
-            let [source, spare] = &mut buffers;
-            let target: &mut [A] = if is_last { points } else { spare };
-            table.transform((variant, stage), &loops, channels, (source, from), (target, to));
-            buffers.reverse();
-        }
+    /// Transforms `weights`, whose images are inputs, into rows of `width` outputs. The folds lie
+    /// `fold_pitch` apart.
+    pub fn expand_weights(
+        &mut self,
+        (weights, width): (Raw, usize),
+        fold_pitch: usize,
+        points: (&mut [A], Pitches),
+    ) {
+        let tiling = self.tiling;
+        let folds = (0..tiling.folds()).map(|fold| (tiling.taps_of(fold), fold * fold_pitch));
+        self.expand(Stage::Weight, (weights, width), folds, points);
     }
 
-    /// Transforms `points` into dense pixels of `channels`, a whole number of vectors. Returns
-    /// them, and whether all are finite.
-    pub fn contract(
+    /// Transforms the channels of `source`, followed by zeros to so many `lanes`. Each of `folds`
+    /// has its pixels, and its offset in the points.
+    fn expand(
         &mut self,
         stage: Stage,
-        points: &[A],
-        pitches: Pitches,
-        channels: usize,
-    ) -> (&mut [A], bool) {
-        let (mut buffers, mut is_finite) = (self.buffers.each_mut(), true);
-        for (turn, (axis, variant)) in self.tiling.transformed_axes().rev().enumerate() {
-            let (loops, [to, from]) =
-                self.tiling.pass(stage, self.sets, axis, channels, (turn == 0).then_some(pitches));
-            let [previous, target] = &mut buffers;
-            let source: &[A] = if turn == 0 { points } else { previous };
-            let (table, loops) = (A::table(self.kernels), loops.map(Loop::swapped));
-            is_finite &=
-                table.transform((variant, stage), &loops, channels, (source, from), (target, to));
-            buffers.reverse();
+        (source, lanes): (Raw, usize),
+        folds: impl Iterator<Item = (Walks, usize)> + Clone,
+        (points, pitches): (&mut [A], Pitches),
+    ) {
+        let Self { kernels, tiling, sets, .. } = *self;
+        let &[n, d, h, w, channels] = source.shape() else { unreachable!("it has five axes") };
+        let mut transform = |pixels: Raw, first: usize| {
+            for (walks, offset) in folds.clone() {
+                let (pixels, before) = clip(pixels, walks, tiling.pixels(stage, sets));
+                let (tiles, points) =
+                    (tiling.over(stage, sets, before), &mut points[offset + first..]);
+                A::table(kernels).expand(tiles, pixels, (points, pitches), self.spare);
+            }
+        };
+        if channels == lanes && source.is_contiguous(4, A::DTYPE) {
+            return transform(source, 0);
         }
-        let [pixels, _] = buffers;
-        (pixels, is_finite)
+        for piece in pieces(0..lanes, STAGED) {
+            let part = source.narrow(4, piece.start.min(channels)..piece.end.min(channels));
+            if piece.end > channels {
+                self.staged[..n * d * h * w * piece.len()].fill(A::zero());
+            }
+            let mut staged = RawMut::dense(self.staged, &[n, d, h, w, piece.len()]);
+            kernels.fetch(part, staged.reborrow().narrow(4, 0..part.shape()[4]));
+            transform(staged.as_raw(), piece.start);
+        }
     }
+
+    /// Transforms `points` into `pixels`, whose channels are whole vectors. Returns whether all of
+    /// them are finite.
+    pub fn contract(&mut self, stage: Stage, points: (&[A], Pitches), pixels: RawMut) -> bool {
+        let tiles = self.tiling.over(stage, self.sets, [0; 3]);
+        A::table(self.kernels).contract(tiles, points, pixels, self.spare)
+    }
+
+    /// The same into the start of the staging buffer, as a dense tensor of this `shape`.
+    pub fn contract_staged(
+        &mut self,
+        stage: Stage,
+        points: (&[A], Pitches),
+        shape: [usize; 5],
+    ) -> bool {
+        let tiles = self.tiling.over(stage, self.sets, [0; 3]);
+        let pixels = RawMut::dense(self.staged, &shape);
+        A::table(self.kernels).contract(tiles, points, pixels, self.spare)
+    }
+}
+
+/// The pixels of `view` that walks of these `lens` reach, and how many steps each takes before that.
+fn clip<'a>(mut view: Raw<'a>, walks: Walks, lens: [usize; 4]) -> (Raw<'a>, [usize; 3]) {
+    let before = [1, 2, 3].map(|axis| {
+        let (start, step) = walks[axis - 1];
+        let real = inside(start, step, lens[axis], view.shape()[axis]);
+        view = if real.is_empty() {
+            view.narrow(axis, 0..0)
+        } else {
+            let first = start + (real.start * step) as isize;
+            view.step(axis, first as usize, step as isize, real.len())
+        };
+        real.start
+    });
+    (view, before)
 }

@@ -2,16 +2,19 @@
 //!
 //! It sees shapes, strides, the microkernels and the cache size, but never the number of threads,
 //! because its choices decide the order of sums. Each microkernel carries the costs of its own
-//! tiles. The constants for memory here were fitted on an AMD Zen 3.
+//! vectors. The factors that all share were fitted on an Intel Ice Lake, by least squares on the
+//! times of each path and block size of about 800 layers. `benches/choices.rs` checks the result.
 
 use crate::cpu::info::CpuInfo;
-use crate::cpu::kernel::{Cost, Microkernel};
+use crate::cpu::kernel::{Cost, DOT_TILE, Microkernel};
 use crate::cpu::path::Path;
+use crate::cpu::simd::is_amd;
 use crate::element::DType;
 use crate::tensor::TensorDesc;
 
-/// What a core streams from beyond its second-level cache when it has nothing else to do.
-const FAR_BYTES_PER_CYCLE: f32 = 10.0;
+/// What a core streams from beyond its second-level cache when it has nothing else to do, on an AMD
+/// processor and on any other.
+const FAR_BYTES_PER_CYCLE: [f32; 2] = [10.0, 6.0];
 /// What a call can hope to find in the last-level cache.
 const LAST_LEVEL_BYTES: f32 = 14e6;
 /// The cycles that it takes to set up one call of a kernel or a copy.
@@ -21,7 +24,7 @@ impl Microkernel {
     /// The cycles of an `m × n` product in tiles `nr` wide, whose loop over K takes `steps` steps in
     /// so many `segments`.
     pub fn cycles(&self, nr: usize, [m, n, steps]: [usize; 3], segments: usize) -> f32 {
-        let Cost { latency, multiply, load, issue, stall, store, start } = self.cost;
+        let Cost { latency, multiply, load, issue, stall, store, start, .. } = self.cost;
         let strip = |nr: usize| {
             let tiles = m.div_ceil(self.mr(nr)).max(1) as f32;
             let (rows, vectors) = (m as f32 / tiles, (nr / self.lanes) as f32);
@@ -38,8 +41,8 @@ impl Microkernel {
 
     /// The NR that suits such a product, and its cycles.
     pub fn best_nr(&self, shape: [usize; 3], segments: usize) -> (usize, f32) {
-        let useful = self.nrs().take(shape[1].div_ceil(self.lanes).max(1));
-        cheapest(useful.map(|nr| (nr, self.cycles(nr, shape, segments)))).expect("there are tiles")
+        let cycles = self.useful_nrs(shape[1]).map(|nr| (nr, self.cycles(nr, shape, segments)));
+        cheapest(cycles).expect("there are tiles")
     }
 }
 
@@ -55,6 +58,7 @@ pub struct Model {
     pub kernel: &'static Microkernel,
     /// The microkernel for operands of the tensors' own type, if that is narrower and has one.
     pub narrow: Option<&'static Microkernel>,
+    far_bytes_per_cycle: f32,
     preferred: Option<Path>,
 }
 
@@ -64,12 +68,18 @@ impl Model {
         let kernel = cpu.kernels.microkernel(dtype).expect("each type of sums has a microkernel");
         let narrow = cpu.kernels.microkernel(tensors).filter(|_| tensors != dtype);
         let (l2, preferred) = (cpu.l2_bytes / dtype.size(), cpu.preferred);
-        Self { dtype, lanes: kernel.lanes, l2, kernel, narrow, preferred }
+        let far_bytes_per_cycle = FAR_BYTES_PER_CYCLE[usize::from(!is_amd())];
+        Self { dtype, lanes: kernel.lanes, l2, kernel, narrow, far_bytes_per_cycle, preferred }
     }
 
     /// The fastest microkernel for operands that have `k` values side by side along K.
     pub fn kernel_for(&self, k: usize) -> &'static Microkernel {
         self.narrow.filter(|kernel| k.is_multiple_of(kernel.kr)).unwrap_or(self.kernel)
+    }
+
+    /// This model without a microkernel for narrow operands.
+    pub fn widened(&self) -> Self {
+        Self { narrow: None, ..*self }
     }
 
     /// `count` rounded up to whole vectors.
@@ -88,9 +98,9 @@ impl Model {
     }
 
     /// An `m × n` product by dot products along the rows of both operands.
-    pub fn dot_products(&self, [m, n, k]: [usize; 3]) -> f32 {
-        let (m, n) = (m as f32, n as f32);
-        n * k as f32 / self.lanes as f32 * (0.6 * m).max(1.0) + 8.0 * m * n
+    pub fn dot_products(&self, [m, n, terms]: [usize; 3]) -> f32 {
+        let (m, n) = (m as f32, n.next_multiple_of(DOT_TILE[1]) as f32);
+        n * terms as f32 / self.lanes as f32 * self.kernel.cost.dot * m.max(2.0) + 8.0 * m * n
     }
 
     /// One element of a copy between `view` and a buffer that is contiguous along `run` elements
@@ -103,33 +113,33 @@ impl Model {
             // A partial vector costs more than a whole one.
             self.sweep() * waste(run) * waste(run)
         } else if run > 2 && (0..view.layout().rank()).any(contiguous) {
-            (4.0 / lanes * waste(run)).min(2.0)
+            (self.kernel.cost.transpose / lanes * waste(run)).min(2.0)
         } else {
-            1.5
+            1.3
         }
     }
 
     /// One element of a simple pass over a buffer that is in the cache.
     pub fn sweep(&self) -> f32 {
-        1.5 / self.lanes as f32
+        self.kernel.cost.sweep / self.lanes as f32
     }
 
     /// Streaming `elements` from beyond the second-level cache, with nothing else to do. The more
     /// there are, the more of them come from memory rather than the last-level cache.
     pub fn far(&self, elements: f32) -> f32 {
         let bytes = elements * self.dtype.size() as f32;
-        bytes / FAR_BYTES_PER_CYCLE * (bytes / LAST_LEVEL_BYTES).clamp(1.0, 2.5)
+        bytes / self.far_bytes_per_cycle * (bytes / LAST_LEVEL_BYTES).clamp(1.0, 2.5)
     }
 
     /// The share of `elements` that is gone from the cache on each pass, with `beside` there too.
     pub fn missing(&self, elements: f32, beside: f32) -> f32 {
-        ((elements + beside) / self.l2 as f32 - 0.6).clamp(0.0, 1.0)
+        (((elements + beside) / self.l2 as f32 - 0.5) * 0.6).clamp(0.0, 1.0)
     }
 
     /// Reading a buffer of `elements` once during a product: free if it stays in the cache, and
     /// otherwise mostly hidden behind the arithmetic.
     pub fn revisit(&self, elements: f32, beside: f32) -> f32 {
-        0.35 * self.missing(elements, beside) * self.far(elements)
+        0.4 * self.missing(elements, beside) * self.far(elements)
     }
 }
 

@@ -78,6 +78,12 @@ pub(super) unsafe fn rows<V: Vector, S: Stored<V>, T: Stored<V>>(args: &Argument
             (None, 4, 0) => short_rows::<V, S, T, 4>(args, V::LANES),
             (None, 0, 3) => short_rows::<V, S, T, 1>(args, 3),
             (None, 0, count) => short_rows::<V, S, T, 1>(args, count),
+            (Some(Update { scale, accumulate: true }), ..)
+                if const { size_of::<T>() == size_of::<V::Scalar>() }
+                    && args.outer.steps[TARGET] == 0 =>
+            {
+                sum_rows::<V, S, T>(args, scale);
+            }
             _ => any_rows::<V, S, T>(args),
         }
     }
@@ -108,6 +114,55 @@ unsafe fn short_rows<V: Vector, S: Stored<V>, T: Stored<V>, const VECTORS: usize
                 target = target.wrapping_offset(outer.steps[1]);
             }
         }
+    }
+}
+
+/// Adds rows to one row of the target, in order, with the sums in registers meanwhile.
+#[inline(always)]
+unsafe fn sum_rows<V: Vector, S: Stored<V>, T: Stored<V>>(args: &Arguments, scale: f64) {
+    let &Arguments { outer, inner: Loop { len, .. }, .. } = args;
+    each_row(
+        &Arguments { outer: Loop::ONCE, ..*args },
+        #[inline(always)]
+        // SAFETY: only the addresses that the arguments imply are accessed.
+        |source: *const S, target: *mut T| unsafe {
+            let mut i = 0;
+            while i + 4 * V::LANES <= len {
+                sum_columns::<V, S, T, 4>(source.add(i), target.add(i), outer, V::LANES, scale);
+                i += 4 * V::LANES;
+            }
+            while i < len {
+                let count = V::LANES.min(len - i);
+                sum_columns::<V, S, T, 1>(source.add(i), target.add(i), outer, count, scale);
+                i += count;
+            }
+        },
+    );
+}
+
+#[inline(always)]
+unsafe fn sum_columns<V: Vector, S: Stored<V>, T: Stored<V>, const VECTORS: usize>(
+    mut source: *const S,
+    target: *mut T,
+    rows: Loop,
+    count: usize,
+    scale: f64,
+) {
+    // SAFETY: the caller vouches for `count` lanes of each vector, in the target and in each row.
+    unsafe {
+        let (mut sums, scale) = ([V::zero(); VECTORS], V::zero().constant(scale));
+        unroll!(i < VECTORS <= 4 {
+            sums[i] = T::load(target.add(i * V::LANES), count);
+        });
+        for _ in 0..rows.len {
+            unroll!(i < VECTORS <= 4 {
+                sums[i] = S::load(source.add(i * V::LANES), count).mul(scale).add(sums[i]);
+            });
+            source = source.wrapping_offset(rows.steps[SOURCE]);
+        }
+        unroll!(i < VECTORS <= 4 {
+            T::store(sums[i], target.add(i * V::LANES), count);
+        });
     }
 }
 
@@ -223,6 +278,40 @@ unsafe fn transpose_edge<V: Vector, S: Stored<V>, T: Stored<V>>(
             put(vector, target.offset(row as isize * steps[1]), height, update);
         }
     }
+}
+
+/// The longest step that [`spaced`] takes: a vector must hold several elements.
+pub(super) const MOST_SPACING: isize = 4;
+
+/// Copies `f32`s whose steps are from one to [`MOST_SPACING`], as those of a colour image's pixels
+/// or of a stride are. Masks keep it off the elements between them.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f")]
+pub(super) unsafe fn spaced(args: &Arguments) {
+    use std::arch::x86_64::*;
+    let (len, [from, to]) = (args.inner.len, args.inner.steps.map(|step| step as usize));
+    let most = 15 / from.max(to) + 1;
+    let masks = |count: usize| {
+        [from, to].map(|step| {
+            [0xffff, 0x5555, 0x9249, 0x1111][step - 1] & u16::MAX >> (15 - (count - 1) * step)
+        })
+    };
+    let (whole, rest) = ((len - 1) / most, (len - 1) % most + 1);
+    let (masks, last_masks) = (masks(most), masks(rest));
+    let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    let order = _mm512_maskz_expand_epi32(masks[1], _mm512_maskz_compress_epi32(masks[0], lanes));
+    each_row(args, |source: *const f32, target: *mut f32| {
+        for i in 0..=whole {
+            let [read, written] = if i < whole { masks } else { last_masks };
+            // SAFETY: the masks hold just elements of the row.
+            unsafe {
+                prefetch(source.add(i * most * from).wrapping_offset(args.leads[SOURCE]));
+                let values = _mm512_maskz_loadu_ps(read, source.add(i * most * from));
+                let values = _mm512_permutexvar_ps(order, values);
+                _mm512_mask_storeu_ps(target.add(i * most * to), written, values);
+            }
+        }
+    });
 }
 
 unsafe fn elements<S: Element, T: Element, A: Element>(args: &Arguments) {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use monokern_macros::unroll;
 
-use super::prefetch::{prefetch, prefetch_for_later};
+use super::prefetch::{Stream, prefetch};
 use super::tile::{Arguments, epilogue, opaque};
 use crate::cpu::simd::Vector;
 
@@ -49,7 +49,7 @@ unsafe fn sums_of<V: Vector, const MR: usize, const VECTORS: usize, const PARTIA
     a: &[*const V::Scalar; MR],
     column: usize,
     count: usize,
-    ahead: &mut [(*const u8, usize); 2],
+    ahead: &mut [Stream; 2],
 ) -> [[V; VECTORS]; MR] {
     // SAFETY: the caller vouches for `count` lanes of each vector from `column` on.
     unsafe {
@@ -140,9 +140,7 @@ unsafe fn slide<V: Vector, const MR: usize, const TERMS: usize>(
 }
 
 #[inline(always)]
-fn fetch(ahead: &mut [(*const u8, usize); 2]) {
-    for (address, step) in ahead {
-        prefetch_for_later(*address);
-        *address = address.wrapping_add(*step);
-    }
+fn fetch(ahead: &mut [Stream; 2]) {
+    ahead[0].fetch();
+    ahead[1].fetch();
 }

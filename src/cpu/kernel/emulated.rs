@@ -10,7 +10,7 @@ kernel_table! {
     features: "",
     vectors: [simd::emulated::Lanes<f32, 16>, simd::emulated::Lanes<f64, 8>],
     mr: [10, 10, 8, 6],
-    cost: Cost::ZEN3,
+    cost: Cost::AVX512,
 }
 
 microkernel! {
@@ -20,7 +20,7 @@ microkernel! {
     multiply: simd::ByPairs,
     mr: [10, 10, 8, 6],
     packing: Some(microkernel::interleave_bf16),
-    cost: Cost::ZEN3,
+    cost: Cost::BF16_PAIRS,
 }
 
 pub static KERNELS_WITH_BF16: KernelTable =

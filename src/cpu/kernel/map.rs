@@ -1,12 +1,17 @@
 //! Elementwise formulas.
 
+use std::array::from_fn;
+
 use monokern_formulas::{Formula, Sweep};
 
 use super::matrices::{Along, Axis, MAX_OPERANDS, Matrices};
 use super::{Microkernels, Real};
 use crate::backend::Activation;
-use crate::cpu::simd::Vector;
+use crate::cpu::simd::{MAX_LANES, Vector};
 use crate::tensor::{Loop, Nest, RawMut};
+
+/// So few channels that they leave most of a vector empty.
+const FEW_CHANNELS: usize = 4;
 
 /// Each address that the matrices imply must be valid. The first is the output.
 pub(super) struct Arguments<'a> {
@@ -32,21 +37,44 @@ impl<A: Real> Microkernels<A> {
         unsafe { (self.map)(&Arguments { function: Function::Formula(formula), matrices }) }
     }
 
-    /// Adds a bias to each channel of a matrix with contiguous rows, and applies `activation`.
+    /// Adds a bias to each channel of a matrix with contiguous rows, and applies `activation`. If the
+    /// channels are its columns, the rows may have several axes.
     pub fn activate(&self, sums: RawMut, along: Along, bias: &[A], activation: Activation<&[A]>) {
-        let mut axes = sums.layout().axes();
-        assert!(axes.len() == 2 && sums.is_contiguous(1, A::DTYPE));
-        let mut next = || in_place::<A>(axes.next().expect("there are two"));
-        let mut matrices =
-            Matrices { first: [sums.first(); MAX_OPERANDS], rows: next(), columns: next() };
+        let (mut axes, rank) = (sums.layout().axes().map(in_place::<A>), sums.layout().rank());
+        assert!((rank == 2 || along == Along::Columns) && sums.is_contiguous(rank - 1, A::DTYPE));
+        let columns = axes.next_back().expect("there is an axis");
+        let mut nest = Nest::new(axes);
+        let rows = nest.pop();
         let slopes = if let Activation::PRelu(slopes) = activation { slopes } else { bias };
-        matrices.set_channels(2, bias, along);
-        matrices.set_channels(3, slopes, along);
-        let function = Function::Epilogue(activation.map(drop));
-        // SAFETY: the operands are the view's elements, and lists with a value for each channel.
-        unsafe { (self.map)(&Arguments { function, matrices: &matrices }) };
+        let run = |offset: isize, (rows, columns), [bias, slopes]: [&[A]; 2]| {
+            let first = [sums.first().wrapping_offset(offset); MAX_OPERANDS];
+            let mut matrices = Matrices { first, rows, columns };
+            matrices.set_channels(2, bias, along);
+            matrices.set_channels(3, slopes, along);
+            let function = Function::Epilogue(activation.map(drop));
+            // SAFETY: the operands are the view's elements, and lists with a value for each channel.
+            unsafe { (self.map)(&Arguments { function, matrices: &matrices }) };
+        };
+        let (len, pitch) = (columns.len, rows.steps[0]);
+        if along == Along::Columns
+            && len <= FEW_CHANNELS
+            && pitch == (len * size_of::<A>()) as isize
+            && rows.len > MAX_LANES
+        {
+            // Pixels are taken several at a time, so that they fill whole vectors.
+            let lists = [bias, slopes]
+                .map(|it| from_fn::<A, { FEW_CHANNELS * MAX_LANES }, _>(|i| it[i % len]));
+            let (whole, lists) = (rows.len / MAX_LANES, lists.each_ref().map(|it| &it[..]));
+            let long = in_place::<A>((whole, (len * MAX_LANES) as isize));
+            nest.for_each(|[offset, ..]| {
+                run(offset, (long, in_place::<A>((len * MAX_LANES, 1))), lists);
+                let rest = in_place::<A>((len * (rows.len % MAX_LANES), 1));
+                run(offset + whole as isize * long.steps[0], (Loop::ONCE, rest), lists);
+            });
+        } else {
+            nest.for_each(|[offset, ..]| run(offset, (rows, columns), [bias, slopes]));
+        }
         if let Activation::Formula(formula) = activation {
-            drop(axes);
             self.apply(formula, sums);
         }
     }

@@ -29,7 +29,7 @@ pub(crate) struct Microkernel {
 /// The values are exact in the operands' type.
 type Interleave = fn(&mut [f32], &[f32]);
 
-/// What a microkernel's tiles cost, in cycles.
+/// What a microkernel's tiles cost in cycles, and the other kernels on its vectors.
 #[derive(Clone, Copy)]
 pub(crate) struct Cost {
     /// From one multiply-add to the next that needs its result.
@@ -44,11 +44,41 @@ pub(crate) struct Cost {
     pub store: [f32; 2],
     /// Starting a segment, a tile and a strip of tiles.
     pub start: [f32; 3],
+    /// A vector of a simple pass over a buffer, and one of a transposition.
+    pub sweep: f32,
+    pub transpose: f32,
+    /// A vector that goes into or comes out of a pass of Winograd's transforms.
+    pub transform: f32,
+    /// A multiply-add whose operands are both vectors: in a dot product, and in a depthwise tile.
+    pub dot: f32,
+    pub depthwise: f32,
 }
 
 impl Cost {
-    /// Fitted on an AMD Zen 3, which has two multiply-add units and two load ports.
-    pub(super) const ZEN3: Self = Self {
+    /// Fitted on an Intel Ice Lake. A vector is a whole cache line, so moving one costs more.
+    #[cfg(any(test, target_arch = "x86_64"))]
+    pub(super) const AVX512: Self = Self {
+        latency: 4.0,
+        multiply: 0.5,
+        load: 0.9,
+        issue: 0.25,
+        stall: [0.03, 0.01],
+        store: [4.0, 2.5],
+        start: [7.0, 12.0, 20.0],
+        sweep: 3.9,
+        transpose: 11.0,
+        transform: 3.2,
+        dot: 1.1,
+        depthwise: 0.8,
+    };
+
+    /// Zen 4 and 5 take six cycles for a dot product of `bf16` pairs. It has not been fitted.
+    #[cfg(any(test, target_arch = "x86_64"))]
+    pub(super) const BF16_PAIRS: Self = Self { latency: 6.0, ..Self::AVX512 };
+
+    /// Fitted on an AMD Zen 3, which has two multiply-add units and two load ports. Narrower
+    /// vectors borrow it.
+    pub(super) const AVX2: Self = Self {
         latency: 4.0,
         multiply: 0.5,
         load: 0.7,
@@ -56,6 +86,11 @@ impl Cost {
         stall: [0.1, 0.02],
         store: [1.2, 2.5],
         start: [1.5, 8.0, 20.0],
+        sweep: 1.5,
+        transpose: 4.0,
+        transform: 1.15,
+        dot: 0.6,
+        depthwise: 0.65,
     };
 }
 
@@ -66,9 +101,10 @@ impl Microkernel {
         self.tiles_of(nr).len()
     }
 
-    /// Each NR that has tiles, from the smallest.
-    pub fn nrs(&self) -> impl Iterator<Item = usize> {
-        (1..=self.tiles.len()).map(|vectors| vectors * self.lanes)
+    /// Each NR that has tiles, from the smallest to the first that covers `columns`.
+    pub fn useful_nrs(&self, columns: usize) -> impl Iterator<Item = usize> {
+        (1..=columns.div_ceil(self.lanes).clamp(1, self.tiles.len()))
+            .map(|vectors| vectors * self.lanes)
     }
 
     #[inline]

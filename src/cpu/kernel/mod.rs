@@ -25,16 +25,19 @@ mod tables;
 mod tile;
 mod transfer;
 mod winograd;
+mod winograd_tiles;
 
+pub(super) use dot::DOT_TILE;
 pub(super) use matrices::{Along, Axis, MAX_OPERANDS, Matrices};
 pub(super) use microkernel::{Cost, Microkernel};
-pub(super) use multiply::{Addend, KLoop, TileEpilogue};
+pub(super) use multiply::{Addend, FEW_TERMS, KLoop, TileEpilogue};
 pub(super) use operand::{Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, OwnedRows, Rows, Segment};
 pub(super) use prefetch::{Prefetch, PrefetchQueue};
 pub(super) use rows::Pieces;
 pub(super) use scatter::scatter;
 pub(super) use slide::{Reduction, Slide, Span, side_by_side};
 pub(super) use winograd::{Stage, VARIANTS, Variant};
+pub(super) use winograd_tiles::{Pitches, TileAxis, Tiles};
 
 use crate::element::{ByFloat, Element};
 pub(super) use crate::tensor::{Loop, Nest};
@@ -47,6 +50,8 @@ pub(crate) struct KernelTable {
     gemm: &'static [&'static Microkernel],
     /// By source type, then target type.
     copies: ByFloat<ByFloat<copy::Kernels>>,
+    /// For copies with short steps, where masks make that quick.
+    spaced: Option<unsafe fn(&copy::Arguments)>,
 }
 
 /// The kernels of one instruction set that compute in `A`.

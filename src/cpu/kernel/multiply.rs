@@ -5,23 +5,24 @@ use std::ptr;
 
 use super::depthwise::SLIDE;
 use super::operand::{MatrixA, MatrixB, MatrixC, Segment, tabulate};
+use super::prefetch::{Pacer, Stream};
 use super::tile::{Arguments, Kernel};
 use super::{Microkernel, Microkernels, Prefetch, Real};
 use crate::backend::Activation;
-use crate::tensor::Nest;
-use crate::tensor::Raw;
+use crate::cpu::grid::pieces;
+use crate::tensor::{Loop, Nest, Raw};
 
 /// With so few terms the time goes on writing C, which is best done a row of tiles at a time.
-const FEW_TERMS: usize = 32;
+pub(crate) const FEW_TERMS: usize = 32;
 /// A shorter sliding tile has too few sums to hide the latency of a multiply-add.
 const LEAST_SLIDING_ROWS: usize = 5;
 
 /// The loop over K, the terms of a sum: `len` from the start of each segment.
 #[derive(Clone, Copy)]
 pub(crate) struct KLoop<'a> {
-    segments: &'a [Segment],
-    len: usize,
-    highest: Segment,
+    pub(super) segments: &'a [Segment],
+    pub(super) len: usize,
+    pub(super) highest: Segment,
     ahead: [Prefetch; 2],
 }
 
@@ -39,10 +40,18 @@ impl<'a> KLoop<'a> {
     #[inline]
     pub fn of(mut nest: Nest, list: &'a mut [Segment]) -> (Self, [usize; 2]) {
         let inner = nest.pop();
+        (Self::around(inner, &nest, list), inner.steps.map(|step| step as usize))
+    }
+
+    /// The same, with a segment's terms side by side in both operands.
+    pub fn contiguous(mut nest: Nest, list: &'a mut [Segment]) -> Self {
+        Self::around(nest.take(|each| each.steps == [1, 1]).unwrap_or(Loop::ONCE), &nest, list)
+    }
+
+    #[inline]
+    fn around(inner: Loop, outer: &Nest, list: &'a mut [Segment]) -> Self {
         let segment = |[a, b]: [isize; 2]| Some(Segment { a: a as usize, b: b as usize });
-        let terms =
-            Self::new(if inner.len == 0 { &[] } else { tabulate(list, &nest, segment) }, inner.len);
-        (terms, inner.steps.map(|step| step as usize))
+        Self::new(if inner.len == 0 { &[] } else { tabulate(list, outer, segment) }, inner.len)
     }
 
     /// The same segments with another length.
@@ -51,11 +60,10 @@ impl<'a> KLoop<'a> {
         Self { len, ..self }
     }
 
-    /// Prefetches while the terms are summed. Only a depthwise product has time for a second range.
+    /// Prefetches while the terms are summed. If there is no time for both ranges, the first wins.
     #[inline]
-    pub fn fetching<const N: usize>(mut self, ahead: [Prefetch; N]) -> Self {
-        self.ahead[..N].copy_from_slice(&ahead);
-        self
+    pub fn fetching(self, ahead: [Prefetch; 2]) -> Self {
+        Self { ahead, ..self }
     }
 
     /// One run of `len` terms.
@@ -66,7 +74,7 @@ impl<'a> KLoop<'a> {
 
     /// How far into an operand the terms reach, if each takes `width` elements.
     #[inline]
-    fn reach(&self, highest: usize, step: usize, width: usize) -> usize {
+    pub(super) fn reach(&self, highest: usize, step: usize, width: usize) -> usize {
         if self.segments.is_empty() {
             return 0;
         }
@@ -121,24 +129,29 @@ impl Microkernel {
             0 => strips.saturating_sub(1).saturating_mul(b_strip).saturating_add(nr),
             rest => strips.saturating_mul(b_strip).saturating_add(self.padded(rest)),
         };
-        let turns = k.segments.len() * (k.len / 2);
-        let all_turns = || rows.div_ceil(self.mr(nr)) * c.columns.div_ceil(nr) * turns;
-        let args = self.arguments([1, b_width], (a, b, k), &c, epilogue, all_turns);
+        let (turns, mr) = (k.segments.len() * (k.len / 2), self.mr(nr));
+        let mut pacer = Pacer::new(k.ahead, || rows.div_ceil(mr) * c.columns.div_ceil(nr) * turns);
+        let args = self.arguments([1, b_width], (a, b, k), &c, epilogue);
         let mut args = Arguments { b_strip, ..args };
-        let is_by_rows = k.segments.len() * k.len <= FEW_TERMS && strips > 1;
-        for (first_strip, columns) in [(0, 0..whole), (strips, whole..c.columns)] {
-            if !columns.is_empty() {
-                let kernels = self.tiles_of(columns.len().min(nr));
-                let strips = if first_strip == 0 { strips.max(1) } else { 1 };
-                (args.first_strip, args.columns) = (first_strip, columns);
-                // SAFETY: the bounds have been checked, and the tiles are as wide as the strips.
-                unsafe { cover(kernels, 0..rows, &mut args, strips * turns, is_by_rows) };
-            }
+        let is_by_rows = (k.segments.len() * k.len <= FEW_TERMS || rows <= mr) && strips > 1;
+        let together = if is_by_rows || pacer.is_idle() { strips.max(1) } else { 1 };
+        let rest = Some(whole..c.columns).filter(|rest| !rest.is_empty());
+        for columns in pieces(0..whole, together * nr).chain(rest) {
+            let kernels = self.tiles_of(columns.len().min(nr));
+            let strips = if columns.start < whole { together } else { 1 };
+            args.columns = columns;
+            let deal = |args: &mut Arguments, left| {
+                let most = if is_by_rows { 1 } else { left };
+                (args.ahead[0], args.tiles) = pacer.deal(strips * turns, most);
+            };
+            // SAFETY: the bounds have been checked, and the tiles are as wide as the strips.
+            unsafe { cover(kernels, 0..rows, &mut args, deal) };
+            args.first_strip += strips;
         }
     }
 
     /// Checks the types and bounds of a product in which a term takes `widths` groups of `a` and of
-    /// `b`. Prefetching is spread over its `turns` of the inner loop.
+    /// `b`.
     #[inline]
     fn arguments<'a, A: Real>(
         &self,
@@ -146,7 +159,6 @@ impl Microkernel {
         (a, b, k): (MatrixA<'a>, MatrixB, KLoop<'a>),
         c: &MatrixC<'a, A>,
         epilogue: TileEpilogue<A>,
-        turns: impl Fn() -> usize,
     ) -> Arguments<'a> {
         let group = (self.operand, self.kr);
         assert!(a.data.group == group && b.data.group == group && self.sum == A::DTYPE);
@@ -176,7 +188,7 @@ impl Microkernel {
             },
             bias: epilogue.bias.map_or(ptr::null(), per_column),
             activation: epilogue.activation.map(per_column),
-            ahead: k.ahead.map(|ahead| ahead.spread(&turns, k.segments.as_ptr().cast())),
+            ahead: [Stream::IDLE; 2],
         }
     }
 }
@@ -198,23 +210,28 @@ impl<A: Real> Microkernels<A> {
         };
         let turns = c.columns.div_ceil(nr) * k.segments.len() * steps;
         let all_turns = || rows / run * run.div_ceil(kernels.len()) * turns;
-        let mut args = self.gemm.arguments([c.columns; 2], (a, b, k), &c, epilogue, all_turns);
+        let mut ahead = k.ahead.map(|ahead| ahead.spread(all_turns));
+        let mut args = self.gemm.arguments([c.columns; 2], (a, b, k), &c, epilogue);
         for first in (0..rows).step_by(run) {
+            let deal = |args: &mut Arguments, left| {
+                (args.ahead, args.tiles) = (ahead, left);
+                ahead.iter_mut().for_each(|stream| stream.advance(left * turns));
+            };
             // SAFETY: the bounds have been checked, and sliding tiles stay in a run of whole vectors.
-            unsafe { cover(kernels, first..first + run, &mut args, turns, false) };
+            unsafe { cover(kernels, first..first + run, &mut args, deal) };
         }
     }
 }
 
 /// Covers `rows` with the fewest tiles, whose heights differ by one at most: a short last tile
-/// would have too few sums to hide the latency of a multiply-add. A row of tiles takes `turns`.
+/// would have too few sums to hide the latency of a multiply-add. Before each call, `deal` chooses
+/// how many of the tiles that are left it computes, and what it prefetches.
 #[inline]
 unsafe fn cover(
     kernels: &[Kernel],
     rows: Range<usize>,
     args: &mut Arguments,
-    turns: usize,
-    is_by_rows: bool,
+    mut deal: impl FnMut(&mut Arguments, usize),
 ) {
     args.first_row = rows.start;
     let rows = rows.len();
@@ -223,14 +240,11 @@ unsafe fn cover(
     let (height, taller) = if tiles > 1 { (rows / tiles, rows % tiles) } else { (rows, 0) };
     for (height, mut left) in [(height + 1, taller), (height, tiles - taller)] {
         while left > 0 {
-            args.tiles = if is_by_rows { 1 } else { left };
+            deal(args, left);
+            left = left.strict_sub(args.tiles);
             // SAFETY: the caller vouches for the rows, and a table proves its instruction set.
             unsafe { kernels[height - 1](args) };
-            left -= args.tiles;
             args.first_row += args.tiles * height;
-            args.ahead = args
-                .ahead
-                .map(|(address, step)| (address.wrapping_add(args.tiles * turns * step), step));
         }
     }
 }

@@ -19,7 +19,7 @@ mod avx512 {
         features: "avx512f",
         vectors: [simd::avx512::F32x16, simd::avx512::F64x8],
         mr: [10, 10, 8, 6],
-        cost: Cost::ZEN3,
+        cost: Cost::AVX512,
     }
 
     monokern_macros::microkernel! {
@@ -29,11 +29,13 @@ mod avx512 {
         multiply: simd::ByPairs,
         mr: [10, 10, 8, 6],
         packing: Some(microkernel::interleave_bf16),
-        cost: Cost::ZEN3,
+        cost: Cost::BF16_PAIRS,
     }
 
-    pub static KERNELS_WITH_BF16: KernelTable =
-        KernelTable { gemm: &[&bf16_pairs::GEMM, &gemm_f32::GEMM, &gemm_f64::GEMM], ..KERNELS };
+    pub static WITH_MASKS: KernelTable = KernelTable { spaced: Some(copy::spaced), ..KERNELS };
+
+    pub static WITH_BF16: KernelTable =
+        KernelTable { gemm: &[&bf16_pairs::GEMM, &gemm_f32::GEMM, &gemm_f64::GEMM], ..WITH_MASKS };
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -44,7 +46,7 @@ mod avx2 {
         features: "avx2,fma,f16c",
         vectors: [simd::avx2::F32x8, simd::avx2::F64x4],
         mr: [10, 6, 3, 3],
-        cost: Cost::ZEN3,
+        cost: Cost::AVX2,
     }
 }
 
@@ -56,7 +58,7 @@ mod portable {
         features: "",
         vectors: [simd::portable::F32x4, simd::portable::F64x2],
         mr: [8, 8, 8, 6],
-        cost: Cost::ZEN3,
+        cost: Cost::AVX2,
     }
 
     #[cfg(not(target_arch = "aarch64"))]
@@ -64,7 +66,7 @@ mod portable {
         features: "",
         vectors: [simd::portable::F32x4, simd::portable::F64x2],
         mr: [8, 5, 3],
-        cost: Cost::ZEN3,
+        cost: Cost::AVX2,
     }
 }
 
@@ -73,9 +75,9 @@ impl KernelTable {
     pub fn of(isa: Isa) -> Option<&'static Self> {
         isa.is_available().then_some(match isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 if simd::has_fast_pairs() => &avx512::KERNELS_WITH_BF16,
+            Isa::Avx512 if simd::has_fast_pairs() => &avx512::WITH_BF16,
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => &avx512::KERNELS,
+            Isa::Avx512 => &avx512::WITH_MASKS,
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => &avx2::KERNELS,
             _ => &portable::KERNELS,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use monokern_macros::unroll;
 
 use super::operand::{Rows, Segment};
-use super::prefetch::{LINE_BYTES, prefetch, prefetch_for_later};
+use super::prefetch::{LINE_BYTES, Stream, prefetch};
 use crate::backend::Activation;
 use crate::cpu::simd::{Multiply, Vector, load_some, store_some};
 
@@ -38,9 +38,8 @@ pub(super) struct Arguments<'a> {
     /// Null, or a value for each column. It and the slopes are readable to a whole vector.
     pub bias: *const u8,
     pub activation: Activation<*const u8>,
-    /// Two streams to prefetch: where each starts, and how far it moves with each turn of the inner
-    /// loop. They need not be valid.
-    pub ahead: [(*const u8, usize); 2],
+    /// What to prefetch, which need not be valid.
+    pub ahead: [Stream; 2],
 }
 
 /// Tiles of `MR` rows by `VECTORS` vectors. The rows of `b` are readable to a whole vector. Only
@@ -52,7 +51,7 @@ pub(super) unsafe fn gemm<V: Vector, M: Multiply<V>, const MR: usize, const VECT
     let last = args.columns.len().min(VECTORS * V::LANES) - (VECTORS - 1) * V::LANES;
     // SAFETY: only the addresses that the arguments imply are accessed.
     unsafe {
-        let (mut ahead, ahead_step) = args.ahead[0];
+        let mut ahead = args.ahead[0];
         let mut strip = args.b.cast::<M::Group>().wrapping_add(args.first_strip * args.b_strip);
         for column in args.columns.clone().step_by(VECTORS * V::LANES) {
             for tile in 0..args.tiles {
@@ -70,8 +69,7 @@ pub(super) unsafe fn gemm<V: Vector, M: Multiply<V>, const MR: usize, const VECT
                 for segment in args.segments {
                     let (mut k, mut b) = (segment.a, strip.add(segment.b));
                     for _ in 0..args.len / 2 {
-                        prefetch_for_later(ahead);
-                        ahead = ahead.wrapping_add(ahead_step);
+                        ahead.fetch();
                         accumulate::<V, M, MR, VECTORS>(&mut sums, &a, k, b);
                         (k, b) = (opaque(k + args.a_step), b.wrapping_add(args.b_step));
                         accumulate::<V, M, MR, VECTORS>(&mut sums, &a, k, b);

@@ -2,9 +2,9 @@
 //! conversion and the storing of results.
 
 use super::KernelTable;
-use super::copy::{Arguments, SOURCE, TARGET};
+use super::copy::{Arguments, MOST_SPACING, SOURCE, TARGET};
 use crate::backend::Update;
-use crate::element::Element;
+use crate::element::{DType, Element};
 use crate::tensor::{Layout, Raw, RawMut, RawSums, Strided};
 use crate::tensor::{Loop, Nest};
 
@@ -60,6 +60,13 @@ impl KernelTable {
                     .map(|step| step.wrapping_mul(LEAD.div_ceil(below).min(16) as isize));
             }
             (kernels.rows, outer, inner)
+        } else if let Some(spaced) = self.spaced
+            && (source.dtype(), target.dtype(), update) == (DType::F32, DType::F32, Update::STORE)
+            && let Some(inner) = nest.take(is_closely_spaced)
+        {
+            let outer = nest.pop();
+            outermost = nest.pop();
+            (spaced, outer, inner)
         } else if nest.iter().any(|each| each.steps[1] == 1 && each.len > 2)
             && let Some(mut outer) =
                 nest.take(|each| each.steps[0].abs() == 1 && each.steps[1] != 1 && each.len > 2)
@@ -107,6 +114,11 @@ impl KernelTable {
             }
         });
     }
+}
+
+fn is_closely_spaced(each: &Loop) -> bool {
+    each.len > MOST_SPACING as usize
+        && each.steps.iter().all(|step| (1..=MOST_SPACING).contains(step))
 }
 
 /// Calls `visit` with the start and the length of each run of adjacent elements.

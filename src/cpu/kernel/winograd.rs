@@ -3,9 +3,8 @@
 use monokern_macros::{unroll, winograd_transforms};
 use num_traits::Float;
 
-use super::{Microkernels, Real};
 use crate::cpu::simd::Vector;
-use crate::tensor::{Loop, Nest};
+use crate::tensor::Loop;
 
 /// `F(outputs, taps)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +14,9 @@ pub(crate) struct Variant {
 }
 
 impl Variant {
+    /// An axis that is not transformed.
+    pub const IDENTITY: Self = Self { outputs: 1, taps: 1 };
+
     /// The number of products that it takes.
     pub const fn points(self) -> usize {
         self.outputs + self.taps - 1
@@ -55,60 +57,20 @@ winograd_transforms!();
 
 pub(super) type Kernel<A> = unsafe fn(&Arguments<A>) -> bool;
 
-/// Each address that these imply must be valid.
+/// Each address that these imply must be valid. The source may be the target.
 pub(super) struct Arguments<A> {
-    source: *const A,
-    target: *mut A,
+    pub source: *const A,
+    pub target: *mut A,
     /// The distance between a transform's values, in the source and in the target.
-    spacing: [usize; 2],
-    /// Outermost first. Each turn of the innermost is one vector.
-    loops: [Loop; 3],
+    pub spacing: [isize; 2],
+    /// A bit for each pixel that exists. The others are read as zeros, and are not written.
+    pub live: u32,
+    /// Outermost first. Each turn transforms so many `vectors` side by side.
+    pub loops: [Loop; 2],
+    pub vectors: usize,
 }
 
-impl<A: Real> Microkernels<A> {
-    /// Transforms `channels` lanes, a whole number of vectors, on each turn of `loops`.
-    ///
-    /// Returns `false` if the stage contracts and a result is not finite.
-    pub fn transform(
-        &self,
-        (variant, stage): (Variant, Stage),
-        loops: &[Loop],
-        channels: usize,
-        (source, source_spacing): (&[A], usize),
-        (target, target_spacing): (&mut [A], usize),
-    ) -> bool {
-        let vectors = Loop::new(channels >> self.lanes.trailing_zeros(), self.lanes, self.lanes);
-        let mut nest = Nest::new(loops.iter().copied().chain([vectors]));
-        let spacing = [source_spacing, target_spacing];
-        let mut values = [variant.pixels(stage), variant.points()];
-        if stage.contracts() {
-            values.reverse();
-        }
-        for (side, len) in [source.len(), target.len()].into_iter().enumerate() {
-            let reach =
-                |each: &Loop| each.len.saturating_sub(1).saturating_mul(each.steps[side] as usize);
-            let last = nest
-                .iter()
-                .map(reach)
-                .fold((values[side] - 1).saturating_mul(spacing[side]), usize::saturating_add);
-            assert!(last.saturating_add(self.lanes) <= len);
-        }
-        let index =
-            VARIANTS.iter().position(|&known| known == variant).expect("the variant is generated");
-        let kernel = self.transforms[index][stage as usize];
-        let (inner, middle, outer, mut finite) = (nest.pop(), nest.pop(), nest.pop(), true);
-        nest.for_each(|[from, to]| {
-            let (source, target) =
-                (source.as_ptr().wrapping_offset(from), target.as_mut_ptr().wrapping_offset(to));
-            // SAFETY: the last vector on each side has been checked, and no step is negative.
-            finite &= unsafe {
-                kernel(&Arguments { source, target, spacing, loops: [outer, middle, inner] })
-            };
-        });
-        finite
-    }
-}
-
+/// Returns `false` if it contracts and a result is not finite.
 #[inline(always)]
 pub(super) unsafe fn transform<
     V: Vector,
@@ -118,67 +80,40 @@ pub(super) unsafe fn transform<
 >(
     args: &Arguments<V::Scalar>,
 ) -> bool {
-    let &Arguments { spacing, loops: [outer, middle, inner], .. } = args;
+    let &Arguments { spacing, live, loops: [outer, inner], vectors, .. } = args;
+    let contracts = const { OUTPUTS < INPUTS };
     // SAFETY: only the addresses that the arguments imply are accessed.
     unsafe {
         let mut poison = V::zero();
         for o in 0..outer.len as isize {
-            for m in 0..middle.len as isize {
-                let mut source = args.source.offset(o * outer.steps[0] + m * middle.steps[0]);
-                let mut target = args.target.offset(o * outer.steps[1] + m * middle.steps[1]);
-                for _ in 0..inner.len {
+            for i in 0..inner.len as isize {
+                let offset = |side: usize| {
+                    o.wrapping_mul(outer.steps[side])
+                        .wrapping_add(i.wrapping_mul(inner.steps[side]))
+                };
+                let mut source = args.source.wrapping_offset(offset(0));
+                let mut target = args.target.wrapping_offset(offset(1));
+                for _ in 0..vectors {
                     let mut x = [V::zero(); INPUTS];
-                    unroll!(i < INPUTS <= 8 {
-                        x[i] = V::load(source.add(i * spacing[0]));
+                    unroll!(k < INPUTS <= 8 {
+                        if contracts || live & 1 << k != 0 {
+                            x[k] = V::load(source.wrapping_offset(spacing[0].wrapping_mul(k as isize)));
+                        }
                     });
                     let (y, mut total) = (M::apply(x), V::zero());
-                    unroll!(i < OUTPUTS <= 8 {
-                        y[i].store(target.add(i * spacing[1]));
-                        total = if i == 0 { y[i] } else { total.add(y[i]) };
+                    unroll!(k < OUTPUTS <= 8 {
+                        if !contracts || live & 1 << k != 0 {
+                            y[k].store(target.wrapping_offset(spacing[1].wrapping_mul(k as isize)));
+                        }
+                        total = if k == 0 { y[k] } else { total.add(y[k]) };
                     });
-                    if const { OUTPUTS < INPUTS } {
-                        // Zero times a finite number is zero, and times anything else is NaN.
-                        poison = total.mul_add(V::zero(), poison);
-                    }
-                    source = source.wrapping_offset(inner.steps[0]);
-                    target = target.wrapping_offset(inner.steps[1]);
+                    // Zero times a finite number is zero, and times anything else is NaN.
+                    poison = total.mul_add(V::zero(), poison);
+                    source = source.wrapping_add(V::LANES);
+                    target = target.wrapping_add(V::LANES);
                 }
             }
         }
-        poison.sum().is_finite()
-    }
-}
-
-#[test]
-fn every_winograd_transform_is_a_correlation() {
-    let tables = crate::Isa::FASTEST_FIRST.into_iter().filter_map(super::KernelTable::of);
-    let tables = tables.chain([&super::emulated::KERNELS]).map(f64::table);
-    for (table, variant) in tables.flat_map(|table| VARIANTS.map(|variant| (table, variant))) {
-        let (lanes, points) = (table.lanes, variant.points());
-        let apply = |stage: Stage, values: &[f64]| {
-            let source: Vec<f64> = values.iter().flat_map(|&value| vec![value; lanes]).collect();
-            let mut target =
-                vec![0.0; lanes * if stage.contracts() { variant.pixels(stage) } else { points }];
-            let (from, to) = ((&source[..], lanes), (&mut target[..], lanes));
-            assert!(table.transform((variant, stage), &[], lanes, from, to));
-            target.into_iter().skip(lanes - 1).step_by(lanes).collect::<Vec<f64>>()
-        };
-        let series =
-            |len: usize| (0..len).map(|i| ((i * i + len) % 7) as f64 - 2.5).collect::<Vec<f64>>();
-        let x = series(points);
-        for (filter, there, back) in [
-            (series(variant.taps), Stage::Weight, Stage::Output),
-            (series(variant.outputs), Stage::OutputAdjoint, Stage::WeightAdjoint),
-        ] {
-            let products: Vec<f64> = apply(Stage::Input, &x)
-                .iter()
-                .zip(apply(there, &filter))
-                .map(|(a, b)| a * b)
-                .collect();
-            for (got, window) in apply(back, &products).into_iter().zip(x.windows(filter.len())) {
-                let want: f64 = window.iter().zip(&filter).map(|(a, b)| a * b).sum();
-                assert!((got - want).abs() < 1e-11, "{variant:?} in {lanes} lanes");
-            }
-        }
+        !contracts || poison.sum().is_finite()
     }
 }

@@ -70,13 +70,23 @@ impl fmt::Display for Isa {
     }
 }
 
+/// Whether the processor is AMD's.
+pub(in crate::cpu) fn is_amd() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        static IS: OnceLock<bool> = OnceLock::new();
+        let vendor = || raw_cpuid::CpuId::new().get_vendor_info();
+        *IS.get_or_init(|| vendor().is_some_and(|it| it.as_str() == "AuthenticAMD"))
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// Whether the processor has AVX512-BF16, and is AMD's. There its dot product issues as often as a
 /// multiply-add, and so does twice the work. On Intel's it does no more.
 #[cfg(target_arch = "x86_64")]
 pub(in crate::cpu) fn has_fast_pairs() -> bool {
-    static HAS: OnceLock<bool> = OnceLock::new();
-    let is_amd = || std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
-    *HAS.get_or_init(|| std::arch::is_x86_feature_detected!("avx512bf16") && is_amd())
+    std::arch::is_x86_feature_detected!("avx512bf16") && is_amd()
 }
 
 /// The bytes of one core's second-level cache that blocks are sized for.
@@ -90,15 +100,21 @@ pub(in crate::cpu) fn l2_cache_size() -> usize {
 
 #[cfg(target_arch = "x86_64")]
 fn reported_l2_cache_size() -> Option<usize> {
-    use std::arch::x86_64::__cpuid;
-    // Both AMD and Intel give the size in KiB in the upper half of this leaf's ECX.
-    const LEAF: u32 = 0x8000_0006;
-    (__cpuid(0x8000_0000).eax >= LEAF)
-        .then(|| (__cpuid(LEAF).ecx as usize >> 16) << 10)
-        .filter(|&size| size > 0)
+    let mut caches = raw_cpuid::CpuId::new().get_cache_parameters()?;
+    let l2 = caches.find(|cache| cache.level() == 2)?;
+    Some(l2.sets() * l2.associativity() * l2.physical_line_partitions() * l2.coherency_line_size())
 }
 
 #[cfg(not(target_arch = "x86_64"))]
 fn reported_l2_cache_size() -> Option<usize> {
     None
+}
+
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+#[test]
+#[ignore = "needs a kernel that lists the caches in sysfs, and no emulator"]
+fn the_cache_size_is_what_linux_reports() {
+    let text = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index2/size").unwrap();
+    let kibibytes: usize = text.trim().trim_end_matches('K').parse().unwrap();
+    assert_eq!(l2_cache_size(), (kibibytes << 10).clamp(256 << 10, 1 << 20));
 }

@@ -19,7 +19,7 @@ use half::{bf16, f16};
 pub use isa::Isa;
 #[cfg(target_arch = "x86_64")]
 pub(super) use isa::has_fast_pairs;
-pub(super) use isa::l2_cache_size;
+pub(super) use isa::{is_amd, l2_cache_size};
 use monokern_formulas::Arithmetic;
 use num_traits::Zero;
 

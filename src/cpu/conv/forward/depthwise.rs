@@ -4,7 +4,7 @@
 //! and each region of outputs leaves out the taps that it has in the padding.
 
 use super::schedule::{Estimate, Schedule, block, boxes};
-use super::{Buffers, Format, Job, Method, Planned};
+use super::{Buffers, Format, Job, Method, Part, Planned};
 use crate::cpu::conv::depthwise::{self, DepthwiseOperand};
 use crate::cpu::conv::patches::memory_wait;
 use crate::cpu::conv::tiling::Tiling;
@@ -61,7 +61,8 @@ impl Depthwise {
             (self, buffers, job.block);
         let (data, first) = operand.fetch(job.kernels, job.source, &block, window);
         let ahead = [job.upcoming_source(operand.patches.axes()), Prefetch::NOTHING];
-        let weights = job.panels.slot(0, &block.range(GROUP), &(0..1));
+        let part = Part { group: 0, outputs: block.range(GROUP), inputs: 0..1 };
+        let (weights, _) = job.panels.slot(&part);
         let Lists { rows: [source_rows, target_rows], segments } = Lists::new(lists);
         job.output.in_tiles(job.kernels, &block, target, None, staged, |mut view, addend| {
             operand.for_each_region(&block, ahead, |region| {

@@ -4,14 +4,14 @@ use bytemuck::cast_slice_mut;
 
 use super::schedule::{Estimate, Schedule, block, boxes};
 use super::segments::TapSegments;
-use super::{Buffers, Format, Job, Method, Planned};
+use super::{Buffers, Format, Job, Method, Origin, Part, Planned};
 use crate::cpu::conv::patches::{Order, Patches, memory_wait};
 use crate::cpu::conv::tiling::Tiling;
 use crate::cpu::gemm::Model;
 use crate::cpu::grid::{Block, even_part, fill_block, pieces};
 use crate::cpu::kernel::{
-    Addend, KLoop, Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, Prefetch, PrefetchQueue, Real, Rows,
-    Segment, TileEpilogue,
+    Addend, FEW_TERMS, KLoop, Lists, Loop, MAX_ROWS, MatrixA, MatrixB, MatrixC, Nest, Prefetch,
+    PrefetchQueue, Real, Rows, Segment, TileEpilogue,
 };
 use crate::cpu::path::Path;
 use crate::lower::{CHANNEL, Correlation, GROUP, volume};
@@ -23,13 +23,25 @@ const STAGED_COLUMNS: usize = 64;
 const GROUPED_CHANNELS: usize = 128;
 /// With fewer pixels, a block could not pay for fetching the weights.
 const LEAST_PIXELS: usize = 24;
+/// The parts of a slot that a single tile reads side by side. One stream is too little to keep the
+/// memory busy.
+const STREAMS: usize = 16;
+/// A multiple of the height of every tile.
+const MANY_ROWS: usize = 120;
 
-pub(super) fn format(model: &Model, problem: &Correlation) -> Format {
-    let (rows, terms) = (problem.pixels().clamp(1, 120), problem.taps() * problem.inputs);
-    let kernel = model.kernel_for(problem.inputs);
+pub(super) fn format(model: &Model, problem: &Correlation, origin: Origin) -> Format {
+    let (kernel, terms) = (model.kernel_for(problem.inputs), problem.taps() * problem.inputs);
+    // The width of a packed layer's panels must suit inputs of any size.
+    let rows =
+        if origin == Origin::Ready { MANY_ROWS } else { problem.pixels().clamp(1, MANY_ROWS) };
     let (nr, _) = kernel.best_nr([rows, problem.outputs, terms], 1);
-    let kc = even_part(problem.inputs, model.l2 / 4 / (problem.taps() * nr), kernel.kr);
-    Format::new((Path::Direct, Tiling::NONE), kernel, problem, [nr, kc])
+    // With few terms the time goes on writing the target, which long rows suit.
+    let is_wide = terms <= FEW_TERMS && problem.has_native_target();
+    let width = if is_wide { even_part(problem.outputs, model.l2 / 256, nr) } else { nr };
+    let kc = even_part(problem.inputs, model.l2 / 4 / (problem.taps() * width), kernel.kr);
+    let mut format = Format::new((Path::Direct, Tiling::NONE), kernel, problem, [width, kc]);
+    format.nr = nr;
+    format
 }
 
 fn patches(model: &Model, problem: &Correlation, mut block: [usize; 6]) -> Patches {
@@ -42,7 +54,8 @@ fn patches(model: &Model, problem: &Correlation, mut block: [usize; 6]) -> Patch
 /// The taps that one segment covers: a whole row of the kernel, if that is one run of memory.
 fn merged_taps(problem: &Correlation, format: &Format, patches: &Patches) -> usize {
     let is_run = patches.tap_step(2) == Some(problem.inputs) && format.kc == problem.inputs;
-    if is_run { problem.axes[2].kernel } else { 1 }
+    let [.., width] = problem.axes;
+    if is_run && width.trimmed().1 == width { width.kernel } else { 1 }
 }
 
 /// Estimates a block of pixels that stays in the cache. If the weights do not stay there, it also
@@ -76,9 +89,10 @@ fn estimate(model: &Model, problem: &Correlation, format: &Format, block: [usize
     let run = if copies_rows { inputs * block[3] } else { inputs };
     let prepare = count / groups * patches.staging_cycles(model.copy(&source, CHANNEL, run));
 
-    let terms = problem.taps() * format.kc / format.kernel.kr;
-    let segments = problem.taps() / merged_taps(problem, format, &patches);
-    let product = format.kernel.cycles(format.width, [rows, outputs, terms], segments);
+    let taps = volume(problem.axes.map(|axis| axis.trimmed().1.kernel));
+    let terms = taps * format.kc / format.kernel.kr;
+    let segments = taps / merged_taps(problem, format, &patches);
+    let product = format.kernel.cycles(format.nr, [rows, outputs, terms], segments);
     let products = inputs.div_ceil(format.kc) as f32 * product;
     let in_place = volume([rows, problem.spacing(), inputs]);
     let window = if patches.is_staged() { patches.group } else { in_place } as f32;
@@ -87,7 +101,7 @@ fn estimate(model: &Model, problem: &Correlation, format: &Format, block: [usize
         if problem.has_native_target() { 0.0 } else { model.copy(&target, CHANNEL, outputs) };
     // Only a channels-last block is one range of memory, which the products prefetch.
     let exposed = |view: TensorDesc| {
-        memory_wait(model, &view, usize::MAX) * if is_channels_last(&view) { 0.3 } else { 1.0 }
+        memory_wait(model, &view, usize::MAX) * if is_channels_last(&view) { 0.8 } else { 1.0 }
     };
     let work = count * (products + traffic + (rows * outputs) as f32 * store)
         + exposed(source)
@@ -101,6 +115,8 @@ pub(super) struct Direct {
     merged: usize,
     /// The output channels of a group that are computed between stores.
     span: usize,
+    /// Whether so few rows use each weight that fetching the weights takes all the time.
+    is_gemv: bool,
 }
 
 /// A block's patches, ready for its products.
@@ -111,6 +127,7 @@ struct Prepared<'a, A> {
     rows: Rows<'a>,
     terms: KLoop<'a>,
     queue: PrefetchQueue,
+    segments: &'a mut [Segment],
 }
 
 pub fn new(model: &Model, problem: &Correlation, format: &Format, plan: &Schedule) -> Planned {
@@ -124,7 +141,12 @@ pub fn new(model: &Model, problem: &Correlation, format: &Format, plan: &Schedul
     let span = if is_native || groups > 1 { outputs } else { staged_span };
     let staged = if is_native { 0 } else { volume([n, d, h, w, groups, span]) };
     let buffers = [patches.buffer_len() / format.kernel.kr, staged, Lists::LEN, 0];
-    Ok((Method::Direct(Direct { patches, segments, merged, span }), buffers))
+    let is_gemv = problem.taps() == 1
+        && problem.pixels() <= format.kernel.mr(format.nr)
+        && format.origin == Origin::Ready
+        && format.packed_len() > model.l2
+        && format.kc <= STREAMS * MAX_ROWS;
+    Ok((Method::Direct(Direct { patches, segments, merged, span, is_gemv }), buffers))
 }
 
 impl Direct {
@@ -149,7 +171,7 @@ impl Direct {
         }
         let (data, first) = self.patches.locate(job.source, &window, buffer);
         let patches = self.patches.in_groups(kernel.kr);
-        let [source_rows, target_rows] = Lists::new(lists).rows;
+        let Lists { rows: [source_rows, target_rows], segments } = Lists::new(lists);
         let ahead = [job.upcoming_source(patches.axes()), Prefetch::of(&target).following()];
         let panels = block.len[GROUP] * block.len[CHANNEL].div_ceil(width);
         let mut prepared = Prepared {
@@ -158,6 +180,7 @@ impl Direct {
             rows: Rows::selected(patches.outputs(&block.len), wanted, source_rows),
             terms: self.segments.terms(&block),
             queue: PrefetchQueue::new(ahead, panels * job.inputs().div_ceil(kc)),
+            segments,
         };
         for columns in pieces(block.range(CHANNEL), self.span) {
             let (part, target) = block.part(CHANNEL, columns, target.reborrow());
@@ -178,28 +201,35 @@ impl Direct {
         residual: Addend,
     ) {
         let &mut Prepared { data, rows, terms, .. } = prepared;
-        let &Format { kernel, width, kc, .. } = job.panels.format;
-        let (inputs, are_far) = (job.inputs(), job.panels.are_far(rows.count()));
+        let &Format { kernel, width, nr, kc, .. } = job.panels.format;
+        let inputs = job.inputs();
         for (index, group) in part.range(GROUP).enumerate() {
             let data = &data[index * prepared.group..];
             for panel in pieces(part.range(CHANNEL), width) {
                 let column = index * part.len[CHANNEL] + panel.start - part.start[CHANNEL];
                 for channels in pieces(0..inputs, kc) {
-                    let a =
-                        MatrixA::new(kernel.packed(&data[channels.start / kernel.kr..]), rows, 1);
-                    let slot = job.panels.slot(group, &panel, &channels);
-                    let b = MatrixB::new(kernel.packed(slot), width);
+                    let part = Part { group, outputs: panel.clone(), inputs: channels.clone() };
+                    let (slot, [next, _]) = job.panels.slot(&part);
+                    let len = self.merged * channels.len() / kernel.kr;
+                    let (k, [a_step, b_step]) = if self.is_gemv && len.is_multiple_of(STREAMS) {
+                        let each = len / STREAMS;
+                        let loops =
+                            [Loop::new(each, 1, width), Loop::new(STREAMS, each, each * width)];
+                        KLoop::of(Nest::new(loops), prepared.segments)
+                    } else {
+                        (terms.with_len(len).fetching([next, prepared.queue.share()]), [1, width])
+                    };
+                    let a = kernel.packed(&data[channels.start / kernel.kr..]);
+                    let (a, b) =
+                        (MatrixA::new(a, rows, a_step), MatrixB::new(kernel.packed(slot), b_step));
                     let c = sums.columns(column..column + panel.len());
-                    let ahead =
-                        if are_far { Prefetch::after(slot) } else { prepared.queue.share() };
-                    let k = terms.with_len(self.merged * channels.len() / kernel.kr);
                     let addend = if channels.start == 0 { residual } else { Addend::C };
                     let epilogue = if channels.end == inputs {
                         job.output.epilogue(group * job.output.group_len + panel.start, addend)
                     } else {
                         TileEpilogue { addend, ..TileEpilogue::plain(false) }
                     };
-                    kernel.multiply(width, (a, b, k.fetching([ahead])), c, epilogue);
+                    kernel.multiply(nr, (a, b, k), c, epilogue);
                 }
             }
         }

@@ -1,20 +1,24 @@
-//! GEMV: paths for a few rows of a linear layer, which are as fast as reading the weights once.
+//! GEMV: paths for a linear layer with a few rows or a few outputs, which are as fast as reading the
+//! larger operand once.
 //!
-//! Packing would cost more than the product, so they are read where they lie. The *dot* path takes
-//! weights that are contiguous along the inputs, and the *stream* path along the outputs. With no
-//! weights at all, the *fill* path stores the epilogue of zero.
+//! Packing would cost more than the product, so it is read where it lies. The *dot* path takes
+//! operands that are contiguous along the inputs, and the *stream* path weights that are so along
+//! the outputs. With no weights at all, the *fill* path stores the epilogue of zero.
 
 use super::schedule::{Estimate, Schedule, block, boxes};
-use super::{Buffers, Format, Job, Method, Planned};
+use super::{Buffers, Format, Job, Method, Origin, Planned};
+use crate::cpu::conv::patches::memory_wait;
 use crate::cpu::gemm::Model;
 use crate::cpu::grid::{even_part, fill_block, pieces};
 use crate::cpu::kernel::{KLoop, MatrixA, MatrixB, MatrixC, Real, Rows, TileEpilogue};
 use crate::cpu::path::Path;
 use crate::lower::{CHANNEL, Correlation, volume};
-use crate::tensor::RawMut;
+use crate::tensor::{Layout, Raw, RawMut};
 
 /// The most rows that share one pass over the weights.
 const ROWS: usize = 12;
+/// So few outputs that they fill little of a vector, and that their weights are quick to copy.
+const FEW_OUTPUTS: usize = 8;
 /// The rows of weights that the stream path reads side by side: few enough to be prefetched.
 const STREAMS: usize = 16;
 /// The most inputs of the stream path, which adds to one sum after each few.
@@ -23,25 +27,22 @@ const MOST_STREAMED: usize = STREAMS << 14;
 pub(super) fn formats(
     model: &Model,
     problem: &Correlation,
-    is_packed: bool,
+    origin: Origin,
 ) -> impl Iterator<Item = Format> {
-    let weight = &problem.weight;
-    let applies = |path| {
-        problem.groups == 1
-            && problem.taps() == 1
-            && problem.is_pointwise()
-            && (problem.pixels() <= 2 * ROWS || model.insists_on(path))
-    };
-    // A packed layer gains from this path only with 16-bit weights, which it need not widen.
+    let (weight, is_packed) = (&problem.weight, origin == Origin::Ready);
+    let is_linear = problem.groups == 1 && problem.is_pointwise();
+    let applies = |path| is_linear && (problem.pixels() <= 2 * ROWS || model.insists_on(path));
+    // A packed layer gains from few rows only with 16-bit weights, which it need not widen.
     let dot = applies(Path::Dot)
         && weight.is_contiguous(CHANNEL, weight.dtype())
-        && (!is_packed || weight.dtype() != model.dtype);
+        && (!is_packed || weight.dtype() != model.dtype)
+        || is_linear && problem.outputs <= FEW_OUTPUTS;
     let is_dense = weight.is_contiguous(1, model.dtype) && weight.is_dense(model.dtype);
     let stream = applies(Path::Stream)
         && !is_packed
         && is_dense
         && problem.inputs <= MOST_STREAMED
-        && problem.outputs.is_multiple_of(model.lanes);
+        && problem.outputs >= model.lanes;
     let paths = [dot.then_some(Path::Dot), stream.then_some(Path::Stream)];
     paths.into_iter().flatten().map(|path| Format::unpacked(path, model))
 }
@@ -50,7 +51,11 @@ pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) ->
     let &Correlation { inputs, outputs, .. } = problem;
     let most = if format.path == Path::Dot { 256 } else { model.l2 / 128 };
     let columns = even_part(outputs, most, format.width).min(outputs);
-    let rows = if format.path == Path::Fill { 4096usize.div_ceil(columns) } else { ROWS };
+    let rows = match format.path {
+        Path::Fill => 4096usize.div_ceil(columns),
+        Path::Dot if outputs <= FEW_OUTPUTS => (model.l2 / 8 / inputs).clamp(ROWS, 1024),
+        _ => ROWS,
+    };
     let block = block(fill_block(problem.extents(), rows), 1, columns);
     let (count, rows) = (boxes(problem, &block) as f32, volume(block[..4].iter().copied()));
     let (weights, sums) =
@@ -63,45 +68,88 @@ pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) ->
         _ => 0.0,
     };
     let stored = weights * problem.weight.dtype().size() as f32 / model.dtype.size() as f32;
-    let work = products + model.revisit(stored, 0.0) + sums;
-    let prepare = (rows * inputs) as f32 * model.copy(&problem.source, CHANNEL, inputs);
-    Estimate { block, prepare: count * prepare, work: count * work, resident: 0.0 }
+    let work = products + sums + model.revisit(stored, 0.0);
+    let copy = if is_in_place(model, problem) {
+        0.0
+    } else {
+        model.copy(&problem.source, CHANNEL, inputs)
+    };
+    let prepare =
+        count * (rows * inputs) as f32 * copy + memory_wait(model, &problem.source, inputs);
+    Estimate { block, prepare, work: count * work, resident: 0.0 }
+}
+
+/// Whether a block of the source is the dense matrix that the products need.
+fn is_in_place(model: &Model, problem: &Correlation) -> bool {
+    problem.inputs > 0
+        && problem.source.dtype() == model.dtype
+        && problem.source.layout().is_row_major()
 }
 
 pub(super) struct Gemv {
     path: Path,
     nr: usize,
+    is_in_place: bool,
 }
 
 pub fn new(model: &Model, problem: &Correlation, format: &Format, plan: &Schedule) -> Planned {
     let rows = volume(plan.block[..4].iter().copied());
     let (nr, _) = model.kernel.best_nr([rows, plan.block[CHANNEL], STREAMS], 1);
-    let buffers = [volume([rows, problem.inputs]), rows * plan.block[CHANNEL], 0, 0];
-    Ok((Method::Gemv(Gemv { path: format.path, nr }), buffers))
+    let (is_in_place, columns) = (is_in_place(model, problem), plan.block[CHANNEL]);
+    let x = if is_in_place { 0 } else { volume([rows, problem.inputs]) };
+    let weights = match format.path {
+        Path::Dot if !problem.weight.is_contiguous(CHANNEL, problem.weight.dtype()) => {
+            volume([columns, problem.inputs])
+        }
+        Path::Stream => STREAMS * model.padded(columns),
+        _ => 0,
+    };
+    Ok((Method::Gemv(Gemv { path: format.path, nr, is_in_place }), [x, rows * columns, weights, 0]))
 }
 
 impl Gemv {
     #[inline(never)]
-    pub fn compute<A: Real>(&self, job: Job<A>, [x, sums, ..]: Buffers<A>, target: RawMut) {
+    pub fn compute<A: Real>(&self, job: Job<A>, [x, sums, staged, _]: Buffers<A>, target: RawMut) {
         let (block, inputs, columns) = (job.block, job.inputs(), job.block.range(CHANNEL));
         let [n, d, h, w, ..] = block.len;
-        let rows = n * d * h * w;
-        if self.path != Path::Fill && !job.is_prepared {
-            job.kernels
-                .copy(job.window().of(job.source), RawMut::dense(x, &[n, d, h, w, 1, inputs]));
+        let (rows, source) = (n * d * h * w, || job.window().of(job.source));
+        if self.path != Path::Fill && !self.is_in_place && !job.is_prepared {
+            job.kernels.copy(source(), RawMut::dense(x, &[n, d, h, w, 1, inputs]));
         }
+        let x = if self.is_in_place {
+            source().dense_slice().expect("the plan has checked")
+        } else {
+            &*x
+        };
         sums[..rows * columns.len()].fill(A::zero());
         if self.path == Path::Dot {
             let weights = job.panels.dense().index(0, 0).index(1, 0).index(1, 0).index(1, 0);
-            let weights = weights.narrow(0, columns.clone());
+            let mut weights = weights.narrow(0, columns.clone());
+            if !staged.is_empty() {
+                // They are few, so every block has all of them.
+                if job.is_first {
+                    job.kernels.copy(weights, RawMut::dense(staged, weights.shape()));
+                }
+                weights = Raw::of(staged, Layout::dense(weights.shape()));
+            }
             job.table.add_dot_products(&x[..rows * inputs], weights, sums, columns.len());
         } else if self.path == Path::Stream {
-            let weights = job.panels.dense();
+            let (weights, pitch) = (job.panels.dense(), job.table.gemm.padded(columns.len()));
             let (step, weights) =
                 (weights.shape()[1], weights.dense_slice::<A>().expect("the plan has checked"));
             for channels in pieces(0..inputs, STREAMS) {
                 let a = MatrixA::new(&x[channels.start..], Rows::strided(rows, inputs), 1);
-                let b = MatrixB::new(&weights[channels.start * step + columns.start..], step);
+                let weights = &weights[channels.start * step + columns.start..];
+                // Rows are read to a whole vector, which must not pass the end of the last.
+                let b = if (channels.len() - 1) * step + pitch <= weights.len() {
+                    MatrixB::new(weights, step)
+                } else {
+                    for (to, from) in staged.chunks_mut(pitch).zip(weights.chunks(step)) {
+                        to[..columns.len()].copy_from_slice(&from[..columns.len()]);
+                        to[columns.len()..].fill(A::zero());
+                    }
+                    MatrixB::new(&*staged, pitch)
+                };
                 let c = MatrixC::in_slice(sums, Rows::strided(rows, columns.len()), columns.len());
                 let k = KLoop::run(channels.len());
                 job.table.gemm.multiply(self.nr, (a, b, k), c, TileEpilogue::plain(true));

@@ -5,6 +5,7 @@
 
 mod depthwise;
 mod direct;
+mod format;
 mod gemv;
 mod output;
 mod panels;
@@ -12,14 +13,17 @@ mod planar;
 mod scatter;
 mod schedule;
 mod segments;
+mod weights;
 mod winograd;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+pub(super) use format::{Format, Formats, Origin};
 pub(super) use output::Output;
-pub(super) use panels::{Format, Formats, WeightForms};
+pub(super) use weights::{Stored, Weights};
 
+use self::format::Part;
 use self::panels::Panels;
 use self::schedule::{Estimate, Packing, Schedule};
 use super::guard::Suspects;
@@ -37,36 +41,53 @@ use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::{Raw, RawMut};
 
 impl Format {
-    /// The format of the cheapest path, and its cycles. If `is_packed`, packing is free.
+    /// The format of the cheapest path, and its cycles. The `origin` is dense or ready.
     pub fn choose(
         model: &Model,
         problem: &Correlation,
         may_transform: bool,
-        is_packed: bool,
+        origin: Origin,
     ) -> Option<(Self, f32)> {
-        let rank = |it: Self| (it, model.rank(it.path, it.cycles(model, problem, is_packed)));
-        let best = if problem.inputs == 0 {
-            Some(rank(Self::unpacked(Path::Fill, model)))
-        } else if problem.scatters {
-            scatter::format(model, problem).map(rank)
-        } else {
-            let plain = [planar::format(model, problem), depthwise::format(model, problem)];
-            let formats =
-                [direct::format(model, problem)].into_iter().chain(plain.into_iter().flatten());
-            let transforms = may_transform.then(|| winograd::formats(model, problem));
-            let others =
-                gemv::formats(model, problem, is_packed).chain(transforms.into_iter().flatten());
-            cheapest(formats.chain(others).map(rank))
-        };
-        best.map(|(format, (_, cycles))| (format, cycles))
+        if problem.inputs == 0 {
+            return Self::cheapest(model, problem, [Self::unpacked(Path::Fill, model)]);
+        }
+        if problem.scatters {
+            let format = scatter::format(model, problem);
+            return Self::cheapest(model, problem, format.map(|it| it.from(origin)));
+        }
+        let plain = [planar::format(model, problem), depthwise::format(model, problem)];
+        let plain =
+            [direct::format(model, problem, origin)].into_iter().chain(plain.into_iter().flatten());
+        let transforms = may_transform.then(|| winograd::formats(model, problem, None));
+        let others = gemv::formats(model, problem, origin).chain(transforms.into_iter().flatten());
+        Self::cheapest(model, problem, plain.map(|it| it.from(origin)).chain(others))
     }
 
-    pub fn cycles(&self, model: &Model, problem: &Correlation, is_packed: bool) -> f32 {
-        self.schedule(model, problem, is_packed).cycles
+    /// The same among this format, which a packed layer stores, and those that can be made from it.
+    pub fn or_transformed(
+        self,
+        model: &Model,
+        problem: &Correlation,
+        may_transform: bool,
+    ) -> (Self, f32) {
+        let has_taps = matches!(self.path, Path::Direct | Path::Planar) && !self.is_interleaved();
+        let transforms =
+            (may_transform && has_taps).then(|| winograd::formats(model, problem, Some(self)));
+        let formats = [self].into_iter().chain(transforms.into_iter().flatten());
+        Self::cheapest(model, problem, formats).expect("there is this one")
     }
 
-    fn schedule(&self, model: &Model, problem: &Correlation, is_packed: bool) -> Schedule {
-        let schedule = |estimate| Schedule::new(model, problem, self, estimate, is_packed);
+    fn cheapest(
+        model: &Model,
+        problem: &Correlation,
+        formats: impl IntoIterator<Item = Self>,
+    ) -> Option<(Self, f32)> {
+        let rank = |it: Self| (it, model.rank(it.path, it.schedule(model, problem).cycles));
+        cheapest(formats.into_iter().map(rank)).map(|(format, (_, cycles))| (format, cycles))
+    }
+
+    fn schedule(&self, model: &Model, problem: &Correlation) -> Schedule {
+        let schedule = |estimate| Schedule::new(model, problem, self, estimate);
         let best = |estimates: &mut dyn Iterator<Item = Estimate>| {
             let schedules = estimates.map(schedule).map(|schedule| (schedule, schedule.cycles));
             cheapest(schedules).expect("each path has a block size").0
@@ -75,7 +96,7 @@ impl Format {
             Path::Direct => best(&mut direct::estimates(model, problem, self)),
             Path::Winograd => best(&mut winograd::estimates(model, problem, self)),
             Path::Planar => schedule(planar::estimate(model, problem, self)),
-            Path::Scatter => schedule(scatter::estimate(model, problem)),
+            Path::Scatter => best(&mut scatter::estimates(model, problem, self)),
             Path::Depthwise => schedule(depthwise::estimate(model, problem, self)),
             _ => schedule(gemv::estimate(model, problem, self)),
         }
@@ -156,13 +177,8 @@ impl<A> Job<'_, '_, A> {
 }
 
 impl Plan {
-    pub fn new(
-        model: &Model,
-        problem: &Correlation,
-        format: Format,
-        is_packed: bool,
-    ) -> Result<Self> {
-        let schedule = format.schedule(model, problem, is_packed).divided(problem, &format);
+    pub fn new(model: &Model, problem: &Correlation, format: Format) -> Result<Self> {
+        let schedule = format.schedule(model, problem).divided(problem, &format);
         let new = match format.path {
             Path::Direct => direct::new,
             Path::Planar => planar::new,
@@ -192,6 +208,11 @@ impl Plan {
             Packing::PerBlock => (0, own.saturating_add(self.format.private_len())),
         };
         ScratchLen { shared, per_thread, threads }
+    }
+
+    #[cfg(test)]
+    pub fn tasks(&self, target: &[usize]) -> crate::cpu::grid::Grid {
+        crate::cpu::grid::Grid::new(target, &self.schedule.block)
     }
 
     pub fn tiling(&self) -> Tiling {
@@ -234,23 +255,26 @@ impl Plan {
         &self,
         cpu: &CpuInfo,
         (source, suspects): (Raw, Option<Suspects<A>>),
-        forms: WeightForms<A>,
+        weights: Option<Weights>,
         output: &Output<A>,
         target: RawMut,
         mut scratch: &mut [A],
     ) -> bool {
         let (ScratchLen { shared, per_thread, .. }, schedule) = (self.scratch(), &self.schedule);
-        let ([shared], mut forms) = (carve(&mut scratch, [shared]), forms);
-        if schedule.packing == Packing::First {
-            let dense = forms.dense.expect("the weights are not packed");
-            self.format.pack_all(cpu, dense, shared, scratch);
-            forms.panels = Some(shared);
-        }
+        let [shared] = carve(&mut scratch, [shared]);
+        let packed = match (schedule.packing, weights) {
+            (Packing::Done, Some(Weights::Stored(stored))) => Some(stored.ready()),
+            (Packing::First, Some(weights)) => {
+                self.format.pack_all(cpu, weights, shared, scratch);
+                Some(&*shared)
+            }
+            _ => None,
+        };
         let (queue, gave_up) =
             (WorkQueue::new([(target, &schedule.block[..])]), AtomicBool::new(false));
         queue.run_with(schedule.cycles, scratch, per_thread, |mut worker, mut scratch| {
             let (mut buffers, mut previous) = (carve(&mut scratch, self.buffers), None::<Block>);
-            let mut panels = Panels::new(cpu, &self.format, forms, scratch);
+            let mut panels = Panels::new(cpu, &self.format, (weights, packed), scratch);
             while let Some((whole, [mut target])) = worker.next().filter(|_| !gave_up.load(Relaxed))
             {
                 for samples in self.runs(whole.range(0), suspects) {

@@ -120,6 +120,18 @@ impl<'a, A: Real> Output<'a, A> {
         copy_pixels(kernels, wanted, staged.as_raw(), target);
     }
 
+    /// Applies the epilogue to the finished `sums` of `block`, which are the target itself.
+    pub(super) fn finish_in_place(&self, kernels: &KernelTable, block: &Block, mut sums: RawMut) {
+        if let Some(residual) = self.residual {
+            kernels.add(block.of(residual).join(GROUP), sums.reborrow().into_sums(), 1.0);
+        }
+        self.finish(A::table(kernels), (sums, Along::Columns), self.first_channel(block));
+    }
+
+    fn first_channel(&self, block: &Block) -> usize {
+        block.start[GROUP] * self.group_len + block.start[CHANNEL]
+    }
+
     /// As [`store`](Self::store), for dense channels-last `sums` whose rows start with a `margin`.
     pub(super) fn store_pixels(
         &self,
@@ -153,8 +165,7 @@ impl<'a, A: Real> Output<'a, A> {
             let sums = unfold(sums.reborrow()).block(&[0; 5], target.shape());
             kernels.add(block.of(residual).join(GROUP), sums.into_sums(), 1.0);
         }
-        let channel = block.start[GROUP] * self.group_len + block.start[CHANNEL];
-        self.finish(A::table(kernels), (sums.reborrow(), along), channel);
+        self.finish(A::table(kernels), (sums.reborrow(), along), self.first_channel(block));
         kernels.copy(unfold(sums).block(&[0; 5], target.shape()).as_raw(), target);
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::schedule::{Estimate, Schedule, block, boxes};
 use super::segments::TapSegments;
-use super::{Buffers, Format, Job, Method, Planned};
+use super::{Buffers, Format, Job, Method, Part, Planned};
 use crate::cpu::conv::patches::{Order, Patches, memory_wait};
 use crate::cpu::conv::tiling::Tiling;
 use crate::cpu::gemm::{CALL, LINE, Model, odd_lines};
@@ -51,18 +51,20 @@ fn run_len(patches: &Patches, block: &[usize], first: usize) -> usize {
 
 pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) -> Estimate {
     let &Correlation { inputs, outputs, source, target, .. } = problem;
-    // Groups that lie side by side are taken a cache line at a time.
-    let channels = if source.strides()[CHANNEL] == 1 { LINE } else { 4 };
-    let groups = even_part(problem.groups, channels / inputs, 1);
-    let per_pixel = groups * problem.spacing() * inputs + format.width;
+    // Groups that lie side by side are taken a few cache lines at a time.
+    let channels = if source.strides()[CHANNEL] == 1 { 4 * LINE } else { 4 };
+    let channels = if outputs > format.width { 1 } else { channels };
+    let groups = even_part(problem.groups, channels / inputs.max(outputs / 4), 1);
+    let per_pixel = groups * (problem.spacing() * inputs + format.width);
     let pixels = fill_block(problem.extents(), (model.l2 / 3 / per_pixel).clamp(48, 4096));
     let (block, [.., row]) = (block(pixels, groups, outputs), pixels);
     let (patches, count) =
         (patches(problem, block), boxes(problem, &block) as f32 * problem.groups as f32);
 
-    let stride = problem.axes[2].stride;
-    let sampled = source.step(3, 0, stride as isize, source.shape()[3].div_ceil(stride));
-    let prepare = count / groups as f32 * patches.staging_cycles(model.copy(&sampled, 3, row));
+    // Rows with no halo between them are copied as one.
+    let row = if patches.pixel[2] == row { volume(pixels[1..].iter().copied()) } else { row };
+    let each = model.copy(&problem.sampled_source(), 3, row);
+    let prepare = count / groups as f32 * patches.staging_cycles(each);
 
     let looped = looped_axes(&patches, &block);
     let (_, product) = best_nr(problem, format, run_len(&patches, &block, looped));
@@ -76,7 +78,7 @@ pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) ->
     Estimate {
         block,
         prepare: prepare + memory_wait(model, &source, groups * inputs),
-        work: count * work + memory_wait(model, &target, format.width),
+        work: count * work + memory_wait(model, &target, groups * format.width),
         resident: window * groups as f32,
     }
 }
@@ -103,7 +105,7 @@ pub fn new(_: &Model, problem: &Correlation, format: &Format, plan: &Schedule) -
     let looped = looped_axes(&patches, &block);
     let (nr, _) = best_nr(problem, format, run_len(&patches, &block, looped));
     let pitch = odd_lines(volume([batch, patches.pixel[0]]));
-    let buffers = [patches.buffer_len(), volume([format.width, pitch]), 0, 0];
+    let buffers = [patches.buffer_len(), volume([block[GROUP], format.width, pitch]), 0, 0];
     Ok((Method::Planar(Planar { patches, segments, batch, looped, nr, pitch }), buffers))
 }
 
@@ -119,17 +121,18 @@ impl Planar {
         if !job.is_prepared {
             self.patches.stage(job.kernels, job.source, &job.window(), window);
         }
-        for (group, window) in block.range(GROUP).zip(window.chunks(self.patches.group)) {
-            for panel in pieces(block.range(CHANNEL), job.panels.format.width) {
+        for panel in pieces(block.range(CHANNEL), job.panels.format.width) {
+            let each =
+                window.chunks(self.patches.group).zip(sums.chunks_mut(panel.len() * self.pitch));
+            for (group, (window, sums)) in block.range(GROUP).zip(each) {
                 self.multiply(&mut job, group, &panel, window, sums);
-                let matrix = RawMut::dense(sums, &[panel.len(), self.pitch]);
-                let (part, target) = block.part(GROUP, group..group + 1, target.reborrow());
-                let (part, target) = part.part(CHANNEL, panel, target);
-                let matrix = matrix.narrow(1, 0..self.batch * self.patches.pixel[0]);
-
-                let sums = (matrix, Along::Rows);
-                job.output.store(job.kernels, &part, sums, target, |sums| self.unfold(sums));
             }
+            // Several groups are one panel each, so their channels follow one another.
+            let matrix = RawMut::dense(sums, &[block.len[GROUP] * panel.len(), self.pitch]);
+            let matrix = matrix.narrow(1, 0..self.batch * self.patches.pixel[0]);
+            let (part, target) = block.part(CHANNEL, panel, target.reborrow());
+            job.output
+                .store(job.kernels, &part, (matrix, Along::Rows), target, |it| self.unfold(it));
         }
     }
 
@@ -149,7 +152,8 @@ impl Planar {
         let (terms, sum_rows) =
             (self.segments.terms(&block), Rows::strided(panel.len(), self.pitch));
         for channels in pieces(0..job.inputs(), kc) {
-            let weights = job.panels.slot(group, panel, &channels);
+            let part = Part { group, outputs: panel.clone(), inputs: channels.clone() };
+            let (weights, _) = job.panels.slot(&part);
             let a = MatrixA::new(weights, Rows::strided(panel.len(), 1), width);
             let (terms, epilogue) =
                 (terms.with_len(channels.len()), TileEpilogue::plain(channels.start > 0));

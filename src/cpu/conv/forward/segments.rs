@@ -63,7 +63,14 @@ impl TapSegments {
         segment: fn(usize, usize) -> Segment,
     ) -> Result<Self> {
         let per_tap = format.kc / format.kernel.kr * format.width;
-        let taps = patches.tap_offsets().enumerate().step_by(merged);
+        // A packed layer keeps the taps that meet only padding. The bands see to the outermost axis.
+        let ([_, h, w], outermost) = (problem.kernel(), bands.map(|bands| bands.index));
+        let live = problem.axes.map(|axis| axis.trimmed().0);
+        let is_live = |&(tap, _): &(usize, usize)| {
+            let tap = [tap / w / h, tap / w % h, tap % w];
+            (0..3).all(|i| outermost == Some(i) || live[i].contains(&tap[i]))
+        };
+        let taps = patches.tap_offsets().enumerate().step_by(merged).filter(is_live);
         let segments =
             taps.map(|(tap, offset)| Ok(segment(offset / format.kernel.kr, tap * per_tap)));
         let segments = try_collect(problem.taps() / merged, segments)?;

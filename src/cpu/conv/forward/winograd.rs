@@ -3,16 +3,16 @@
 use std::ops::Range;
 
 use super::schedule::{Estimate, Schedule, block, boxes};
-use super::{Buffers, Format, Job, Method, Planned};
+use super::{Buffers, Format, Job, Method, Origin, Part, Planned};
 use crate::cpu::conv::guard::magnitude_cycles;
 use crate::cpu::conv::patches::memory_wait;
-use crate::cpu::conv::tiling::{Folding, MOST_FOLDS, Pitches, Sets, Tiling};
+use crate::cpu::conv::tiling::{Folding, MOST_FOLDS, Sets, Tiling, staging_cycles};
 use crate::cpu::conv::winograd_transform::{CHANNELS, WinogradTransform};
-use crate::cpu::gemm::{CALL, Model, odd_lines};
+use crate::cpu::gemm::{CALL, Model, cheapest, odd_lines};
 use crate::cpu::grid::{Block, even_part, pieces};
 use crate::cpu::kernel::{
-    KLoop, Loop, MatrixA, MatrixB, MatrixC, Nest, Prefetch, Real, Rows, Segment, Stage,
-    TileEpilogue,
+    KLoop, Loop, MatrixA, MatrixB, MatrixC, Nest, Pitches, Prefetch, PrefetchQueue, Real, Rows,
+    Segment, Stage, TileEpilogue,
 };
 use crate::cpu::path::Path;
 use crate::lower::axis::Axis;
@@ -23,15 +23,26 @@ use crate::tensor::RawMut;
 const LEAST_TERMS: usize = 64;
 const MOST_TILES: usize = 384;
 
-pub(super) fn formats(model: &Model, problem: &Correlation) -> impl Iterator<Item = Format> {
+/// They are made from dense weights, or else from those that are `stored`.
+pub(super) fn formats(
+    model: &Model,
+    problem: &Correlation,
+    stored: Option<Format>,
+) -> impl Iterator<Item = Format> {
     let &Correlation { inputs, outputs, .. } = problem;
-    Tiling::candidates(model, problem).map(move |tiling| {
+    let origin = if stored.is_some() { Origin::Stored } else { Origin::Dense };
+    let fits = move |nr: &usize| {
+        stored.is_none_or(|it| it.width >= outputs || it.width.is_multiple_of(*nr))
+    };
+    Tiling::candidates(model, problem).filter_map(move |tiling| {
         let (tiles, folds) = (tiling.tiles(tiling.sets(&problem.extents())), tiling.folds());
-        let (width, _) = model.kernel.best_nr([tiles.min(24), outputs, inputs * folds], folds);
+        let cycles = |nr| model.kernel.cycles(nr, [tiles.min(24), outputs, inputs * folds], folds);
+        let nrs = model.kernel.useful_nrs(outputs).filter(fits);
+        let (width, _) = cheapest(nrs.map(|nr| (nr, cycles(nr))))?;
 
         let cached = model.l2 / 2 / (tiling.points() * folds * width);
         let kc = even_part(inputs, cached.max(LEAST_TERMS / folds), CHANNELS).min(inputs);
-        Format::new((Path::Winograd, tiling), model.kernel, problem, [width, kc])
+        Some(Format::new((Path::Winograd, tiling), model.kernel, problem, [width, kc]).from(origin))
     })
 }
 
@@ -50,7 +61,7 @@ pub(super) fn estimates(
     let transformed = volume([tiling.points(), tiling.folding(model, groups * inputs).len]);
     let per_tile = transformed.saturating_add(tiling.points() * groups * outputs.min(width));
     let height = model.kernel.mr(width);
-    let cached = (model.l2 / 2 / per_tile / height).clamp(2, 16) * height;
+    let cached = (model.l2 / 4 / per_tile / height).clamp(2, 8) * height;
     let all = tiling.sets(&problem.extents());
     let most =
         MOST_TILES.min(16 * model.l2 / transformed).min(tiling.tiles(all).saturating_mul(2) - 1);
@@ -78,21 +89,22 @@ fn estimate(
     let transformed = values * folding.len as f32;
     let sums = values * columns as f32;
 
-    let expand = folds as f32
-        * tiling.staged_cycles(model, Stage::Input, sets, &source, channels, folding.together);
-    let prepare = expand + 2.0 * model.revisit(transformed, 0.0);
+    let expand = tiling.input_cycles(model, problem, sets, channels);
+    let prepare = expand + 3.0 * model.revisit(transformed, 0.0);
 
     let boxes = boxes(problem, &block);
     let rows = tiling.tiles(all).div_ceil(boxes);
     let product = model.kernel.cycles(width, [rows, outputs, folds * kc], folds / folding.together);
     let products =
-        volume([boxes, problem.groups, points]) as f32 * chunks * (product + panels * CALL / 2.0);
-    let traffic = model.revisit(transformed, sums)
-        + 2.0 * chunks * model.revisit(sums, transformed.min(sums));
+        volume([boxes, problem.groups, points]) as f32 * chunks * (product + panels * 0.4 * CALL);
+    let traffic = 1.6 * model.revisit(transformed, sums)
+        + 1.2 * chunks * model.revisit(sums, transformed.min(sums));
 
-    let stored = volume(tiling.pixels(Stage::Output, sets)) as f32 * columns as f32;
-    let store = stored * (model.copy(&target, CHANNEL, columns) + model.sweep()) + 4.0 * CALL;
-    let per_panel = traffic + tiling.cycles(model, Stage::Output, sets, columns) + store;
+    let pixels = volume(tiling.outputs(sets));
+    let store =
+        staging_cycles(model, &target, pixels, columns) + (pixels * columns) as f32 * model.sweep();
+    let contract = tiling.cycles(model, Stage::Output, tiling.tiles(sets), columns);
+    let per_panel = traffic + contract + store + 4.0 * CALL;
     let reading = folds.min(2) as f32 * memory_wait(model, &source, channels.min(CHANNELS));
     let work = products + count * panels * per_panel + memory_wait(model, &target, columns);
     let (prepare, work) = (count * prepare + reading, work + magnitude_cycles(model, &source));
@@ -121,9 +133,11 @@ pub fn new(model: &Model, problem: &Correlation, format: &Format, plan: &Schedul
     let transformed = volume([kc_pitch, problem.inputs.div_ceil(kc)]);
     let are_far = transformed > model.l2 / 2;
     let sums = pitches(model.padded(plan.block[GROUP] * problem.outputs.min(width)));
-    let spare = points * tiles * sums.tile.max(folding.lanes());
+    let sets = tiling.sets(&plan.block);
+    let outputs = volume([volume(tiling.outputs(sets)), sums.tile]);
+    let staged = tiling.staging_len(&problem.axes, sets, folding).max(outputs);
     let method = Winograd { axes: problem.axes, kc_pitch, inputs, folding, are_far, sums };
-    Ok((Method::Winograd(method), [transformed, points * sums.point, spare, spare]))
+    Ok((Method::Winograd(method), [transformed, points * sums.point, staged, tiling.spare_len()]))
 }
 
 impl Winograd {
@@ -143,14 +157,24 @@ impl Winograd {
             self.transform_inputs(&job, &mut transform, transformed);
         }
         for panel in pieces(block.range(CHANNEL), width) {
-            self.multiply(&mut job, &panel, transformed, sums);
-            let pitch = job.table.gemm.padded(block.len[GROUP] * panel.len());
-            let (pixels, is_finite) = transform.contract(Stage::Output, sums, self.sums, pitch);
-            let [n, d, h, w] = tiling.pixels(Stage::Output, sets);
-            let (part, target) = block.part(CHANNEL, panel, target.reborrow());
+            let (part, mut target) = block.part(CHANNEL, panel.clone(), target.reborrow());
+            let residual = job.output.residual.map(|it| Prefetch::of(&part.of(it)));
+            let ahead = [Prefetch::of(&target), residual.unwrap_or(Prefetch::NOTHING)];
+            self.multiply(&mut job, &panel, transformed, sums, ahead);
+            let (points, channels) = ((&*sums, self.sums), block.len[GROUP] * panel.len());
+            let pitch = job.table.gemm.padded(channels);
+            let mut pixels = target.reborrow().join(GROUP);
+            if job.suspects.is_none() && channels == pitch && pixels.is_contiguous(GROUP, A::DTYPE)
+            {
+                transform.contract(Stage::Output, points, pixels.reborrow()).then_some(())?;
+                job.output.finish_in_place(job.kernels, &part, pixels);
+                continue;
+            }
+            let [n, d, h, w, ..] = block.len;
             let shape = [n, d, h, w, pitch];
-            (is_finite || are_trusted_finite(&job, &part, pixels, shape)).then_some(())?;
-            job.output.store_pixels(job.kernels, &part, pixels, shape, 0, target);
+            let is_finite = transform.contract_staged(Stage::Output, points, shape);
+            (is_finite || are_trusted_finite(&job, &part, transform.staged, pitch)).then_some(())?;
+            job.output.store_pixels(job.kernels, &part, transform.staged, shape, 0, target);
         }
         Some(())
     }
@@ -162,22 +186,21 @@ impl Winograd {
         transformed: &mut [A],
     ) {
         let source = job.source.narrow(GROUP, job.block.range(GROUP)).join(GROUP);
-        let kc = job.block.len[GROUP] * job.panels.format.kc;
-        for channels in pieces(0..source.shape()[GROUP], CHANNELS) {
-            let points =
-                &mut transformed[channels.start / kc * self.kc_pitch + channels.start % kc..];
-            let (source, layout) = (source.narrow(GROUP, channels), (self.inputs, self.folding));
-            transform.expand_inputs(source, &job.block, &self.axes, points, layout);
+        let blocks = pieces(0..source.shape()[GROUP], job.block.len[GROUP] * job.panels.format.kc);
+        for (channels, points) in blocks.zip(transformed.chunks_mut(self.kc_pitch)) {
+            let (source, window) = (source.narrow(GROUP, channels), (&job.block, &self.axes));
+            transform.expand_inputs(source, window, self.folding, (points, self.inputs));
         }
     }
 
-    /// Sums one panel of each of the block's groups, at every point.
+    /// Sums one panel of each of the block's groups, at every point, and prefetches what is `ahead`.
     fn multiply<A: Real>(
         &self,
         job: &mut Job<A>,
         panel: &Range<usize>,
         transformed: &[A],
         sums: &mut [A],
+        ahead: [Prefetch; 2],
     ) {
         let (table, inputs, groups) = (job.table, job.inputs(), job.block.range(GROUP));
         let &Format { tiling, width, kc, .. } = job.panels.format;
@@ -186,7 +209,8 @@ impl Winograd {
             (Rows::strided(tiles, self.inputs.tile), Rows::strided(tiles, self.sums.tile));
         let mut segments = [Segment::default(); MOST_FOLDS];
         let folds = Loop::new(tiling.folds(), self.folding.pitch, kc * width);
-        let weights_are_far = job.panels.are_far(tiles);
+        let mut queue =
+            PrefetchQueue::new(ahead, groups.len() * inputs.div_ceil(kc) * tiling.points());
         // The transform reads whole vectors, so the lanes past the last column must be finite.
         let columns = if groups.len() == 1 { table.gemm.padded(panel.len()) } else { panel.len() };
         if !(groups.len() * columns).is_multiple_of(table.lanes) {
@@ -198,20 +222,21 @@ impl Winograd {
             {
                 let nest = Nest::new([folds, Loop::new(channels.len(), 1, width)]);
                 let (terms, [a_step, b_step]) = KLoop::of(nest, &mut segments);
-                let weights =
-                    job.panels.slot(group, panel, &channels).chunks(tiling.folds() * kc * width);
+                let part = Part { group, outputs: panel.clone(), inputs: channels.clone() };
+                let (weights, next) = job.panels.slot(&part);
+                let mut next = PrefetchQueue::new(next, tiling.points());
+                let weights = weights.chunks(tiling.folds() * kc * width);
                 let operands = transformed.chunks(self.inputs.point).zip(weights);
                 let points = operands.zip(sums.chunks_mut(self.sums.point));
                 for ((transformed, weights), sums) in points.take(tiling.points()) {
-                    let ahead = match (weights_are_far, self.are_far) {
-                        (true, _) => Prefetch::after(weights),
-                        (_, true) => Prefetch::after(transformed),
-                        _ => Prefetch::NOTHING,
+                    let ahead = match self.are_far {
+                        true => [next.share(), Prefetch::after(transformed)],
+                        false => [next.share(), queue.share()],
                     };
                     let a = MatrixA::new(&transformed[index * inputs..], rows, a_step);
                     let b = MatrixB::new(weights, b_step);
                     let c = MatrixC::in_slice(&mut sums[index * columns..], sum_rows, columns);
-                    let terms = terms.fetching([ahead]);
+                    let terms = terms.fetching(ahead);
                     let epilogue = TileEpilogue::plain(channels.start > 0);
                     table.gemm.multiply(width, (a, b, terms), c, epilogue);
                 }
@@ -220,19 +245,12 @@ impl Winograd {
     }
 }
 
-/// Whether the sums of `block` are finite at every pixel that is no suspect. They lie at the start of
-/// each axis of `sums`.
-fn are_trusted_finite<A: Real>(job: &Job<A>, block: &Block, sums: &[A], shape: [usize; 5]) -> bool {
-    let ([_, d, h, w, pitch], channels) = (shape, block.len[GROUP] * block.len[CHANNEL]);
-    let mut suspects = job.suspects.map(|suspects| suspects.among(block)).into_iter().flatten();
-    let steps = [d * h * w, h * w, w, 1];
-    let pixels = Nest::new((0..4).map(|axis| Loop::new(block.len[axis], steps[axis], 0)));
-    let mut is_finite = true;
-    pixels.for_each(|[pixel, _]| {
-        if suspects.next() != Some(true) {
-            let sums = &sums[pixel as usize * pitch..][..channels];
-            is_finite = sums.iter().fold(is_finite, |all, sum| all & sum.is_finite());
-        }
-    });
-    is_finite
+/// Whether the sums of `block`, whose pixels are `pitch` apart, are finite at each that is no suspect.
+fn are_trusted_finite<A: Real>(job: &Job<A>, block: &Block, sums: &[A], pitch: usize) -> bool {
+    let channels = block.len[GROUP] * block.len[CHANNEL];
+    job.suspects.is_some_and(|suspects| {
+        suspects.among(block).zip(sums.chunks(pitch)).all(|(is_suspect, sums)| {
+            is_suspect || sums[..channels].iter().fold(true, |all, sum| all & sum.is_finite())
+        })
+    })
 }

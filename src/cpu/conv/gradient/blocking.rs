@@ -1,14 +1,17 @@
 //! How the weight gradient is cut into boxes of pixels, blocks of channels and splits.
 
 use crate::cpu::conv::patches::memory_wait;
-use crate::cpu::gemm::{CALL, Model};
-use crate::cpu::grid::Grid;
+use crate::cpu::gemm::{CALL, Model, cheapest};
+use crate::cpu::grid::{Grid, even_part};
 use crate::cpu::kernel::Microkernel;
 use crate::cpu::parallel;
 use crate::lower::{Correlation, volume};
 
-/// The tasks to aim for, which is enough to balance a common number of threads.
-const TASKS: usize = 16;
+/// The tasks to aim for by splitting, each with the share of the time that it may add. Further
+/// threads get [narrower blocks](Blocking::divided).
+const TASKS: [(usize, f32); 2] = [(16, 0.03), (64, 0.01)];
+/// Staging or transforming a channel costs about as much as multiplying it by so many others.
+const PREPARING: f32 = 24.0;
 /// The most boxes that one split adds up, so that a long sum neither drifts nor stalls.
 const MOST_BOXES: usize = 1 << 14;
 /// Beyond so many splits, they grow longer instead.
@@ -83,12 +86,16 @@ impl Blocking {
         let (weights, blocks) = (problem.weights() as f32, self.blocks(problem));
         let boxes = volume([self.boxes(problem), problem.repeats]);
         let per_split = self.per_split + model.far(weights) + blocks as f32 * 4.0 * CALL;
-        // Two tasks are worth much more than any further ones.
-        let affordable = ((0.03 * self.cycles / per_split) as usize).max(2usize.div_ceil(blocks));
-        let wanted = TASKS.min(2 * parallel::worthwhile_threads(self.cycles) - 1).div_ceil(blocks);
+        let wanted = TASKS.map(|(tasks, share)| {
+            // Two tasks are worth much more than any further ones.
+            let affordable =
+                ((share * self.cycles / per_split) as usize).max(2usize.div_ceil(blocks));
+            let tasks = tasks.min(2 * parallel::worthwhile_threads(self.cycles) - 1);
+            tasks.div_ceil(blocks).min(affordable)
+        });
         let possible = boxes.div_ceil(if interleaving(model).is_some() { 2 } else { 1 });
         let needed = boxes.div_ceil(MOST_BOXES).min(MOST_SPLITS);
-        let splits = needed.max(1 << wanted.min(affordable).min(possible).ilog2());
+        let splits = needed.max(1 << wanted[0].max(wanted[1]).min(possible).ilog2());
         self.can_be_gradient &= splits == 1;
         let innermost = self.order[6] - 1;
         let store = weights
@@ -96,5 +103,29 @@ impl Blocking {
             + 6.0 * model.revisit(weights, 0.0);
         self.cycles += splits as f32 * per_split + if self.can_be_gradient { 0.0 } else { store };
         (self, splits)
+    }
+
+    /// Narrows the blocks if that balances the threads. It changes no sum.
+    pub fn divided(self, model: &Model, problem: &Correlation, splits: usize) -> Self {
+        let threads = parallel::threads_for(self.cycles);
+        let lens = [problem.groups, problem.outputs, problem.inputs];
+        let halved = |blocking: &Self| {
+            // Groups share no work. Of the others, the wider repeats less of it when it is halved.
+            let [groups, outputs, inputs] = blocking.channels;
+            let axis = if groups > 1 { 0 } else { 1 + usize::from(inputs > outputs) };
+            let unit = if axis == 0 && self.order != GROUPS_LAST { 1 } else { model.lanes };
+            let (mut channels, len) = (blocking.channels, blocking.channels[axis]);
+            channels[axis] = even_part(lens[axis], len.div_ceil(2).next_multiple_of(unit), unit);
+            let is_wanted = splits * blocking.blocks(problem) < 6 * threads && threads > 1;
+            (is_wanted && channels[axis] < len).then_some(Self { channels, ..self })
+        };
+        let makespans = std::iter::successors(Some(self), halved).map(|blocking| {
+            let [groups, outputs, inputs] = blocking.channels.map(|len| len as f32);
+            let task = groups * (outputs * inputs + PREPARING * (outputs + inputs)) + PREPARING;
+            let tasks = splits * blocking.blocks(problem);
+            let mean = task * blocking.whole_blocks(problem) / blocking.blocks(problem) as f32;
+            (blocking, (tasks.div_ceil(threads) - 1) as f32 * mean + 1.05 * task)
+        });
+        cheapest(makespans).expect("the blocking itself is a candidate").0
     }
 }

@@ -19,7 +19,11 @@ pub(super) fn blocking(model: &Model, problem: &Correlation) -> Option<Blocking>
     let products =
         depthwise::cycles(model, problem.taps() as f32, groups, volume(blocking.pixels) as f32);
     let count = volume([blocking.boxes(problem), problem.repeats, blocking.blocks(problem)]) as f32;
-    Some(Blocking { cycles: count * (products + staging + 8.0 * CALL), ..blocking })
+    let [source, target] = blocking.memory_waits(model, problem, usize::MAX);
+    Some(Blocking {
+        cycles: count * (products + staging + 8.0 * CALL) + source + target,
+        ..blocking
+    })
 }
 
 pub(super) struct Depthwise {
@@ -53,7 +57,8 @@ impl Depthwise {
         for step in job.steps() {
             let (x, first) = source.fetch(job.kernels, step.source, &step.window, window);
             let (dy, dy_first) = target.fetch(job.kernels, step.target, &step.positions, positions);
-            let (dy, ahead) = (&dy[dy_first..], step.ahead([&source.patches, &target.patches]));
+            let (dy, ahead) =
+                (&dy[dy_first..], step.ahead([source.patches.axes(), target.patches.axes()]));
             source.for_each_region(&step.window, ahead, |region| {
                 if !region.has_taps() {
                     return;
@@ -73,7 +78,7 @@ impl Depthwise {
             });
             let pixels = target.patches.outputs(&step.positions.len);
             let layout = Layout::from_axes(pixels.into_iter().chain([(groups, 1), (1, 0), (1, 0)]));
-            job.add_to_bias(Raw::of(dy, layout), 0, spare);
+            job.add_to_bias(Raw::of(dy, layout), spare);
         }
     }
 }

@@ -6,8 +6,8 @@ use crate::cpu::conv::patches::{Order, Patches};
 use crate::cpu::gemm::{CALL, LINE, Model, try_collect};
 use crate::cpu::grid::{even_part, fill_block};
 use crate::cpu::kernel::{
-    KLoop, Lists, Loop, MatrixA, MatrixB, MatrixC, Microkernel, Nest, Prefetch, PrefetchQueue,
-    Real, Rows, TileEpilogue,
+    KLoop, Lists, Loop, MAX_ROWS, MatrixA, MatrixB, MatrixC, Microkernel, Nest, Prefetch,
+    PrefetchQueue, Real, Rows, TileEpilogue,
 };
 use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation, volume};
@@ -74,6 +74,10 @@ fn channels(model: &Model, problem: &Correlation) -> [usize; 3] {
         _ => 2 * side / problem.spacing().clamp(2, 8),
     };
     let groups = even_part(groups, 64 / outputs.max(inputs), 1);
+    // A side with few channels leaves room for more on the other.
+    let [more_outputs, more_inputs] =
+        [inputs, outputs].map(|other| (LINE / other / problem.taps()).max(1));
+    let (side, most_inputs) = (side * more_outputs, most_inputs * more_inputs);
     [groups, part(outputs, side), part(inputs, most_inputs.min(MOST_ROWS / problem.taps()))]
 }
 
@@ -90,7 +94,10 @@ fn pixels(
     };
     let near = NEAR_BYTES / model.dtype.size() / (row_panel + 2 * model.lanes);
     let cached = model.l2 / 2 / (groups * (problem.spacing() * inputs + outputs));
-    fill_block(problem.extents(), cached.min(near.clamp(64, 256)).max(FEW_PIXELS))
+    // With few weights, it takes many pixels to repay starting a box.
+    let repaying = (1 << 18) / volume([groups, outputs, inputs, problem.taps()]);
+    let most = near.clamp(64, 256).max(repaying.min(MAX_ROWS));
+    fill_block(problem.extents(), cached.min(most).max(FEW_PIXELS))
 }
 
 fn cycles(model: &Model, problem: &Correlation, columns: Columns, blocking: &Blocking) -> f32 {
@@ -107,7 +114,9 @@ fn cycles(model: &Model, problem: &Correlation, columns: Columns, blocking: &Blo
         + patches[1].staging_cycles(model.copy(&problem.target, CHANNEL, outputs));
     let [source, target] = blocking.memory_waits(model, problem, usize::MAX);
     let count = volume([boxes, problem.repeats]) as f32 * blocking.whole_blocks(problem);
-    count * (products + staging + 6.0 * CALL) + source + target
+    let sums = volume([groups, outputs, inputs, problem.taps()]) as f32;
+    let traffic = 0.8 * model.revisit(sums, (terms * groups * (inputs + outputs)) as f32);
+    count * (products + staging + traffic + 7.0 * CALL) + source + target
 }
 
 /// The tiles' NR, and where the source and the target of a box lie.
@@ -127,8 +136,14 @@ fn arrange(
         // Columns are read in whole vectors, which no block may end in the middle of.
         let is_whole = !has_columns
             || [view.shape()[CHANNEL], channels].iter().all(|len| len.is_multiple_of(model.lanes));
-        let is_close =
-            |patches: &Patches| patches.pixel[3] <= CLOSE_PITCH || n * d * h * w <= FEW_PIXELS;
+        // A copy could not pay if each value is used once.
+        let is_used_once =
+            if has_columns { rows <= model.kernel.mr(nr) } else { width <= model.lanes };
+        let is_close = |patches: &Patches| {
+            patches.pixel[3] <= CLOSE_PITCH
+                || n * d * h * w <= FEW_PIXELS
+                || is_used_once && problem.taps() == 1
+        };
         let pitch = if has_columns { nr } else { channels.min(columns.row_panel(problem.taps())) };
         Patches::unpadded(axes, view, model.dtype)
             .filter(|patches| is_whole && is_close(patches))
@@ -193,7 +208,8 @@ impl Direct {
         let mut steps = job.steps().peekable();
         while let Some(step) = steps.next() {
             self.stage(&mut job, &step, &mut buffers, spare);
-            let (mut kernel, mut ahead) = (job.table.gemm, step.ahead(self.patches.each_ref()));
+            let (mut kernel, mut ahead) =
+                (job.table.gemm, step.ahead(self.patches.each_ref().map(Patches::axes)));
             if let Some(interleaving) = self.interleaving
                 && let Some(other) = steps.next_if(|next| next.positions.len == step.positions.len)
             {
@@ -201,7 +217,8 @@ impl Direct {
                 for (buffer, other) in buffers.iter_mut().zip(&others) {
                     interleaving.interleave(buffer, other);
                 }
-                (kernel, ahead) = (interleaving, other.ahead(self.patches.each_ref()));
+                (kernel, ahead) =
+                    (interleaving, other.ahead(self.patches.each_ref().map(Patches::axes)));
             }
             let data = self.locate(&step, &buffers);
             self.multiply(kernel, &step, data, ahead, sums.reborrow(), lists);
@@ -231,7 +248,7 @@ impl Direct {
         let channels = channels.map(|(len, step)| (len, step as isize));
         let layout =
             Layout::from_axes(target.outputs(&step.positions.len).into_iter().chain(channels));
-        job.add_to_bias(Raw::of(self.locate(step, buffers)[1], layout), 0, spare);
+        job.add_to_bias(Raw::of(self.locate(step, buffers)[1], layout), spare);
     }
 
     /// Adds a box's products to `sums`, which is `(group, output, depth, height, width, input)`.
@@ -272,7 +289,7 @@ impl Direct {
                 let b = kernel.packed(&b[group * patches[1].group + offset..]);
                 let b = MatrixB::new(b, b_step).in_panels(strip);
                 let (terms, c) =
-                    (terms.fetching([queue.share()]), MatrixC::of_view(&mut sums, list));
+                    (terms.fetching(queue.share_of_each()), MatrixC::of_view(&mut sums, list));
                 kernel.multiply(self.nr, (a, b, terms), c, epilogue);
             }
         }

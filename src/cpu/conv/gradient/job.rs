@@ -1,8 +1,9 @@
 //! One task of the weight gradient, as its path sees it.
 
-use crate::cpu::conv::patches::{Patches, window_ahead};
+use crate::cpu::conv::patches::window_ahead;
 use crate::cpu::grid::{Block, Grid};
 use crate::cpu::kernel::{KernelTable, Microkernels, Prefetch, Real};
+use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, GROUP, Lowering};
 use crate::tensor::{Raw, RawMut};
 
@@ -49,11 +50,11 @@ impl<'a> Step<'a> {
     }
 
     /// The next box's part of the source and of the target, if the task reads most of each.
-    pub fn ahead(&self, patches: [&Patches; 2]) -> [Prefetch; 2] {
+    pub fn ahead(&self, axes: [&[Axis; 3]; 2]) -> [Prefetch; 2] {
         let (Some(next), views) = (&self.upcoming, self.channels()) else {
             return [Prefetch::NOTHING; 2];
         };
-        [0, 1].map(|i| window_ahead(views[i], patches[i].axes(), &self.positions, next))
+        [0, 1].map(|i| window_ahead(views[i], axes[i], &self.positions, next))
     }
 }
 
@@ -85,9 +86,8 @@ impl<'a, A: Real> Job<'a, A> {
         })
     }
 
-    /// Adds to the bias's sums a box of the target: four pixel axes, groups, and the outputs from
-    /// the task's `first`, in panels.
-    pub fn add_to_bias(&mut self, values: Raw, first: usize, spare: &mut [A]) {
+    /// Adds to the bias's sums a box of the target: four pixel axes, groups, and the outputs in panels.
+    pub fn add_to_bias(&mut self, values: Raw, spare: &mut [A]) {
         let (Some(bias), &[n, d, h, w, groups, panels, panel]) = (&mut self.bias, values.shape())
         else {
             return;
@@ -97,8 +97,7 @@ impl<'a, A: Real> Job<'a, A> {
         let mut sums = RawMut::dense(spare, &[groups, panels, panel]);
         let for_each_pixel = sums.reborrow().into_sums().repeat(0, w).repeat(0, h).repeat(0, d);
         self.kernels.add(values, for_each_pixel.repeat(0, n), 1.0);
-        let outputs = (panels * panel).min(bias.shape()[1] - first);
-        let bias = bias.reborrow().narrow(1, first..first + outputs).into_sums();
-        self.kernels.add(sums.as_raw().join(1).narrow(1, 0..outputs), bias, 1.0);
+        let sums = sums.as_raw().join(1).narrow(1, 0..bias.shape()[1]);
+        self.kernels.add(sums, bias.reborrow().into_sums(), 1.0);
     }
 }

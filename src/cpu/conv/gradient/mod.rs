@@ -8,6 +8,7 @@ mod blocking;
 mod depthwise;
 mod direct;
 mod job;
+mod planar;
 mod winograd;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -31,6 +32,7 @@ use crate::tensor::RawMut;
 #[expect(clippy::large_enum_variant, reason = "a plan has only one")]
 enum Method {
     Direct(direct::Direct),
+    Planar(planar::Planar),
     Depthwise(depthwise::Depthwise),
     Winograd(winograd::Winograd),
 }
@@ -52,6 +54,7 @@ pub(super) struct Plan {
 
 enum Kind {
     Direct(direct::Columns),
+    Planar,
     Depthwise,
     Winograd(Tiling),
 }
@@ -66,22 +69,25 @@ impl Choice {
         let direct =
             direct::blockings(model, problem).map(|(it, blocking)| (Kind::Direct(it), blocking));
         let depthwise = depthwise::blocking(model, problem).map(|it| (Kind::Depthwise, it));
+        let planar = planar::blocking(model, problem).map(|it| (Kind::Planar, it));
         let transforms =
             Tiling::candidates(model, problem).filter(|_| may_transform).flat_map(|tiling| {
                 winograd::blockings(model, problem, tiling).map(|it| (Kind::Winograd(tiling), it))
             });
-        let ranked =
-            direct.into_iter().chain(depthwise).chain(transforms).map(|(kind, blocking)| {
+        let ranked = direct.into_iter().chain(planar).chain(depthwise).chain(transforms).map(
+            |(kind, blocking)| {
                 let choice = Self(kind, blocking.with_splits(model, problem));
                 let rank = model.rank(choice.path(), choice.cycles());
                 (choice, rank)
-            });
+            },
+        );
         cheapest(ranked).expect("the direct path always applies").0
     }
 
     pub fn path(&self) -> Path {
         match self.0 {
             Kind::Direct(_) => Path::Direct,
+            Kind::Planar => Path::Planar,
             Kind::Depthwise => Path::Depthwise,
             Kind::Winograd(_) => Path::Winograd,
         }
@@ -94,19 +100,11 @@ impl Choice {
 
 impl Plan {
     pub fn new(model: &Model, problem: &Correlation, choice: Choice) -> Result<Self> {
-        let (path, Choice(kind, (mut blocking, splits))) = (choice.path(), choice);
-
-        // Dividing the outputs changes no sum, so it may follow the threads.
-        let (threads, tasks) =
-            (parallel::threads_for(blocking.cycles), splits * blocking.blocks(problem));
-        if tasks < 6 * threads && !tasks.is_multiple_of(threads) && blocking.channels[0] == 1 {
-            let parts = if tasks < threads { threads.div_ceil(tasks) } else { 2 };
-            blocking.channels[1] =
-                even_part(problem.outputs, blocking.channels[1].div_ceil(parts), 2 * model.lanes)
-                    .min(blocking.channels[1]);
-        }
+        let (path, Choice(kind, (blocking, splits))) = (choice.path(), choice);
+        let blocking = blocking.divided(model, problem, splits);
         let (method, buffers) = match kind {
             Kind::Direct(columns) => direct::new(model, problem, columns, &blocking),
+            Kind::Planar => planar::new(model, problem, &blocking),
             Kind::Depthwise => depthwise::new(model, problem, &blocking),
             Kind::Winograd(tiling) => winograd::new(model, problem, tiling, &blocking),
         }?;
@@ -114,6 +112,18 @@ impl Plan {
         let shape = [splits, problem.groups, problem.outputs, d, h, w, problem.inputs];
         let boxes = Grid::new(&problem.extents(), &blocking.pixels);
         Ok(Self { path, blocking, method, buffers, shape, boxes, repeats: problem.repeats })
+    }
+
+    /// The part of the sums that a task owns.
+    fn block(&self) -> [usize; 7] {
+        let ([_, _, _, d, h, w, _], [groups, outputs, inputs]) =
+            (self.shape, self.blocking.channels);
+        [1, groups, outputs, d, h, w, inputs]
+    }
+
+    #[cfg(test)]
+    pub fn tasks(&self) -> Grid {
+        Grid::new(&self.shape, &self.block())
     }
 
     /// The bias's sums have a place for each task, though only those of the first inputs fill it.
@@ -172,12 +182,9 @@ impl Plan {
         (bias, wants_bias): (RawMut, bool),
         scratch: &mut [A],
     ) -> bool {
-        let ([splits, _, _, d, h, w, _], [groups, outputs, inputs]) =
-            (self.shape, self.blocking.channels);
-        let queue = WorkQueue::new([
-            (sums, &[1, groups, outputs, d, h, w, inputs][..]),
-            (bias, &[1, groups, outputs, 1][..]),
-        ]);
+        let ([splits, ..], [groups, outputs, _]) = (self.shape, self.blocking.channels);
+        let queue =
+            WorkQueue::new([(sums, &self.block()[..]), (bias, &[1, groups, outputs, 1][..])]);
         let (count, gave_up) = (self.boxes.count() * self.repeats, AtomicBool::new(false));
         let (kernels, table, boxes) = (cpu.kernels, cpu.table(), &self.boxes);
         let per_thread = carved_len(&self.buffers);
@@ -193,6 +200,7 @@ impl Plan {
                 let (buffers, sums) = (buffers.each_mut().map(|it| &mut **it), sums.index(0, 0));
                 match &self.method {
                     Method::Direct(method) => method.compute(job, buffers, sums),
+                    Method::Planar(method) => method.compute(job, buffers, sums),
                     Method::Depthwise(method) => method.compute(job, buffers, sums),
                     Method::Winograd(method) => {
                         if method.compute(job, buffers, sums).is_none() {
@@ -211,7 +219,11 @@ impl Plan {
         let threads = parallel::threads_for(cycles);
         let block = match (threads, groups) {
             (1, _) => [splits, groups, outputs, d, h, w, inputs],
-            (_, 1) => [splits, 1, 64, d, h, w, even_part(inputs, (512 / (d * h * w)).max(16), 16)],
+            (_, 1) => {
+                let inputs = even_part(inputs, (512 / (d * h * w)).max(16), 16).min(inputs);
+                let sums = volume([splits, d, h, w, inputs]);
+                [splits, 1, ((1 << 15) / sums).max(1).next_multiple_of(16), d, h, w, inputs]
+            }
             _ => [splits, groups.div_ceil(4 * threads), outputs, d, h, w, inputs],
         };
         let queue = WorkQueue::new([(sums, &block[..]), (dweight, &block[1..])]);

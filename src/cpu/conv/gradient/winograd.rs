@@ -5,21 +5,23 @@
 
 use super::{Blocking, Buffers, INPUTS_LAST, Job, Method, Planned, Step};
 use crate::cpu::conv::guard::GradientGuard;
-use crate::cpu::conv::tiling::{Folding, Pitches, Tiling};
-use crate::cpu::conv::winograd_transform::{CHANNELS, WinogradTransform};
+use crate::cpu::conv::tiling::{Folding, Tiling, staging_cycles};
+use crate::cpu::conv::winograd_transform::{CHANNELS, STAGED, WinogradTransform};
 use crate::cpu::gemm::{CALL, LINE, Model, odd_lines};
 use crate::cpu::grid::{even_part, pieces};
-use crate::cpu::kernel::{KLoop, MatrixA, MatrixB, MatrixC, Real, Rows, Stage, TileEpilogue};
+use crate::cpu::kernel::{
+    KLoop, MatrixA, MatrixB, MatrixC, Pitches, PrefetchQueue, Real, Rows, Stage, TileEpilogue,
+};
 use crate::lower::axis::{Axis, inside};
 use crate::lower::{CHANNEL, Correlation, GROUP, volume};
 use crate::tensor::{Layout, Raw, RawMut};
 
 /// About how many sums of each point are transformed together.
-const SUMS: usize = 256;
+const SUMS: usize = 512;
 
 /// Tries a block of channels whose sums stay in the cache, and larger ones that transform less.
 pub(super) fn blockings(model: &Model, problem: &Correlation, tiling: Tiling) -> [Blocking; 3] {
-    let sides = [2048, 1024, 512].map(|share| (model.l2 / share).clamp(LINE, 256));
+    let sides = [4096, 2048, 1024].map(|share| (model.l2 / share).clamp(LINE, 256));
     sides.map(|side| blocking(model, problem, tiling, channels(problem, tiling, side)))
 }
 
@@ -43,33 +45,41 @@ fn blocking(
 ) -> Blocking {
     let [groups, outputs, inputs] = channels;
     let (points, folds, all) = (tiling.points(), tiling.folds(), tiling.sets(&problem.extents()));
-    let Folding { together, len: columns, .. } = tiling.folding(model, groups * inputs);
+    let columns = tiling.folding(model, groups * inputs).len;
     let per_tile = points * (groups * outputs + columns);
     // The tiles are the terms, so there must be enough of them even if they leave the cache.
-    let sets = tiling.fill(all, (model.l2 / per_tile).clamp(48, 128));
+    let sets =
+        tiling.fill(all, (model.l2 / 2 / per_tile).clamp(if points > 64 { 24 } else { 48 }, 128));
     let mut blocking = Blocking::new(tiling.outputs(sets), channels, INPUTS_LAST, true);
     let tiles = tiling.tiles(all).div_ceil(blocking.boxes(problem));
 
-    let inputs_cycles =
-        tiling.staged_cycles(model, Stage::Input, sets, &problem.source, groups * inputs, together);
-    let (stage, target) = (Stage::OutputAdjoint, &problem.target);
-    let outputs_cycles = tiling.staged_cycles(model, stage, sets, target, groups * outputs, 1);
+    let (target, channels) = (&problem.target, groups * outputs);
+    let transforms = tiling.input_cycles(model, problem, sets, groups * inputs)
+        + staging_cycles(model, target, volume(blocking.pixels), channels)
+        + tiling.cycles(model, Stage::OutputAdjoint, tiles, channels);
     let (sums, transformed) =
         (volume([points, outputs, columns]) as f32, (tiles * per_tile) as f32);
-    let traffic = 2.0 * model.revisit(sums, transformed) + 3.0 * model.revisit(transformed, sums);
+    let traffic = 1.3 * model.revisit(sums, transformed) + 3.0 * model.revisit(transformed, sums);
     let (_, product) = model.kernel.best_nr([outputs, columns / groups, tiles], 1);
-    let products = (points * groups) as f32 * (product + CALL / 2.0);
-    let per_box = folds as f32 * inputs_cycles + outputs_cycles + traffic + products;
-    let [source, target] = blocking.memory_waits(model, problem, CHANNELS);
+    let products = (points * groups) as f32 * (product + 0.4 * CALL);
+    let per_box = transforms + traffic + products;
+    let [source, target] = blocking.memory_waits(model, problem, STAGED);
     blocking.cycles = blocking.boxes(problem) as f32 * blocking.whole_blocks(problem) * per_box
         + folds.min(2) as f32 * source
         + target
         + GradientGuard::new(model, problem).cycles();
 
-    let contract = tiling.single().cycles(model, Stage::WeightAdjoint, [1; 4], outputs * columns);
-    let store = problem.weights() as f32 * model.copy(&problem.weight, CHANNEL, inputs);
+    let contract = tiling.cycles(model, Stage::WeightAdjoint, outputs, columns);
+    let copies =
+        blocking.whole_blocks(problem) * (outputs.div_ceil((SUMS / columns).max(1)) * folds) as f32;
+    let each = if folds > 1 && problem.weight.strides()[CHANNEL] != 1 {
+        1.5
+    } else {
+        model.copy(&problem.weight, CHANNEL, inputs)
+    };
+    let store = problem.weights() as f32 * each + copies * 6.0 * CALL;
     blocking.per_split =
-        blocking.whole_blocks(problem) * (contract + 2.0 * model.revisit(sums, 0.0)) + store;
+        blocking.whole_blocks(problem) * (contract + 2.4 * model.revisit(sums, 0.0)) + store;
     blocking
 }
 
@@ -92,12 +102,13 @@ pub fn new(model: &Model, problem: &Correlation, tiling: Tiling, blocking: &Bloc
     let [source, target] = [columns, groups * outputs]
         .map(odd_lines)
         .map(|tile| Pitches { point: odd_lines(tiles * tile), tile });
-    let sums = Pitches { point: odd_lines(outputs * columns), tile: 0 };
+    let sums = Pitches { point: odd_lines(outputs * columns), tile: columns };
     let (nr, _) = model.kernel.best_nr([outputs, columns / groups, tiles], 1);
-    let spare = points * (tiles * folding.lanes().max(CHANNELS)).max(SUMS.max(columns));
+    let source_len = tiling.staging_len(&problem.axes, tiling.sets(&blocking.pixels), folding);
+    let staged = source_len.max(volume(blocking.pixels) * STAGED).max(points * SUMS.max(columns));
     // The last group's columns are read to a whole vector.
     let [x, dy, all] = [source, target, sums].map(|pitches| points * pitches.point);
-    let buffers = [x + LINE, dy, all, spare, spare, 0];
+    let buffers = [x + LINE, dy, all, staged, tiling.spare_len(), groups * outputs];
     Ok((
         Method::Winograd(Winograd {
             tiling,
@@ -121,7 +132,7 @@ impl Winograd {
         buffers: Buffers<A>,
         gradient: RawMut,
     ) -> Option<()> {
-        let [x, dy, sums, first, second, _] = buffers;
+        let [x, dy, sums, first, second, bias] = buffers;
         let (tiling, [groups, outputs, inputs]) = (self.tiling, job.channels());
         let pitch = self.folding.len;
         // The transform reads whole vectors, so the lanes past the last column must be finite.
@@ -136,7 +147,9 @@ impl Winograd {
         for step in job.steps() {
             let sets = tiling.sets(&step.positions.len);
             let transform = WinogradTransform::new(job.kernels, tiling, sets, [first, second]);
-            self.transform(&mut job, &step, transform, [x, dy]);
+            self.transform(&mut job, &step, transform, [x, dy, bias]);
+            let ahead = step.ahead([&self.axes, &self.axes.map(|it| Axis::pointwise(it.output))]);
+            let mut queue = PrefetchQueue::new(ahead, tiling.points() * groups);
             let (terms, epilogue) =
                 (KLoop::run(tiling.tiles(sets)), TileEpilogue::plain(!step.is_first));
             for point in 0..tiling.points() {
@@ -146,6 +159,7 @@ impl Winograd {
                     let a = MatrixA::new(&dy[group * outputs..], rows, self.target.tile);
                     let b = MatrixB::new(&x[group * inputs..], self.source.tile);
                     let c = MatrixC::in_slice(&mut sums[group * inputs..], sum_rows, columns);
+                    let terms = terms.fetching(queue.share_of_each());
                     job.table.gemm.multiply(self.nr, (a, b, terms), c, epilogue);
                 }
             }
@@ -160,21 +174,14 @@ impl Winograd {
         job: &mut Job<A>,
         step: &Step,
         mut transform: WinogradTransform<A>,
-        [x, dy]: [&mut [A]; 2],
+        [x, dy, spare]: [&mut [A]; 3],
     ) {
-        let [groups, outputs, inputs] = job.channels();
-        let [source, target] = step.channels().map(|view| view.join(GROUP));
-        for channels in pieces(0..groups * inputs, CHANNELS) {
-            let (points, source) = (&mut x[channels.start..], source.narrow(GROUP, channels));
-            let layout = (self.source, self.folding);
-            transform.expand_inputs(source, &step.positions, &self.axes, points, layout);
-        }
-        for channels in pieces(0..groups * outputs, CHANNELS) {
-            let (staged, spare) =
-                transform.stage_outputs(target.narrow(GROUP, channels.clone()), &step.positions);
-            job.add_to_bias(staged.split(GROUP, groups).insert(CHANNEL), channels.start, spare);
-            transform.expand(Stage::OutputAdjoint, &mut dy[channels.start..], self.target);
-        }
+        let [source, target] = step.channels();
+        let window = (&step.positions, &self.axes);
+        transform.expand_inputs(source.join(GROUP), window, self.folding, (x, self.source));
+        let target = target.block(&step.positions.start[..GROUP], &step.positions.len[..GROUP]);
+        transform.expand_outputs(target.join(GROUP), (dy, self.target));
+        job.add_to_bias(target.insert(CHANNEL), spare);
     }
 
     /// Transforms the sums into taps, and puts those of each fold in their places.
@@ -188,18 +195,19 @@ impl Winograd {
         let (folds, [groups, outputs, inputs]) = (self.tiling.folds(), job.channels());
         let pitch = self.folding.len;
         let [_, d, h, w] = self.tiling.single().pixels(Stage::WeightAdjoint, [1; 4]);
-        // The axes become taps, outputs, groups and inputs.
-        let mut gradient = gradient.permute([2, 3, 4, 1, 0, 5]);
+        // The axes become outputs, taps, groups and inputs.
+        let mut gradient = gradient.permute([1, 2, 3, 4, 0, 5]);
         for rows in pieces(0..outputs, (SUMS / pitch).max(1)) {
-            let (sums, len) = (&sums[rows.start * pitch..], rows.len() * pitch);
-            let (taps, is_finite) = transform.contract(Stage::WeightAdjoint, sums, self.sums, len);
-            is_finite.then_some(())?;
-            let taps = Raw::of(taps, Layout::dense(&[d, h, w, rows.len(), pitch]));
+            let (sums, shape) = (&sums[rows.start * pitch..], [rows.len(), d, h, w, pitch]);
+            transform
+                .contract_staged(Stage::WeightAdjoint, (sums, self.sums), shape)
+                .then_some(())?;
+            let taps = Raw::of(transform.staged, Layout::dense(&shape));
             for fold in 0..folds {
                 let first = fold * self.folding.pitch;
                 let mut taps = taps.narrow(4, first..first + groups * inputs).split(4, groups);
-                let mut gradient = gradient.reborrow().narrow(3, rows.clone());
-                for (axis, (start, step)) in self.tiling.taps_of(fold).into_iter().enumerate() {
+                let mut gradient = gradient.reborrow().narrow(0, rows.clone());
+                for (axis, (start, step)) in (1..).zip(self.tiling.taps_of(fold)) {
                     let count = inside(start, step, taps.shape()[axis], gradient.shape()[axis]).end;
                     taps = taps.narrow(axis, 0..count);
                     gradient = gradient.step(axis, start as usize, step as isize, count);

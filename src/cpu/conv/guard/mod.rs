@@ -48,7 +48,7 @@ impl Signs {
 pub(super) fn magnitude_cycles(model: &Model, view: &TensorDesc) -> f32 {
     let (elements, channels) = (view.layout().len() as f32, view.shape()[CHANNEL]);
     let per_pixel = if view.strides()[CHANNEL] == 1 { 7.0 } else { 1.0 };
-    elements * (model.sweep() + per_pixel / channels as f32)
+    elements * (model.sweep() + 3.0 * per_pixel / channels as f32)
         + 0.5 * memory_wait(model, view, usize::MAX)
         + view.shape()[GROUP] as f32 * 4.0 * CALL
 }

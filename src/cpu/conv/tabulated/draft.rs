@@ -2,7 +2,7 @@
 
 use super::array::{Array, NO_MARGINS};
 use crate::backend::Problem;
-use crate::cpu::conv::forward::{Format, Formats};
+use crate::cpu::conv::forward::Format;
 use crate::cpu::gemm::{CALL, GemmLoops, Model, try_collect};
 use crate::cpu::parallel::worthwhile_threads;
 use crate::cpu::path::Path;
@@ -53,9 +53,9 @@ impl Form {
         model: &Model,
         lowering: &Lowering,
         [source, weight, target]: &[TensorDesc; 3],
-        packed: Option<&[Formats]>,
+        packed: Option<&[Format]>,
     ) -> bool {
-        let has_format = |path| packed.is_none_or(|it| it.iter().all(|it| it.fast.is_whole(path)));
+        let has_format = |path| packed.is_none_or(|it| it.iter().all(|it| it.is_whole(path)));
         let (&[_, d, h, w, groups, outputs], inputs) = (target.shape(), source.shape()[CHANNEL])
         else {
             return false;
@@ -110,10 +110,9 @@ impl Draft {
         problem: &Problem,
         lowering: Lowering,
         forms: &[Form],
-        packed: Option<&[Formats]>,
+        packed: Option<&[Format]>,
     ) -> Option<Self> {
-        let is_transformed = packed.is_some_and(|it| it.iter().any(|it| it.exact.is_some()));
-        if is_transformed || !Self::may_apply(model, problem, &lowering) {
+        if !Self::may_apply(model, problem, &lowering) {
             return None;
         }
         let tensors = lowering.whole(problem);
@@ -147,7 +146,12 @@ impl Draft {
         let pixels = positions.len() as f32 / problem.weight.shape()[0] as f32;
         let vectors = pixels * problem.weight.len() as f32 / model.lanes as f32;
         let is_small = worthwhile_threads(vectors * model.kernel.cost.multiply) == 1;
-        is_small && !problem.x.is_empty() && !problem.weight.is_empty() && lowering.outer_count == 1
+        let has_few_phases = worthwhile_threads(lowering.phase_count() as f32 * CALL) == 1;
+        is_small
+            && has_few_phases
+            && !problem.x.is_empty()
+            && !problem.weight.is_empty()
+            && lowering.outer_count == 1
     }
 
     /// Whether this is cheaper than any other path could be, which spares estimating them.
@@ -166,7 +170,7 @@ impl Draft {
         (lowering, phases): (Lowering, &[(usize, Phase)]),
         tensors: &[TensorDesc; 3],
         form: Form,
-        packed: Option<&[Formats]>,
+        packed: Option<&[Format]>,
     ) -> Option<Self> {
         let [source, _, target] = tensors;
         let (inputs, outputs) = (source.shape()[CHANNEL], target.shape()[CHANNEL]);
@@ -203,7 +207,7 @@ impl Draft {
             return Some(draft);
         }
         for &(index, ref phase) in phases {
-            let format = packed.map(|formats| &formats[index].fast);
+            let format = packed.map(|formats| &formats[index]);
             let problem = draft.problem(model, phase, n, format);
             draft.cycles += problem.cycles;
             draft.products.push((index, problem));
@@ -229,7 +233,7 @@ impl Draft {
         let (from, to, axes) = (source.layout, phase.target(view(target)), phase.axes());
         let (x, y) = (from.strides(), to.strides());
         let w = match (format, weight) {
-            (Some(format), _) => format.strides(axes.map(|axis| axis.kernel)),
+            (Some(format), _) => format.strides(),
             (_, weight) => std::array::from_fn(|i| weight.expect("it is not packed").strides()[i]),
         };
         let first = (0..3).map(|i| axes[i].position(0, 0) * x[1 + i]).sum::<isize>();

@@ -11,14 +11,14 @@ pub(super) use draft::{Draft, Form};
 
 use self::array::Array;
 use self::draft::{SOURCE, TARGET, WEIGHT};
-use super::forward::Output;
+use super::forward::{Output, Stored};
 use crate::backend::{Activation, Update};
 use crate::cpu::gemm::{IndirectGemm, carve, carved_len, try_collect};
 use crate::cpu::grid::pieces;
 use crate::cpu::kernel::{Along, KernelTable, Real};
 use crate::error::Result;
 use crate::lower::Lowering;
-use crate::tensor::{HostBuffer, Layout, Raw, RawMut};
+use crate::tensor::{Layout, Raw, RawMut};
 
 pub(super) struct Tabulated {
     lowering: Lowering,
@@ -76,7 +76,7 @@ impl Tabulated {
         &self,
         kernels: &KernelTable,
         source: &Raw,
-        (dense, packed): (Option<&Raw>, &[[HostBuffer; 2]]),
+        (dense, packed): (Option<&Raw>, &[Stored]),
         output: &Output<A>,
         target: &mut RawMut,
         mut scratch: &mut [A],
@@ -106,7 +106,7 @@ impl Tabulated {
         &self,
         kernels: &KernelTable,
         source: &[A],
-        (dense, packed): (Option<&[A]>, &[[HostBuffer; 2]]),
+        (dense, packed): (Option<&[A]>, &[Stored]),
         output: &Output<A>,
         sums: &mut RawMut,
     ) {
@@ -120,7 +120,7 @@ impl Tabulated {
         let has_only_bias = matches!(output.activation, Activation::Identity);
         let is_fused = has_only_bias && self.form == Form::Direct && groups == 1 && !self.has_gaps;
         for (phase, product) in &self.products {
-            let weights = dense.unwrap_or_else(|| packed[*phase][0].elements());
+            let weights = dense.unwrap_or_else(|| packed[*phase].ready());
             let operands =
                 if self.form == Form::Planar { [weights, source] } else { [source, weights] };
             product.run(table.gemm, operands, sums, output.bias.filter(|_| is_fused));
