@@ -1,4 +1,4 @@
-//! Running a plan, or an operation that needs none, allocates no buffers.
+//! Running a plan, or an operation that needs none, allocates no buffers, and packing few.
 //!
 //! The counts and the thread limit belong to the whole process, so this file has one test.
 #![expect(unsafe_code, reason = "a global allocator")]
@@ -188,8 +188,29 @@ fn everything<T: Element>(meter: &Meter) -> Result<()> {
     Ok(())
 }
 
+/// Packing takes about the room of the weights, with its scratch, though the layer is transformed.
+fn packing<T: Element>() -> Result<()> {
+    let (conv, weight) = (Conv::new().padding(1), [256, 256, 3, 3]);
+    let weight = Tensor::<T>::from_fn(&weight, |i| {
+        num_traits::cast([1.0, -2.0, 3.0, -4.0, 5.0][i % 5]).unwrap()
+    })?;
+    let large = Layout::channels_last(&[4, 256, 56, 56])?;
+    for side in [1, 56] {
+        let example = Layout::channels_last(&[1, 256, side, side])?;
+        BYTES.store(0, Relaxed);
+        let layer = conv.pack(&example, &weight, None)?;
+        let share = BYTES.load(Relaxed) as f64 / (weight.layout().len() * size_of::<T>()) as f64;
+        assert!(share < 1.25, "{share} for {example:?}");
+        assert_eq!(layer.plan(&large, &large)?.path(), "winograd", "{example:?}");
+    }
+    Ok(())
+}
+
 #[test]
 fn runs_allocate_nothing_but_the_thread_pools_job_records() -> Result<()> {
+    Cpu::set_num_threads(1);
+    packing::<f32>()?;
+    packing::<monokern::f16>()?;
     for budget in [NOTHING, JOB_RECORDS] {
         Cpu::set_num_threads(budget.threads);
         for dense in [Layout::row_major, Layout::channels_last] {

@@ -42,10 +42,9 @@ fn a_trial_takes_the_path_that_it_prefers() {
     for path in Path::ALL {
         for trial in Trial::preferring(path) {
             let taken = trial.run(|| match path {
-                Path::Direct | Path::Winograd | Path::Tabulated => {
+                Path::Direct | Path::Planar | Path::Winograd | Path::Tabulated => {
                     conv_paths(conv, &x, &[4, 4, 3, 3]).to_vec()
                 }
-                Path::Planar => conv_paths(conv, &x, &[4, 4, 3, 3])[..2].to_vec(),
                 Path::Scatter => conv_paths(conv, &x, &[4, 4, 3, 3])[1..2].to_vec(),
                 Path::Depthwise => conv_paths(conv.groups(4), &x, &[4, 1, 3, 3]).to_vec(),
                 Path::Dot => linear_paths(3, 16, 5)[..1].to_vec(),
@@ -71,6 +70,23 @@ fn the_cost_model_finds_the_clear_winners() {
             let taken = conv_paths(Conv::new().stride(8), &[4, 3, 128, 128], &[256, 3, 8, 8]);
             assert_eq!(taken[1], "scatter", "{trial:?}");
             assert_eq!(linear_paths(1, 3072, 1024), ["dot", "stream"], "{trial:?}");
+            let istft = conv_paths(
+                Conv::new().stride(256).transposed(true),
+                &[1, 1026, 224],
+                &[1026, 1, 1024],
+            );
+            assert_eq!(istft[0], "scatter", "{trial:?}");
+            assert_eq!(
+                conv_paths(Conv::new(), &[1, 3, 512, 512], &[3, 3, 1, 1])[2],
+                "planar",
+                "{trial:?}"
+            );
+            assert_eq!(
+                conv_paths(conv, &[1, 1024, 1, 1], &[1024, 1024, 3, 3])[0],
+                "dot",
+                "{trial:?}"
+            );
+            assert_eq!(linear_paths(5000, 1024, 1)[0], "dot", "{trial:?}");
             assert_eq!(linear_paths(300, 0, 64)[0], "fill");
             assert_eq!(linear_paths(1, 64, 64), ["tabulated"; 2], "{trial:?}");
             assert_eq!(conv_paths(conv, &[1, 4, 16], &[4, 4, 3]), ["tabulated"; 3], "{trial:?}");
@@ -128,6 +144,35 @@ fn scattering_into_images_smaller_than_the_stride() {
 }
 
 #[test]
+fn scattering_in_several_panels_and_blocks_of_inputs() {
+    for (turn, (kernel, stride, channels)) in
+        [(4, 1, 70), (16, 8, 19), (300, 100, 2)].into_iter().enumerate()
+    {
+        let axes =
+            [Axis::new(3, 2), Axis::new(kernel + 3 * stride, kernel).strided(stride).padded(turn)];
+        for turn in [turn, turn + 3] {
+            check_on(Path::Scatter, direct(ConvCase::new(2, channels, 70, &axes)), turn);
+        }
+    }
+}
+
+#[test]
+fn taps_that_meet_only_padding() {
+    let narrow = [
+        Axis::new(1, 3).padded(1),
+        Axis::new(2, 7).padded(3),
+        Axis::new(2, 5).padded(4).strided(3),
+    ];
+    let wide = Axis::new(9, 3).padded(1);
+    let shapes = narrow.into_iter().flat_map(|it| [[it, it], [it, wide], [wide, it]]);
+    for (turn, axes) in shapes.enumerate() {
+        for path in [Path::Direct, Path::Planar, Path::Scatter, Path::Winograd] {
+            check_on(path, LayerCase::Conv(ConvCase::new(2, 16, 5, &axes)), turn);
+        }
+    }
+}
+
+#[test]
 fn edges_of_depthwise_tiles() {
     let shapes = [1, 3, 8, 16, 17, 33, 48]
         .into_iter()
@@ -147,7 +192,7 @@ fn edges_of_dot_products_and_streams() {
         (1..=13).flat_map(|rows| (1..=35).step_by(2).map(move |len| (rows, len))).enumerate()
     {
         check_on(Path::Dot, LayerCase::Linear(LinearCase::new(&[rows], len, 1 + turn % 9)), turn);
-        let case = LayerCase::Linear(LinearCase::new(&[rows], 16 * (1 + turn % 5), len));
+        let case = LayerCase::Linear(LinearCase::new(&[rows], 13 * (1 + turn % 5), len));
         check_on(Path::Stream, case, turn);
     }
 }

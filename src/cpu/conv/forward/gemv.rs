@@ -8,7 +8,7 @@
 use super::schedule::{Estimate, Schedule, block, boxes};
 use super::{Buffers, Format, Job, Method, Origin, Planned};
 use crate::cpu::conv::patches::memory_wait;
-use crate::cpu::gemm::Model;
+use crate::cpu::gemm::{CALL, Model};
 use crate::cpu::grid::{even_part, fill_block, pieces};
 use crate::cpu::kernel::{KLoop, MatrixA, MatrixB, MatrixC, Real, Rows, TileEpilogue};
 use crate::cpu::path::Path;
@@ -37,12 +37,10 @@ pub(super) fn formats(
         && weight.is_contiguous(CHANNEL, weight.dtype())
         && (!is_packed || weight.dtype() != model.dtype)
         || is_linear && problem.outputs <= FEW_OUTPUTS;
-    let is_dense = weight.is_contiguous(1, model.dtype) && weight.is_dense(model.dtype);
     let stream = applies(Path::Stream)
         && !is_packed
-        && is_dense
-        && problem.inputs <= MOST_STREAMED
-        && problem.outputs >= model.lanes;
+        && weight.is_contiguous(1, weight.dtype())
+        && problem.inputs <= MOST_STREAMED;
     let paths = [dot.then_some(Path::Dot), stream.then_some(Path::Stream)];
     paths.into_iter().flatten().map(|path| Format::unpacked(path, model))
 }
@@ -63,7 +61,9 @@ pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) ->
     let products = match format.path {
         Path::Dot => model.dot_products([rows, outputs, inputs]),
         Path::Stream => {
-            inputs.div_ceil(STREAMS) as f32 * model.kernel.best_nr([rows, outputs, STREAMS], 1).1
+            let copy = if problem.weight.is_dense(model.dtype) { 0.0 } else { model.sweep() / 2.0 };
+            let (_, product) = model.kernel.best_nr([rows, outputs, STREAMS], 1);
+            inputs.div_ceil(STREAMS) as f32 * (product + CALL) + weights * copy
         }
         _ => 0.0,
     };
@@ -121,40 +121,65 @@ impl Gemv {
         } else {
             &*x
         };
-        sums[..rows * columns.len()].fill(A::zero());
-        if self.path == Path::Dot {
+        let sums = &mut sums[..rows * columns.len()];
+        sums.fill(A::zero());
+        if self.path != Path::Fill {
             let weights = job.panels.dense().index(0, 0).index(1, 0).index(1, 0).index(1, 0);
-            let mut weights = weights.narrow(0, columns.clone());
-            if !staged.is_empty() {
-                // They are few, so every block has all of them.
-                if job.is_first {
-                    job.kernels.copy(weights, RawMut::dense(staged, weights.shape()));
-                }
-                weights = Raw::of(staged, Layout::dense(weights.shape()));
-            }
-            job.table.add_dot_products(&x[..rows * inputs], weights, sums, columns.len());
-        } else if self.path == Path::Stream {
-            let (weights, pitch) = (job.panels.dense(), job.table.gemm.padded(columns.len()));
-            let (step, weights) =
-                (weights.shape()[1], weights.dense_slice::<A>().expect("the plan has checked"));
-            for channels in pieces(0..inputs, STREAMS) {
-                let a = MatrixA::new(&x[channels.start..], Rows::strided(rows, inputs), 1);
-                let weights = &weights[channels.start * step + columns.start..];
-                // Rows are read to a whole vector, which must not pass the end of the last.
-                let b = if (channels.len() - 1) * step + pitch <= weights.len() {
-                    MatrixB::new(weights, step)
-                } else {
-                    for (to, from) in staged.chunks_mut(pitch).zip(weights.chunks(step)) {
-                        to[..columns.len()].copy_from_slice(&from[..columns.len()]);
-                        to[columns.len()..].fill(A::zero());
-                    }
-                    MatrixB::new(&*staged, pitch)
-                };
-                let c = MatrixC::in_slice(sums, Rows::strided(rows, columns.len()), columns.len());
-                let k = KLoop::run(channels.len());
-                job.table.gemm.multiply(self.nr, (a, b, k), c, TileEpilogue::plain(true));
+            let x = &x[..rows * inputs];
+            match self.path {
+                Path::Dot => dot(&job, x, weights.narrow(0, columns.clone()), staged, sums),
+                _ => self.stream(&job, x, weights, staged, sums),
             }
         }
         job.output.store_pixels(job.kernels, &block, sums, [n, d, h, w, columns.len()], 0, target);
     }
+
+    /// Adds the products with the block's outputs of `weights`, which is `(output, input)`.
+    fn stream<A: Real>(
+        &self,
+        job: &Job<A>,
+        x: &[A],
+        weights: Raw,
+        staged: &mut [A],
+        sums: &mut [A],
+    ) {
+        let (inputs, columns) = (job.inputs(), job.block.range(CHANNEL));
+        let (rows, pitch) = (x.len() / inputs, job.table.gemm.padded(columns.len()));
+        let (dense, step) = (weights.dense_slice::<A>().unwrap_or(&[]), weights.shape()[0]);
+        for channels in pieces(0..inputs, STREAMS) {
+            // Rows are read to a whole vector, which must not pass the end of the last.
+            let in_place = channels.start * step + columns.start
+                ..(channels.end - 1) * step + columns.start + pitch;
+            let b = match dense.get(in_place) {
+                Some(weights) => MatrixB::new(weights, step),
+                None => {
+                    if columns.len() < pitch {
+                        staged.fill(A::zero());
+                    }
+                    let part = weights.narrow(0, columns.clone()).narrow(1, channels.clone());
+                    let room =
+                        RawMut::dense(staged, &[channels.len(), pitch]).narrow(1, 0..columns.len());
+                    job.kernels.fetch(part.permute([1, 0]), room);
+                    MatrixB::new(&*staged, pitch)
+                }
+            };
+            let a = MatrixA::new(&x[channels.start..], Rows::strided(rows, inputs), 1);
+            let c = MatrixC::in_slice(sums, Rows::strided(rows, columns.len()), columns.len());
+            let k = KLoop::run(channels.len());
+            job.table.gemm.multiply(self.nr, (a, b, k), c, TileEpilogue::plain(true));
+        }
+    }
+}
+
+/// Adds the products with `weights`, by way of `staged` unless that is empty.
+fn dot<A: Real>(job: &Job<A>, x: &[A], weights: Raw, staged: &mut [A], sums: &mut [A]) {
+    let outputs = weights.shape()[0];
+    if staged.is_empty() {
+        return job.table.add_dot_products(x, weights, sums, outputs);
+    }
+    // They are few, so every block has all of them.
+    if job.is_first {
+        job.kernels.copy(weights, RawMut::dense(staged, weights.shape()));
+    }
+    job.table.add_dot_products(x, Raw::of(staged, Layout::dense(weights.shape())), sums, outputs);
 }

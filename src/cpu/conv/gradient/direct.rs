@@ -68,10 +68,10 @@ fn channels(model: &Model, problem: &Correlation) -> [usize; 3] {
     let part =
         |len: usize, most: usize| even_part(len, most, if most < LINE { 1 } else { LINE }).min(len);
     let side = LINE.max(model.l2 / if problem.taps() == 1 { 512 } else { 1024 });
-    let most_inputs = match problem.pixels() {
+    let (side, most_inputs) = match problem.pixels() {
         // The time goes on writing the gradient, which long rows suit.
-        ..=FEW_PIXELS => 8 * side,
-        _ => 2 * side / problem.spacing().clamp(2, 8),
+        ..=FEW_PIXELS => ((side * side / 4 / inputs).clamp(LINE, side), 8 * side),
+        _ => (side, 2 * side / problem.spacing().clamp(2, 8)),
     };
     let groups = even_part(groups, 64 / outputs.max(inputs), 1);
     // A side with few channels leaves room for more on the other.

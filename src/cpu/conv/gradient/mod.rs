@@ -19,7 +19,7 @@ use self::blocking::{Blocking, GROUPS_LAST, INPUTS_LAST, OUTPUTS_LAST};
 use self::job::{Job, Step};
 use super::tiling::Tiling;
 use crate::backend::Update;
-use crate::cpu::gemm::{Model, ScratchLen, carve, carved_len, cheapest};
+use crate::cpu::gemm::{Model, ScratchLen, aligned, carve, carved_len, cheapest};
 use crate::cpu::grid::{Grid, even_part};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{KernelTable, Real};
@@ -132,14 +132,25 @@ impl Plan {
         [splits, groups, outputs, inputs.div_ceil(self.blocking.channels[2])]
     }
 
+    /// Whether all the sums wait in the scratch until they are stored. Splits must be added first,
+    /// and a transform may yet give up.
+    fn keeps_sums(&self) -> bool {
+        self.shape[0] > 1 || self.path == Path::Winograd
+    }
+
     fn shared_lens(&self) -> [usize; 2] {
-        [volume(self.shape), volume(self.bias_shape())]
+        [if self.keeps_sums() { volume(self.shape) } else { 0 }, volume(self.bias_shape())]
+    }
+
+    /// The room for a task's own sums, which it stores when they are finished.
+    fn own_len(&self) -> usize {
+        if self.keeps_sums() { 0 } else { volume(self.block()) }
     }
 
     pub fn scratch(&self) -> ScratchLen {
         ScratchLen {
             shared: carved_len(&self.shared_lens()),
-            per_thread: carved_len(&self.buffers),
+            per_thread: carved_len(&self.buffers).saturating_add(aligned(self.own_len())),
             threads: parallel::worthwhile_threads(self.blocking.cycles),
         }
     }
@@ -158,10 +169,13 @@ impl Plan {
         let [sums, bias] = carve(&mut scratch, self.shared_lens());
         let mut bias = RawMut::dense_in_order(bias, &self.bias_shape(), &[3, 0, 1, 2]);
         let is_native = self.path != Path::Direct || dweight.is_contiguous(CHANNEL, A::DTYPE);
-        let mut sums = (!self.blocking.can_be_gradient || !is_native || update != Update::STORE)
+        let is_in_place = self.blocking.can_be_gradient && is_native && update == Update::STORE;
+        let mut sums = (self.keeps_sums() && !is_in_place)
             .then(|| RawMut::dense_in_order(sums, &self.shape, &self.blocking.order));
-        let destination =
-            sums.as_mut().map_or_else(|| dweight.reborrow().insert(0), RawMut::reborrow);
+        let destination = match &mut sums {
+            Some(sums) => (sums.reborrow(), None),
+            None => (dweight.reborrow().insert(0), (!is_in_place).then_some(update)),
+        };
         if !self.sum(cpu, operands, destination, (bias.reborrow(), dbias.is_some()), scratch) {
             return false;
         }
@@ -174,30 +188,36 @@ impl Plan {
         true
     }
 
+    /// Tasks sum into `destination`, or else by themselves, if they are to `update` it.
     fn sum<A: Real>(
         &self,
         cpu: &CpuInfo,
         operands: Operands,
-        sums: RawMut,
+        (destination, update): (RawMut, Option<Update>),
         (bias, wants_bias): (RawMut, bool),
         scratch: &mut [A],
     ) -> bool {
         let ([splits, ..], [groups, outputs, _]) = (self.shape, self.blocking.channels);
-        let queue =
-            WorkQueue::new([(sums, &self.block()[..]), (bias, &[1, groups, outputs, 1][..])]);
+        let queue = WorkQueue::new([
+            (destination, &self.block()[..]),
+            (bias, &[1, groups, outputs, 1][..]),
+        ]);
         let (count, gave_up) = (self.boxes.count() * self.repeats, AtomicBool::new(false));
         let (kernels, table, boxes) = (cpu.kernels, cpu.table(), &self.boxes);
-        let per_thread = carved_len(&self.buffers);
+        let per_thread = self.scratch().per_thread;
         queue.run_with(self.blocking.cycles, scratch, per_thread, |worker, mut scratch| {
             let mut buffers = carve(&mut scratch, self.buffers);
-            for (task, [sums, bias]) in worker.take_while(|_| !gave_up.load(Relaxed)) {
+            for (task, [mut part, bias]) in worker.take_while(|_| !gave_up.load(Relaxed)) {
                 let [split, .., first_input, _] = task.start;
                 let mut bias =
                     (wants_bias && first_input == 0).then(|| bias.index(0, 0).index(2, 0));
                 bias.iter_mut().for_each(|bias| kernels.zero(bias.reborrow()));
                 let indices = split * count / splits..(split + 1) * count / splits;
                 let job = Job { kernels, table, operands, boxes, indices, task, bias };
-                let (buffers, sums) = (buffers.each_mut().map(|it| &mut **it), sums.index(0, 0));
+                let (room, order) = (&mut *scratch, &self.blocking.order);
+                let mut own = update.map(|_| RawMut::dense_in_order(room, part.shape(), order));
+                let sums = own.as_mut().unwrap_or(&mut part).reborrow().index(0, 0);
+                let buffers = buffers.each_mut().map(|it| &mut **it);
                 match &self.method {
                     Method::Direct(method) => method.compute(job, buffers, sums),
                     Method::Planar(method) => method.compute(job, buffers, sums),
@@ -207,6 +227,9 @@ impl Plan {
                             gave_up.store(true, Relaxed);
                         }
                     }
+                }
+                if let Some((own, update)) = own.zip(update) {
+                    kernels.update(own.as_raw(), part, update);
                 }
             }
         });
