@@ -64,12 +64,17 @@ impl Meter {
         let Budget { threads, warm_ups, runs, allocations, bytes } = self.budget;
         let mut repeat = |count| (0..count).try_for_each(|_| call()).unwrap();
         repeat(warm_ups);
-        ALLOCATIONS.store(0, Relaxed);
-        BYTES.store(0, Relaxed);
-        repeat(runs);
-        let used = (ALLOCATIONS.load(Relaxed), BYTES.load(Relaxed));
+        let mut used = (0, 0);
+        // On a busy machine each helper may first arrive, and allocate its arena, after the warm-up.
+        let is_within = (0..2 * threads - 1).any(|_| {
+            ALLOCATIONS.store(0, Relaxed);
+            BYTES.store(0, Relaxed);
+            repeat(runs);
+            used = (ALLOCATIONS.load(Relaxed), BYTES.load(Relaxed));
+            used.0 <= runs * allocations && used.1 <= runs * bytes
+        });
         assert!(
-            used.0 <= runs * allocations && used.1 <= runs * bytes,
+            is_within,
             "{runs} runs on {threads} threads took {used:?} (allocations, bytes): {subject:?}"
         );
     }

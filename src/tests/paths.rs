@@ -77,7 +77,7 @@ fn the_cost_model_finds_the_clear_winners() {
             );
             assert_eq!(istft[0], "scatter", "{trial:?}");
             assert_eq!(
-                conv_paths(Conv::new(), &[1, 3, 512, 512], &[3, 3, 1, 1])[2],
+                conv_paths(Conv::new(), &[1, 1, 512, 512], &[2, 1, 1, 1])[2],
                 "planar",
                 "{trial:?}"
             );

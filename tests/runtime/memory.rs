@@ -45,7 +45,7 @@ static ALLOCATOR: Counting = Counting;
 #[test]
 fn a_net_keeps_its_outputs_and_scratch_until_the_workspace_is_dropped() -> Result<()> {
     // A small layer would need no scratch.
-    const SHAPE: &[usize] = &[1, 16, 4000];
+    const SHAPE: &[usize] = &[1, 16, 40000];
     // The threads and their own buffers outlive any workspace.
     expected(SHAPE)?;
     let [allocated, freed] = COUNTS.get();

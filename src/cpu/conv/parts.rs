@@ -48,7 +48,8 @@ fn each_benchmark_layer_above_a_gigaflop_keeps_64_threads_busy() {
         let problem = layer.problem(DType::F32, [&x, &weight, &y], "y").unwrap();
         let plans = || {
             let cpu = CpuInfo::current().unwrap();
-            let packed = Packed::allocate(cpu, &problem, Pass::Forward).unwrap();
+            let mut packed = Packed::allocate(cpu, &problem, Pass::Forward).unwrap();
+            packed.lowering.may_transform = true;
             let passes = [Pass::Forward, Pass::BackwardInput, Pass::BackwardParams];
             let plans = passes.map(|pass| Plan::new(cpu, &problem, pass));
             let plans = plans.into_iter().chain([Plan::packed(&problem, &packed)]);
@@ -57,7 +58,8 @@ fn each_benchmark_layer_above_a_gigaflop_keeps_64_threads_busy() {
         for trial in trials {
             for (pass, tasks) in pool.install(|| trial.run(plans)).into_iter().enumerate() {
                 assert!(!tasks.is_empty());
-                let shares = tasks.iter().map(|it| (x, pass, it.count(), busy_share(it)));
+                let shares =
+                    tasks.iter().map(|it| (x.shape().to_vec(), pass, it.count(), busy_share(it)));
                 uneven.extend(shares.filter(|&(.., share)| share < 0.7));
             }
         }

@@ -78,7 +78,7 @@ pub(super) unsafe fn rows<V: Vector, S: Stored<V>, T: Stored<V>>(args: &Argument
             (None, 4, 0) => short_rows::<V, S, T, 4>(args, V::LANES),
             (None, 0, 3) => short_rows::<V, S, T, 1>(args, 3),
             (None, 0, count) => short_rows::<V, S, T, 1>(args, count),
-            (Some(Update { scale, accumulate: true }), ..)
+            (Some(Update { scale, accumulate: true }), _, 0)
                 if const { size_of::<T>() == size_of::<V::Scalar>() }
                     && args.outer.steps[TARGET] == 0 =>
             {
@@ -117,7 +117,7 @@ unsafe fn short_rows<V: Vector, S: Stored<V>, T: Stored<V>, const VECTORS: usize
     }
 }
 
-/// Adds rows to one row of the target, in order, with the sums in registers meanwhile.
+/// Adds rows of whole vectors to one row of the target, in order, with the sums in registers meanwhile.
 #[inline(always)]
 unsafe fn sum_rows<V: Vector, S: Stored<V>, T: Stored<V>>(args: &Arguments, scale: f64) {
     let &Arguments { outer, inner: Loop { len, .. }, .. } = args;
@@ -128,13 +128,12 @@ unsafe fn sum_rows<V: Vector, S: Stored<V>, T: Stored<V>>(args: &Arguments, scal
         |source: *const S, target: *mut T| unsafe {
             let mut i = 0;
             while i + 4 * V::LANES <= len {
-                sum_columns::<V, S, T, 4>(source.add(i), target.add(i), outer, V::LANES, scale);
+                sum_columns::<V, S, T, 4>(source.add(i), target.add(i), outer, scale);
                 i += 4 * V::LANES;
             }
             while i < len {
-                let count = V::LANES.min(len - i);
-                sum_columns::<V, S, T, 1>(source.add(i), target.add(i), outer, count, scale);
-                i += count;
+                sum_columns::<V, S, T, 1>(source.add(i), target.add(i), outer, scale);
+                i += V::LANES;
             }
         },
     );
@@ -145,23 +144,22 @@ unsafe fn sum_columns<V: Vector, S: Stored<V>, T: Stored<V>, const VECTORS: usiz
     mut source: *const S,
     target: *mut T,
     rows: Loop,
-    count: usize,
     scale: f64,
 ) {
-    // SAFETY: the caller vouches for `count` lanes of each vector, in the target and in each row.
+    // SAFETY: the caller vouches for the vectors, in the target and in each row.
     unsafe {
         let (mut sums, scale) = ([V::zero(); VECTORS], V::zero().constant(scale));
         unroll!(i < VECTORS <= 4 {
-            sums[i] = T::load(target.add(i * V::LANES), count);
+            sums[i] = T::load(target.add(i * V::LANES), V::LANES);
         });
         for _ in 0..rows.len {
             unroll!(i < VECTORS <= 4 {
-                sums[i] = S::load(source.add(i * V::LANES), count).mul(scale).add(sums[i]);
+                sums[i] = S::load(source.add(i * V::LANES), V::LANES).mul(scale).add(sums[i]);
             });
             source = source.wrapping_offset(rows.steps[SOURCE]);
         }
         unroll!(i < VECTORS <= 4 {
-            T::store(sums[i], target.add(i * V::LANES), count);
+            T::store(sums[i], target.add(i * V::LANES), V::LANES);
         });
     }
 }

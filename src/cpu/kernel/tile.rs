@@ -180,8 +180,8 @@ pub(super) unsafe fn epilogue<V: Vector, const MR: usize, const VECTORS: usize>(
     }
 }
 
-/// Hides a value's history from the optimizer. Otherwise it gives each row a pointer of its own to
-/// advance, which makes the loop a quarter longer.
+/// Hides a value's history from the optimizer. In a tile it would otherwise give each row a pointer
+/// of its own to advance, which makes the loop a quarter longer.
 #[inline(always)]
 pub(super) fn opaque(#[allow(unused_mut)] mut value: usize) -> usize {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]

@@ -3,6 +3,7 @@
 use monokern_macros::{unroll, winograd_transforms};
 use num_traits::Float;
 
+use super::tile::opaque;
 use crate::cpu::simd::Vector;
 use crate::tensor::Loop;
 
@@ -64,7 +65,7 @@ pub(super) struct Arguments<A> {
     /// The distance between a transform's values, in the source and in the target.
     pub spacing: [isize; 2],
     /// A bit for each pixel that exists. The others are read as zeros, and are not written.
-    pub live: u32,
+    pub live: usize,
     /// Outermost first. Each turn transforms so many `vectors` side by side.
     pub loops: [Loop; 2],
     pub vectors: usize,
@@ -80,7 +81,7 @@ pub(super) unsafe fn transform<
 >(
     args: &Arguments<V::Scalar>,
 ) -> bool {
-    let &Arguments { spacing, live, loops: [outer, inner], vectors, .. } = args;
+    let &Arguments { spacing, mut live, loops: [outer, inner], vectors, .. } = args;
     let contracts = const { OUTPUTS < INPUTS };
     // SAFETY: only the addresses that the arguments imply are accessed.
     unsafe {
@@ -94,6 +95,8 @@ pub(super) unsafe fn transform<
                 let mut source = args.source.wrapping_offset(offset(0));
                 let mut target = args.target.wrapping_offset(offset(1));
                 for _ in 0..vectors {
+                    // Otherwise the compiler copies the loop for the values of each bit.
+                    live = opaque(live);
                     let mut x = [V::zero(); INPUTS];
                     unroll!(k < INPUTS <= 8 {
                         if contracts || live & 1 << k != 0 {

@@ -40,6 +40,27 @@ use crate::lower::axis::Axis;
 use crate::lower::{CHANNEL, Correlation, GROUP};
 use crate::tensor::{Raw, RawMut};
 
+/// The best of the formats that it has been shown, with its rank.
+struct Contest<'a> {
+    model: &'a Model,
+    problem: &'a Correlation,
+    best: Option<(Format, (bool, f32))>,
+}
+
+impl Contest<'_> {
+    fn enter(&mut self, format: Format) {
+        let rank = self.model.rank(format.path, format.schedule(self.model, self.problem).cycles);
+        if self.best.as_ref().is_none_or(|(_, best)| rank < *best) {
+            self.best = Some((format, rank));
+        }
+    }
+
+    /// The winner, and its cycles.
+    fn winner(self) -> Option<(Format, f32)> {
+        self.best.map(|(format, (_, cycles))| (format, cycles))
+    }
+}
+
 impl Format {
     /// The format of the cheapest path, and its cycles. The `origin` is dense or ready.
     pub fn choose(
@@ -48,19 +69,23 @@ impl Format {
         may_transform: bool,
         origin: Origin,
     ) -> Option<(Self, f32)> {
+        let mut contest = Contest { model, problem, best: None };
+        let mut enter = |format: Self| contest.enter(format.from(origin));
         if problem.inputs == 0 {
-            return Self::cheapest(model, problem, [Self::unpacked(Path::Fill, model)]);
+            enter(Self::unpacked(Path::Fill, model));
+        } else if problem.scatters {
+            enter(scatter::format(model, problem)?);
+        } else {
+            enter(direct::format(model, problem, origin));
+            for format in [planar::format, depthwise::format] {
+                format(model, problem).into_iter().for_each(&mut enter);
+            }
+            gemv::formats(model, problem, origin).for_each(&mut enter);
+            if may_transform {
+                winograd::formats(model, problem, None).for_each(enter);
+            }
         }
-        if problem.scatters {
-            let format = scatter::format(model, problem);
-            return Self::cheapest(model, problem, format.map(|it| it.from(origin)));
-        }
-        let plain = [planar::format(model, problem), depthwise::format(model, problem)];
-        let plain =
-            [direct::format(model, problem, origin)].into_iter().chain(plain.into_iter().flatten());
-        let transforms = may_transform.then(|| winograd::formats(model, problem, None));
-        let others = gemv::formats(model, problem, origin).chain(transforms.into_iter().flatten());
-        Self::cheapest(model, problem, plain.map(|it| it.from(origin)).chain(others))
+        contest.winner()
     }
 
     /// The same among this format, which a packed layer stores, and those that can be made from it.
@@ -70,20 +95,14 @@ impl Format {
         problem: &Correlation,
         may_transform: bool,
     ) -> (Self, f32) {
+        let mut contest = Contest { model, problem, best: None };
+        contest.enter(self);
         let has_taps = matches!(self.path, Path::Direct | Path::Planar) && !self.is_interleaved();
-        let transforms =
-            (may_transform && has_taps).then(|| winograd::formats(model, problem, Some(self)));
-        let formats = [self].into_iter().chain(transforms.into_iter().flatten());
-        Self::cheapest(model, problem, formats).expect("there is this one")
-    }
-
-    fn cheapest(
-        model: &Model,
-        problem: &Correlation,
-        formats: impl IntoIterator<Item = Self>,
-    ) -> Option<(Self, f32)> {
-        let rank = |it: Self| (it, model.rank(it.path, it.schedule(model, problem).cycles));
-        cheapest(formats.into_iter().map(rank)).map(|(format, (_, cycles))| (format, cycles))
+        if may_transform && has_taps {
+            let formats = winograd::formats(model, problem, Some(self.width));
+            formats.for_each(|format| contest.enter(format.from(Origin::Stored)));
+        }
+        contest.winner().expect("there is this one")
     }
 
     fn schedule(&self, model: &Model, problem: &Correlation) -> Schedule {
@@ -178,7 +197,9 @@ impl<A> Job<'_, '_, A> {
 
 impl Plan {
     pub fn new(model: &Model, problem: &Correlation, format: Format) -> Result<Self> {
-        let schedule = format.schedule(model, problem).divided(problem, &format);
+        let schedule = format.schedule(model, problem);
+        let format = schedule.narrowed(problem, format);
+        let schedule = schedule.divided(problem, &format);
         let new = match format.path {
             Path::Direct => direct::new,
             Path::Planar => planar::new,

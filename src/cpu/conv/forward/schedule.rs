@@ -91,6 +91,23 @@ impl Schedule {
         Self { block, bands, packing, cycles: weights + prepare + work, work, prepare, options }
     }
 
+    /// Gives a transform narrower panels if its sets of tiles are too few for the threads. It changes
+    /// no sum.
+    pub fn narrowed(&self, problem: &Correlation, mut format: Format) -> Format {
+        if format.path == Path::Winograd && problem.groups == 1 {
+            let sets = volume(format.tiling.sets(&problem.extents()));
+            let wanted = parallel::threads_for(self.cycles).div_ceil(sets);
+            // A panel must lie within one that is stored.
+            let widths = format
+                .kernel
+                .useful_nrs(format.width)
+                .filter(|&it| format.width.is_multiple_of(it));
+            let enough = widths.filter(|&it| problem.outputs.div_ceil(it) >= wanted).last();
+            format.width = enough.unwrap_or(format.kernel.lanes);
+        }
+        format
+    }
+
     /// Makes blocks smaller if that balances the threads. It changes no sum.
     pub fn divided(self, problem: &Correlation, format: &Format) -> Self {
         let (threads, own_tasks) =

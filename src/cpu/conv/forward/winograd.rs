@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::schedule::{Estimate, Schedule, block, boxes};
-use super::{Buffers, Format, Job, Method, Origin, Part, Planned};
+use super::{Buffers, Format, Job, Method, Part, Planned};
 use crate::cpu::conv::guard::magnitude_cycles;
 use crate::cpu::conv::patches::memory_wait;
 use crate::cpu::conv::tiling::{Folding, MOST_FOLDS, Sets, Tiling, staging_cycles};
@@ -23,17 +23,14 @@ use crate::tensor::RawMut;
 const LEAST_TERMS: usize = 64;
 const MOST_TILES: usize = 384;
 
-/// They are made from dense weights, or else from those that are `stored`.
+/// If the weights are stored in panels of some width, each new panel lies within one of those.
 pub(super) fn formats(
     model: &Model,
     problem: &Correlation,
-    stored: Option<Format>,
+    stored: Option<usize>,
 ) -> impl Iterator<Item = Format> {
     let &Correlation { inputs, outputs, .. } = problem;
-    let origin = if stored.is_some() { Origin::Stored } else { Origin::Dense };
-    let fits = move |nr: &usize| {
-        stored.is_none_or(|it| it.width >= outputs || it.width.is_multiple_of(*nr))
-    };
+    let fits = move |nr: &usize| stored.is_none_or(|it| it >= outputs || it.is_multiple_of(*nr));
     Tiling::candidates(model, problem).filter_map(move |tiling| {
         let (tiles, folds) = (tiling.tiles(tiling.sets(&problem.extents())), tiling.folds());
         let cycles = |nr| model.kernel.cycles(nr, [tiles.min(24), outputs, inputs * folds], folds);
@@ -42,7 +39,7 @@ pub(super) fn formats(
 
         let cached = model.l2 / 2 / (tiling.points() * folds * width);
         let kc = even_part(inputs, cached.max(LEAST_TERMS / folds), CHANNELS).min(inputs);
-        Some(Format::new((Path::Winograd, tiling), model.kernel, problem, [width, kc]).from(origin))
+        Some(Format::new((Path::Winograd, tiling), model.kernel, problem, [width, kc]))
     })
 }
 

@@ -109,17 +109,17 @@ impl Blocking {
     pub fn divided(self, model: &Model, problem: &Correlation, splits: usize) -> Self {
         let threads = parallel::threads_for(self.cycles);
         let lens = [problem.groups, problem.outputs, problem.inputs];
-        let halved = |blocking: &Self| {
-            // Groups share no work. Of the others, the wider repeats less of it when it is halved.
+        let narrowed = |blocking: &Self| {
+            // Groups share no work. Of the others, the wider repeats less of it when it is cut.
             let [groups, outputs, inputs] = blocking.channels;
             let axis = if groups > 1 { 0 } else { 1 + usize::from(inputs > outputs) };
             let unit = if axis == 0 && self.order != GROUPS_LAST { 1 } else { model.lanes };
             let (mut channels, len) = (blocking.channels, blocking.channels[axis]);
-            channels[axis] = even_part(lens[axis], len.div_ceil(2).next_multiple_of(unit), unit);
+            channels[axis] = even_part(lens[axis], (len - len.div_ceil(5)).max(unit), unit);
             let is_wanted = splits * blocking.blocks(problem) < 6 * threads && threads > 1;
             (is_wanted && channels[axis] < len).then_some(Self { channels, ..self })
         };
-        let makespans = std::iter::successors(Some(self), halved).map(|blocking| {
+        let makespans = std::iter::successors(Some(self), narrowed).map(|blocking| {
             let [groups, outputs, inputs] = blocking.channels.map(|len| len as f32);
             let task = groups * (outputs * inputs + PREPARING * (outputs + inputs)) + PREPARING;
             let tasks = splits * blocking.blocks(problem);
