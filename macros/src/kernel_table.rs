@@ -13,8 +13,8 @@ use crate::{cook_toom, transform};
 const ELEMENTS: [(&str, &str); 4] =
     [("f16", "f32"), ("bf16", "f32"), ("f32", "f32"), ("f64", "f64")];
 
-/// The most rows of `x` in a tile of dot products.
-const DOT_ROWS: usize = 3;
+/// The most rows of `x` in a tile that reads weights where they lie.
+const GEMV_ROWS: usize = 3;
 
 pub struct KernelTable {
     features: LitStr,
@@ -185,13 +185,20 @@ impl KernelTable {
         };
         let depthwise = by_rows("depthwise", self.mr[1].min(6));
         let sliding = by_rows("sliding", self.mr[0]);
-        let dots = by_float(|(element, accumulator)| {
-            let element = format_ident!("{element}");
-            let by_rows = (1..=DOT_ROWS).filter(|_| accumulator == scalar).map(|rows| {
-                let name = format_ident!("dot_{element}_{rows}");
-                entry(name, quote!(dot::Arguments<#a>), quote!(dot::dot::<V, #element, #rows>))
-            });
-            quote!(&[#(#by_rows),*])
+        let [dots, streams] = ["dot", "stream"].map(|kernel| {
+            let kernel = format_ident!("{kernel}");
+            by_float(|(element, accumulator)| {
+                let element = format_ident!("{element}");
+                let by_rows = (1..=GEMV_ROWS).filter(|_| accumulator == scalar).map(|rows| {
+                    let name = format_ident!("{kernel}_{element}_{rows}");
+                    entry(
+                        name,
+                        quote!(#kernel::Arguments<#a>),
+                        quote!(#kernel::#kernel::<V, #element, #rows>),
+                    )
+                });
+                quote!(&[#(#by_rows),*])
+            })
         });
         let magnitudes = by_float(|(element, accumulator)| {
             let [name, element] = ["magnitudes_", ""].map(|it| format_ident!("{it}{element}"));
@@ -232,6 +239,7 @@ impl KernelTable {
                     depthwise: #depthwise,
                     sliding: #sliding,
                     dots: #dots,
+                    streams: #streams,
                     transforms: [#(#by_variant),*],
                     magnitudes: #magnitudes,
                     map: #map,

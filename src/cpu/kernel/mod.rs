@@ -21,6 +21,7 @@ mod reduce;
 mod rows;
 mod scatter;
 mod slide;
+mod stream;
 mod tables;
 mod tile;
 mod transfer;
@@ -36,6 +37,7 @@ pub(super) use prefetch::{Prefetch, PrefetchQueue};
 pub(super) use rows::Pieces;
 pub(super) use scatter::scatter;
 pub(super) use slide::{Reduction, Slide, Span, side_by_side};
+pub(super) use stream::STREAMS;
 pub(super) use winograd::{Stage, VARIANTS, Variant};
 pub(super) use winograd_tiles::{Pitches, TileAxis, Tiles};
 
@@ -64,6 +66,7 @@ pub(crate) struct Microkernels<A: 'static> {
     sliding: &'static [tile::Kernel],
     /// By the weights' type, then rows from one.
     dots: ByFloat<&'static [dot::Kernel<A>]>,
+    streams: ByFloat<&'static [stream::Kernel<A>]>,
     /// By variant, then stage.
     transforms: [[winograd::Kernel<A>; 5]; VARIANTS.len()],
     /// By the source's type, for the types that are summed in `A`.

@@ -9,8 +9,8 @@ use super::schedule::{Estimate, Schedule, block, boxes};
 use super::{Buffers, Format, Job, Method, Origin, Planned};
 use crate::cpu::conv::patches::memory_wait;
 use crate::cpu::gemm::{CALL, Model};
-use crate::cpu::grid::{even_part, fill_block, pieces};
-use crate::cpu::kernel::{KLoop, MatrixA, MatrixB, MatrixC, Real, Rows, TileEpilogue};
+use crate::cpu::grid::{even_part, fill_block};
+use crate::cpu::kernel::{Real, STREAMS};
 use crate::cpu::path::Path;
 use crate::lower::{CHANNEL, Correlation, volume};
 use crate::tensor::{Layout, Raw, RawMut};
@@ -19,8 +19,6 @@ use crate::tensor::{Layout, Raw, RawMut};
 const ROWS: usize = 12;
 /// So few outputs that they fill little of a vector, and that their weights are quick to copy.
 const FEW_OUTPUTS: usize = 8;
-/// The rows of weights that the stream path reads side by side: few enough to be prefetched.
-const STREAMS: usize = 16;
 /// The most inputs of the stream path, which adds to one sum after each few.
 const MOST_STREAMED: usize = STREAMS << 14;
 
@@ -61,9 +59,9 @@ pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) ->
     let products = match format.path {
         Path::Dot => model.dot_products([rows, outputs, inputs]),
         Path::Stream => {
-            let copy = if problem.weight.is_dense(model.dtype) { 0.0 } else { model.sweep() / 2.0 };
-            let (_, product) = model.kernel.best_nr([rows, outputs, STREAMS], 1);
-            inputs.div_ceil(STREAMS) as f32 * (product + CALL) + weights * copy
+            let vectors = model.padded(outputs) as f32 / model.lanes as f32;
+            inputs as f32 * vectors * (rows as f32 * 0.6).max(1.0)
+                + inputs.div_ceil(STREAMS) as f32 * CALL / 2.0
         }
         _ => 0.0,
     };
@@ -88,23 +86,20 @@ fn is_in_place(model: &Model, problem: &Correlation) -> bool {
 
 pub(super) struct Gemv {
     path: Path,
-    nr: usize,
     is_in_place: bool,
 }
 
 pub fn new(model: &Model, problem: &Correlation, format: &Format, plan: &Schedule) -> Planned {
     let rows = volume(plan.block[..4].iter().copied());
-    let (nr, _) = model.kernel.best_nr([rows, plan.block[CHANNEL], STREAMS], 1);
     let (is_in_place, columns) = (is_in_place(model, problem), plan.block[CHANNEL]);
     let x = if is_in_place { 0 } else { volume([rows, problem.inputs]) };
-    let weights = match format.path {
-        Path::Dot if !problem.weight.is_contiguous(CHANNEL, problem.weight.dtype()) => {
-            volume([columns, problem.inputs])
-        }
-        Path::Stream => STREAMS * model.padded(columns),
-        _ => 0,
+    let is_scattered = !problem.weight.is_contiguous(CHANNEL, problem.weight.dtype());
+    let weights = if format.path == Path::Dot && is_scattered {
+        volume([columns, problem.inputs])
+    } else {
+        0
     };
-    Ok((Method::Gemv(Gemv { path: format.path, nr, is_in_place }), [x, rows * columns, weights, 0]))
+    Ok((Method::Gemv(Gemv { path: format.path, is_in_place }), [x, rows * columns, weights, 0]))
 }
 
 impl Gemv {
@@ -125,49 +120,13 @@ impl Gemv {
         sums.fill(A::zero());
         if self.path != Path::Fill {
             let weights = job.panels.dense().index(0, 0).index(1, 0).index(1, 0).index(1, 0);
-            let x = &x[..rows * inputs];
+            let (x, weights) = (&x[..rows * inputs], weights.narrow(0, columns.clone()));
             match self.path {
-                Path::Dot => dot(&job, x, weights.narrow(0, columns.clone()), staged, sums),
-                _ => self.stream(&job, x, weights, staged, sums),
+                Path::Dot => dot(&job, x, weights, staged, sums),
+                _ => job.table.add_streamed_products(x, weights.permute([1, 0]), sums),
             }
         }
         job.output.store_pixels(job.kernels, &block, sums, [n, d, h, w, columns.len()], 0, target);
-    }
-
-    /// Adds the products with the block's outputs of `weights`, which is `(output, input)`.
-    fn stream<A: Real>(
-        &self,
-        job: &Job<A>,
-        x: &[A],
-        weights: Raw,
-        staged: &mut [A],
-        sums: &mut [A],
-    ) {
-        let (inputs, columns) = (job.inputs(), job.block.range(CHANNEL));
-        let (rows, pitch) = (x.len() / inputs, job.table.gemm.padded(columns.len()));
-        let (dense, step) = (weights.dense_slice::<A>().unwrap_or(&[]), weights.shape()[0]);
-        for channels in pieces(0..inputs, STREAMS) {
-            // Rows are read to a whole vector, which must not pass the end of the last.
-            let in_place = channels.start * step + columns.start
-                ..(channels.end - 1) * step + columns.start + pitch;
-            let b = match dense.get(in_place) {
-                Some(weights) => MatrixB::new(weights, step),
-                None => {
-                    if columns.len() < pitch {
-                        staged.fill(A::zero());
-                    }
-                    let part = weights.narrow(0, columns.clone()).narrow(1, channels.clone());
-                    let room =
-                        RawMut::dense(staged, &[channels.len(), pitch]).narrow(1, 0..columns.len());
-                    job.kernels.fetch(part.permute([1, 0]), room);
-                    MatrixB::new(&*staged, pitch)
-                }
-            };
-            let a = MatrixA::new(&x[channels.start..], Rows::strided(rows, inputs), 1);
-            let c = MatrixC::in_slice(sums, Rows::strided(rows, columns.len()), columns.len());
-            let k = KLoop::run(channels.len());
-            job.table.gemm.multiply(self.nr, (a, b, k), c, TileEpilogue::plain(true));
-        }
     }
 }
 

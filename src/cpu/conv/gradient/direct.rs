@@ -70,6 +70,8 @@ fn channels(model: &Model, problem: &Correlation) -> [usize; 3] {
     let side = LINE.max(model.l2 / if problem.taps() == 1 { 512 } else { 1024 });
     let (side, most_inputs) = match problem.pixels() {
         // The time goes on writing the gradient, which long rows suit.
+        ..=FEW_PIXELS if problem.weight.dtype() == model.dtype => (side, 8 * side),
+        // Sums that have yet to be narrowed must stay in the cache.
         ..=FEW_PIXELS => ((side * side / 4 / inputs).clamp(LINE, side), 8 * side),
         _ => (side, 2 * side / problem.spacing().clamp(2, 8)),
     };
