@@ -36,7 +36,7 @@ enum Work {
         weight_check: Option<usize>,
     },
     /// With the taps that it computes. The others meet only padding.
-    Gradient(Phase, Box<GuardedGradient>),
+    Gradient(Box<Phase>, Box<GuardedGradient>),
     Tabulated(Box<Tabulated>),
     /// The target is empty, or the gradient has no terms.
     Nothing,
@@ -101,7 +101,7 @@ impl Work {
             let choice = gradient::Choice::cheapest(model, &problem, lowering.may_transform);
             let (path, cycles) = (choice.path(), choice.cycles());
             let plan = move || GuardedGradient::new(model, &problem, choice).map(Box::new);
-            Ok((path, cycles, move || Ok(Self::Gradient(phase, plan()?))))
+            Ok((path, cycles, move || Ok(Self::Gradient(Box::new(phase), plan()?))))
         })
     }
 }

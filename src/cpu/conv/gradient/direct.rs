@@ -21,6 +21,8 @@ const MOST_ROWS: usize = 1 << 16;
 const CLOSE_PITCH: usize = 64;
 /// So few terms that it does not matter how far apart they lie.
 const FEW_PIXELS: usize = 8;
+/// The most inputs that so few pixels can have, and stay in the first-level cache.
+const LONG_ROW: usize = 1024;
 
 /// Which channels are the columns of a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,11 +70,12 @@ fn channels(model: &Model, problem: &Correlation) -> [usize; 3] {
     let part =
         |len: usize, most: usize| even_part(len, most, if most < LINE { 1 } else { LINE }).min(len);
     let side = LINE.max(model.l2 / if problem.taps() == 1 { 512 } else { 1024 });
+    // With few pixels the time goes on writing the gradient, which long rows suit.
+    let long = (8 * side).min(LONG_ROW);
     let (side, most_inputs) = match problem.pixels() {
-        // The time goes on writing the gradient, which long rows suit.
-        ..=FEW_PIXELS if problem.weight.dtype() == model.dtype => (side, 8 * side),
+        ..=FEW_PIXELS if problem.weight.dtype() == model.dtype => (side, long),
         // Sums that have yet to be narrowed must stay in the cache.
-        ..=FEW_PIXELS => ((side * side / 4 / inputs).clamp(LINE, side), 8 * side),
+        ..=FEW_PIXELS => ((side * side / 4 / inputs.min(long)).clamp(LINE, side), long),
         _ => (side, 2 * side / problem.spacing().clamp(2, 8)),
     };
     let groups = even_part(groups, 64 / outputs.max(inputs), 1);

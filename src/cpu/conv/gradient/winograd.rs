@@ -19,9 +19,9 @@ use crate::tensor::{Layout, Raw, RawMut};
 /// About how many sums of each point are transformed together.
 const SUMS: usize = 512;
 
-/// Tries a block of channels whose sums stay in the cache, and larger ones that transform less.
-pub(super) fn blockings(model: &Model, problem: &Correlation, tiling: Tiling) -> [Blocking; 3] {
-    let sides = [4096, 2048, 1024].map(|share| (model.l2 / share).clamp(LINE, 256));
+/// Tries a block of channels whose sums stay in the cache, and a larger one that transforms less.
+pub(super) fn blockings(model: &Model, problem: &Correlation, tiling: Tiling) -> [Blocking; 2] {
+    let sides = [64, 128].map(|side| (model.l2 / 1024).clamp(LINE, side));
     sides.map(|side| blocking(model, problem, tiling, channels(problem, tiling, side)))
 }
 
