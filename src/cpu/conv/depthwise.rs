@@ -36,7 +36,10 @@ pub(super) fn pixels(model: &Model, problem: &Correlation, groups: usize) -> [us
 
 /// The cycles of sums of lane-by-lane products, which load an operand for each.
 pub(super) fn cycles(model: &Model, rows: f32, columns: usize, terms: f32) -> f32 {
-    rows * columns.div_ceil(model.lanes) as f32 * (model.kernel.cost.depthwise * terms + 3.0)
+    // A partial vector is masked, and has a tile to itself.
+    let partial = usize::from(!columns.is_multiple_of(model.lanes));
+    rows * (columns.div_ceil(model.lanes) + partial) as f32
+        * (model.kernel.cost.depthwise * terms + 3.0)
 }
 
 /// Whether so many outputs have taps in the padding that a padded copy beats taking them apart.

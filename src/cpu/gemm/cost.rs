@@ -36,7 +36,8 @@ impl Microkernel {
             tiles * (sums + rows * (store[0] * vectors + store[1]) + start[1]) + start[2]
         };
         let (strips, rest) = (self.padded(n) / nr, self.padded(n) % nr);
-        strips as f32 * strip(nr) + if rest == 0 { 0.0 } else { strip(rest) } + CALL / 3.0
+        let masked = if n.is_multiple_of(self.lanes) { 0.0 } else { m as f32 * store[0] };
+        strips as f32 * strip(nr) + if rest == 0 { 0.0 } else { strip(rest) } + masked + CALL / 3.0
     }
 
     /// The NR that suits such a product, and its cycles.
