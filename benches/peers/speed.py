@@ -261,9 +261,10 @@ def main() -> int:
     holds, summary = True, []
     for (dtype, op), ratios in groups.items():
         best, plain = map(statistics.geometric_mean, ([r[0] for r in ratios], [r[1] for r in ratios]))
-        worst = min(ratios)
+        worst, median = min(ratios), statistics.median(r[0] for r in ratios)
         holds &= best >= args.mean and worst[0] >= args.floor
-        summary.append(f"{dtype} {op}: best {best:.2f}, nchw {plain:.2f}, worst {worst[0]:.2f} ({worst[2]})")
+        summary.append(f"{dtype} {op}: best {best:.2f}, median {median:.2f}, nchw {plain:.2f}, "
+                       f"worst {worst[0]:.2f} ({worst[2]})")
     print("; ".join(summary))
     return 0 if holds and rows else 1
 
