@@ -4,9 +4,13 @@ use std::cell::Cell;
 
 use super::kernel::{KernelTable, Microkernels, Real};
 use super::path::Path;
-use super::simd::{Isa, l2_cache_size};
+use super::simd::{Isa, is_amd, l2_cache_size};
 use crate::error::Result;
 use crate::sync::with_local;
+
+/// What a core streams from beyond its second-level cache when it has nothing else to do, on an AMD
+/// processor and on any other.
+pub(super) const FAR_BYTES_PER_CYCLE: [f32; 2] = [10.0, 6.0];
 
 thread_local! {
     static SCOPED: Cell<Option<CpuInfo>> = const { Cell::new(None) };
@@ -16,6 +20,7 @@ thread_local! {
 pub(super) struct CpuInfo {
     pub kernels: &'static KernelTable,
     pub l2_bytes: usize,
+    pub far_bytes_per_cycle: f32,
     /// A path to take wherever it applies, whatever it costs.
     pub preferred: Option<Path>,
     /// Whether calls keep to the caller's thread, and leave the thread pools alone.
@@ -30,7 +35,9 @@ impl CpuInfo {
         }
         let kernels =
             KernelTable::of(Isa::chosen()?).expect("the chosen instruction set is available");
-        Ok(Self { kernels, l2_bytes: l2_cache_size(), preferred: None, is_serial: false })
+        let (l2_bytes, far_bytes_per_cycle) =
+            (l2_cache_size(), FAR_BYTES_PER_CYCLE[usize::from(!is_amd())]);
+        Ok(Self { kernels, l2_bytes, far_bytes_per_cycle, preferred: None, is_serial: false })
     }
 
     /// Makes this the current one for the calls that `work` makes on this thread.

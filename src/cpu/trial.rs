@@ -1,6 +1,6 @@
 //! The configurations of the CPU backend that the tests run under.
 
-use super::info::CpuInfo;
+use super::info::{CpuInfo, FAR_BYTES_PER_CYCLE};
 use super::kernel::{KernelTable, emulated};
 use super::path::Path;
 use super::simd::{Isa, l2_cache_size};
@@ -49,6 +49,8 @@ impl Trial {
             None if l2_bytes == TINY_CACHE || preferred.is_some() => &emulated::KERNELS_WITH_BF16,
             None => &emulated::KERNELS,
         };
-        CpuInfo { kernels, l2_bytes, preferred, is_serial: false }.scope(test)
+        // It follows the cache, so that the trials cover both values and plan alike on any machine.
+        let far_bytes_per_cycle = FAR_BYTES_PER_CYCLE[usize::from(l2_bytes >= 1 << 20)];
+        CpuInfo { kernels, l2_bytes, far_bytes_per_cycle, preferred, is_serial: false }.scope(test)
     }
 }

@@ -8,13 +8,9 @@
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{Cost, DOT_TILE, Microkernel};
 use crate::cpu::path::Path;
-use crate::cpu::simd::is_amd;
 use crate::element::DType;
 use crate::tensor::TensorDesc;
 
-/// What a core streams from beyond its second-level cache when it has nothing else to do, on an AMD
-/// processor and on any other.
-const FAR_BYTES_PER_CYCLE: [f32; 2] = [10.0, 6.0];
 /// What a call can hope to find in the last-level cache.
 const LAST_LEVEL_BYTES: f32 = 14e6;
 /// The cycles that it takes to set up one call of a kernel or a copy.
@@ -69,7 +65,7 @@ impl Model {
         let kernel = cpu.kernels.microkernel(dtype).expect("each type of sums has a microkernel");
         let narrow = cpu.kernels.microkernel(tensors).filter(|_| tensors != dtype);
         let (l2, preferred) = (cpu.l2_bytes / dtype.size(), cpu.preferred);
-        let far_bytes_per_cycle = FAR_BYTES_PER_CYCLE[usize::from(!is_amd())];
+        let far_bytes_per_cycle = cpu.far_bytes_per_cycle;
         Self { dtype, lanes: kernel.lanes, l2, kernel, narrow, far_bytes_per_cycle, preferred }
     }
 

@@ -20,7 +20,7 @@ microkernel! {
     multiply: simd::ByPairs,
     mr: [10, 10, 8, 6],
     packing: Some(microkernel::interleave_bf16),
-    cost: Cost::BF16_PAIRS,
+    cost: Cost::AVX512,
 }
 
 pub static KERNELS_WITH_BF16: KernelTable =

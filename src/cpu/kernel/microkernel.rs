@@ -55,7 +55,8 @@ pub(crate) struct Cost {
 }
 
 impl Cost {
-    /// Fitted on an Intel Ice Lake. A vector is a whole cache line, so moving one costs more.
+    /// Fitted on an Intel Ice Lake. A vector is a whole cache line, so moving one costs more. The
+    /// kernel for `bf16` pairs borrows it.
     #[cfg(any(test, target_arch = "x86_64"))]
     pub(super) const AVX512: Self = Self {
         latency: 4.0,
@@ -71,10 +72,6 @@ impl Cost {
         dot: 1.1,
         depthwise: 0.8,
     };
-
-    /// Zen 4 and 5 take six cycles for a dot product of `bf16` pairs. It has not been fitted.
-    #[cfg(any(test, target_arch = "x86_64"))]
-    pub(super) const BF16_PAIRS: Self = Self { latency: 6.0, ..Self::AVX512 };
 
     /// Fitted on an AMD Zen 3, which has two multiply-add units and two load ports. Narrower
     /// vectors borrow it.

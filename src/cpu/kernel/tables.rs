@@ -29,7 +29,7 @@ mod avx512 {
         multiply: simd::ByPairs,
         mr: [10, 10, 8, 6],
         packing: Some(microkernel::interleave_bf16),
-        cost: Cost::BF16_PAIRS,
+        cost: Cost::AVX512,
     }
 
     pub static WITH_MASKS: KernelTable = KernelTable { spaced: Some(copy::spaced), ..KERNELS };
