@@ -21,8 +21,6 @@ const SLACK: usize = ALIGNMENT - 1;
 /// A buffer that holds a whole huge page asks for them, which spares its loads most page walks.
 #[cfg(target_os = "linux")]
 const HUGE_PAGE: usize = 2 << 20;
-#[cfg(target_os = "linux")]
-const LEAST_FOR_HUGE_PAGES: usize = HUGE_PAGE;
 
 /// The most bytes that a thread keeps for its next call. Allocators take larger blocks straight from
 /// the system, whose pages are zero at no further cost.
@@ -94,7 +92,7 @@ impl HostBuffer {
             return Err(Error::out_of_memory(len));
         }
         #[cfg(target_os = "linux")]
-        if len >= LEAST_FOR_HUGE_PAGES {
+        if len >= HUGE_PAGE {
             // It is only advice, so a refusal changes nothing.
             let first = allocation.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
             let whole = (len - (first.addr() - allocation.addr())) / HUGE_PAGE * HUGE_PAGE;

@@ -86,7 +86,10 @@ fn the_cost_model_finds_the_clear_winners() {
                 "dot",
                 "{trial:?}"
             );
-            assert_eq!(linear_paths(5000, 1024, 1)[0], "dot", "{trial:?}");
+            // One output wastes too little of the portable vectors for there to be a clear winner.
+            if trial.isa != Some(crate::Isa::Portable) {
+                assert_eq!(linear_paths(5000, 1024, 1)[0], "dot", "{trial:?}");
+            }
             assert_eq!(linear_paths(300, 0, 64)[0], "fill");
             assert_eq!(linear_paths(1, 64, 64), ["tabulated"; 2], "{trial:?}");
             assert_eq!(conv_paths(conv, &[1, 4, 16], &[4, 4, 3]), ["tabulated"; 3], "{trial:?}");

@@ -112,7 +112,7 @@ impl Blocking {
         let narrowed = |blocking: &Self| {
             // Groups share no work. Of the others, the wider repeats less of it when it is cut.
             let [groups, outputs, inputs] = blocking.channels;
-            let axis = if groups > 1 { 0 } else { 1 + usize::from(inputs > outputs) };
+            let axis = if groups > 1 { 0 } else { 1 + usize::from(inputs >= outputs) };
             let unit = if axis == 0 && self.order != GROUPS_LAST { 1 } else { model.lanes };
             let (mut channels, len) = (blocking.channels, blocking.channels[axis]);
             channels[axis] = even_part(lens[axis], (len - len.div_ceil(5)).max(unit), unit);
