@@ -156,7 +156,8 @@ impl Layer {
         for _ in 0..turns {
             let least = times.iter().flatten().copied().fold(f64::INFINITY, f64::min);
             for ((_, run), times) in plans.iter_mut().zip(&mut times) {
-                if times.first().is_none_or(|&first| first < 4.0 * least) {
+                // A path that has lost by far, and not just once, is not timed again.
+                if times.len() < 3 || times.iter().any(|&time| time < 4.0 * least) {
                     run(self)?;
                     let start = Instant::now();
                     run(self)?;

@@ -77,7 +77,11 @@ fn sum_windows<A: Real>(kernels: &KernelTable, windows: &Windows, columns: Raw, 
 }
 
 /// A region's windows in `image`.
-fn windows_of<B: Copy>(image: Strided<B>, axes: &[Axis; 3], runs: [&Run; 3]) -> Strided<B> {
+pub(super) fn windows_of<B: Copy>(
+    image: Strided<B>,
+    axes: &[Axis; 3],
+    runs: [&Run; 3],
+) -> Strided<B> {
     (0..3).rev().fold(image, |image, i| {
         let (axis, Run { outputs, taps }) = (axes[i], runs[i]);
         let start = axis.position(outputs.start, taps.start) as usize;

@@ -112,6 +112,16 @@ impl Layout {
         self.same_addresses(&Self::dense(self.shape()))
     }
 
+    /// How many elements lie side by side along the axes other than `apart`.
+    pub(crate) fn contiguous_len(&self, apart: Option<usize>) -> usize {
+        let next = |&len: &usize| {
+            let mut axes = self.axes().enumerate().filter(|&(axis, _)| Some(axis) != apart);
+            let (_, (turns, _)) = axes.find(|(_, it)| it.0 > 1 && it.1.unsigned_abs() == len)?;
+            len.checked_mul(turns)
+        };
+        std::iter::successors(Some(1), next).last().unwrap_or(1)
+    }
+
     #[inline]
     pub(crate) fn from_axes(axes: impl IntoIterator<Item = (usize, isize)>) -> Self {
         let mut layout = Self { rank: 0, shape: [0; MAX_RANK], strides: [0; MAX_RANK] };

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::lower::{Lowering, Phase};
 
 /// What each phase after the first adds, to plan it and to start its threads.
-const PHASE: f32 = 120.0 * CALL;
+const PHASE: f32 = 240.0 * CALL;
 
 /// A lowering of the forward pass or of the input gradient, and the formats for each of its phases.
 pub(super) struct Choice {

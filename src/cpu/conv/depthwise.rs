@@ -38,7 +38,7 @@ pub(super) fn pixels(model: &Model, problem: &Correlation, groups: usize) -> [us
 pub(super) fn cycles(model: &Model, rows: f32, columns: usize, terms: f32) -> f32 {
     // A partial vector is masked, and has a tile to itself.
     let partial = usize::from(!columns.is_multiple_of(model.lanes));
-    rows * (columns.div_ceil(model.lanes) + partial) as f32
+    rows * (columns.div_ceil(model.lanes) + 2 * partial) as f32
         * (model.kernel.cost.depthwise * terms + 3.0)
 }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
 
-use crate::cpu::gemm::{CALL, LINE, Model, odd_lines};
+use crate::cpu::gemm::{CALL, LINE, Model, fetched_len, odd_lines};
 use crate::cpu::grid::Block;
 use crate::cpu::kernel::{KernelTable, Prefetch, Real};
 use crate::element::DType;
@@ -200,7 +200,18 @@ impl Patches {
 
     /// The cycles of staging a block, if an element takes `each`.
     pub fn staging_cycles(&self, each: f32) -> f32 {
-        self.buffer_len() as f32 * each + self.copies() as f32 * 6.0 * CALL
+        // Each row of a plane has padding of its own to clear.
+        let padded_rows = match self.staging {
+            Some(Staging { order: Order::Pixels, planes: [.., row], .. })
+                if self.axes[2].is_padded() =>
+            {
+                self.buffer_len() / row.len
+            }
+            _ => 0,
+        };
+        self.buffer_len() as f32 * each
+            + self.copies() as f32 * 6.0 * CALL
+            + padded_rows as f32 * 6.0
     }
 
     /// The separate copies that staging a block takes.
@@ -323,11 +334,13 @@ impl Patches {
 /// The cycles that copies wait for memory in one pass over a lowered activation, if no arithmetic
 /// overlaps them and they take `run` channels at a time. Using part of a cache line wastes the rest.
 pub(super) fn memory_wait(model: &Model, view: &TensorDesc, run: usize) -> f32 {
-    let (elements, size) = (view.layout().len() as f32, view.dtype().size());
+    let (elements, size) = (fetched_len(view), view.dtype().size());
+    // What lies in its gaps belongs to other phases, which pass through the cache in between.
+    let gaps = (view.layout().span().1 as f32 - elements).max(0.0);
     let is_piecemeal =
         view.strides()[CHANNEL] == 1 && run < view.shape()[GROUP] * view.shape()[CHANNEL];
     let waste = if is_piecemeal { (96.0 / (run * size) as f32).clamp(1.0, 4.0) } else { 1.0 };
-    1.3 * waste * model.missing(elements, 0.0) * model.far(elements) * size as f32
+    1.3 * waste * model.missing(elements, gaps) * model.far(elements) * size as f32
         / model.dtype.size() as f32
 }
 

@@ -10,6 +10,7 @@ use super::packed::with_dense_weights;
 use super::tabulated::{Draft, Form, Tabulated};
 use super::{Packed, gradient};
 use crate::backend::{Pass, Problem, RawEpilogue, RawGrads, Weights};
+use crate::cpu::copy::zero;
 use crate::cpu::gemm::{Model, try_collect};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
@@ -278,7 +279,7 @@ impl Plan {
                     let mut dweight = lowering.grouped_weights(dweight);
                     let is_trimmed = phase.axes().map(|axis| axis.kernel) != dweight.shape()[2..5];
                     if is_trimmed && !update.accumulate {
-                        cpu.kernels.zero(dweight.reborrow());
+                        zero(cpu.kernels, dweight.reborrow());
                     }
                     plan.run(cpu, operands, phase.weights(dweight), dbias, update, scratch);
                 }
@@ -286,7 +287,7 @@ impl Plan {
                     plan.gradient(cpu.kernels, &source_and_target, (dweight, update), scratch)
                 }
                 _ if update.accumulate => {}
-                _ => cpu.kernels.zero(dweight),
+                _ => zero(cpu.kernels, dweight),
             }
         });
     }

@@ -6,13 +6,15 @@
 //! times of each path and block size of about 800 layers. `benches/choices.rs` checks the result.
 
 use crate::cpu::info::CpuInfo;
-use crate::cpu::kernel::{Cost, DOT_TILE, Microkernel};
+use crate::cpu::kernel::{Cost, DOT_COLUMNS, Microkernel};
 use crate::cpu::path::Path;
 use crate::element::DType;
 use crate::tensor::TensorDesc;
 
 /// What a call can hope to find in the last-level cache.
 const LAST_LEVEL_BYTES: f32 = 14e6;
+/// A cache line comes from memory with its neighbour.
+const FETCHED_BYTES: usize = 128;
 /// The cycles that it takes to set up one call of a kernel or a copy.
 pub const CALL: f32 = 150.0;
 
@@ -32,7 +34,7 @@ impl Microkernel {
             tiles * (sums + rows * (store[0] * vectors + store[1]) + start[1]) + start[2]
         };
         let (strips, rest) = (self.padded(n) / nr, self.padded(n) % nr);
-        let masked = if n.is_multiple_of(self.lanes) { 0.0 } else { m as f32 * store[0] };
+        let masked = if n.is_multiple_of(self.lanes) { 0.0 } else { 2.0 * m as f32 * store[0] };
         strips as f32 * strip(nr) + if rest == 0 { 0.0 } else { strip(rest) } + masked + CALL / 3.0
     }
 
@@ -96,23 +98,37 @@ impl Model {
 
     /// An `m × n` product by dot products along the rows of both operands.
     pub fn dot_products(&self, [m, n, terms]: [usize; 3]) -> f32 {
-        let (m, n) = (m as f32, n.next_multiple_of(DOT_TILE[1]) as f32);
-        n * terms as f32 / self.lanes as f32 * self.kernel.cost.dot * m.max(2.0) + 8.0 * m * n
+        let (m, n) = (m as f32, n.next_multiple_of(DOT_COLUMNS) as f32);
+        let vectors = terms.div_ceil(self.lanes) as f32;
+        // More rows than a tile has take a call for each tile.
+        let calls = if m > 3.0 { (m / 3.0).ceil() * 8.0 } else { 0.0 };
+        n * (vectors * self.kernel.cost.dot * m.max(2.0) + 6.0 * m + calls)
+    }
+
+    /// An `m × n` product that reads B where it lies, and sums so many terms `together`.
+    pub fn streamed_products(&self, [m, n, terms]: [usize; 3], together: usize) -> f32 {
+        let (vectors, latency) = (n.div_ceil(self.lanes), self.kernel.cost.latency);
+        // A tile of one vector waits for each of its multiply-adds.
+        let waits = (vectors % 4 * m.div_ceil(3)) as f32 * latency;
+        let step = (vectors - vectors % 4) as f32 * (m as f32 * 0.6).max(1.0) + waits;
+        terms as f32 * step + terms.div_ceil(together) as f32 * CALL / 2.0
     }
 
     /// One element of a copy between `view` and a buffer that is contiguous along `run` elements
     /// of `axis`.
     pub fn copy(&self, view: &TensorDesc, axis: usize, run: usize) -> f32 {
-        let lanes = self.lanes as f32;
         let waste = |len: usize| self.padded(len.max(1)) as f32 / len.max(1) as f32;
-        let contiguous = |axis: usize| view.shape()[axis] > 1 && view.strides()[axis].abs() == 1;
         if view.strides()[axis] == 1 && run > 1 {
             // A partial vector costs more than a whole one.
-            self.sweep() * waste(run) * waste(run)
-        } else if run > 2 && (0..view.layout().rank()).any(contiguous) {
-            (self.kernel.cost.transpose / lanes * waste(run)).min(2.0)
+            return self.sweep() * waste(run) * waste(run);
+        }
+        let across = view.layout().contiguous_len(Some(axis));
+        if run > 2 && across > 2 {
+            // A square with few columns takes about half as long as a whole one.
+            let squares = waste(run) * (1.0 + waste(across)) / 2.0;
+            (self.kernel.cost.transpose / self.lanes as f32 * squares).min(2.0)
         } else {
-            1.3
+            1.75
         }
     }
 
@@ -138,6 +154,15 @@ impl Model {
     pub fn revisit(&self, elements: f32, beside: f32) -> f32 {
         0.4 * self.missing(elements, beside) * self.far(elements)
     }
+}
+
+/// The elements that come from memory with those of `view`, because they share its cache lines.
+pub fn fetched_len(view: &TensorDesc) -> f32 {
+    let (layout, run) = (view.layout(), view.layout().contiguous_len(None));
+    let pitches = layout.axes().filter(|&(len, _)| len > 1).map(|(_, step)| step.unsigned_abs());
+    let pitch = pitches.filter(|&pitch| pitch > run).min().unwrap_or(run);
+    layout.len() as f32 * pitch.min(run.max(FETCHED_BYTES / view.dtype().size())) as f32
+        / run as f32
 }
 
 /// The candidate with the lowest rank.

@@ -12,7 +12,7 @@ mod pack;
 mod scratch;
 
 pub(super) use batched::matmul;
-pub(super) use cost::{CALL, Model, cheapest};
+pub(super) use cost::{CALL, Model, cheapest, fetched_len};
 pub(super) use indirect::{GemmLoops, IndirectGemm};
 pub(super) use pack::{pack_b, packing_spare};
 pub(super) use scratch::{LINE, ScratchLen, aligned, carve, carved_len, odd_lines, try_collect};

@@ -225,7 +225,11 @@ pub(super) unsafe fn transpose<V: Vector, S: Stored<V>, T: Stored<V>>(args: &Arg
                     }
                 }
                 if width == V::LANES && height == V::LANES && update.is_none() {
-                    transpose_square::<V, S, T>(source, target, steps);
+                    transpose_part::<V, S, T>(source, target, steps, [V::LANES; 2]);
+                } else if const { size_of::<S>() + size_of::<T>() == 2 * size_of::<V::Scalar>() }
+                    && update.is_none()
+                {
+                    transpose_part::<V, S, T>(source, target, steps, [width, height]);
                 } else {
                     transpose_edge::<V, S, T>(source, target, steps, [width, height], update);
                 }
@@ -234,29 +238,33 @@ pub(super) unsafe fn transpose<V: Vector, S: Stored<V>, T: Stored<V>>(args: &Arg
     }
 }
 
+/// Transposes a part of a square, which stays in registers.
 #[inline(always)]
-unsafe fn transpose_square<V: Vector, S: Stored<V>, T: Stored<V>>(
+unsafe fn transpose_part<V: Vector, S: Stored<V>, T: Stored<V>>(
     source: *const S,
     target: *mut T,
     steps: [isize; 2],
+    [width, height]: [usize; 2],
 ) {
-    // SAFETY: the caller vouches for the square on both sides.
+    // SAFETY: the caller vouches for `height` rows of `width` in the source, and their transpose.
     unsafe {
         let mut square = [V::zero(); MAX_LANES];
         unroll!(row < MAX_LANES <= 16 {
-            if row < V::LANES {
-                square[row] = S::load(source.offset(row as isize * steps[0]), V::LANES);
+            if row < V::LANES && row < height {
+                square[row] = S::load(source.offset(row as isize * steps[0]), width);
             }
         });
         V::transpose(&mut square);
         unroll!(row < MAX_LANES <= 16 {
-            if row < V::LANES {
-                T::store(square[row], target.offset(row as isize * steps[1]), V::LANES);
+            if row >= V::LANES || row >= width {
+                return;
             }
+            T::store(square[row], target.offset(row as isize * steps[1]), height);
         });
     }
 }
 
+/// The same by way of memory, which takes far less code if types are converted.
 #[inline(always)]
 unsafe fn transpose_edge<V: Vector, S: Stored<V>, T: Stored<V>>(
     source: *const S,
@@ -316,6 +324,12 @@ unsafe fn elements<S: Element, T: Element, A: Element>(args: &Arguments) {
     // SAFETY: the caller's contract is the same.
     unsafe {
         match args.update {
+            None if args.inner.steps == [0, 1] => {
+                each_row(args, |source: *const S, row: *mut T| {
+                    let value = convert(*source);
+                    (0..args.inner.len).for_each(|i| row.add(i).write(value));
+                })
+            }
             None => each_element(args, |value: S, _: *const T| convert(value)),
             Some(Update { scale, accumulate }) => each_element(args, |value: S, old: *const T| {
                 let scaled = convert::<S, A>(value) * A::narrow(scale);
@@ -336,6 +350,7 @@ pub(super) unsafe fn each_element<S: Copy, T>(
         for i in 0..len as isize {
             // SAFETY: only the addresses that the arguments imply are accessed.
             unsafe {
+                prefetch(source.wrapping_offset((i + 64).wrapping_mul(steps[SOURCE])));
                 let target = target.offset(i * steps[TARGET]);
                 target.write(combine(*source.offset(i * steps[SOURCE]), target));
             }

@@ -84,7 +84,7 @@ pub(super) unsafe fn sliding<V: Vector, const MR: usize>(args: &Arguments) {
         let mut ahead = args.ahead;
         for tile in 0..args.tiles {
             let first_row = args.first_row + tile * MR;
-            let [a] = args.a_rows.addresses::<V::Scalar, 1>(args.a, first_row);
+            let a = args.a_rows.address(args.a, first_row);
             let c = args.c_rows.addresses::<V::Scalar, MR>(args.c, first_row);
             for column in args.columns.clone().step_by(V::LANES) {
                 let mut sums = [[V::zero(); 1]; MR];

@@ -1,20 +1,20 @@
 //! Dot products along rows that are contiguous in both operands, which need no packing.
 
 use std::array::from_fn;
+use std::ops::Range;
 
 use monokern_macros::unroll;
 
 use super::prefetch::prefetch_for_later;
-use super::{KLoop, MatrixA, Microkernels, Real, Segment};
+use super::{KLoop, MatrixA, Microkernels, Real, Rows, Segment};
 use crate::cpu::grid::pieces;
 use crate::cpu::simd::{Stored, Vector, load_some};
 use crate::element::DType;
 use crate::tensor::Raw;
 
-/// The most rows of each operand in a tile.
-pub(crate) const DOT_TILE: [usize; 2] = [A_ROWS, B_ROWS];
+/// The most rows of each operand in a tile. One with fewer rows of B takes as long.
 const A_ROWS: usize = 3;
-const B_ROWS: usize = 4;
+pub(crate) const B_ROWS: usize = 4;
 /// The most terms that are summed in vectors before they join the total, which bounds the error.
 const RUN: usize = 1 << 14;
 
@@ -23,80 +23,74 @@ pub(super) type Kernel<A> = unsafe fn(&Arguments<A>);
 /// Each address that these imply must be valid.
 pub(super) struct Arguments<'a, A> {
     a: [*const A; A_ROWS],
-    b: [*const u8; B_ROWS],
+    b: (*const u8, Rows<'a>),
+    /// The rows of `b` to take.
+    columns: Range<usize>,
     segments: &'a [Segment],
     len: usize,
-    /// How many bytes ahead the rows of `b` are prefetched, unless it is zero.
+    /// How many elements ahead the rows of `b` are prefetched, unless it is zero.
     lead: isize,
-    /// Receives a row of products for each row of `a`.
-    products: *mut [A; B_ROWS],
+    sums: Sums<*mut A>,
 }
 
+/// Where the products go, and the distances between them for rows of A and for rows of B.
+type Sums<T> = (T, [usize; 2]);
+
 impl<A: Real> Microkernels<A> {
-    /// Adds `x[i] · weights[j]` to `sums[i × pitch + j]`. `x` is dense, and `weights` is a matrix
-    /// of any type, with contiguous rows that are as long.
-    pub fn add_dot_products(&self, x: &[A], weights: Raw, sums: &mut [A], pitch: usize) {
-        let (&[count, len], &[stride, unit]) = (weights.shape(), weights.strides()) else {
-            panic!("the weights are a matrix");
+    /// Adds each `a[i] · b[j]` to `sums`. `b` is a matrix of any type with contiguous rows, which
+    /// it reads once, and those of `a` are as long.
+    pub fn add_dot_products(&self, a: MatrixA, b: Raw, (sums, pitches): Sums<&mut [A]>) {
+        let (&[count, len], &[stride, _]) = (b.shape(), b.strides()) else {
+            panic!("B is a matrix");
         };
-        assert!(len > 0 && (unit == 1 || len == 1));
-        let size = weights.dtype().size() as isize;
+        assert!(b.is_contiguous(1, b.dtype()));
+        // The next tile's rows come from memory while this one's are used.
+        let lead = stride.wrapping_mul(B_ROWS as isize);
+        let rows = (b.first().cast_const(), Rows::strided(count, stride as usize));
         for terms in pieces(0..len, RUN) {
-            let a = |row: usize| x[row * len..][terms.clone()].as_ptr();
-            let b = |row: usize| {
-                let offset = row as isize * stride + terms.start as isize;
-                weights.first().wrapping_offset(offset * size).cast_const()
-            };
-            // The next tile's rows come from memory while this one's are used.
-            let b = (count, b, weights.dtype(), stride.wrapping_mul(B_ROWS as isize * size));
-            // SAFETY: the rows lie in `x` and in the view.
-            unsafe { self.dots((x.len() / len, a), b, KLoop::run(terms.len()), (sums, pitch)) };
+            let segments = [Segment { a: terms.start, b: terms.start }];
+            let k = KLoop::new(&segments, terms.len());
+            // SAFETY: the terms lie in the rows of the view.
+            unsafe { self.dots(a, (rows, b.dtype(), lead), k, (sums, pitches)) };
         }
     }
 
-    /// Adds `a[i] · b[j]` to `sums[i × pitch + j]`, for operands that are in the cache. A segment's
-    /// terms lie side by side.
-    pub fn add_row_products(
-        &self,
-        (a, b, k): (MatrixA, MatrixA, KLoop),
-        sums: &mut [A],
-        pitch: usize,
-    ) {
-        for (operand, highest) in [(a, k.highest.a), (b, k.highest.b)] {
-            assert!(operand.data.group == (A::DTYPE, 1) && operand.step == 1);
-            assert!(operand.rows.fit(k.reach(highest, 1, 1), operand.data.len));
-        }
-        // SAFETY: only rows below the counts are asked for, and their bounds have been checked.
-        unsafe {
-            let row = |of: &MatrixA, row| of.rows.addresses::<A, 1>(of.data.first, row)[0];
-            let b = (b.rows.count(), |i| row(&b, i).cast(), A::DTYPE, 0);
-            self.dots((a.rows.count(), |i| row(&a, i)), b, k, (sums, pitch));
-        }
+    /// The same for operands that are in the cache. A segment's terms lie side by side.
+    pub fn add_row_products(&self, (a, b, k): (MatrixA, MatrixA, KLoop), sums: Sums<&mut [A]>) {
+        assert!(b.holds::<A>(k.reach(k.highest.b, 1, 1)) && b.step == 1);
+        // SAFETY: its bounds have been checked.
+        unsafe { self.dots(a, ((b.data.first, b.rows), A::DTYPE, 0), k, sums) };
     }
 
-    /// Each operand is a count of rows, and the address of each, from which the terms must be valid.
+    /// The terms must be valid in each row of `b`, and have its type.
     #[inline]
     unsafe fn dots(
         &self,
-        (m, a): (usize, impl Fn(usize) -> *const A),
-        (n, b, dtype, lead): (usize, impl Fn(usize) -> *const u8, DType, isize),
-        KLoop { segments, len, .. }: KLoop,
-        (sums, pitch): (&mut [A], usize),
+        a: MatrixA,
+        (b, dtype, lead): ((*const u8, Rows), DType, isize),
+        k: KLoop,
+        (sums, pitches): Sums<&mut [A]>,
     ) {
-        let (kernels, mut products) = (self.dots[dtype.as_float()], [[A::zero(); B_ROWS]; A_ROWS]);
-        for columns in pieces(0..n, B_ROWS) {
-            // A short tile repeats its last row.
-            let b = from_fn(|i| b((columns.start + i).min(n - 1)));
+        let (kernels, [m, n]) = (self.dots[dtype.as_float()], [a.rows.count(), b.1.count()]);
+        assert!(a.holds::<A>(k.reach(k.highest.a, 1, 1)) && a.step == 1);
+        assert!(Rows::strided(m, pitches[0]).fit(Rows::strided(n, pitches[1]).end(), sums.len()));
+        // If A takes several tiles, B's stays in the cache for them all.
+        for columns in pieces(0..n, if m <= A_ROWS { n } else { B_ROWS }) {
             for rows in pieces(0..m, A_ROWS) {
-                let a = from_fn(|i| a((rows.start + i).min(m - 1)));
-                let lead = if rows.end == m { lead } else { 0 };
-                let args = Arguments { a, b, segments, len, lead, products: products.as_mut_ptr() };
-                // SAFETY: the caller vouches for the rows, and the kernel is for their type.
-                unsafe { kernels[rows.len() - 1](&args) };
-                for (row, products) in rows.zip(&products) {
-                    let pairs = sums[row * pitch..][columns.clone()].iter_mut().zip(products);
-                    pairs.for_each(|(sum, &product)| *sum = *sum + product);
-                }
+                // SAFETY: the row exists.
+                let row =
+                    |i: usize| unsafe { a.rows.address(a.data.first, (rows.start + i).min(m - 1)) };
+                let arguments = Arguments {
+                    a: from_fn(row),
+                    b,
+                    columns: columns.clone(),
+                    segments: k.segments,
+                    len: k.len,
+                    lead: if rows.end == m { lead } else { 0 },
+                    sums: (sums[rows.start * pitches[0]..].as_mut_ptr(), pitches),
+                };
+                // SAFETY: the caller vouches for `b`, and the other bounds have been checked.
+                unsafe { kernels[rows.len() - 1](&arguments) };
             }
         }
     }
@@ -104,29 +98,39 @@ impl<A: Real> Microkernels<A> {
 
 #[inline(always)]
 pub(super) unsafe fn dot<V: Vector, S: Stored<V>, const ROWS: usize>(args: &Arguments<V::Scalar>) {
-    let &Arguments { a, b, len, lead, .. } = args;
-    let (b, whole) = (b.map(<*const u8>::cast::<S>), len - len % V::LANES);
-    // SAFETY: only the addresses that the arguments imply are accessed.
-    unsafe {
-        let mut sums = [[V::zero(); B_ROWS]; ROWS];
-        for segment in args.segments {
-            for k in (0..whole).step_by(V::LANES) {
-                if lead != 0 {
-                    unroll!(row < B_ROWS <= 4 {
-                        prefetch_for_later(b[row].add(k).cast::<u8>().wrapping_offset(lead));
+    let &Arguments { a, b: (first, rows), len, lead, sums: (target, pitches), .. } = args;
+    let whole = len - len % V::LANES;
+    for columns in pieces(args.columns.clone(), B_ROWS) {
+        // SAFETY: only the addresses that the arguments imply are accessed.
+        unsafe {
+            let (mut b, mut sums) = ([first.cast::<S>(); B_ROWS], [[V::zero(); B_ROWS]; ROWS]);
+            // A short tile repeats its last row.
+            unroll!(row < B_ROWS <= 4 {
+                b[row] = rows.address(first, (columns.start + row).min(columns.end - 1));
+            });
+            for segment in args.segments {
+                for k in (0..whole).step_by(V::LANES) {
+                    if lead != 0 {
+                        unroll!(row < B_ROWS <= 4 {
+                            prefetch_for_later(b[row].add(segment.b + k).wrapping_offset(lead).cast());
+                        });
+                    }
+                    accumulate(&mut sums, (a, segment.a + k), (b, segment.b + k), V::LANES);
+                }
+                if whole < len {
+                    let rest = len - whole;
+                    accumulate(&mut sums, (a, segment.a + whole), (b, segment.b + whole), rest);
+                }
+            }
+            unroll!(column < B_ROWS <= 4 {
+                if column < columns.len() {
+                    unroll!(row < ROWS <= 3 {
+                        let place = target.add(row * pitches[0] + (columns.start + column) * pitches[1]);
+                        *place = *place + sums[row][column].sum();
                     });
                 }
-                accumulate(&mut sums, (a, segment.a + k), (b, segment.b + k), V::LANES);
-            }
-            if whole < len {
-                accumulate(&mut sums, (a, segment.a + whole), (b, segment.b + whole), len - whole);
-            }
-        }
-        unroll!(row < ROWS <= 3 {
-            unroll!(column < B_ROWS <= 4 {
-                (*args.products.add(row))[column] = sums[row][column].sum();
             });
-        });
+        }
     }
 }
 

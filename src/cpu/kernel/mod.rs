@@ -28,7 +28,7 @@ mod transfer;
 mod winograd;
 mod winograd_tiles;
 
-pub(super) use dot::DOT_TILE;
+pub(super) use dot::B_ROWS as DOT_COLUMNS;
 pub(super) use matrices::{Along, Axis, MAX_OPERANDS, Matrices};
 pub(super) use microkernel::{Cost, Microkernel};
 pub(super) use multiply::{Addend, FEW_TERMS, KLoop, TileEpilogue};
@@ -37,7 +37,7 @@ pub(super) use prefetch::{Prefetch, PrefetchQueue};
 pub(super) use rows::Pieces;
 pub(super) use scatter::scatter;
 pub(super) use slide::{Reduction, Slide, Span, side_by_side};
-pub(super) use stream::STREAMS;
+pub(super) use stream::{STREAMS, streamed_together};
 pub(super) use winograd::{Stage, VARIANTS, Variant};
 pub(super) use winograd_tiles::{Pitches, TileAxis, Tiles};
 

@@ -118,6 +118,12 @@ impl<'a> Rows<'a> {
         self.count
     }
 
+    /// One past the highest offset.
+    #[inline]
+    pub(super) fn end(&self) -> usize {
+        self.end
+    }
+
     /// The length of the runs of rows that are `step` apart.
     #[inline]
     pub(super) fn run_with(&self, step: usize) -> usize {
@@ -128,6 +134,13 @@ impl<'a> Rows<'a> {
     #[inline]
     pub(super) fn fit(&self, reach: usize, len: usize) -> bool {
         self.count == 0 || reach == 0 || (self.end - 1).saturating_add(reach) <= len
+    }
+
+    /// The address of a row, which must exist.
+    #[inline(always)]
+    pub(super) unsafe fn address<A>(&self, base: *const u8, row: usize) -> *const A {
+        // SAFETY: the caller's contract is the same.
+        unsafe { self.addresses::<A, 1>(base, row)[0] }
     }
 
     /// The addresses of `N` rows from `first`, which must exist.
@@ -211,6 +224,18 @@ impl<'a> MatrixA<'a> {
     #[inline]
     pub fn new(data: impl Into<Operand<'a>>, rows: Rows<'a>, step: usize) -> Self {
         Self { data: data.into(), rows, step }
+    }
+
+    /// So many rows of `len` terms that follow one another.
+    #[inline]
+    pub fn dense<A: Real>(data: &'a [A], rows: usize, len: usize) -> Self {
+        Self::new(data, Rows::strided(rows, len), 1)
+    }
+
+    /// Whether it has `reach` elements of type `A` from the start of each row.
+    #[inline]
+    pub(super) fn holds<A: Real>(&self, reach: usize) -> bool {
+        self.data.group == (A::DTYPE, 1) && self.rows.fit(reach, self.data.len)
     }
 }
 

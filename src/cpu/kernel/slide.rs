@@ -3,6 +3,8 @@
 //! Windows that share a row are split there. One sweep up from it gives every upper part, and one
 //! sweep down every lower part, so no row is read more than twice however wide the windows are. This
 //! is the method of van Herk, Gil and Werman. Unlike a running sum, it subtracts nothing.
+//!
+//! Small windows are quicker to take one by one, each with all its axes.
 
 use std::ops::Range;
 
@@ -62,6 +64,9 @@ pub(crate) struct Slide<'a> {
     pub resumed: usize,
     /// What the first row adds to its pixels' labels, and how much more each next row adds.
     pub numbering: [f64; 2],
+    /// If the windows are taken one by one: what each step along the two axes before theirs adds to
+    /// a label. Those axes are reduced too, and the target has one element on each.
+    pub outer_pitches: Option<[f64; 2]>,
 }
 
 /// Each address that these imply must be valid. Steps are in the source, then in the target.
@@ -75,6 +80,8 @@ pub(super) struct Arguments<'a, A> {
     labels: [isize; 2],
     columns: usize,
     matrices: Loop,
+    /// The two axes before that of the windows, in the source.
+    outer: [Loop<1>; 2],
     /// From an element to one that a later strip takes. Strips are too short for the processor to follow.
     leads: [isize; 2],
 }
@@ -94,7 +101,9 @@ impl<A: Real> Microkernels<A> {
     pub fn slide(&self, slide: Slide, axis: usize, source: Raw, target: RawMut) {
         let (from, to) = (source.shape(), target.shape());
         assert!(source.dtype() == A::DTYPE && target.dtype() == A::DTYPE && from.len() == to.len());
-        assert!(axis > 0 && (1..to.len()).all(|other| other == axis || from[other] == to[other]));
+        let reduced = axis - if slide.outer_pitches.is_some() { 2 } else { 0 };
+        assert!(reduced > 0 && to[reduced..axis].iter().all(|&len| len == 1));
+        assert!(from[1..reduced] == to[1..reduced] && from[axis + 1..] == to[axis + 1..]);
         assert!(from[0] > 0 && to[0] > usize::from(slide.reduction == Reduction::Winner));
         let end = slide.spans.iter().fold(0, |end, span| span.end.max(end));
         assert!(slide.spans.len() == to[axis] && usize::from(end) <= from[axis]);
@@ -102,14 +111,26 @@ impl<A: Real> Microkernels<A> {
         let pitches = [source.strides()[axis], target.strides()[axis]];
         let labels = [if from[0] > 1 { source.strides()[0] } else { 0 }, target.strides()[0]];
         let (columns, mut nest) = side_by_side(source.layout(), target.layout(), axis);
-        let matrices = nest.pop();
+        let (matrices, mut outer) = (nest.pop(), [Loop::ONCE; 2]);
+        for (each, axis) in outer.iter_mut().zip(reduced..axis) {
+            *each = Loop { len: from[axis], steps: [source.strides()[axis]] };
+        }
         let leads =
             if matrices.len > 1 { matrices.steps } else { [(2 * STRIP * self.lanes) as isize; 2] };
         nest.for_each(|offsets| {
             let source = source.first().cast::<A>().wrapping_offset(offsets[0]);
             let target = target.first().cast::<A>().wrapping_offset(offsets[1]);
-            let arguments =
-                Arguments { slide, source, target, pitches, labels, columns, matrices, leads };
+            let arguments = Arguments {
+                slide,
+                source,
+                target,
+                pitches,
+                labels,
+                columns,
+                matrices,
+                outer,
+                leads,
+            };
             // SAFETY: the loops visit just the views' lines, and each span lies in a line.
             unsafe { (self.slide)(&arguments) }
         });
@@ -145,7 +166,7 @@ unsafe fn strips<V: Vector>(args: &Arguments<V::Scalar>, reduction: Reduction) {
     for _ in 0..whole / STRIP {
         let places: [_; STRIP] = [next_place(), next_place(), next_place(), next_place()];
         // SAFETY: each vector lies in the columns of a matrix.
-        unsafe { Strip { args, reduction, places, lanes: V::LANES }.sweep::<V>() };
+        unsafe { Strip { args, reduction, places, lanes: V::LANES }.reduce::<V>() };
     }
     for single in 0..whole % STRIP + if tail > 0 { matrices.len } else { 0 } {
         let (place, lanes) = match single.checked_sub(whole % STRIP) {
@@ -153,7 +174,7 @@ unsafe fn strips<V: Vector>(args: &Arguments<V::Scalar>, reduction: Reduction) {
             Some(matrix) => (place(matrices, matrix, columns - tail), tail),
         };
         // SAFETY: so does each tail.
-        unsafe { Strip { args, reduction, places: [place], lanes }.sweep::<V>() };
+        unsafe { Strip { args, reduction, places: [place], lanes }.reduce::<V>() };
     }
 }
 
@@ -194,15 +215,58 @@ struct Strip<'a, A, const N: usize> {
 
 impl<A: Element, const N: usize> Strip<'_, A, N> {
     #[inline(always)]
-    unsafe fn sweep<V: Vector<Scalar = A>>(&self) {
+    unsafe fn reduce<V: Vector<Scalar = A>>(&self) {
+        let lowest = if self.reduction == Reduction::Sum { A::zero() } else { A::neg_infinity() };
+        // SAFETY: the caller's contract is the same.
+        unsafe {
+            let nothing = [Partial { value: V::splat(lowest), label: V::splat(lowest) }; N];
+            match self.args.slide.outer_pitches {
+                Some(pitches) => self.one_by_one(pitches, nothing),
+                None => self.sweep(nothing),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn one_by_one<V: Vector<Scalar = A>>(
+        &self,
+        pitches: [f64; 2],
+        nothing: [Partial<V>; N],
+    ) {
+        let &Arguments { slide: Slide { spans, dilation, .. }, outer: [planes, lines], .. } =
+            self.args;
+        // SAFETY: a row is read only if it lies in a span, and in a line that the source has.
+        unsafe {
+            let [per_plane, per_line] = pitches.map(|pitch| V::splat(A::narrow(pitch)));
+            for (window, span) in spans.iter().enumerate() {
+                let (mut parts, mut is_first, mut plane_label) = (nothing, true, V::zero());
+                for plane in 0..planes.len as isize {
+                    let mut label = plane_label;
+                    for line in 0..lines.len as isize {
+                        let offset = plane * planes.steps[0] + line * lines.steps[0];
+                        let mut row = usize::from(span.start);
+                        while row < usize::from(span.end) {
+                            let pixels = self.load_from(offset, label, row as isize);
+                            parts = if is_first { pixels } else { self.join(parts, pixels) };
+                            (row, is_first) = (row + dilation, false);
+                        }
+                        label = label + per_line;
+                    }
+                    plane_label = plane_label + per_plane;
+                }
+                self.store(window, parts, false);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sweep<V: Vector<Scalar = A>>(&self, nothing: [Partial<V>; N]) {
         let Slide { spans, period, resumed, .. } = self.args.slide;
         let step = self.args.slide.dilation as isize;
         let start = |window: usize| spans[window].start as isize;
-        let lowest = if self.reduction == Reduction::Sum { A::zero() } else { A::neg_infinity() };
         // SAFETY: a row is read only if it lies between one span's start and another's end. A window
         // is read only once it has been written.
         unsafe {
-            let nothing = [Partial { value: V::splat(lowest), label: V::splat(lowest) }; N];
             for mut window in 0..period.min(spans.len()) {
                 while let Some(&span) = spans.get(window) {
                     if span.start >= span.end {
@@ -258,15 +322,27 @@ impl<A: Element, const N: usize> Strip<'_, A, N> {
 
     #[inline(always)]
     unsafe fn load<V: Vector<Scalar = A>>(&self, row: isize) -> [Partial<V>; N] {
+        // SAFETY: the caller's contract is the same.
+        unsafe { self.load_from(0, V::zero().constant(-0.0), row) }
+    }
+
+    /// The same in the line at `offset`, which adds `label` to those of its pixels.
+    #[inline(always)]
+    unsafe fn load_from<V: Vector<Scalar = A>>(
+        &self,
+        offset: isize,
+        label: V,
+        row: isize,
+    ) -> [Partial<V>; N] {
         let Arguments { slide: Slide { numbering, .. }, source, pitches, labels, .. } = *self.args;
         // SAFETY: the caller vouches for the row, and the source has labels if it has a step to them.
         unsafe {
             let number = V::splat(A::narrow((row as i32).into()));
-            let label =
-                number.mul_add(number.constant(numbering[1]), number.constant(numbering[0]));
+            let label = number
+                .mul_add(number.constant(numbering[1]), number.constant(numbering[0]) + label);
             let mut pixels = [Partial { value: label, label }; N];
             unroll!(i < N <= 4 {
-                let pixel = source.offset(row * pitches[0] + self.places[i][0]);
+                let pixel = source.offset(offset + row * pitches[0] + self.places[i][0]);
                 prefetch(pixel.wrapping_offset(self.args.leads[0]));
                 pixels[i].value = load_some(pixel, self.lanes);
                 if self.reduction == Reduction::Winner && labels[0] != 0 {

@@ -1,49 +1,68 @@
 //! Products of a few rows with a matrix of any type, which is read once and needs no packing.
 
+use std::array::from_fn;
+
 use monokern_macros::unroll;
 
 use super::prefetch::prefetch_for_later;
-use super::{Microkernels, Real};
+use super::{KLoop, MatrixA, MatrixC, Microkernels, Real};
 use crate::cpu::grid::pieces;
 use crate::cpu::simd::{Stored, Vector, load_some, store_some};
 use crate::tensor::Raw;
 
-/// The rows of the matrix that are read side by side: few enough for the processor to follow.
+/// The long rows of a matrix that are read side by side: enough to keep the memory busy, and few
+/// enough for the processor to follow.
 pub(crate) const STREAMS: usize = 16;
+/// The most rows of A in a tile.
+const A_ROWS: usize = 3;
+
+/// How many rows of B to take together, if each has so many `columns`. Short ones are one stream.
+pub(crate) fn streamed_together(columns: usize) -> usize {
+    (4096 / columns.max(1)).clamp(STREAMS, 256)
+}
 
 pub(super) type Kernel<A> = unsafe fn(&Arguments<A>);
 
-/// Each address that these imply must be valid. Each operand comes with the step between its rows.
+/// Each address that these imply must be valid. Each operand comes with the step between its terms.
 pub(super) struct Arguments<A> {
-    x: (*const A, usize),
-    weights: (*const u8, isize),
+    a: ([*const A; A_ROWS], usize),
+    b: (*const u8, isize),
     terms: usize,
-    /// Its rows are as long as the weights'.
-    sums: (*mut A, usize),
-    /// Whether to prefetch the rows of weights that follow.
+    c: [*const A; A_ROWS],
+    columns: usize,
+    /// Whether to add to what `c` holds.
+    accumulates: bool,
+    /// Whether to prefetch the rows of `b` that follow.
     fetches: bool,
 }
 
 impl<A: Real> Microkernels<A> {
-    /// Adds `x · weights` to `sums`. Both slices are dense, and the rows of `weights` contiguous.
-    pub fn add_streamed_products(&self, x: &[A], weights: Raw, sums: &mut [A]) {
-        let (&[inputs, columns], &[step, _]) = (weights.shape(), weights.strides()) else {
-            panic!("the weights are a matrix");
+    /// Computes `c = a · b`, summing so many terms `together` in registers. `b` is a matrix with
+    /// some rows, which are contiguous.
+    pub fn multiply_streamed(&self, a: MatrixA, b: Raw, c: MatrixC<A>, together: usize) {
+        let (&[len, columns], &[step, _]) = (b.shape(), b.strides()) else {
+            panic!("B is a matrix");
         };
-        let (kernels, count) = (self.streams[weights.dtype().as_float()], x.len() / inputs);
-        assert!(weights.is_contiguous(1, weights.dtype()) && sums.len() == count * columns);
-        for terms in pieces(0..inputs, STREAMS) {
-            let offset = terms.start as isize * step * weights.dtype().size() as isize;
-            for rows in pieces(0..count, kernels.len()) {
-                let arguments = Arguments {
-                    x: (x[rows.start * inputs + terms.start..].as_ptr(), inputs),
-                    weights: (weights.first().wrapping_offset(offset), step),
-                    terms: terms.len(),
-                    sums: (sums[rows.start * columns..].as_mut_ptr(), columns),
-                    fetches: rows.start > 0 && rows.end == count,
-                };
-                // SAFETY: the rows lie in the slices and in the view, and the kernel is for its type.
-                unsafe { kernels[rows.len() - 1](&arguments) };
+        let (kernels, m) = (self.streams[b.dtype().as_float()], a.rows.count());
+        assert!(len > 0 && a.holds::<A>(KLoop::run(len).reach(0, a.step, 1)));
+        assert!(b.is_contiguous(1, b.dtype()) && [c.rows.count(), c.columns] == [m, columns]);
+        for terms in pieces(0..len, together) {
+            let offset = terms.start as isize * step * b.dtype().size() as isize;
+            let first = a.data.first.wrapping_add(terms.start * a.step * size_of::<A>());
+            for rows in pieces(0..m, A_ROWS) {
+                let row = |i: usize| (rows.start + i).min(m - 1);
+                // SAFETY: the bounds have been checked, and the kernel is for the type of `b`.
+                unsafe {
+                    kernels[rows.len() - 1](&Arguments {
+                        a: (from_fn(|i| a.rows.address(first, row(i))), a.step),
+                        b: (b.first().wrapping_offset(offset), step),
+                        terms: terms.len(),
+                        c: from_fn(|i| c.rows.address(c.first.cast(), row(i))),
+                        columns,
+                        accumulates: terms.start > 0,
+                        fetches: rows.start > 0 && rows.end == m,
+                    });
+                }
             }
         }
     }
@@ -53,7 +72,7 @@ impl<A: Real> Microkernels<A> {
 pub(super) unsafe fn stream<V: Vector, S: Stored<V>, const ROWS: usize>(
     args: &Arguments<V::Scalar>,
 ) {
-    let (mut column, (_, columns)) = (0, args.sums);
+    let (mut column, columns) = (0, args.columns);
     // SAFETY: the caller's contract is the same, and the columns are among the arguments'.
     unsafe {
         while column + 4 * V::LANES <= columns {
@@ -67,38 +86,41 @@ pub(super) unsafe fn stream<V: Vector, S: Stored<V>, const ROWS: usize>(
     }
 }
 
-/// Adds to `count` lanes of each of `VECTORS` vectors from `column`.
+/// Computes `count` lanes of each of `VECTORS` vectors from `column`.
 #[inline(always)]
 unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const VECTORS: usize>(
     args: &Arguments<V::Scalar>,
     column: usize,
     count: usize,
 ) {
-    let &Arguments { x: (x, inputs), weights: (weights, step), sums: (target, pitch), .. } = args;
-    // SAFETY: the caller vouches for those columns of the weights and of the sums.
+    let &Arguments { a: (a, a_step), b: (b, step), c, terms, .. } = args;
+    // SAFETY: the caller vouches for those columns of `b` and of `c`.
     unsafe {
         let mut sums = [[V::zero(); VECTORS]; ROWS];
-        for k in 0..args.terms {
-            let (weights, mut factors) =
-                (weights.cast::<S>().offset(k as isize * step).add(column), [V::zero(); ROWS]);
+        for k in 0..terms {
+            let (b, mut factors) =
+                (b.cast::<S>().offset(k as isize * step).add(column), [V::zero(); ROWS]);
             unroll!(row < ROWS <= 3 {
-                factors[row] = V::splat(*x.add(row * inputs + k));
+                factors[row] = V::splat(*a[row].add(k * a_step));
             });
             unroll!(vector < VECTORS <= 4 {
-                let weights = weights.add(vector * V::LANES);
+                let b = b.add(vector * V::LANES);
                 if args.fetches {
-                    prefetch_for_later(weights.wrapping_offset(step.wrapping_mul(STREAMS as isize)).cast());
+                    prefetch_for_later(b.wrapping_offset(step.wrapping_mul(terms as isize)).cast());
                 }
-                let weights = S::load(weights, count);
+                let b = S::load(b, count);
                 unroll!(row < ROWS <= 3 {
-                    sums[row][vector] = factors[row].mul_add(weights, sums[row][vector]);
+                    sums[row][vector] = factors[row].mul_add(b, sums[row][vector]);
                 });
             });
         }
         unroll!(row < ROWS <= 3 {
             unroll!(vector < VECTORS <= 4 {
-                let place = target.add(row * pitch + column + vector * V::LANES);
-                store_some(sums[row][vector].add(load_some(place, count)), place, count);
+                let (place, mut sum) = (c[row].add(column + vector * V::LANES), sums[row][vector]);
+                if args.accumulates {
+                    sum = sum.add(load_some(place, count));
+                }
+                store_some(sum, place.cast_mut(), count);
             });
         });
     }

@@ -30,6 +30,12 @@ impl KernelTable {
         self.transfer(&source, &target.into_sums(), update, TARGET);
     }
 
+    /// As [`copy`](Self::copy), for a target that is not known to be free of overlap.
+    #[inline]
+    pub fn overwrite(&self, source: Raw, target: RawSums) {
+        self.transfer(&source, &target, Update::STORE, TARGET);
+    }
+
     /// Adds `scale × source` to `target`, in an order that depends only on their layouts.
     #[inline]
     pub fn add(&self, source: Raw, target: RawSums, scale: f64) {

@@ -18,6 +18,9 @@ pub(in crate::cpu) fn forward(cpu: &CpuInfo, pooling: &Pooling, x: Raw, y: RawMu
 }
 
 pub(in crate::cpu) fn backward(cpu: &CpuInfo, pooling: &Pooling, dy: Raw, dx: RawMut) {
+    if super::spread::suits(&pooling.windows, &dx) {
+        return with_real!(dy.dtype(), |A| super::spread::backward::<A>(cpu, pooling, dy, dx));
+    }
     let sums = Separable::gradient(cpu, pooling);
     with_real!(sum_type(pooling, dy), |A| sums.fill::<A>(dy, dx, |_, _| ()));
 }

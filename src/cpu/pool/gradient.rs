@@ -9,6 +9,7 @@ use crate::cpu::grid::{Block, Grid, block_of, even_part, fill_block_in_order, pl
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::scatter;
 use crate::cpu::parallel::WorkQueue;
+use crate::lower::volume;
 use crate::tensor::{MAX_RANK, Raw, RawMut};
 
 /// The elements in a block of `dx`. One that holds its own sums may have more.
@@ -29,7 +30,7 @@ pub(in crate::cpu) fn with_indices(
 ) {
     let [dy, indices] = [dy, indices].map(Raw::with_three_spatial_axes);
     let cycles = cycles(dy, dx.as_raw());
-    Tasks::new(windows, dx).run(cpu, cycles, &|touching, first, sums| {
+    Tasks::new(windows, dx, false).run(cpu, cycles, &|touching, first, sums| {
         scatter(touching.of(dy), touching.of(indices), first, sums);
     });
 }
@@ -39,7 +40,7 @@ pub(in crate::cpu) fn with_input(cpu: &CpuInfo, windows: &Windows, x: Raw, dy: R
     if dx.layout().is_empty() {
         return;
     }
-    let (dy, tasks) = (dy.with_three_spatial_axes(), Tasks::new(windows, dx));
+    let (dy, tasks) = (dy.with_three_spatial_axes(), Tasks::new(windows, dx, true));
     let search = Search::new(cpu, windows, x, dy.block(&[0; 2], &tasks.block[..2]).layout());
     tasks.run(cpu, 3.0 * cycles(x, dy), &|touching, first, mut sums| {
         for mut part in Grid::new(&touching.len[..5], &search.block).blocks() {
@@ -62,7 +63,7 @@ struct Tasks<'a> {
 }
 
 impl<'a> Tasks<'a> {
-    fn new(windows: &Windows, dx: RawMut<'a>) -> Self {
+    fn new(windows: &Windows, dx: RawMut<'a>, searches: bool) -> Self {
         let (reaches, dx) = (Reach::forward(windows), dx.with_three_spatial_axes());
         let are_apart = reaches.iter().all(|it| it.axis.output == 1 || it.axis.stride >= it.span());
         let is_in_place = are_apart || dx.dtype() == dx.dtype().accumulator();
@@ -70,7 +71,11 @@ impl<'a> Tasks<'a> {
         let window = 1 + reaches
             .iter()
             .fold(0, |last, it| last * it.axis.input + it.span().min(it.axis.input) - 1);
+        // So few windows that each block can look at all the indices of its planes.
+        let windows = volume(reaches.map(|it| it.axis.output));
+        let are_few = !searches && volume([windows, dx.shape()[1], 16]) <= BLOCK;
         let (pixels, most) = match is_in_place {
+            true if are_few => (0, BLOCK),
             true => {
                 (WINDOWS * window, CHANNELS.max(dx.layout().len() / (WINDOWS * window) / TASKS))
             }

@@ -6,6 +6,8 @@ pub(super) mod gradient;
 pub(super) mod maximum;
 mod reach;
 mod separable;
+mod small;
+mod spread;
 
 use separable::Separable;
 

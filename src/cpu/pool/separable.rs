@@ -25,7 +25,7 @@ pub(super) const LANES: usize = 16;
 /// So many fill a strip of the kernel.
 pub(super) const LINES: usize = 4 * LANES;
 /// Fewer lines than this side by side are worth rearranging.
-const FEW_LINES: usize = 8;
+pub(super) const FEW_LINES: usize = 8;
 /// Up to this many taps, it is faster to read each again than to transpose.
 const FEW_TAPS: usize = 12;
 /// Numbers of segments, the best first, and how many times each may read the inputs to be chosen.
@@ -35,7 +35,7 @@ const RUN: usize = 500;
 
 /// Where a view starts on each spatial axis: among the inputs on those that are reduced later, and
 /// among the outputs on the rest.
-type Corner = [usize; 3];
+pub(super) type Corner = [usize; 3];
 
 /// A pooling, or the gradient of an average.
 pub(super) struct Separable<'a> {
@@ -73,6 +73,9 @@ impl<'a> Separable<'a> {
 
     /// Fills `target`, which fits a tile and starts at `corner`, from its planes in `source`.
     pub fn run<A: Real>(&self, mut source: Raw, corner: Corner, target: RawMut) {
+        if self.has_small_windows::<A>(&source, target.layout()) {
+            return self.one_by_one::<A>(source, corner, target);
+        }
         for level in (0..3).filter(|&level| self.levels().all(|other| other != level)) {
             let (axis, stride) = (SPATIAL + level, self.reaches[level].axis.stride);
             source =
@@ -235,7 +238,7 @@ impl<'a> Separable<'a> {
     }
 
     /// Whether the kernel can take the values of `source` as they are.
-    fn is_usable<A: Real>(&self, source: &Raw) -> bool {
+    pub fn is_usable<A: Real>(&self, source: &Raw) -> bool {
         source.dtype() == A::DTYPE && self.gradient_of.is_none()
     }
 
@@ -273,13 +276,14 @@ impl<'a> Separable<'a> {
                 period: reach.period(),
                 resumed: begun - outputs.start,
                 numbering: [piece.start as f64 * pitch, pitch],
+                outer_pitches: None,
             };
             self.cpu.table::<A>().slide(slide, SPATIAL + level, source, target);
         });
     }
 
     /// The difference between the labels of neighbours along an axis.
-    fn pitch(&self, level: usize) -> f64 {
+    pub fn pitch(&self, level: usize) -> f64 {
         self.reaches[level + 1..].iter().map(|reach| reach.axis.input as f64).product()
     }
 }

@@ -60,10 +60,11 @@ impl Vector for F32x16 {
 
     #[inline(always)]
     fn transpose(rows: &mut [Self; MAX_LANES]) {
-        swap_corners::<Self, 1, 1>(rows);
-        swap_corners::<Self, 2, 2>(rows);
-        swap_corners::<Self, 4, 4>(rows);
+        // In this order, a caller that wants only the first rows is spared the most.
         swap_corners::<Self, 8, 8>(rows);
+        swap_corners::<Self, 4, 4>(rows);
+        swap_corners::<Self, 2, 2>(rows);
+        swap_corners::<Self, 1, 1>(rows);
     }
 }
 
@@ -143,9 +144,9 @@ impl Vector for F64x8 {
 
     #[inline(always)]
     fn transpose(rows: &mut [Self; MAX_LANES]) {
-        swap_corners::<Self, 1, 2>(rows);
-        swap_corners::<Self, 2, 4>(rows);
         swap_corners::<Self, 4, 8>(rows);
+        swap_corners::<Self, 2, 4>(rows);
+        swap_corners::<Self, 1, 2>(rows);
     }
 }
 

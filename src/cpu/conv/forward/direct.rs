@@ -11,7 +11,7 @@ use crate::cpu::gemm::Model;
 use crate::cpu::grid::{Block, even_part, fill_block, pieces};
 use crate::cpu::kernel::{
     Addend, FEW_TERMS, KLoop, Lists, Loop, MAX_ROWS, MatrixA, MatrixB, MatrixC, Nest, Prefetch,
-    PrefetchQueue, Real, Rows, Segment, TileEpilogue,
+    PrefetchQueue, Real, Rows, STREAMS, Segment, TileEpilogue,
 };
 use crate::cpu::path::Path;
 use crate::lower::{CHANNEL, Correlation, GROUP, volume};
@@ -23,9 +23,6 @@ const STAGED_COLUMNS: usize = 64;
 const GROUPED_CHANNELS: usize = 128;
 /// With fewer pixels, a block could not pay for fetching the weights.
 const LEAST_PIXELS: usize = 24;
-/// The parts of a slot that a single tile reads side by side. One stream is too little to keep the
-/// memory busy.
-const STREAMS: usize = 16;
 /// A multiple of the height of every tile.
 const MANY_ROWS: usize = 120;
 
@@ -70,7 +67,11 @@ pub(super) fn estimates(
     let weights_stay = format.packed_len() / problem.groups < model.l2 / 2;
     // While the weights stay in the cache, a small block keeps the target's rows there too.
     let per_pixel = groups * (problem.spacing() * inputs + if weights_stay { outputs } else { 0 });
-    let cached = (model.l2 / 3 / per_pixel).clamp(LEAST_PIXELS, MAX_ROWS);
+    // Rows that are evenly spaced need no table.
+    let is_matrix = |view: TensorDesc| view.layout().is_row_major();
+    let is_even = problem.is_pointwise() && is_matrix(problem.source) && is_matrix(problem.target);
+    let most = if is_even { usize::MAX } else { MAX_ROWS };
+    let cached = (model.l2 / 3 / per_pixel).clamp(LEAST_PIXELS, most);
     let largest = (16 * model.l2 / per_pixel).min(MAX_ROWS);
     let larger = (!weights_stay && largest.min(problem.pixels()) > cached).then_some(largest);
     let sizes = std::iter::once(cached).chain(larger);

@@ -8,19 +8,19 @@
 use super::schedule::{Estimate, Schedule, block, boxes};
 use super::{Buffers, Format, Job, Method, Origin, Planned};
 use crate::cpu::conv::patches::memory_wait;
-use crate::cpu::gemm::{CALL, Model};
-use crate::cpu::grid::{even_part, fill_block};
-use crate::cpu::kernel::{Real, STREAMS};
+use crate::cpu::gemm::Model;
+use crate::cpu::grid::{even_part, fill_block, pieces};
+use crate::cpu::kernel::{Lists, MatrixA, MatrixC, Real, Rows, STREAMS, streamed_together};
 use crate::cpu::path::Path;
-use crate::lower::{CHANNEL, Correlation, volume};
+use crate::lower::{CHANNEL, Correlation, GROUP, volume};
 use crate::tensor::{Layout, Raw, RawMut};
 
 /// The most rows that share one pass over the weights.
 const ROWS: usize = 12;
 /// So few outputs that they fill little of a vector, and that their weights are quick to copy.
 const FEW_OUTPUTS: usize = 8;
-/// The most inputs of the stream path, which adds to one sum after each few.
-const MOST_STREAMED: usize = STREAMS << 14;
+/// The inputs for which the weights of a few outputs are copied at a time.
+const STAGED_INPUTS: usize = 1 << 13;
 
 pub(super) fn formats(
     model: &Model,
@@ -35,39 +35,39 @@ pub(super) fn formats(
         && weight.is_contiguous(CHANNEL, weight.dtype())
         && (!is_packed || weight.dtype() != model.dtype)
         || is_linear && problem.outputs <= FEW_OUTPUTS;
+    // The stream path adds to one sum after each few inputs, so their number is limited.
     let stream = applies(Path::Stream)
         && !is_packed
         && weight.is_contiguous(1, weight.dtype())
-        && problem.inputs <= MOST_STREAMED;
+        && problem.inputs <= streamed_together(problem.outputs) << 14;
     let paths = [dot.then_some(Path::Dot), stream.then_some(Path::Stream)];
     paths.into_iter().flatten().map(|path| Format::unpacked(path, model))
 }
 
 pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) -> Estimate {
     let &Correlation { inputs, outputs, .. } = problem;
-    let most = if format.path == Path::Dot { 256 } else { model.l2 / 128 };
-    let columns = even_part(outputs, most, format.width).min(outputs);
-    let rows = match format.path {
-        Path::Fill => 4096usize.div_ceil(columns),
-        Path::Dot if outputs <= FEW_OUTPUTS => (model.l2 / 8 / inputs).clamp(ROWS, 1024),
-        _ => ROWS,
+    let kind = Kind::of(problem, format);
+    let (rows, most) = match kind {
+        Kind::Fill => (4096usize.div_ceil(outputs.clamp(1, model.l2 / 128)), model.l2 / 128),
+        Kind::FewRows => (ROWS, 256),
+        Kind::FewOutputs => ((model.l2 / 4 / (inputs + outputs)).max(ROWS), outputs),
+        // With few terms, it takes longer rows to repay starting a block.
+        Kind::Stream(_) => (ROWS, model.l2 / 8 / inputs.min(STREAMS)),
     };
+    let columns = even_part(outputs, most, format.width).min(outputs);
     let block = block(fill_block(problem.extents(), rows), 1, columns);
     let (count, rows) = (boxes(problem, &block) as f32, volume(block[..4].iter().copied()));
     let (weights, sums) =
         (inputs as f32 * outputs as f32, rows as f32 * (problem.groups * outputs) as f32);
-    let products = match format.path {
-        Path::Dot => model.dot_products([rows, outputs, inputs]),
-        Path::Stream => {
-            let vectors = model.padded(outputs) as f32 / model.lanes as f32;
-            inputs as f32 * vectors * (rows as f32 * 0.6).max(1.0)
-                + inputs.div_ceil(STREAMS) as f32 * CALL / 2.0
-        }
-        _ => 0.0,
+    let products = match kind {
+        Kind::Fill => 0.0,
+        Kind::FewRows => model.dot_products([rows, outputs, inputs]),
+        Kind::FewOutputs => model.dot_products([outputs, rows, inputs]),
+        Kind::Stream(together) => model.streamed_products([rows, outputs, inputs], together),
     };
     let stored = weights * problem.weight.dtype().size() as f32 / model.dtype.size() as f32;
     let work = products + sums + model.revisit(stored, 0.0);
-    let copy = if is_in_place(model, problem) {
+    let copy = if kind.reads_in_place(model, problem) {
         0.0
     } else {
         model.copy(&problem.source, CHANNEL, inputs)
@@ -77,68 +77,115 @@ pub(super) fn estimate(model: &Model, problem: &Correlation, format: &Format) ->
     Estimate { block, prepare, work: count * work, resident: 0.0 }
 }
 
-/// Whether a block of the source is the dense matrix that the products need.
-fn is_in_place(model: &Model, problem: &Correlation) -> bool {
-    problem.inputs > 0
-        && problem.source.dtype() == model.dtype
-        && problem.source.layout().is_row_major()
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Fill,
+    /// Dot products, for which the weights stream by.
+    FewRows,
+    /// Dot products, for which the source does.
+    FewOutputs,
+    /// With the terms that are summed in a register.
+    Stream(usize),
+}
+
+impl Kind {
+    fn of(problem: &Correlation, format: &Format) -> Self {
+        match format.path {
+            Path::Dot if problem.outputs <= FEW_OUTPUTS => Self::FewOutputs,
+            Path::Dot => Self::FewRows,
+            Path::Stream => Self::Stream(streamed_together(problem.outputs)),
+            _ => Self::Fill,
+        }
+    }
+
+    /// Whether a block of the source is the dense matrix that the products need.
+    fn reads_in_place(self, model: &Model, problem: &Correlation) -> bool {
+        let is_usable = self == Self::FewOutputs || problem.source.dtype() == model.dtype;
+        self == Self::Fill || is_usable && problem.source.layout().is_row_major()
+    }
 }
 
 pub(super) struct Gemv {
-    path: Path,
-    is_in_place: bool,
+    kind: Kind,
 }
 
 pub fn new(model: &Model, problem: &Correlation, format: &Format, plan: &Schedule) -> Planned {
-    let rows = volume(plan.block[..4].iter().copied());
-    let (is_in_place, columns) = (is_in_place(model, problem), plan.block[CHANNEL]);
-    let x = if is_in_place { 0 } else { volume([rows, problem.inputs]) };
-    let is_scattered = !problem.weight.is_contiguous(CHANNEL, problem.weight.dtype());
-    let weights = if format.path == Path::Dot && is_scattered {
-        volume([columns, problem.inputs])
-    } else {
-        0
-    };
-    Ok((Method::Gemv(Gemv { path: format.path, is_in_place }), [x, rows * columns, weights, 0]))
+    let (kind, &Correlation { inputs, weight, .. }) = (Kind::of(problem, format), problem);
+    let (rows, columns) = (volume(plan.block[..4].iter().copied()), plan.block[CHANNEL]);
+    let x = if kind.reads_in_place(model, problem) { 0 } else { volume([rows, inputs]) };
+    let is_streamed = matches!(kind, Kind::Stream(_));
+    let sums = if is_streamed && problem.has_native_target() { 0 } else { rows * columns };
+    let is_usable = weight.dtype() == model.dtype && weight.layout().is_row_major();
+    let stages_weights = kind == Kind::FewOutputs && !is_usable;
+    let weights = if stages_weights { columns * inputs.min(STAGED_INPUTS) } else { 0 };
+    Ok((Method::Gemv(Gemv { kind }), [x, sums, weights, if is_streamed { Lists::LEN } else { 0 }]))
 }
 
 impl Gemv {
     #[inline(never)]
-    pub fn compute<A: Real>(&self, job: Job<A>, [x, sums, staged, _]: Buffers<A>, target: RawMut) {
-        let (block, inputs, columns) = (job.block, job.inputs(), job.block.range(CHANNEL));
-        let [n, d, h, w, ..] = block.len;
-        let (rows, source) = (n * d * h * w, || job.window().of(job.source));
-        if self.path != Path::Fill && !self.is_in_place && !job.is_prepared {
-            job.kernels.copy(source(), RawMut::dense(x, &[n, d, h, w, 1, inputs]));
-        }
-        let x = if self.is_in_place {
-            source().dense_slice().expect("the plan has checked")
-        } else {
-            &*x
-        };
-        let sums = &mut sums[..rows * columns.len()];
-        sums.fill(A::zero());
-        if self.path != Path::Fill {
-            let weights = job.panels.dense().index(0, 0).index(1, 0).index(1, 0).index(1, 0);
-            let (x, weights) = (&x[..rows * inputs], weights.narrow(0, columns.clone()));
-            match self.path {
-                Path::Dot => dot(&job, x, weights, staged, sums),
-                _ => job.table.add_streamed_products(x, weights.permute([1, 0]), sums),
+    pub fn compute<A: Real>(&self, job: Job<A>, buffers: Buffers<A>, target: RawMut) {
+        let ([copy, sums, staged, lists], Job { kernels, block, .. }) = (buffers, &job);
+        let [n, d, h, w, _, outputs, ..] = block.len;
+        let rows = n * d * h * w;
+        if let Kind::Stream(together) = self.kind {
+            let (x, weights) = operands(&job, copy);
+            let multiply = |c: MatrixC<A>| {
+                job.table.multiply_streamed(matrix::<A>(x), weights.permute([1, 0]), c, together);
+            };
+            if sums.is_empty() {
+                let mut target = target.join(GROUP);
+                multiply(MatrixC::of_view(&mut target, Lists::new(lists).rows[0]));
+                return job.output.finish_in_place(kernels, block, target);
             }
+            multiply(MatrixC::in_slice(sums, Rows::strided(rows, outputs), outputs));
+        } else {
+            sums[..rows * outputs].fill(A::zero());
         }
-        job.output.store_pixels(job.kernels, &block, sums, [n, d, h, w, columns.len()], 0, target);
+        if self.kind == Kind::FewRows {
+            let (x, weights) = operands(&job, copy);
+            job.table.add_dot_products(matrix::<A>(x), weights, (sums, [outputs, 1]));
+        } else if self.kind == Kind::FewOutputs {
+            add_few_outputs(&job, operands(&job, copy), staged, sums);
+        }
+        job.output.store_pixels(kernels, block, sums, [n, d, h, w, outputs], 0, target);
     }
 }
 
-/// Adds the products with `weights`, by way of `staged` unless that is empty.
-fn dot<A: Real>(job: &Job<A>, x: &[A], weights: Raw, staged: &mut [A], sums: &mut [A]) {
-    let outputs = weights.shape()[0];
+/// A block's source and weights, each as rows of inputs. The source is dense, by way of `copy`
+/// unless that is empty.
+fn operands<'a, A: Real>(job: &'a Job<A>, copy: &'a mut [A]) -> (Raw<'a>, Raw<'a>) {
+    let source = job.window().of(job.source);
+    let layout = Layout::dense(&[source.layout().len() / job.inputs(), job.inputs()]);
+    if !copy.is_empty() && !job.is_prepared {
+        job.kernels.copy(source, RawMut::dense(copy, source.shape()));
+    }
+    let weights = job.panels.dense().index(0, 0).index(1, 0).index(1, 0).index(1, 0);
+    let x = if copy.is_empty() { source.reshape(layout) } else { Raw::of(copy, layout) };
+    (x, weights.narrow(0, job.block.range(CHANNEL)))
+}
+
+fn matrix<A: Real>(view: Raw) -> MatrixA {
+    MatrixA::dense::<A>(view.dense_slice().expect("it is dense"), view.shape()[0], view.shape()[1])
+}
+
+/// Adds the products of the rows of `x` with `weights`, by way of `staged` unless that is empty.
+fn add_few_outputs<A: Real>(
+    job: &Job<A>,
+    (x, weights): (Raw, Raw),
+    staged: &mut [A],
+    sums: &mut [A],
+) {
+    let (outputs, inputs) = (weights.shape()[0], job.inputs());
     if staged.is_empty() {
-        return job.table.add_dot_products(x, weights, sums, outputs);
+        return job.table.add_dot_products(matrix::<A>(weights), x, (sums, [1, outputs]));
     }
-    // They are few, so every block has all of them.
-    if job.is_first {
-        job.kernels.copy(weights, RawMut::dense(staged, weights.shape()));
+    for terms in pieces(0..inputs, STAGED_INPUTS) {
+        let weights = weights.narrow(1, terms.clone());
+        // Every block has all the outputs, so an only piece serves them all.
+        if job.is_first || terms.len() < inputs {
+            job.kernels.copy(weights, RawMut::dense(staged, weights.shape()));
+        }
+        let a = MatrixA::dense(staged, outputs, terms.len());
+        job.table.add_dot_products(a, x.narrow(1, terms), (sums, [1, outputs]));
     }
-    job.table.add_dot_products(x, Raw::of(staged, Layout::dense(weights.shape())), sums, outputs);
 }

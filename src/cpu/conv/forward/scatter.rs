@@ -120,8 +120,8 @@ fn estimate(model: &Model, problem: &Correlation, format: &Format, pixels: [usiz
     let per_slot = products as f32 * (product + 4.0 * rows as f32 + 2.0 * CALL);
     let run = if width == outputs { width * pixels[3] } else { width };
     let sums = volume(sums_shape(margins(&w, pixels), pixels, width)) as f32;
-    let store = (volume(pixels) * width) as f32 * model.copy(&target, CHANNEL, run)
-        + sums * 2.0 * model.sweep();
+    let store =
+        (volume(pixels) * width) as f32 * model.copy(&target, CHANNEL, run) + sums * model.sweep();
     let blocks = inputs.div_ceil(kc) as f32;
     let per_panel = blocks * (per_slot + model.revisit(sums, 0.0)) + store + 8.0 * CALL;
     let exposed = memory_wait(model, &source, inputs) + memory_wait(model, &target, width);

@@ -2,7 +2,7 @@
 
 use super::segments::Bands;
 use super::{Format, Origin};
-use crate::cpu::gemm::{CALL, Model, cheapest};
+use crate::cpu::gemm::{CALL, Model, cheapest, fetched_len};
 use crate::cpu::grid::fill_block;
 use crate::cpu::parallel;
 use crate::cpu::path::Path;
@@ -61,7 +61,11 @@ impl Schedule {
     pub fn new(model: &Model, problem: &Correlation, format: &Format, estimate: Estimate) -> Self {
         let Estimate { block, prepare, work, resident } = estimate;
         let boxes = boxes(problem, &block);
-        let (dense, packed) = (problem.weights() as f32, format.packed_len() as f32);
+        let dense = match format.origin {
+            Origin::Dense => fetched_len(&problem.weight),
+            _ => problem.weights() as f32,
+        };
+        let packed = format.packed_len() as f32;
         // Fetching weights hides behind the arithmetic only as far as that lasts.
         let fetch = |len: f32, beside: f32| {
             let unhidden = model.missing(len, beside) * model.far(len) - 0.9 * work / boxes as f32;

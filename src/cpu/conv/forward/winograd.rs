@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::schedule::{Estimate, Schedule, block, boxes};
-use super::{Buffers, Format, Job, Method, Part, Planned};
+use super::{Buffers, Format, Job, Method, Origin, Part, Planned};
 use crate::cpu::conv::guard::magnitude_cycles;
 use crate::cpu::conv::patches::memory_wait;
 use crate::cpu::conv::tiling::{Folding, MOST_FOLDS, Sets, Tiling, staging_cycles};
@@ -104,7 +104,10 @@ fn estimate(
     let per_panel = traffic + contract + store + 4.0 * CALL;
     let reading = folds.min(2) as f32 * memory_wait(model, &source, channels.min(CHANNELS));
     let work = products + count * panels * per_panel + memory_wait(model, &target, columns);
-    let (prepare, work) = (count * prepare + reading, work + magnitude_cycles(model, &source));
+    // The guards read the source and any dense weights, and need a direct plan beside this one.
+    let checked = if format.origin == Origin::Dense { problem.weights() as f32 } else { 0.0 };
+    let guards = magnitude_cycles(model, &source) + checked * model.sweep() + 240.0 * CALL;
+    let (prepare, work) = (count * prepare + reading, work + guards);
     Estimate { block, prepare, work, resident: transformed + sums }
 }
 

@@ -100,7 +100,7 @@ fn pixels(
     let near = NEAR_BYTES / model.dtype.size() / (row_panel + 2 * model.lanes);
     let cached = model.l2 / 2 / (groups * (problem.spacing() * inputs + outputs));
     // With few weights, it takes many pixels to repay starting a box.
-    let repaying = (1 << 18) / volume([groups, outputs, inputs, problem.taps()]);
+    let repaying = (1 << 20) / volume([groups, outputs, inputs, problem.taps()]);
     let most = near.clamp(64, 256).max(repaying.min(MAX_ROWS));
     fill_block(problem.extents(), cached.min(most).max(FEW_PIXELS))
 }
@@ -115,8 +115,9 @@ fn cycles(model: &Model, problem: &Correlation, columns: Columns, blocking: &Blo
     let [rows, width, count] = columns.shape(problem.taps(), blocking.channels);
     let product = kernel.cycles(nr, [rows, width, terms.div_ceil(kernel.kr)], segments);
     let products = (groups * count) as f32 * (product + CALL);
-    let staging = patches[0].staging_cycles(model.copy(&problem.source, CHANNEL, inputs))
-        + patches[1].staging_cycles(model.copy(&problem.target, CHANNEL, outputs));
+    let run = |i: usize, all: usize| patches[i].panels().map_or(all, |(panel, _)| panel);
+    let staging = patches[0].staging_cycles(model.copy(&problem.source, CHANNEL, run(0, inputs)))
+        + patches[1].staging_cycles(model.copy(&problem.target, CHANNEL, run(1, outputs)));
     let [source, target] = blocking.memory_waits(model, problem, usize::MAX);
     let count = volume([boxes, problem.repeats]) as f32 * blocking.whole_blocks(problem);
     let sums = volume([groups, outputs, inputs, problem.taps()]) as f32;

@@ -9,6 +9,7 @@ mod depthwise;
 mod direct;
 mod job;
 mod planar;
+mod stream;
 mod winograd;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -33,6 +34,7 @@ use crate::tensor::RawMut;
 enum Method {
     Direct(direct::Direct),
     Planar(planar::Planar),
+    Stream(stream::Stream),
     Depthwise(depthwise::Depthwise),
     Winograd(winograd::Winograd),
 }
@@ -55,6 +57,7 @@ pub(super) struct Plan {
 enum Kind {
     Direct(direct::Columns),
     Planar,
+    Stream,
     Depthwise,
     Winograd(Tiling),
 }
@@ -70,17 +73,19 @@ impl Choice {
             direct::blockings(model, problem).map(|(it, blocking)| (Kind::Direct(it), blocking));
         let depthwise = depthwise::blocking(model, problem).map(|it| (Kind::Depthwise, it));
         let planar = planar::blocking(model, problem).map(|it| (Kind::Planar, it));
+        let stream = stream::blocking(model, problem).map(|it| (Kind::Stream, it));
         let transforms =
             Tiling::candidates(model, problem).filter(|_| may_transform).flat_map(|tiling| {
                 winograd::blockings(model, problem, tiling).map(|it| (Kind::Winograd(tiling), it))
             });
-        let ranked = direct.into_iter().chain(planar).chain(depthwise).chain(transforms).map(
-            |(kind, blocking)| {
-                let choice = Self(kind, blocking.with_splits(model, problem));
-                let rank = model.rank(choice.path(), choice.cycles());
-                (choice, rank)
-            },
-        );
+        let ranked =
+            direct.into_iter().chain(planar).chain(stream).chain(depthwise).chain(transforms).map(
+                |(kind, blocking)| {
+                    let choice = Self(kind, blocking.with_splits(model, problem));
+                    let rank = model.rank(choice.path(), choice.cycles());
+                    (choice, rank)
+                },
+            );
         cheapest(ranked).expect("the direct path always applies").0
     }
 
@@ -88,6 +93,7 @@ impl Choice {
         match self.0 {
             Kind::Direct(_) => Path::Direct,
             Kind::Planar => Path::Planar,
+            Kind::Stream => Path::Stream,
             Kind::Depthwise => Path::Depthwise,
             Kind::Winograd(_) => Path::Winograd,
         }
@@ -105,6 +111,7 @@ impl Plan {
         let (method, buffers) = match kind {
             Kind::Direct(columns) => direct::new(model, problem, columns, &blocking),
             Kind::Planar => planar::new(model, problem, &blocking),
+            Kind::Stream => stream::new(model, problem, &blocking),
             Kind::Depthwise => depthwise::new(model, problem, &blocking),
             Kind::Winograd(tiling) => winograd::new(model, problem, tiling, &blocking),
         }?;
@@ -221,6 +228,7 @@ impl Plan {
                 match &self.method {
                     Method::Direct(method) => method.compute(job, buffers, sums),
                     Method::Planar(method) => method.compute(job, buffers, sums),
+                    Method::Stream(method) => method.compute(job, buffers, sums),
                     Method::Depthwise(method) => method.compute(job, buffers, sums),
                     Method::Winograd(method) => {
                         if method.compute(job, buffers, sums).is_none() {

@@ -22,7 +22,7 @@ pub(super) fn blocking(model: &Model, problem: &Correlation) -> Option<Blocking>
     {
         return None;
     }
-    // Groups that lie side by side are taken a cache line at a time.
+    // Groups that lie side by side are taken two cache lines at a time.
     let side_by_side = if source.strides()[CHANNEL] == 1 { 2 * LINE } else { 4 };
     let groups = even_part(problem.groups, side_by_side / inputs, 1);
     let [outputs, inputs] = [outputs, inputs].map(|len| even_part(len, MOST_CHANNELS, 1));
@@ -116,10 +116,11 @@ impl Planar {
                 let a = MatrixA::new(&dy[group * target.group..], rows, 1);
                 let b = MatrixA::new(&x[group * source.group..], Rows::table(taps), 1);
                 let sums = &mut sums[group * outputs * taps.len()..];
-                job.table.add_row_products((a, b, k), sums, taps.len());
+                job.table.add_row_products((a, b, k), (sums, [taps.len(), 1]));
                 if job.bias.is_some() {
                     let b = MatrixA::new(&*ones, Rows::strided(1, 0), 1);
-                    job.table.add_row_products((a, b, with_ones), &mut bias[group * outputs..], 1);
+                    let bias = &mut bias[group * outputs..];
+                    job.table.add_row_products((a, b, with_ones), (bias, [1, 1]));
                 }
             }
         }

@@ -15,7 +15,7 @@ use super::forward::{Output, Stored};
 use crate::backend::{Activation, Update};
 use crate::cpu::gemm::{IndirectGemm, carve, carved_len, try_collect};
 use crate::cpu::grid::pieces;
-use crate::cpu::kernel::{Along, KernelTable, Real};
+use crate::cpu::kernel::{Along, KernelTable, MatrixA, Real};
 use crate::error::Result;
 use crate::lower::Lowering;
 use crate::tensor::{Layout, Raw, RawMut};
@@ -91,9 +91,10 @@ impl Tabulated {
         }
         if self.form == Form::Dot {
             let weights = *dense.expect("the format keeps dense weights");
-            let (source, outputs) = (&source[..self.array(SOURCE).len()], weights.shape()[0]);
+            let [outputs, inputs] = [0, 1].map(|axis| weights.shape()[axis]);
+            let source = MatrixA::dense(source, self.array(SOURCE).len() / inputs, inputs);
             buffer.fill(A::zero());
-            A::table(kernels).add_dot_products(source, weights, buffer, outputs);
+            A::table(kernels).add_dot_products(source, weights, (buffer, [outputs, 1]));
         }
         let (mut sums, target) =
             (RawMut::flat(buffer), self.lowering.activations(target.reborrow(), 0));
