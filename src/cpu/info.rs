@@ -8,9 +8,20 @@ use super::simd::{Isa, is_amd, l2_cache_size};
 use crate::error::Result;
 use crate::sync::with_local;
 
-/// What a core streams from beyond its second-level cache when it has nothing else to do, on an AMD
-/// processor and on any other.
-pub(super) const FAR_BYTES_PER_CYCLE: [f32; 2] = [10.0, 6.0];
+/// How a core reads from beyond its second-level cache.
+#[derive(Clone, Copy)]
+pub(super) struct FarMemory {
+    /// What it streams when it has nothing else to do.
+    pub bytes_per_cycle: f32,
+    /// Whether that takes several streams at once. If not, they only get in each other's way.
+    pub needs_streams: bool,
+}
+
+impl FarMemory {
+    pub const AMD: Self = Self { bytes_per_cycle: 10.0, needs_streams: false };
+    /// Measured on Intel's, and assumed of any other.
+    pub const OTHER: Self = Self { bytes_per_cycle: 6.0, needs_streams: true };
+}
 
 thread_local! {
     static SCOPED: Cell<Option<CpuInfo>> = const { Cell::new(None) };
@@ -20,7 +31,7 @@ thread_local! {
 pub(super) struct CpuInfo {
     pub kernels: &'static KernelTable,
     pub l2_bytes: usize,
-    pub far_bytes_per_cycle: f32,
+    pub far: FarMemory,
     /// A path to take wherever it applies, whatever it costs.
     pub preferred: Option<Path>,
     /// Whether calls keep to the caller's thread, and leave the thread pools alone.
@@ -35,9 +46,8 @@ impl CpuInfo {
         }
         let kernels =
             KernelTable::of(Isa::chosen()?).expect("the chosen instruction set is available");
-        let (l2_bytes, far_bytes_per_cycle) =
-            (l2_cache_size(), FAR_BYTES_PER_CYCLE[usize::from(!is_amd())]);
-        Ok(Self { kernels, l2_bytes, far_bytes_per_cycle, preferred: None, is_serial: false })
+        let far = if is_amd() { FarMemory::AMD } else { FarMemory::OTHER };
+        Ok(Self { kernels, l2_bytes: l2_cache_size(), far, preferred: None, is_serial: false })
     }
 
     /// Makes this the current one for the calls that `work` makes on this thread.

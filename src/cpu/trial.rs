@@ -1,6 +1,6 @@
 //! The configurations of the CPU backend that the tests run under.
 
-use super::info::{CpuInfo, FAR_BYTES_PER_CYCLE};
+use super::info::{CpuInfo, FarMemory};
 use super::kernel::{KernelTable, emulated};
 use super::path::Path;
 use super::simd::{Isa, l2_cache_size};
@@ -50,7 +50,7 @@ impl Trial {
             None => &emulated::KERNELS,
         };
         // It follows the cache, so that the trials cover both values and plan alike on any machine.
-        let far_bytes_per_cycle = FAR_BYTES_PER_CYCLE[usize::from(l2_bytes >= 1 << 20)];
-        CpuInfo { kernels, l2_bytes, far_bytes_per_cycle, preferred, is_serial: false }.scope(test)
+        let far = if l2_bytes < 1 << 20 { FarMemory::AMD } else { FarMemory::OTHER };
+        CpuInfo { kernels, l2_bytes, far, preferred, is_serial: false }.scope(test)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::tensor::Strided;
+
 use crate::backend::Window;
 
 /// Tap `t` of output `o` reads input `o × stride + t × dilation - pad`, or zero outside the input.
@@ -132,4 +134,20 @@ pub(crate) fn inside(start: isize, step: usize, count: usize, len: usize) -> Ran
         (if step == 1 { distance } else { distance.div_ceil(step) }).min(count)
     };
     first_at_or_after(0)..first_at_or_after(len as isize)
+}
+
+/// The part of `view` that `count` steps from `start` reach along `axis`, and which steps those are.
+#[inline]
+pub(crate) fn walked<B>(
+    view: Strided<B>,
+    axis: usize,
+    (start, step): (isize, usize),
+    count: usize,
+) -> (Strided<B>, Range<usize>) {
+    let real = inside(start, step, count, view.shape()[axis]);
+    if real.is_empty() {
+        return (view.narrow(axis, 0..0), real);
+    }
+    let first = start + (real.start * step) as isize;
+    (view.step(axis, first as usize, step as isize, real.len()), real)
 }

@@ -39,7 +39,7 @@ fn global_pooling_of_a_large_image() {
     check_large(Values::Reals, &[AvgPoolCase::new(1, 3, &[Axis::new(130, 130); 2])]);
 }
 
-/// Wide windows, windows that are taken in pieces, few lines, and gaps between windows.
+/// Wide windows, windows that are taken in pieces, few lines, many channels, and gaps between windows.
 #[test]
 fn pooling_of_unusual_windows() {
     let shapes: [(usize, &[Axis]); _] = [
@@ -50,6 +50,9 @@ fn pooling_of_unusual_windows() {
         (20, &[Axis::new(23, 9).padded(4), Axis::new(30, 4).padded(2)]),
         (3, &[Axis::new(300, 3).strided(2), Axis::new(2, 1)]),
         (2, &[Axis::new(19, 2).strided(4).padded(1); 3]),
+        (37, &[Axis::new(21, 2).strided(2).padded(1), Axis::new(50, 3).strided(2).padded(1)]),
+        (32, &[Axis::new(7, 2).strided(3); 3]),
+        (9, &[Axis::new(11, 3).strided(3).padded(1), Axis::new(1000, 9).strided(10).padded(4)]),
     ];
     let maxima = shapes.map(|(channels, axes)| MaxPoolCase::new(1, channels, axes));
     check_large(Values::Integers, &maxima);

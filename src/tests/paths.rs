@@ -5,7 +5,7 @@ use super::judge::check;
 use crate::cpu::{Path, Trial};
 use crate::testing::case::LayerCase;
 use crate::testing::setup::DTYPES;
-use crate::testing::{Arrangement, Axis, ConvCase, LinearCase, Setup, Values};
+use crate::testing::{Arrangement, Axis, ConvCase, LinearCase, Setup, Values, with_cpu_path};
 use crate::{Algorithm, Conv, Cpu, DType, Layout, Linear, Tensor};
 
 /// Checks `case` under every trial that prefers `path`. The type and layout change with `turn`.
@@ -28,12 +28,13 @@ fn conv_paths(conv: Conv, x: &[usize], weight: &[usize]) -> [String; 3] {
     ]
 }
 
-fn linear_paths(rows: usize, inputs: usize, outputs: usize) -> [String; 2] {
+fn linear_paths(rows: usize, inputs: usize, outputs: usize) -> [String; 3] {
     let [x, weight, y] = [[rows, inputs], [outputs, inputs], [rows, outputs]]
         .map(|shape| Layout::row_major(&shape).unwrap());
     let forward = Linear::new().plan_forward::<f32, _>(&Cpu, &x, &weight, &y).unwrap();
     let backward = Linear::new().plan_backward_input::<f32, _>(&Cpu, &y, &weight, &x).unwrap();
-    [forward.path(), backward.path()].map(str::to_owned)
+    let params = Linear::new().plan_backward_params::<f32, _>(&Cpu, &x, &y, &weight).unwrap();
+    [forward.path(), backward.path(), params.path()].map(str::to_owned)
 }
 
 #[test]
@@ -69,7 +70,7 @@ fn the_cost_model_finds_the_clear_winners() {
             assert_eq!(taken, ["depthwise"; 3], "{trial:?}");
             let taken = conv_paths(Conv::new().stride(8), &[4, 3, 128, 128], &[256, 3, 8, 8]);
             assert_eq!(taken[1], "scatter", "{trial:?}");
-            assert_eq!(linear_paths(1, 3072, 1024), ["dot", "stream"], "{trial:?}");
+            assert_eq!(linear_paths(1, 3072, 1024)[..2], ["dot", "stream"], "{trial:?}");
             let istft = conv_paths(
                 Conv::new().stride(256).transposed(true),
                 &[1, 1026, 224],
@@ -91,7 +92,7 @@ fn the_cost_model_finds_the_clear_winners() {
                 assert_eq!(linear_paths(5000, 1024, 1)[0], "dot", "{trial:?}");
             }
             assert_eq!(linear_paths(300, 0, 64)[0], "fill");
-            assert_eq!(linear_paths(1, 64, 64), ["tabulated"; 2], "{trial:?}");
+            assert_eq!(linear_paths(1, 64, 64)[..2], ["tabulated"; 2], "{trial:?}");
             assert_eq!(conv_paths(conv, &[1, 4, 16], &[4, 4, 3]), ["tabulated"; 3], "{trial:?}");
         });
     }
@@ -198,6 +199,26 @@ fn edges_of_dot_products_and_streams() {
         let case = LayerCase::Linear(LinearCase::new(&[rows], 13 * (1 + turn % 5), len));
         check_on(Path::Stream, case, turn);
     }
+}
+
+#[test]
+fn linear_layers_with_few_inputs_or_outputs() {
+    // Rows for several boxes of the gradient, and weights that are staged in several pieces.
+    let shapes =
+        [(700, 3, 70), (700, 70, 3), (259, 1, 1), (300, 8, 17), (27, 8200, 2), (5, 130, 8)];
+    for (turn, (rows, inputs, outputs)) in shapes.into_iter().flat_map(|it| [it; 4]).enumerate() {
+        for path in [Path::Dot, Path::Stream] {
+            check_on(path, LayerCase::Linear(LinearCase::new(&[rows], inputs, outputs)), turn);
+        }
+    }
+}
+
+#[test]
+fn a_path_can_be_asked_for_by_name() {
+    let paths = || conv_paths(Conv::new(), &[4, 96, 48, 48], &[96, 96, 3, 3]);
+    assert_eq!(with_cpu_path("planar", paths).unwrap(), ["planar"; 3]);
+    assert_eq!(paths(), ["winograd"; 3]);
+    assert!(with_cpu_path("fft", paths).unwrap_err().to_string().contains("fft"));
 }
 
 #[test]

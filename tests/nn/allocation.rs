@@ -76,6 +76,23 @@ fn inference_allocates_nothing() -> Result<()> {
 }
 
 #[test]
+fn packing_keeps_one_more_copy_of_the_weights() {
+    let conv = |inputs, kernel| Conv2d::new(inputs, 256, kernel).padding(kernel / 2).bias(false);
+    let net =
+        [(3, 7), (256, 3), (256, 1), (256, 3)].into_iter().fold(Sequential::new(), |net, it| {
+            net.then(conv(it.0, it.1)).then(BatchNorm2d::new(256)).then(Relu::new())
+        });
+    let (x, weights) = (noise::<f32>(&[1, 3, 14, 14], 0), 4 * 256 * (3 * 49 + 256 * 19));
+    let (net, mut packed) = (trained(net, &x), None);
+    let usage = steady_usage(1, 1, |turn| {
+        // The first turn leaves the thread with its own buffers.
+        packed = Some(net.to_packed(&x)?).filter(|_| turn == 1);
+        Ok(())
+    });
+    assert!(usage.held > weights && usage.held < weights + weights / 10, "{}", usage.held);
+}
+
+#[test]
 fn a_stream_allocates_nothing() -> Result<()> {
     let (chunk, mut stream) = (noise::<f32>(&[1, 2, 12], 0), Stream::new(&Cpu));
     let net = Sequential::new()

@@ -3,7 +3,7 @@
 use super::forward::{Format, Formats, Origin, Stored};
 use super::tabulated::{Draft, Form};
 use crate::backend::Problem;
-use crate::cpu::gemm::{CALL, Model, try_collect};
+use crate::cpu::gemm::{CALL, Model};
 use crate::cpu::path::Path;
 use crate::error::{Error, Result};
 use crate::lower::{Lowering, Phase};
@@ -85,8 +85,7 @@ impl Choice {
                 let fast = Format::whole(path, model, &lowering.correlation(example, &phase));
                 whole.push(phase, Formats { fast, exact: None }, 0.0)?;
             }
-            let formats = whole.phases.iter().map(|(_, formats)| Ok(formats.fast));
-            let formats = try_collect(whole.phases.len(), formats)?;
+            let formats = |phase: usize| whole.phases[phase].1.fast;
             let draft =
                 Draft::cheapest(model, example, lowering, Form::CORRELATIONS, Some(&formats));
             if let Some(draft) =

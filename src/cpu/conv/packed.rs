@@ -27,7 +27,6 @@ pub(crate) struct Packed {
     pub(super) is_tabulated: bool,
     /// For each phase.
     pub(super) stored: Vec<Stored>,
-    pub(super) formats: Vec<Format>,
     /// The type and the layout of `dense`: a channels-last copy, kept in place of the above if the
     /// example's path reads one.
     weight: TensorDesc,
@@ -87,32 +86,21 @@ impl Packed {
         };
         let formats = choice.phases.iter().map(|(_, formats)| formats.fast);
         let formats =
-            formats.map(|it| Ok(if stays_narrow(&it) { it.from(Origin::Stored) } else { it }));
-        let formats = try_collect(count, formats)?;
-        let stored = try_collect(count, formats.iter().map(|&it| Stored::new(it, example.dtype)))?;
+            formats.map(|it| if stays_narrow(&it) { it.from(Origin::Stored) } else { it });
+        let stored = try_collect(count, formats.map(|it| Stored::new(it, example.dtype)))?;
         let weight = TensorDesc::of(example.dtype, example.weight);
         let size = weight.layout().len() * example.dtype.size();
-        let keeps_dense = formats.iter().any(|format| format.path == Path::Dot);
+        let keeps_dense = stored.iter().any(|it| it.format.path == Path::Dot);
         let dense = keeps_dense.then(|| HostBuffer::new(size, Contents::Arbitrary)).transpose()?;
         let bias_len = Output::<f32>::per_channel_len(example.output_channels());
         let bias = has_bias.then(|| allocate(example, bias_len)).transpose()?;
-        Ok(Self {
-            cpu,
-            pass,
-            lowering,
-            is_tabulated,
-            stored,
-            formats,
-            weight,
-            dense,
-            bias,
-            has_bias,
-        })
+        Ok(Self { cpu, pass, lowering, is_tabulated, stored, weight, dense, bias, has_bias })
     }
 
     /// The bytes of scratch that [`fill`](Self::fill) needs.
     pub(super) fn scratch_size(&self) -> usize {
-        let lens = self.formats.iter().map(|it| it.packing_scratch().private(available_threads()));
+        let lens =
+            self.stored.iter().map(|it| it.format.packing_scratch().private(available_threads()));
         lens.max().unwrap_or(0).saturating_mul(self.weight.dtype().accumulator().size())
     }
 

@@ -4,15 +4,13 @@
 //! the source itself or in a staged copy of the block's window. Staging adds the zeros of the
 //! padding, converts the type and changes the layout, all while the block is brought into cache.
 
-use std::ops::Range;
-
 use bytemuck::cast_slice_mut;
 
 use crate::cpu::gemm::{CALL, LINE, Model, fetched_len, odd_lines};
 use crate::cpu::grid::Block;
 use crate::cpu::kernel::{KernelTable, Prefetch, Real};
 use crate::element::DType;
-use crate::lower::axis::{Axis, inside};
+use crate::lower::axis::{Axis, walked};
 use crate::lower::{CHANNEL, GROUP, volume};
 use crate::tensor::gcd;
 use crate::tensor::{Raw, RawMut, TensorDesc};
@@ -364,20 +362,19 @@ pub(super) fn gather(
     walks: [(isize, usize); 3],
     mut target: RawMut,
 ) {
-    for (axis, (start, step)) in (first_axis..).zip(walks) {
+    for (axis, walk) in (first_axis..).zip(walks) {
         let len = target.shape()[axis];
-        let Range { start: first, end } = inside(start, step, len, source.shape()[axis]);
-        if first >= end {
+        let real;
+        (source, real) = walked(source, axis, walk, len);
+        if real.is_empty() {
             return kernels.zero(target);
         }
-        for padding in [0..first, end..len] {
+        for padding in [0..real.start, real.end..len] {
             if !padding.is_empty() {
                 kernels.zero(target.reborrow().narrow(axis, padding));
             }
         }
-        target = target.narrow(axis, first..end);
-        let start = (start + (first * step) as isize) as usize;
-        source = source.step(axis, start, step as isize, end - first);
+        target = target.narrow(axis, real);
     }
     kernels.fetch(source, target);
 }

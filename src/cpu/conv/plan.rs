@@ -7,7 +7,7 @@ use super::forward::{self, Origin, Output};
 use super::guard::WeightGuard;
 use super::guarded::{GuardedCorrelation, GuardedGradient};
 use super::packed::with_dense_weights;
-use super::tabulated::{Draft, Form, Tabulated};
+use super::tabulated::{Draft, Form, PhaseFormats, Tabulated};
 use super::{Packed, gradient};
 use crate::backend::{Pass, Problem, RawEpilogue, RawGrads, Weights};
 use crate::cpu::copy::zero;
@@ -128,7 +128,7 @@ impl Plan {
         let (model, mut lowering) = (&Model::new(&cpu, layer.dtype), Lowering::new(layer, pass));
         lowering.scatters = packed.lowering.scatters;
         lowering.may_transform = packed.lowering.may_transform;
-        let formats = Some(&packed.formats[..]);
+        let formats: Option<PhaseFormats> = Some(&|phase| packed.stored[phase].format);
         let work = match Draft::cheapest(model, layer, lowering, Form::CORRELATIONS, formats) {
             // The other paths have lost to it already.
             Some(draft) if packed.is_tabulated => Work::Tabulated(Box::new(Tabulated::new(draft)?)),

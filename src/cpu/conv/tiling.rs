@@ -239,8 +239,6 @@ impl Tiling {
     ) -> f32 {
         let (Folding { together, len, .. }, tiles) =
             (self.folding(model, channels), self.tiles(sets));
-        let pixels = volume(self.window(&problem.axes, sets));
-        let staging = staging_cycles(model, &problem.source, pixels, channels);
         if together > 1 {
             let folds = (together * volume(self.pixels(Stage::Input, sets))) as f32;
             let copy = folds * channels as f32 * model.copy(&problem.source, CHANNEL, channels);
@@ -248,7 +246,9 @@ impl Tiling {
                 + 4.0 * CALL * together as f32
                 + self.cycles(model, Stage::Input, tiles, len);
         }
-        staging + self.folds() as f32 * self.cycles(model, Stage::Input, tiles, channels)
+        let pixels = volume(self.window(&problem.axes, sets));
+        staging_cycles(model, &problem.source, pixels, channels)
+            + self.folds() as f32 * self.cycles(model, Stage::Input, tiles, channels)
     }
 }
 

@@ -4,7 +4,7 @@ use super::patches::gather;
 use super::tiling::{Folding, Sets, Tiling};
 use crate::cpu::grid::{Block, pieces};
 use crate::cpu::kernel::{KernelTable, Pitches, Real, Stage};
-use crate::lower::axis::{Axis, inside};
+use crate::lower::axis::{Axis, walked};
 use crate::tensor::{Raw, RawMut};
 
 /// The channels of narrow groups that are transformed side by side.
@@ -153,14 +153,8 @@ impl<'a, A: Real> WinogradTransform<'a, A> {
 /// The pixels of `view` that walks of these `lens` reach, and how many steps each takes before that.
 fn clip<'a>(mut view: Raw<'a>, walks: Walks, lens: [usize; 4]) -> (Raw<'a>, [usize; 3]) {
     let before = [1, 2, 3].map(|axis| {
-        let (start, step) = walks[axis - 1];
-        let real = inside(start, step, lens[axis], view.shape()[axis]);
-        view = if real.is_empty() {
-            view.narrow(axis, 0..0)
-        } else {
-            let first = start + (real.start * step) as isize;
-            view.step(axis, first as usize, step as isize, real.len())
-        };
+        let real;
+        (view, real) = walked(view, axis, walks[axis - 1], lens[axis]);
         real.start
     });
     (view, before)

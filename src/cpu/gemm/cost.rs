@@ -5,7 +5,7 @@
 //! vectors. The factors that all share were fitted on an Intel Ice Lake, by least squares on the
 //! times of each path and block size of about 800 layers. `benches/choices.rs` checks the result.
 
-use crate::cpu::info::CpuInfo;
+use crate::cpu::info::{CpuInfo, FarMemory};
 use crate::cpu::kernel::{Cost, DOT_COLUMNS, Microkernel};
 use crate::cpu::path::Path;
 use crate::element::DType;
@@ -57,7 +57,7 @@ pub struct Model {
     pub kernel: &'static Microkernel,
     /// The microkernel for operands of the tensors' own type, if that is narrower and has one.
     pub narrow: Option<&'static Microkernel>,
-    far_bytes_per_cycle: f32,
+    pub(in crate::cpu) memory: FarMemory,
     preferred: Option<Path>,
 }
 
@@ -67,8 +67,7 @@ impl Model {
         let kernel = cpu.kernels.microkernel(dtype).expect("each type of sums has a microkernel");
         let narrow = cpu.kernels.microkernel(tensors).filter(|_| tensors != dtype);
         let (l2, preferred) = (cpu.l2_bytes / dtype.size(), cpu.preferred);
-        let far_bytes_per_cycle = cpu.far_bytes_per_cycle;
-        Self { dtype, lanes: kernel.lanes, l2, kernel, narrow, far_bytes_per_cycle, preferred }
+        Self { dtype, lanes: kernel.lanes, l2, kernel, narrow, memory: cpu.far, preferred }
     }
 
     /// The fastest microkernel for operands that have `k` values side by side along K.
@@ -141,7 +140,7 @@ impl Model {
     /// there are, the more of them come from memory rather than the last-level cache.
     pub fn far(&self, elements: f32) -> f32 {
         let bytes = elements * self.dtype.size() as f32;
-        bytes / self.far_bytes_per_cycle * (bytes / LAST_LEVEL_BYTES).clamp(1.0, 2.5)
+        bytes / self.memory.bytes_per_cycle * (bytes / LAST_LEVEL_BYTES).clamp(1.0, 2.5)
     }
 
     /// The share of `elements` that is gone from the cache on each pass, with `beside` there too.

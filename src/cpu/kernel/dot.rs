@@ -8,7 +8,7 @@ use monokern_macros::unroll;
 use super::prefetch::prefetch_for_later;
 use super::{KLoop, MatrixA, Microkernels, Real, Rows, Segment};
 use crate::cpu::grid::pieces;
-use crate::cpu::simd::{Stored, Vector, load_some};
+use crate::cpu::simd::{Stored, Vector, is_amd, load_some};
 use crate::element::DType;
 use crate::tensor::Raw;
 
@@ -44,8 +44,8 @@ impl<A: Real> Microkernels<A> {
             panic!("B is a matrix");
         };
         assert!(b.is_contiguous(1, b.dtype()));
-        // The next tile's rows come from memory while this one's are used.
-        let lead = stride.wrapping_mul(B_ROWS as isize);
+        // The next tile's rows come from memory while this one's are used. AMD's cores see to that.
+        let lead = if is_amd() { 0 } else { stride.wrapping_mul(B_ROWS as isize) };
         let rows = (b.first().cast_const(), Rows::strided(count, stride as usize));
         for terms in pieces(0..len, RUN) {
             let segments = [Segment { a: terms.start, b: terms.start }];

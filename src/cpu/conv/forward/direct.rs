@@ -116,7 +116,8 @@ pub(super) struct Direct {
     merged: usize,
     /// The output channels of a group that are computed between stores.
     span: usize,
-    /// Whether so few rows use each weight that fetching the weights takes all the time.
+    /// Whether so few rows use each weight that fetching the weights takes all the time, and they
+    /// are best read as several streams.
     is_gemv: bool,
 }
 
@@ -142,7 +143,8 @@ pub fn new(model: &Model, problem: &Correlation, format: &Format, plan: &Schedul
     let span = if is_native || groups > 1 { outputs } else { staged_span };
     let staged = if is_native { 0 } else { volume([n, d, h, w, groups, span]) };
     let buffers = [patches.buffer_len() / format.kernel.kr, staged, Lists::LEN, 0];
-    let is_gemv = problem.taps() == 1
+    let is_gemv = model.memory.needs_streams
+        && problem.taps() == 1
         && problem.pixels() <= format.kernel.mr(format.nr)
         && format.origin == Origin::Ready
         && format.packed_len() > model.l2

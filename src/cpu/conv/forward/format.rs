@@ -156,10 +156,15 @@ impl Format {
         }
     }
 
+    /// The distance between two points in a transformed slot. A transform writes to them all in turn.
+    pub(super) fn point_pitch(&self) -> usize {
+        odd_lines(volume([self.tiling.folds(), self.kc, self.width]))
+    }
+
     pub(super) fn slot_len(&self) -> usize {
         let [_, _, d, h, w, _] = self.shape;
         let depth = match self.path {
-            Path::Winograd => self.tiling.points() * self.tiling.folds(),
+            Path::Winograd => return volume([self.tiling.points(), self.point_pitch()]),
             Path::Scatter => d * h,
             _ => d * h * w,
         };

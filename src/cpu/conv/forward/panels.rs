@@ -26,7 +26,7 @@ impl Format {
 
     /// The input channels that are staged together, few enough for the first-level cache.
     fn transformed_rows(&self) -> usize {
-        self.kc.min(16)
+        self.kc.min(1024 / self.width)
     }
 
     /// What a thread needs to pack for itself.
@@ -97,7 +97,7 @@ impl Format {
         if self.path == Path::Winograd {
             let mut transform = WinogradTransform::of_taps(kernels, self.tiling, [first, second]);
             let (width, fold_pitch) = (self.width, self.kc * self.width);
-            let pitches = Pitches { point: self.tiling.folds() * fold_pitch, tile: width };
+            let pitches = Pitches { point: self.point_pitch(), tile: width };
             for (before, piece) in weights.pieces(self, part, self.transformed_rows()) {
                 let (piece, points) = (piece.permute([3, 0, 1, 2, 4]), &mut slot[before * width..]);
                 transform.expand_weights((piece, width), fold_pitch, (points, pitches));

@@ -203,7 +203,7 @@ impl Winograd {
         ahead: [Prefetch; 2],
     ) {
         let (table, inputs, groups) = (job.table, job.inputs(), job.block.range(GROUP));
-        let &Format { tiling, width, kc, .. } = job.panels.format;
+        let format @ &Format { tiling, width, kc, .. } = job.panels.format;
         let tiles = tiling.tiles(tiling.sets(&job.block.len));
         let (rows, sum_rows) =
             (Rows::strided(tiles, self.inputs.tile), Rows::strided(tiles, self.sums.tile));
@@ -225,7 +225,7 @@ impl Winograd {
                 let part = Part { group, outputs: panel.clone(), inputs: channels.clone() };
                 let (weights, next) = job.panels.slot(&part);
                 let mut next = PrefetchQueue::new(next, tiling.points());
-                let weights = weights.chunks(tiling.folds() * kc * width);
+                let weights = weights.chunks(format.point_pitch());
                 let operands = transformed.chunks(self.inputs.point).zip(weights);
                 let points = operands.zip(sums.chunks_mut(self.sums.point));
                 for ((transformed, weights), sums) in points.take(tiling.points()) {

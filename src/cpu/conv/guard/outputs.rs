@@ -10,7 +10,7 @@ use crate::cpu::grid::{Block, fill_block};
 use crate::cpu::kernel::{KernelTable, Microkernels, Real};
 use crate::cpu::parallel::{self, WorkQueue};
 use crate::error::Result;
-use crate::lower::axis::{Axis, inside};
+use crate::lower::axis::{Axis, walked};
 use crate::lower::{Correlation, GROUP, volume};
 use crate::tensor::{Layout, Raw, RawMut};
 
@@ -172,12 +172,11 @@ impl OutputGuard {
         let (mut source, mut walks) = (source.narrow(0, block.range(0)), [(0, 1); 3]);
         for (i, &MapAxis { axis, step, .. }) in self.axes.iter().enumerate() {
             let start = axis.position(block.start[1 + i], 0);
-            let real = inside(start, step, shape[1 + i], axis.input);
+            let real;
+            (source, real) = walked(source, 1 + i, (start, step), shape[1 + i]);
             if real.is_empty() {
                 return false;
             }
-            let first = (start + (real.start * step) as isize) as usize;
-            source = source.step(1 + i, first, step as isize, real.len());
             walks[i].0 = -(real.start as isize);
         }
         let real = Layout::dense(&source.shape()[..4]);

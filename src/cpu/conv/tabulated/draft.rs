@@ -17,6 +17,9 @@ pub(super) const TARGET: usize = 2;
 /// What the other paths spend on each correlation, beyond their estimates, to cut it into blocks.
 const BLOCKING: f32 = 20.0 * CALL;
 
+/// The format in which each phase's weights are packed.
+pub(in crate::cpu::conv) type PhaseFormats<'a> = &'a dyn Fn(usize) -> Format;
+
 /// How the loops of a correlation become M, N and K.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::cpu::conv) enum Form {
@@ -53,9 +56,13 @@ impl Form {
         model: &Model,
         lowering: &Lowering,
         [source, weight, target]: &[TensorDesc; 3],
-        packed: Option<&[Format]>,
+        packed: Option<PhaseFormats>,
     ) -> bool {
-        let has_format = |path| packed.is_none_or(|it| it.iter().all(|it| it.is_whole(path)));
+        let has_format = |path| {
+            packed.is_none_or(|format| {
+                (0..lowering.phase_count()).all(|it| format(it).is_whole(path))
+            })
+        };
         let (&[_, d, h, w, groups, outputs], inputs) = (target.shape(), source.shape()[CHANNEL])
         else {
             return false;
@@ -110,7 +117,7 @@ impl Draft {
         problem: &Problem,
         lowering: Lowering,
         forms: &[Form],
-        packed: Option<&[Format]>,
+        packed: Option<PhaseFormats>,
     ) -> Option<Self> {
         if !Self::may_apply(model, problem, &lowering) {
             return None;
@@ -170,7 +177,7 @@ impl Draft {
         (lowering, phases): (Lowering, &[(usize, Phase)]),
         tensors: &[TensorDesc; 3],
         form: Form,
-        packed: Option<&[Format]>,
+        packed: Option<PhaseFormats>,
     ) -> Option<Self> {
         let [source, _, target] = tensors;
         let (inputs, outputs) = (source.shape()[CHANNEL], target.shape()[CHANNEL]);
@@ -207,8 +214,8 @@ impl Draft {
             return Some(draft);
         }
         for &(index, ref phase) in phases {
-            let format = packed.map(|formats| &formats[index]);
-            let problem = draft.problem(model, phase, n, format);
+            let format = packed.map(|formats| formats(index));
+            let problem = draft.problem(model, phase, n, format.as_ref());
             draft.cycles += problem.cycles;
             draft.products.push((index, problem));
             draft.is_small().then_some(())?;

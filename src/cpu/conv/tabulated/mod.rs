@@ -7,7 +7,7 @@
 mod array;
 mod draft;
 
-pub(super) use draft::{Draft, Form};
+pub(super) use draft::{Draft, Form, PhaseFormats};
 
 use self::array::Array;
 use self::draft::{SOURCE, TARGET, WEIGHT};
