@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use crate::tensor::Strided;
-
 use crate::backend::Window;
+use crate::tensor::Strided;
 
 /// Tap `t` of output `o` reads input `o × stride + t × dilation - pad`, or zero outside the input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

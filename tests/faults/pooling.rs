@@ -113,3 +113,15 @@ fn a_winner_is_found_among_more_pixels_than_f32_counts() -> Result<()> {
     assert!(dx.as_slice() == x.as_slice());
     Ok(())
 }
+
+#[test]
+fn a_long_average_of_one_value_is_that_value() -> Result<()> {
+    for (channels, kernel) in [(1, 600), (17, 600), (40, 900), (17, 4000)] {
+        let x = Tensor::full(&[1, channels, 3 * kernel], 0.7f32)?;
+        for x in [x.to_channels_last()?, x] {
+            let y = AvgPool::new(kernel).stride(kernel / 2).forward(&x)?;
+            assert!(y.iter().all(|y| (y - 0.7).abs() < 8.0 * f32::EPSILON), "{y:?}");
+        }
+    }
+    Ok(())
+}

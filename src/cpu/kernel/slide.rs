@@ -19,6 +19,8 @@ use crate::tensor::{Layout, MAX_LEN, Raw, RawMut};
 
 /// The vectors that are swept together, to hide latency and to share the bookkeeping.
 const STRIP: usize = 4;
+/// A longer sum of like values would drift, unless its rounding errors are added up too.
+const MOST_PLAIN_TERMS: usize = 96;
 
 /// What a window is reduced to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,6 +74,7 @@ pub(crate) struct Slide<'a> {
 /// Each address that these imply must be valid. Steps are in the source, then in the target.
 pub(super) struct Arguments<'a, A> {
     slide: Slide<'a>,
+    has_long_windows: bool,
     source: *const A,
     target: *mut A,
     /// From one row or window to the next.
@@ -115,6 +118,9 @@ impl<A: Real> Microkernels<A> {
         for (each, axis) in outer.iter_mut().zip(reduced..axis) {
             *each = Loop { len: from[axis], steps: [source.strides()[axis]] };
         }
+        let longest = slide.spans.iter().map(|span| span.end.saturating_sub(span.start)).max();
+        let has_long_windows =
+            usize::from(longest.unwrap_or(0)) * outer[0].len * outer[1].len > MOST_PLAIN_TERMS;
         let leads =
             if matrices.len > 1 { matrices.steps } else { [(2 * STRIP * self.lanes) as isize; 2] };
         nest.for_each(|offsets| {
@@ -122,6 +128,7 @@ impl<A: Real> Microkernels<A> {
             let target = target.first().cast::<A>().wrapping_offset(offsets[1]);
             let arguments = Arguments {
                 slide,
+                has_long_windows,
                 source,
                 target,
                 pitches,
@@ -142,16 +149,27 @@ pub(super) unsafe fn slide<V: Vector>(args: &Arguments<V::Scalar>) {
     // SAFETY: the caller's contract is the same.
     unsafe {
         match args.slide.reduction {
-            Reduction::Sum => strips::<V>(args, Reduction::Sum),
-            Reduction::Maximum => strips::<V>(args, Reduction::Maximum),
-            Reduction::Winner => strips::<V>(args, Reduction::Winner),
+            Reduction::Sum if args.has_long_windows => strips::<V>(args, Joining::CompensatedSum),
+            Reduction::Sum => strips::<V>(args, Joining::Sum),
+            Reduction::Maximum => strips::<V>(args, Joining::Maximum),
+            Reduction::Winner => strips::<V>(args, Joining::Winner),
         }
     }
 }
 
+/// How a [`Reduction`] is computed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Joining {
+    Sum,
+    /// A label is what the roundings of its value have lost.
+    CompensatedSum,
+    Maximum,
+    Winner,
+}
+
 /// Sweeps the whole vectors in strips, which may run on into the next matrix, and the rest singly.
 #[inline(always)]
-unsafe fn strips<V: Vector>(args: &Arguments<V::Scalar>, reduction: Reduction) {
+unsafe fn strips<V: Vector>(args: &Arguments<V::Scalar>, joining: Joining) {
     let &Arguments { columns, matrices, .. } = args;
     let (vectors, tail) = (columns / V::LANES, columns % V::LANES);
     let (mut matrix, mut vector) = (0, 0);
@@ -166,7 +184,7 @@ unsafe fn strips<V: Vector>(args: &Arguments<V::Scalar>, reduction: Reduction) {
     for _ in 0..whole / STRIP {
         let places: [_; STRIP] = [next_place(), next_place(), next_place(), next_place()];
         // SAFETY: each vector lies in the columns of a matrix.
-        unsafe { Strip { args, reduction, places, lanes: V::LANES }.reduce::<V>() };
+        unsafe { Strip { args, joining, places, lanes: V::LANES }.reduce::<V>() };
     }
     for single in 0..whole % STRIP + if tail > 0 { matrices.len } else { 0 } {
         let (place, lanes) = match single.checked_sub(whole % STRIP) {
@@ -174,7 +192,7 @@ unsafe fn strips<V: Vector>(args: &Arguments<V::Scalar>, reduction: Reduction) {
             Some(matrix) => (place(matrices, matrix, columns - tail), tail),
         };
         // SAFETY: so does each tail.
-        unsafe { Strip { args, reduction, places: [place], lanes }.reduce::<V>() };
+        unsafe { Strip { args, joining, places: [place], lanes }.reduce::<V>() };
     }
 }
 
@@ -194,9 +212,16 @@ struct Partial<V> {
 
 impl<V: Vector> Partial<V> {
     #[inline(always)]
-    fn followed_by(self, later: Self, reduction: Reduction) -> Self {
-        if reduction == Reduction::Sum {
-            return Self { value: self.value + later.value, ..self };
+    fn followed_by(self, later: Self, joining: Joining) -> Self {
+        let value = self.value + later.value;
+        if joining == Joining::Sum {
+            return Self { value, ..self };
+        }
+        if joining == Joining::CompensatedSum {
+            // Knuth's two-sum.
+            let taken = value - self.value;
+            let lost = (self.value - (value - taken)) + (later.value - taken);
+            return Self { value, label: (self.label + later.label) + lost };
         }
         Self {
             value: later.value.if_beats(self.value, later.value, self.value),
@@ -208,7 +233,7 @@ impl<V: Vector> Partial<V> {
 /// `N` vectors of columns. Its methods require that those exist, and the row or window they name.
 struct Strip<'a, A, const N: usize> {
     args: &'a Arguments<'a, A>,
-    reduction: Reduction,
+    joining: Joining,
     places: [[isize; 2]; N],
     lanes: usize,
 }
@@ -216,7 +241,8 @@ struct Strip<'a, A, const N: usize> {
 impl<A: Element, const N: usize> Strip<'_, A, N> {
     #[inline(always)]
     unsafe fn reduce<V: Vector<Scalar = A>>(&self) {
-        let lowest = if self.reduction == Reduction::Sum { A::zero() } else { A::neg_infinity() };
+        let is_sum = matches!(self.joining, Joining::Sum | Joining::CompensatedSum);
+        let lowest = if is_sum { A::zero() } else { A::neg_infinity() };
         // SAFETY: the caller's contract is the same.
         unsafe {
             let nothing = [Partial { value: V::splat(lowest), label: V::splat(lowest) }; N];
@@ -315,7 +341,7 @@ impl<A: Element, const N: usize> Strip<'_, A, N> {
         lower: [Partial<V>; N],
     ) -> [Partial<V>; N] {
         unroll!(i < N <= 4 {
-            upper[i] = upper[i].followed_by(lower[i], self.reduction);
+            upper[i] = upper[i].followed_by(lower[i], self.joining);
         });
         upper
     }
@@ -340,12 +366,13 @@ impl<A: Element, const N: usize> Strip<'_, A, N> {
             let number = V::splat(A::narrow((row as i32).into()));
             let label = number
                 .mul_add(number.constant(numbering[1]), number.constant(numbering[0]) + label);
+            let label = if self.joining == Joining::CompensatedSum { V::zero() } else { label };
             let mut pixels = [Partial { value: label, label }; N];
             unroll!(i < N <= 4 {
                 let pixel = source.offset(offset + row * pitches[0] + self.places[i][0]);
                 prefetch(pixel.wrapping_offset(self.args.leads[0]));
                 pixels[i].value = load_some(pixel, self.lanes);
-                if self.reduction == Reduction::Winner && labels[0] != 0 {
+                if self.joining == Joining::Winner && labels[0] != 0 {
                     pixels[i].label = label + load_some(pixel.offset(labels[0]), self.lanes);
                 }
             });
@@ -362,17 +389,21 @@ impl<A: Element, const N: usize> Strip<'_, A, N> {
         is_begun: bool,
     ) {
         let Arguments { target, pitches, labels, .. } = *self.args;
-        let has_labels = self.reduction == Reduction::Winner;
+        let has_labels = self.joining == Joining::Winner;
         // SAFETY: the caller vouches for the window, and winners have room for labels.
         unsafe {
             unroll!(i < N <= 4 {
                 let (mut part, value) = (parts[i], target.offset(window as isize * pitches[1] + self.places[i][1]));
                 let label = if has_labels { value.offset(labels[1]) } else { value };
+                if self.joining == Joining::CompensatedSum {
+                    // What an infinite sum has lost is NaN.
+                    part.value = V::select(part.label.le(part.label), part.value + part.label, part.value);
+                }
                 if is_begun {
                     let mut held = Partial::<V> { value: load_some(value, self.lanes), label: load_some(label, self.lanes) };
                     // Negative infinity beats nothing, but it does win a window that had no pixel.
                     held.label = V::select(held.label.lt(V::zero()), part.label, held.label);
-                    part = held.followed_by(part, self.reduction);
+                    part = held.followed_by(part, self.joining);
                 }
                 prefetch(value.wrapping_offset(self.args.leads[1]));
                 store_some(part.value, value, self.lanes);

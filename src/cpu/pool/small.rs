@@ -8,7 +8,7 @@ use crate::cpu::kernel::{Real, Slide, Span};
 use crate::lower::volume;
 use crate::tensor::{Layout, Raw, RawMut};
 
-/// A longer sum would lose precision.
+/// The lines of a larger window would not stay in the cache.
 const MOST_TAPS: usize = 1024;
 /// With fewer, a row's work does not repay finding its windows.
 const FEW_CHANNELS: usize = 32;
