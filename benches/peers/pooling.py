@@ -85,7 +85,7 @@ def least(run: Callable[[], object]) -> float:
         run()
         times.append(time.perf_counter() - start)
     # Its idle workers must stop spinning before the other side is timed.
-    time.sleep(0.003)
+    time.sleep(0.02)
     return min(times[1:])
 
 
