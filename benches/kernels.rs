@@ -1,5 +1,5 @@
-//! Times each pass of each operation. Convolution and linear count floating-point operations as
-//! their elements; the others are limited by memory, and count the bytes of their tensors.
+//! Times each pass of each operation. Products count floating-point operations as their
+//! elements; the others are limited by memory, and count the bytes of their tensors.
 //!
 //! Names are `device/operation/type/case/pass`: `cargo bench -- cpu/conv/f32/3x3` runs a few of
 //! them. With the feature `cuda`, the first GPU is timed too.
@@ -8,10 +8,7 @@ use std::time::{Duration, Instant};
 
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, Throughput};
-use monokern::{
-    AvgPool, Backend, BatchNorm, Conv, Cpu, Element, Epilogue, Layout, Linear, PRelu, ParamGrads,
-    Relu, Result, SavedStatistics, Statistics, Tensor, TensorRef, Unfold, bf16, f16,
-};
+use monokern::*;
 
 type Shape = &'static [usize];
 type Arrange = fn(&[usize]) -> Result<Layout>;
@@ -189,12 +186,59 @@ fn batch_norm<T: Element, D: Timed>(
     Ok(())
 }
 
-fn relu<T: Element, D: Timed>(bench: &mut Bench<D>, layout: &str, arrange: Arrange) {
+/// The operators whose result has the shape of their input.
+fn same_shape<T: Element, D: Timed>(bench: &mut Bench<D>, layout: &str, arrange: Arrange) {
     let device = bench.device;
-    let (mut case, relu) = (bench.case::<T>("relu", layout), Relu::new());
     let [x, dy, mut out] = noise::<T, D, 3>(device, &IMAGES, arrange);
-    case.time("forward", &bytes(&[&x, &out]), || relu.forward_into(&x, &mut out));
-    case.time("backward", &bytes(&[&x, &dy, &out]), || relu.backward_into(&x, &dy, &mut out));
+    let (two, three) = (&bytes(&[&x, &out]), &bytes(&[&x, &dy, &out]));
+    macro_rules! time {
+        ($($name:literal: $operator:expr),*) => {$({
+            let mut case = bench.case::<T>($name, layout);
+            case.time("forward", two, || $operator.forward_into(&x, &mut out));
+            case.time("backward", three, || $operator.backward_into(&x, &dy, &mut out));
+        })*};
+    }
+    time!("relu": Relu::new(), "gelu": Gelu::new(), "silu": Silu::new(), "exp": Unary::Exp, "softmax": Softmax::new(1));
+    let dropout = Dropout::new(0.1, 0, 0);
+    bench.case::<T>("dropout", layout).time("forward", two, || dropout.forward_into(&x, &mut out));
+
+    let [scale, mut sums] = noise(device, &[IMAGES[1], 1, 1], Layout::row_major);
+    let mut case = bench.case::<T>("mul", layout);
+    case.time("forward", two, || Binary::Mul.forward_into(&x, &scale, &mut out));
+    case.time("backward_b", two, || Binary::Mul.backward_b_into(&x, &scale, &dy, &mut sums));
+    drop(case);
+    let (variance, [mut y]) = (Reduce::var().axes(&[2, 3]), noise(device, &IMAGES[..2], Layout::row_major));
+    bench.case::<T>("var", layout).time("forward", &bytes(&[&x]), || variance.forward_into(&x, &mut y));
+
+    let [w, mut dw] = noise(device, &CHANNELS, Layout::row_major);
+    let ([mut mean, mut invstd], norm) = (noise(device, &[IMAGES[0], 8], Layout::row_major), GroupNorm::new(8));
+    let mut case = bench.case::<T>("group_norm", layout);
+    case.time("forward", two, || norm.forward_into(&x, Some(&w), None, Some(&mut mean), Some(&mut invstd), &mut out));
+    case.time("backward", three, || norm.backward_into(&x, &dy, Some(&w), &mean, &invstd, ParamGrads::new().weight(&mut dw), &mut out));
+    drop(case);
+    bench.case::<T>("layer_norm", layout).time("forward", two, || LayerNorm::new().forward_into(&x, None, None, None, None, &mut out));
+}
+
+fn transformer<T: Element, D: Timed>(bench: &mut Bench<D>) -> Result<()> {
+    const HEADS: [usize; 4] = [2, 6, 512, 64];
+    let device = bench.device;
+    let [query, key, value, dy, mut y, mut dquery, mut dkey, mut dvalue] = noise::<T, D, 8>(device, &HEADS, Layout::row_major);
+    let products = |count: usize| Throughput::Elements((2 * count * query.layout().len() * HEADS[2]) as u64);
+    let ([mut saved], attention) = (noise(device, &[2, 6, 512, 2], Layout::row_major), Attention::new());
+    attention.forward_into(&query, &key, &value, None, None, Some(&mut saved), &mut y)?;
+    let mut case = bench.case::<T>("attention", "512");
+    case.time("forward", &products(2), || attention.forward_into(&query, &key, &value, None, None, None, &mut y));
+    case.time("backward", &products(5), || attention.backward_into(&query, &key, &value, None, None, &saved, &y, &dy, &mut dquery, &mut dkey, &mut dvalue));
+    drop(case);
+    let [scores] = noise(device, &[2, 6, 512, 512], Layout::row_major);
+    bench.case::<T>("matmul", "512").time("forward", &products(1), || MatMul::new().forward_into(&scores, &value, &mut y));
+
+    let [mut table] = noise::<T, D, 1>(device, &[8192, 64], Layout::row_major);
+    let tokens = Tensor::from_fn(&HEADS[..3], |i| (i * i % 8192) as i64)?.to_device(device)?;
+    let mut case = bench.case::<T>("embedding", "8192");
+    case.time("forward", &bytes(&[&y, &y]), || Embedding::new().forward_into(&table, &tokens, &mut y));
+    case.time("backward", &bytes(&[&dy, &table]), || Embedding::new().backward_into(&dy, &tokens, &mut table));
+    Ok(())
 }
 
 fn prelu<T: Element, D: Timed>(bench: &mut Bench<D>, layout: &str, arrange: Arrange) {
@@ -208,19 +252,24 @@ fn prelu<T: Element, D: Timed>(bench: &mut Bench<D>, layout: &str, arrange: Arra
     });
 }
 
-fn avg_pool<T: Element, D: Timed>(
-    bench: &mut Bench<D>,
-    layout: &str,
-    arrange: Arrange,
-) -> Result<()> {
+/// The linear operators that change an image's size.
+fn resampling<T: Element, D: Timed>(bench: &mut Bench<D>, layout: &str, arrange: Arrange) -> Result<()> {
     let device = bench.device;
-    let pools = [("2x2", AvgPool::new(2)), ("3x3", AvgPool::new(3).stride(1).padding(1))];
-    for (name, pool) in pools {
-        let mut case = bench.case::<T>("avg_pool", &format!("{name}.{layout}"));
-        let [x, mut dx] = noise::<T, D, 2>(device, &IMAGES, arrange);
-        let [mut y, dy] = noise(device, &pool.output_shape(&IMAGES)?, arrange);
-        case.time("forward", &bytes(&[&x, &y]), || pool.forward_into(&x, &mut y));
-        case.time("backward", &bytes(&[&dy, &dx]), || pool.backward_into(&dy, &mut dx));
+    let [x, mut dx] = noise::<T, D, 2>(device, &IMAGES, arrange);
+    macro_rules! time {
+        ($($operation:literal $name:literal: $operator:expr,)*) => {$({
+            let (mut case, operator) = (bench.case::<T>($operation, &format!("{}.{layout}", $name)), $operator);
+            let [mut y, dy] = noise(device, &operator.output_shape(&IMAGES)?, arrange);
+            case.time("forward", &bytes(&[&x, &y]), || operator.forward_into(&x, &mut y));
+            case.time("backward", &bytes(&[&dy, &dx]), || operator.backward_into(&dy, &mut dx));
+        })*};
+    }
+    time! {
+        "avg_pool" "2x2": AvgPool::new(2),
+        "avg_pool" "3x3": AvgPool::new(3).stride(1).padding(1),
+        "adaptive_avg_pool" "6": AdaptiveAvgPool::new(6),
+        "interpolate" "linear": Interpolate::scale_factor(2.0).mode(Interpolation::Linear),
+        "pad" "reflect": Pad::new(&[1; 4]).mode(PaddingMode::Reflect),
     }
     Ok(())
 }
@@ -244,11 +293,12 @@ fn every_operation<T: Element, D: Timed>(bench: &mut Bench<D>) -> Result<()> {
     for (layout, arrange) in LAYOUTS {
         conv::<T, D>(bench, layout, arrange)?;
         batch_norm::<T, D>(bench, layout, arrange)?;
-        relu::<T, D>(bench, layout, arrange);
+        same_shape::<T, D>(bench, layout, arrange);
         prelu::<T, D>(bench, layout, arrange);
-        avg_pool::<T, D>(bench, layout, arrange)?;
+        resampling::<T, D>(bench, layout, arrange)?;
         unfold::<T, D>(bench, layout, arrange)?;
     }
+    transformer::<T, D>(bench)?;
     linear::<T, D>(bench)
 }
 
@@ -261,7 +311,7 @@ fn every_type<D: Timed>(criterion: &mut Criterion, device: &D) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    // There are over 400 benchmarks, which would take an hour at criterion's default pace.
+    // There are over 600 benchmarks, which would take an hour at criterion's default pace.
     let criterion = &mut Criterion::default()
         .sample_size(10)
         .warm_up_time(Duration::from_millis(200))

@@ -5,7 +5,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::tensor::{TensorDesc, check_address};
-use crate::{DType, Device, Element, Error, Layout, Result, View, ViewMut};
+use crate::{DType, Device, Element, Error, Layout, Result, Storable, View, ViewMut};
 
 /// Where the elements of a named argument are.
 #[derive(Clone, Copy)]
@@ -16,7 +16,7 @@ pub(crate) struct Place {
 
 impl Place {
     /// Refuses an address that is null or misaligned.
-    pub fn new<T: Element>(name: &'static str, first: *mut T, layout: Layout) -> Result<Self> {
+    pub fn new<T: Storable>(name: &'static str, first: *mut T, layout: Layout) -> Result<Self> {
         let first = check_address(first, &layout).map_err(|error| error.blaming(name))?;
         Ok(Self { name, elements: TensorDesc::at(first, DType::of::<T>(), layout) })
     }

@@ -1,5 +1,5 @@
-//! Neural-network kernels: convolution, linear and batch norm, forward and backward, in `f64`,
-//! `f32`, [`f16`](struct@f16) and [`bf16`].
+//! Neural-network kernels: convolution, attention, norms and the other operators of today's networks,
+//! forward and backward, in `f64`, `f32`, [`f16`](struct@f16) and [`bf16`].
 //!
 //! Each operation is a small descriptor, such as [`Conv`], with a method for each pass. Shapes,
 //! defaults and formulas are PyTorch's, and memory layout comes from strides alone.
@@ -63,7 +63,7 @@ pub use half::{bf16, f16};
 ///
 pub use monokern_macros::specialize;
 
-pub use backend::{Algorithm, Backend};
+pub use backend::{Algorithm, Backend, Nonlinearity};
 pub use cpu::Isa;
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;
@@ -79,6 +79,7 @@ pub use tensor::{Layout, Tensor, TensorRef, View, ViewMut};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/api.md")]
+#[doc = include_str!("../docs/operators.md")]
 #[doc = include_str!("../docs/nn.md")]
 #[doc = include_str!("../docs/runtime.md")]
 struct Manual;

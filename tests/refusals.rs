@@ -5,11 +5,8 @@ mod common;
 use std::fmt::Debug;
 
 use common::assert_refused;
-use monokern::ErrorKind::{self, InvalidOption, Shape, TooLarge};
-use monokern::{
-    AvgPool, BatchNorm, Conv, Cpu, Epilogue, LayerNorm, Layout, Linear, MatMul, PRelu, ParamGrads,
-    Relu, Result, SavedStatistics, Scratch, Statistics, Tensor, Unfold,
-};
+use monokern::ErrorKind::{InvalidOption, Shape, TooLarge};
+use monokern::*;
 
 const X: &[usize] = &[2, 4, 8, 8];
 const WEIGHT: &[usize] = &[6, 4, 3, 3];
@@ -348,6 +345,70 @@ fn matrix_products() {
     let (matmul, long) = (MatMul::new(), 1 << (usize::BITS / 2));
     assert_refused(matmul.output_shape(&[1; 9], &[1, 1]), Shape, "a");
     assert_refused(matmul.output_shape(&[long, 1], &[1, long]), TooLarge, "y");
+}
+
+#[test]
+fn axes_and_broadcasts() {
+    let (x, empty) = (ones(X), ones(&[2, 0]));
+    refuses((Shape, "b"), [X], |[y]| Binary::Mul.forward_into(&x, &ones(&[3]), y));
+    refuses((Shape, "y"), [Y], |[y]| Binary::Pow.forward_into(&x, &x, y));
+    refuses((Shape, "db"), [X], |[db]| Binary::Div.backward_b_into(&x, &ones(&[8]), &x, db));
+    refuses((Shape, "dy"), [X], |[dx]| Unary::Exp.backward_into(&x, &ones(Y), dx));
+    for axis in [4, -5, isize::MIN, isize::MAX] {
+        refuses((InvalidOption, "axis"), [X], |[y]| Softmax::new(axis).forward_into(&x, y));
+        assert_refused(ArgMax::new(axis).forward(&x), InvalidOption, "axis");
+    }
+    refuses((InvalidOption, "axis"), [&[2, 4, 8]], |[y]| Reduce::sum().axes(&[3, -1]).forward_into(&x, y));
+    refuses((InvalidOption, "axes"), [&[]], |[y]| Reduce::sum().axes(&[0; 9]).forward_into(&x, y));
+    refuses((Shape, "x"), [&[2]], |[y]| Reduce::max().axes(&[1]).forward_into(&empty, y));
+    refuses((InvalidOption, "p"), [X], |[y]| Dropout::new(f64::NAN, 0, 0).forward_into(&x, y));
+    refuses((InvalidOption, "clamp"), [X], |[y]| Clamp::new().min(1.0).max(0.0).forward_into(&x, y));
+    for groups in [0, 3] {
+        refuses((InvalidOption, "groups"), [X], |[y]| GroupNorm::new(groups).forward_into(&x, None, None, None, None, y));
+    }
+    refuses((Shape, "weight"), [X], |[y]| RmsNorm::new().forward_into(&x, Some(&ones(CHANNELS)), None, y));
+}
+
+#[test]
+fn indices_outside_their_axis() {
+    let table = ones(&[3, 2]);
+    for index in [-1, 3, i64::MIN, i64::MAX] {
+        let (indices, refusal) = (Tensor::from_vec(vec![0, index], &[2, 1]).unwrap(), (InvalidOption, "indices"));
+        refuses(refusal, [&[2, 1, 2]], |[y]| Embedding::new().forward_into(&table, &indices, y));
+        refuses(refusal, [&[3, 2]], |[dweight]| Embedding::new().backward_into(&ones(&[2, 1, 2]), &indices, dweight));
+        refuses(refusal, [&[2, 1]], |[y]| Gather::new(0).forward_into(&table, &indices, y));
+        refuses(refusal, [&[3, 2]], |[dx]| Gather::new(0).backward_into(&ones(&[2, 1]), &indices, dx));
+    }
+}
+
+#[test]
+fn images() {
+    let x = ones(X);
+    for factor in [0.0, -1.0, f64::NAN] {
+        refuses((InvalidOption, "scale_factor"), [X], |[y]| Interpolate::scale_factor(factor).forward_into(&x, y));
+    }
+    refuses((TooLarge, "scale_factor"), [X], |[y]| Interpolate::scale_factor(1e30).forward_into(&x, y));
+    refuses((InvalidOption, "align_corners"), [X], |[y]| Interpolate::size(8).align_corners(true).forward_into(&x, y));
+    refuses((InvalidOption, "output_size"), [X], |[y]| AdaptiveAvgPool::new(0).forward_into(&x, y));
+    refuses((InvalidOption, "pad"), [X], |[y]| Pad::new(&[1]).forward_into(&x, y));
+    refuses((InvalidOption, "padding"), [X], |[y]| Pad::new(&[8, 0]).mode(PaddingMode::Reflect).forward_into(&x, y));
+    refuses((Shape, "x"), [X], |[y]| PixelShuffle::new(3).forward_into(&x, y));
+    refuses((Shape, "x"), [X], |[y]| PixelUnshuffle::new(3).forward_into(&x, y));
+}
+
+#[test]
+fn attention() {
+    let attend = |argument, [key, value, bias]: [&[usize]; 3]| {
+        refuses((Shape, argument), [X], |[y]| {
+            Attention::new().forward_into(&ones(X), &ones(key), &ones(value), None, Some(&ones(bias)), None, y)
+        });
+    };
+    attend("key", [&[2, 3, 8, 8], X, &[]]);
+    attend("key", [&[2, 0, 8, 8], X, &[]]);
+    attend("key", [&[2, 4, 8, 7], X, &[]]);
+    attend("value", [X, &[2, 4, 7, 8], &[]]);
+    attend("bias", [X, X, &[7]]);
+    attend("y", [X, &[2, 4, 8, 5], &[]]);
 }
 
 #[test]

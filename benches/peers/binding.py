@@ -21,6 +21,10 @@ class DLTensor(c.Structure):
     ]
 
 
+class Argument(c.Structure):
+    _fields_ = [("name", c.c_char_p), ("tensor", c.POINTER(DLTensor))]
+
+
 class ConvParams(c.Structure):
     _fields_ = [
         ("struct_size", c.c_uint32), ("algorithm", c.c_int32), ("transposed", c.c_int64), ("groups", c.c_int64),
@@ -88,7 +92,7 @@ def library() -> Any:
 
 
 def describe(t: torch.Tensor) -> DLTensor:
-    code = 4 if t.dtype == torch.bfloat16 else 2 if t.is_floating_point() else 0
+    code = {torch.bfloat16: 4, torch.bool: 6}.get(t.dtype, 2 if t.is_floating_point() else 0)
     array = c.c_int64 * t.ndim
     return DLTensor(t.data_ptr(), 2 if t.is_cuda else 1, t.device.index or 0, t.ndim,
                     code, t.element_size() * 8, 1, array(*t.shape), array(*t.stride()), 0)
@@ -151,6 +155,17 @@ def bind(name: str, *arguments: Any) -> Callable[[], None]:
 
 def call(name: str, *arguments: Any) -> None:
     bind(name, *arguments)()
+
+
+def bind_pass(name: str, options: str, tensors: dict[str, torch.Tensor]) -> Callable[[], None]:
+    """The same for a pass that monokern_call takes by name."""
+    arguments = (Argument * len(tensors))(*(Argument(key.encode(), convert(t)) for key, t in tensors.items()))
+    run = bind("call", name.encode(), arguments, len(tensors), options.encode())
+
+    def call_with(_alive: Any = tensors) -> None:
+        run()
+
+    return call_with
 
 
 class Layer:

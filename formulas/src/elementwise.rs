@@ -1,37 +1,154 @@
 //! Functions of the elements at one index.
 
 use crate::Arithmetic;
-use crate::math::{exp_of_sum, polynomial};
+use crate::activations::*;
+use crate::math::{exp, exp_m1, log};
+use crate::normal::{erf, erf_derivative, gelu, gelu_derivative};
+use crate::power::pow;
+use crate::trigonometry::sin_after;
 
 table! {
-    /// An elementwise function. A parameter is one number, or one for each channel.
+    /// An elementwise function. A parameter is one number, or in the first five one for each channel.
     pub enum Formula {
-        /// Batch norm.
+        /// Batch norm and group norm.
         Normalize(x; mean, scale, shift) = [half_distance(x, mean).mul_add(scale + scale, shift)],
-        /// Its gradient in training. `scale` comes last, since its product with `slope` can underflow.
+        /// Batch norm's gradient in training. `scale` comes last, since its product with `slope` can underflow.
         NormGradient(dy, x; mean, scale, slope, shift) =
             [((x - mean).mul_add(slope, shift) + dy) * scale],
-        /// `max(x, 0)`, which passes NaN on.
-        Relu(x) = [V::select(x.lt(x.constant(0.0)), x.constant(0.0), x)],
-        /// Its gradient.
-        ReluGradient(dy, x) = [V::select(x.le(x.constant(0.0)), x.constant(0.0), dy)],
-        /// The same with a slope below zero.
+        /// Group norm's, in which a weight may be zero.
+        GroupGradient(dy, x; mean, invstd, slope, shift, weight) =
+            [dy.mul_add(weight, (x - mean).mul_add(slope, shift)) * invstd],
+        /// `x` above zero, and a slope below.
         PRelu(x; slope) = [x.if_positive(x, x * slope)],
         /// Its gradient.
         PReluGradient(dy, x; slope) = [x.if_positive(dy, dy * slope)],
+
+        /// `max(x, 0)`, which passes NaN on. It is the first of the activations.
+        Relu(x) = [x.if_negative(x.constant(0.0), x)],
+        /// `x` between two limits.
+        Clamp(x; min, max) = [x.clamp(min, max)],
+        /// `x` above zero, and a slope below.
+        LeakyRelu(x; slope) = [x.if_positive(x, x * slope)],
         /// `x × Φ(x)`, where `Φ` is the normal distribution function.
         Gelu(x) = [gelu(x)],
-        /// Its gradient.
+        /// Its approximation by `tanh`.
+        GeluTanh(x) = [gated(x, gelu_tanh_gates(x)[0])],
+        /// The logistic function.
+        Sigmoid(x) = [sigmoids(x)[0]],
+        /// `x` times that.
+        Silu(x) = [gated(x, sigmoids(x)[0])],
+        /// The hyperbolic tangent.
+        Tanh(x) = [tanh(x)],
+        /// A ramp from -3 to 3.
+        Hardsigmoid(x) = [hardsigmoid(x)],
+        /// `x` times that.
+        Hardswish(x) = [gated(x, hardsigmoid(x))],
+        /// `x` above zero, and `alpha × (eˣ - 1)` below.
+        Elu(x; alpha) = [x.if_positive(x, alpha * exp_m1(x))],
+        /// `log(1 + exp(beta × x)) / beta`, or `x` past the threshold.
+        Softplus(x; beta, threshold) = [softplus(x, beta, threshold)],
+        /// `x × tanh(softplus(x))`. It is the last of the activations.
+        Mish(x) = [gated(x, mish_gate(x)[0])],
+
+        /// The gradient of [`Relu`](Self::Relu).
+        ReluGradient(dy, x) = [V::select(x.le(x.constant(0.0)), x.constant(0.0), dy)],
+        /// That of [`Clamp`](Self::Clamp).
+        ClampGradient(dy, x; min, max) = [between(x, [min, max], dy)],
+        /// That of [`LeakyRelu`](Self::LeakyRelu).
+        LeakyReluGradient(dy, x; slope) = [x.if_positive(dy, dy * slope)],
+        /// That of [`Gelu`](Self::Gelu).
         GeluGradient(dy, x) = [dy * gelu_derivative(x)],
+        /// That of [`GeluTanh`](Self::GeluTanh).
+        GeluTanhGradient(dy, x) = [dy * gelu_tanh_derivative(x)],
+        /// That of [`Sigmoid`](Self::Sigmoid).
+        SigmoidGradient(dy, x) = [dy * sigmoid_derivative(x)],
+        /// That of [`Silu`](Self::Silu).
+        SiluGradient(dy, x) = [dy * silu_derivative(x)],
+        /// That of [`Tanh`](Self::Tanh).
+        TanhGradient(dy, x) = [dy * (sigmoid_derivative(x + x) * x.constant(4.0))],
+        /// That of [`Hardsigmoid`](Self::Hardsigmoid).
+        HardsigmoidGradient(dy, x) = [between(x, [x.constant(-3.0), x.constant(3.0)], dy * x.constant(1.0 / 6.0))],
+        /// That of [`Hardswish`](Self::Hardswish).
+        HardswishGradient(dy, x) = [hardswish_gradient(dy, x)],
+        /// That of [`Elu`](Self::Elu).
+        EluGradient(dy, x; alpha) = [V::select(x.le(x.constant(0.0)), dy * (alpha * exp(x)), dy)],
+        /// That of [`Softplus`](Self::Softplus).
+        SoftplusGradient(dy, x; beta, threshold) =
+            [V::select(threshold.lt(x * beta), dy, dy * sigmoids(x * beta)[0])],
+        /// That of [`Mish`](Self::Mish).
+        MishGradient(dy, x) = [dy * mish_derivative(x)],
+
+        /// One number everywhere.
+        Fill(; value) = [value],
+        /// A multiple.
+        Scale(x; factor) = [x * factor],
+        /// The magnitude.
+        Abs(x) = [x.abs()],
+        /// Its gradient.
+        AbsGradient(dy, x) = [dy * x.abs().if_positive(x.constant(1.0).with_sign_of(x), x.constant(0.0))],
+        /// `eˣ`.
+        Exp(x) = [exp(x)],
+        /// Its gradient.
+        ExpGradient(dy, x) = [dy * exp(x)],
+        /// The natural logarithm.
+        Log(x) = [log(x)],
+        /// The square root.
+        Sqrt(x) = [x.sqrt()],
+        /// Its gradient.
+        SqrtGradient(dy, x) = [dy / (x.sqrt() * x.constant(2.0))],
+        /// The error function.
+        Erf(x) = [erf(x)],
+        /// Its gradient.
+        ErfGradient(dy, x) = [dy * erf_derivative(x)],
+        /// The sine of `x` plus a few quarter turns.
+        Sin(x; quarters) = [sin_after(x, quarters)],
+        /// Its gradient.
+        SinGradient(dy, x; quarters) = [dy * sin_after(x, quarters + x.constant(1.0))],
+        /// The nearest whole number, ties to even.
+        Round(x) = [x.round()],
+        /// The next whole number down if `sign` is 1, and up if it is -1.
+        Floor(x; sign) = [floor(x * sign) * sign],
+        /// The next whole number towards zero.
+        Trunc(x) = [floor(x.abs()).with_sign_of(x)],
+
         /// The sum of two tensors, each times a factor.
         WeightedSum(a, b; scale_a, scale_b) = [b.mul_add(scale_b, a * scale_a)],
+        /// The product of two, times a factor.
+        Product(a, b; factor) = [a * (b * factor)],
+        /// Their quotient.
+        Quotient(a, b) = [a / b],
+        /// Its gradient for `b`.
+        DivisorGradient(dy, a, b) = [dy.negated() * (a / b / b)],
+        /// `a` to the power `b`.
+        Pow(a, b) = [pow(a, b)],
+        /// Its gradient for `a`.
+        BaseGradient(dy, a, b) = [b.if_equal(b.constant(0.0), b.constant(0.0), dy * (b * pow(a, b - b.constant(1.0))))],
+        /// Its gradient for `b`.
+        ExponentGradient(dy, a, b) = [dy * exponent_derivative(a, b)],
+        /// The larger if `sign` is 1, and the smaller if it is -1.
+        Extreme(a, b; sign) = [(a * sign).maximum(b * sign) * sign],
+        /// Its gradient for `a`, of which a tie gets half.
+        ExtremeGradient(dy, a, b; sign) =
+            [V::select((a * sign).lt(b * sign), a.constant(0.0), a.if_equal(b, dy * a.constant(0.5), dy))],
+        /// One of four numbers, by how `a` compares with `b`.
+        Compare(a, b; less, equal, greater, unordered) =
+            [V::select(a.lt(b), less, V::select(b.lt(a), greater, V::select(a.le(b), equal, unordered)))],
+        /// `a` where `condition` is one, and `b` where it is zero.
+        Select(condition, a, b) = [condition.if_positive(a, b)],
+        /// `x` where `condition`, which is zero or one, is `wanted`. Elsewhere it is zero.
+        Mask(condition, x; wanted) = [condition.if_equal(wanted, x, x.constant(0.0))],
     }
 }
 
 impl Formula {
-    /// Whether it has one operand, so that a layer's epilogue can apply it.
-    pub const fn is_unary(self) -> bool {
-        self.inputs() + self.parameters() == 1
+    /// Whether it is an activation, which an epilogue can apply.
+    pub fn is_activation(self) -> bool {
+        (Self::Relu..=Self::Mish).contains(&self)
+    }
+
+    /// Whether its parameters may have a value for each channel.
+    pub fn has_channels(self) -> bool {
+        self < Self::Relu
     }
 }
 
@@ -41,67 +158,21 @@ fn half_distance<V: Arithmetic>(x: V, mean: V) -> V {
     x.mul_add(x.constant(0.5), mean * x.constant(-0.5))
 }
 
+/// `value` where `x` is strictly between the limits, and zero elsewhere.
 #[inline(always)]
-fn gelu<V: Arithmetic>(x: V) -> V {
-    let (a, ratio, bell) = normal_tail(x);
-    let tail = a * ratio * bell;
-    V::select(x.lt(x.constant(0.0)), tail * x.constant(-1.0), x - tail)
+fn between<V: Arithmetic>(x: V, [min, max]: [V; 2], value: V) -> V {
+    V::select(min.lt(x), V::select(x.lt(max), value, x.constant(0.0)), x.constant(0.0))
 }
 
 #[inline(always)]
-fn gelu_derivative<V: Arithmetic>(x: V) -> V {
-    let (a, ratio, bell) = normal_tail(x);
-    let density = x.constant(-1.0 / std::f64::consts::TAU.sqrt());
-    let at_minus_a = a.mul_add(density, ratio) * bell;
-    V::select(x.lt(x.constant(0.0)), at_minus_a, x.constant(1.0) - at_minus_a)
+fn floor<V: Arithmetic>(x: V) -> V {
+    let nearest = x.round();
+    V::select(x.lt(nearest), nearest - x.constant(1.0), nearest)
 }
 
-/// `a = |x|`, and `Φ(-a)` as a ratio times `exp(-a² / 2)`. Unlike `1 + erf`, this does not cancel.
+/// It is zero where `a` is and `b` is not negative, as in PyTorch.
 #[inline(always)]
-fn normal_tail<V: Arithmetic>(x: V) -> (V, V, V) {
-    // `(a + pole) × ratio`, as a function of `(a - pole) / (a + pole)`, for `a` up to the limit.
-    const SINGLE: &[f64] = &[
-        3.97312982e-5,
-        -0.000219139892,
-        -0.000935871743,
-        0.00103301111,
-        0.00693425988,
-        -0.0104676931,
-        -0.0472577911,
-        0.230018268,
-        -0.509332185,
-        0.729083682,
-    ];
-    const DOUBLE: &[f64] = &[
-        2.2061860857956886e-9,
-        7.573702456952603e-9,
-        -1.0623937439932971e-8,
-        -6.65400740125251e-8,
-        4.385236079192329e-8,
-        4.343124300104718e-7,
-        -3.376318795644607e-7,
-        -2.770264894685992e-6,
-        3.981274923141603e-6,
-        1.6681694446690882e-5,
-        -4.976288868029808e-5,
-        -5.937586780212169e-5,
-        0.0005448990707733159,
-        -0.0007978693739469138,
-        -0.0029933767701593532,
-        0.020795066797416595,
-        -0.06911863870640436,
-        0.16502036617051113,
-        -0.31353315667129955,
-        0.49530561596997386,
-        -0.6653825028900567,
-        0.769193049750063,
-    ];
-    // Past the limit the tail underflows.
-    let (pole, limit) = if V::IS_DOUBLE { (5.0, 40.0) } else { (3.0, 15.0) };
-    let a = x.abs().clamp(x.constant(0.0), x.constant(limit));
-    let inverse = x.constant(1.0) / (a + x.constant(pole));
-    let ratio = inverse * polynomial((a - x.constant(pole)) * inverse, SINGLE, DOUBLE);
-    // The square of a short number is exact, and the exponential would magnify a rounding of it.
-    let (short, half) = (a.round_to(1.0 / 256.0), x.constant(-0.5));
-    (a, ratio, exp_of_sum(short * short * half, (a - short) * (a + short) * half))
+fn exponent_derivative<V: Arithmetic>(a: V, b: V) -> V {
+    let (zero, derivative) = (a.constant(0.0), pow(a, b) * log(a));
+    V::select(zero.le(b), a.if_equal(zero, zero, derivative), derivative)
 }

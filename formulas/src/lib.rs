@@ -12,7 +12,7 @@
 macro_rules! table {
     ($(#[$doc:meta])* pub enum $name:ident {$(
         $(#[$note:meta])*
-        $variant:ident($($input:ident),+ $(; $($parameter:ident),+)?) = [$($result:expr),+],
+        $variant:ident($($input:ident),* $(; $($parameter:ident),+)?) = [$($result:expr),+],
     )*}) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,7 +27,7 @@ macro_rules! table {
             /// How many inputs it takes.
             pub const fn inputs(self) -> usize {
                 match self {
-                    $(Self::$variant => count!($($input),+),)*
+                    $(Self::$variant => count!($($input),*),)*
                 }
             }
 
@@ -49,10 +49,9 @@ macro_rules! table {
             #[inline(always)]
             pub fn sweep<V: $crate::Arithmetic>(self, sweep: impl $crate::Sweep<V>) {
                 match self {$(
-                    Self::$variant => sweep.run(
-                        count!($($input),+),
+                    Self::$variant => sweep.run::<{ count!($($input),*) }, _, _>(
                         #[inline(always)]
-                        |[$($input),+ $($(, $parameter)+)?]| [$($result),+],
+                        |[$($input,)* $($($parameter,)+)?]| [$($result),+],
                     ),
                 )*}
             }
@@ -71,28 +70,41 @@ macro_rules! count {
     ($($item:expr),*) => { <[&str]>::len(&[$(stringify!($item)),*]) };
 }
 
+mod activations;
 mod arithmetic;
+pub mod attention;
 mod elementwise;
 pub mod math;
+mod normal;
+mod norms;
+mod power;
+pub mod random;
 mod reductions;
 mod row;
+mod trigonometry;
 
 pub use arithmetic::Arithmetic;
 pub use elementwise::Formula;
 pub use reductions::{RowFormula, Sum, Terms};
-pub use row::{ROW_OPERANDS, Row};
+pub use row::{ROW_OPERANDS, Row, RowSweep, write_shares_in_two_passes};
 
 /// A backend's loop over elements.
 pub trait Sweep<V> {
-    /// Runs the loop with a formula of `N` operands, of which the first are its `inputs`, and `K` results.
-    fn run<const N: usize, const K: usize>(self, inputs: usize, formula: impl Fn([V; N]) -> [V; K]);
+    /// Runs the loop with a formula of `N` operands, of which the first are its `INPUTS`, and `K` results.
+    fn run<const INPUTS: usize, const N: usize, const K: usize>(
+        self,
+        formula: impl Fn([V; N]) -> [V; K],
+    );
 }
 
 /// A loop of one turn.
 struct Once<'a, V>(&'a [V], &'a mut Vec<V>);
 
 impl<V: Copy> Sweep<V> for Once<'_, V> {
-    fn run<const N: usize, const K: usize>(self, _: usize, formula: impl Fn([V; N]) -> [V; K]) {
+    fn run<const INPUTS: usize, const N: usize, const K: usize>(
+        self,
+        formula: impl Fn([V; N]) -> [V; K],
+    ) {
         self.1.extend(formula(self.0.try_into().expect("there is a value for each operand")));
     }
 }

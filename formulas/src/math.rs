@@ -3,9 +3,10 @@
 //! Each polynomial interpolates its function at the Chebyshev nodes of the stated interval, as
 //! mpmath's `chebyfit` does, and is listed from the highest power down.
 
-use std::f64::consts::LOG2_E;
+use std::f64::consts::{LOG2_E, SQRT_2};
 
 use crate::Arithmetic;
+use crate::arithmetic::two_to;
 
 /// Evaluates the polynomial of the lanes' precision by Horner's rule.
 #[inline(always)]
@@ -21,15 +22,52 @@ pub fn polynomial<V: Arithmetic>(x: V, single: &[f64], double: &[f64]) -> V {
 /// `eˣ`, within 2 units of the last place.
 #[inline(always)]
 pub fn exp<V: Arithmetic>(x: V) -> V {
-    // Past this the result is zero or infinite anyway.
-    let limit = if V::IS_DOUBLE { 750.0 } else { 105.0 };
-    exp_of_sum(x.clamp(x.constant(-limit), x.constant(limit)), x.constant(0.0))
+    let (n, rest) = reduce_exponent(x.clamp(exp_limit(x).negated(), exp_limit(x)), None);
+    (rest + x.constant(1.0)).ldexp(n)
+}
+
+/// Past this magnitude, `eˣ` is zero or infinite.
+#[inline(always)]
+pub(crate) fn exp_limit<V: Arithmetic>(like: V) -> V {
+    like.constant(if V::IS_DOUBLE { 750.0 } else { 105.0 })
+}
+
+/// `eˣ` for an `x` that is not positive. It is quicker, and a result that would be subnormal may be zero.
+#[inline(always)]
+pub fn decay<V: Arithmetic>(x: V) -> V {
+    let least = x.constant(if V::IS_DOUBLE { -709.0 } else { -88.0 });
+    let (n, rest) = reduce_exponent(V::select(x.lt(least), least, x), None);
+    rest.mul_add(n.power_of_two(), n.power_of_two())
+}
+
+/// `eˣ - 1` for an `x` that is not positive. It does not cancel near zero.
+#[inline(always)]
+pub(crate) fn exp_m1<V: Arithmetic>(x: V) -> V {
+    let (n, rest) = reduce_exponent(x.clamp(x.constant(-40.0), x.constant(0.0)), None);
+    rest.mul_add(n.power_of_two(), n.power_of_two() - x.constant(1.0))
 }
 
 /// `exp(high + low)`, as if the sum were not rounded. `low` is below one, and `high` below 1.9 times
 /// the logarithm of the largest number, in magnitude.
 #[inline(always)]
-pub fn exp_of_sum<V: Arithmetic>(high: V, low: V) -> V {
+pub(crate) fn exp_of_sum<V: Arithmetic>(high: V, low: V) -> V {
+    let (n, rest) = reduce_exponent(high, Some(low));
+    (rest + high.constant(1.0)).ldexp(n)
+}
+
+/// The logarithm of two, in parts. The first has so few bits that its product with an exponent is exact.
+#[inline(always)]
+pub(crate) const fn ln_2<V: Arithmetic>() -> [f64; 2] {
+    if V::IS_DOUBLE {
+        [2977044471.0 / 4294967296.0, 1.9082149292705877e-10]
+    } else {
+        [22713.0 / 32768.0, 1.4286068203094172e-6]
+    }
+}
+
+/// The whole `n` and the small `rest` for which `exp(high + low)` is `2ⁿ × (1 + rest)`.
+#[inline(always)]
+fn reduce_exponent<V: Arithmetic>(high: V, low: Option<V>) -> (V, V) {
     // `(eʳ - 1 - r) / r²` on ±0.35.
     const SINGLE: &[f64] = &[0.00139269181, 0.00836376702, 0.0416665502, 0.166665734, 0.5];
     const DOUBLE: &[f64] = &[
@@ -44,13 +82,75 @@ pub fn exp_of_sum<V: Arithmetic>(high: V, low: V) -> V {
         0.16666666666666669,
         0.5000000000000001,
     ];
-    // The first part of ln 2 has so few bits that its product with `n` is exact.
-    let ln_2 = if V::IS_DOUBLE {
-        [2977044471.0 / 4294967296.0, 1.9082149292705877e-10]
+    let sum = if let Some(low) = low { high + low } else { high };
+    let n = (sum * high.constant(LOG2_E)).round_to(1.0);
+    let (exact, inexact) =
+        (n.mul_add(n.constant(-ln_2::<V>()[0]), high), n.constant(-ln_2::<V>()[1]));
+    let r = if let Some(low) = low {
+        exact + n.mul_add(inexact, low)
     } else {
-        [22713.0 / 32768.0, 1.4286068203094172e-6]
+        n.mul_add(inexact, exact)
     };
-    let n = ((high + low) * high.constant(LOG2_E)).round_to(1.0);
-    let r = n.mul_add(n.constant(-ln_2[0]), high) + n.mul_add(n.constant(-ln_2[1]), low);
-    ((r * r).mul_add(polynomial(r, SINGLE, DOUBLE), r) + r.constant(1.0)).ldexp(n)
+    (n, (r * r).mul_add(polynomial(r, SINGLE, DOUBLE), r))
+}
+
+/// The natural logarithm, within 2 units of the last place.
+#[inline(always)]
+pub fn log<V: Arithmetic>(x: V) -> V {
+    let (n, m) = reduce_logarithm(x);
+    let f = m - x.constant(1.0);
+    let near_one = log_near_one(f, n * x.constant(ln_2::<V>()[1]));
+    with_limits_of_log(x, n.mul_add(x.constant(ln_2::<V>()[0]), near_one))
+}
+
+/// `log(1 + x)` for an `x` from zero to one. It does not cancel near zero.
+#[inline(always)]
+pub(crate) fn log_1p<V: Arithmetic>(x: V) -> V {
+    let is_large = x.constant(SQRT_2 - 1.0).lt(x);
+    let f = V::select(is_large, x.mul_add(x.constant(0.5), x.constant(-0.5)), x);
+    let whole = V::select(is_large, x.constant(std::f64::consts::LN_2), x.constant(0.0));
+    whole + log_near_one(f, x.constant(0.0))
+}
+
+/// The whole `n`, and the `m` between `1 / √2` and `√2`, for which a positive `x` is `2ⁿ × m`.
+#[inline(always)]
+pub(crate) fn reduce_logarithm<V: Arithmetic>(x: V) -> (V, V) {
+    // This makes a subnormal number normal, and keeps the inverse of a huge power of two so.
+    let shift = V::select(x.lt(x.constant(1.0)), x.constant(64.0), x.constant(-2.0));
+    let scaled = x * V::select(x.lt(x.constant(1.0)), x.constant(two_to(64)), x.constant(0.25));
+    let n = (scaled * x.constant(SQRT_2)).exponent();
+    (n - shift, scaled * n.negated().power_of_two())
+}
+
+/// `log(1 + f) + small`, for a `1 + f` between `1 / √2` and `√2`.
+#[inline(always)]
+fn log_near_one<V: Arithmetic>(f: V, small: V) -> V {
+    // The logarithm is `2 atanh(s)`, and `2 s` is `f - s f`, whose larger term is exact.
+    let s = f / (f + f.constant(2.0));
+    f + s.mul_add((s * s).mul_add(atanh_tail(s * s) * f.constant(2.0), f.negated()), small)
+}
+
+/// `(atanh(s) - s) / s³`, given an `s²` of up to 0.0295.
+#[inline(always)]
+pub(crate) fn atanh_tail<V: Arithmetic>(square: V) -> V {
+    const SINGLE: &[f64] = &[0.116664564, 0.142753654, 0.200000613, 0.333333333];
+    const DOUBLE: &[f64] = &[
+        0.06544814580337312,
+        0.06634242840327213,
+        0.07693125223970095,
+        0.09090897721185992,
+        0.11111111196783305,
+        0.14285714285397716,
+        0.20000000000000445,
+        0.3333333333333333,
+    ];
+    polynomial(square, SINGLE, DOUBLE)
+}
+
+/// `logarithm` where `x` is positive and finite, and elsewhere what the logarithm of `x` is.
+#[inline(always)]
+pub(crate) fn with_limits_of_log<V: Arithmetic>(x: V, logarithm: V) -> V {
+    let of_the_rest =
+        x.if_equal(x.constant(0.0), x.constant(f64::NEG_INFINITY), x.constant(f64::NAN));
+    x.if_positive(V::select(x.lt(x.constant(f64::INFINITY)), logarithm, x), of_the_rest)
 }

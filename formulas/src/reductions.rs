@@ -1,7 +1,9 @@
 //! Sums along axes, and the functions of rows that are made of them.
 
 use crate::Arithmetic;
-use crate::row::{Row, row_table};
+use crate::math::{decay, exp, log};
+use crate::norms::*;
+use crate::row::{Row, each, row_table};
 
 table! {
     /// The terms of one or two sums that are taken together. The parameters are tensors of the
@@ -9,6 +11,10 @@ table! {
     pub enum Terms {
         /// The elements themselves.
         Plain(x) = [x],
+        /// The products of two.
+        Product(a, b) = [a * b],
+        /// The gradient of RMS norm's weight.
+        Scaled(dy, x; invstd) = [dy * (x * invstd)],
         /// The gradient of PReLU's slope.
         Slope(dy, x) = [x.if_positive(x.constant(0.0), dy * x)],
         /// The gradients of a norm's weight and bias.
@@ -41,66 +47,85 @@ row_table! {
         LayerNorm(x) = layer_norm,
         /// Its gradient, given those two.
         LayerNormGradient(dy, x) = layer_norm_gradient,
+        /// Given the same, it saves the row's parts of the gradients of a weight and a bias.
+        AffineSums(dy, x) = affine_sums,
+        /// RMS norm. It is given `eps`, and saves the inverse of the root as its second number.
+        RmsNorm(x) = rms_norm,
+        /// Its gradient, given that as the second number.
+        RmsNormGradient(dy, x) = rms_norm_gradient,
+        /// It saves the variance, given Bessel's correction.
+        Variance(x) = variance,
+        /// Its gradient, given the same.
+        VarianceGradient(x, dy) = variance_gradient,
+        /// Softmax.
+        Softmax(x) = softmax,
+        /// Its gradient.
+        SoftmaxGradient(dy, y) = softmax_gradient,
+        /// Its logarithm.
+        LogSoftmax(x) = log_softmax,
+        /// The gradient of that.
+        LogSoftmaxGradient(dy, y) = log_softmax_gradient,
+        /// It saves the maximum if it is given 1, and the minimum if it is given -1.
+        Extreme(x) = extreme,
+        /// Its gradient, which ties share evenly.
+        ExtremeGradient(x, dy) = extreme_gradient,
+        /// It saves the index of the first NaN, or else of the first maximum.
+        ArgMax(x) = arg_max,
+    }
+}
+
+impl RowFormula {
+    /// Whether it is a norm, with which a sum and an activation can be fused.
+    pub fn is_norm(self) -> bool {
+        matches!(self, Self::LayerNorm | Self::RmsNorm)
     }
 }
 
 #[inline(always)]
-fn layer_norm<V: Arithmetic>(row: &mut impl Row<V>) {
-    // The mean and the mean magnitude, shrunk so that their sums cannot overflow.
-    const SHRINK: f64 = two_to(-32);
-    let (eps, one) = (row.given(0), row.given(0).constant(1.0));
-    let shrink = one.constant(SHRINK);
-    let [rough, size] = row.mean(
-        #[inline(always)]
-        |[x, ..]| [x * shrink, (x * shrink).abs()],
-    );
-    let grow = one.constant(1.0 / SHRINK);
-    let scale = scale_for_squares(size * grow);
-    // Distances from a rough mean are exact where the mean is large, so nothing cancels.
-    let shift = rough * (grow * scale) * one.constant(-1.0);
-    let [offset, square] = row.mean(
-        #[inline(always)]
-        |[x, ..]| [x.mul_add(scale, shift), x.mul_add(scale, shift) * x.mul_add(scale, shift)],
-    );
-    let variance = (square - offset * offset).clamp(one.constant(0.0), square);
-    // A constant row has only `eps`, which the scale could turn into zero.
-    let unit = variance.if_positive(scale, one);
-    let factor = one / (variance + eps * unit * unit).sqrt();
-    row.save(0, (offset - shift) / scale);
-    row.save(1, factor * unit);
-    row.write(
-        #[inline(always)]
-        |[x, weight, bias]| ((x.mul_add(scale, shift) - offset) * factor).mul_add(weight, bias),
-    );
-}
-
-/// A power of two under which values of that mean magnitude have a finite sum of squares. It is one
-/// for all but huge values.
-#[inline(always)]
-fn scale_for_squares<V: Arithmetic>(size: V) -> V {
-    let [large, smaller, huge, smallest] = if V::IS_DOUBLE {
-        const { [two_to(240), two_to(-320), two_to(560), two_to(-720)] }
-    } else {
-        const { [two_to(30), two_to(-40), two_to(70), two_to(-90)] }
-    };
-    let scale =
-        V::select(size.lt(size.constant(huge)), size.constant(smaller), size.constant(smallest));
-    V::select(size.lt(size.constant(large)), size.constant(1.0), scale)
-}
-
-const fn two_to(exponent: i64) -> f64 {
-    f64::from_bits(((1023 + exponent) as u64) << 52)
+fn softmax<V: Arithmetic>(row: &mut impl Row<V>) {
+    let max = row.max(each!(|x| x));
+    row.write_shares(each!(|x| decay(x - max)));
 }
 
 #[inline(always)]
-fn layer_norm_gradient<V: Arithmetic>(row: &mut impl Row<V>) {
-    let (mean, invstd) = (row.given(0), row.given(1));
-    let [shift, along] = row.mean(
-        #[inline(always)]
-        |[dy, x, weight]| [dy * weight, dy * weight * ((x - mean) * invstd)],
-    );
-    row.write(
-        #[inline(always)]
-        |[dy, x, weight]| (dy * weight - shift - (x - mean) * invstd * along) * invstd,
-    );
+fn softmax_gradient<V: Arithmetic>(row: &mut impl Row<V>) {
+    let [along] = row.sum(each!(|dy, y| [dy * y]));
+    row.write(each!(|dy, y| (dy - along) * y));
+}
+
+#[inline(always)]
+fn log_softmax<V: Arithmetic>(row: &mut impl Row<V>) {
+    let max = row.max(each!(|x| x));
+    let [sum] = row.sum(each!(|x| [decay(x - max)]));
+    // A large maximum would absorb the logarithm, so the two are subtracted in turn.
+    let logarithm = log(sum);
+    row.write(each!(|x| (x - max) - logarithm));
+}
+
+#[inline(always)]
+fn log_softmax_gradient<V: Arithmetic>(row: &mut impl Row<V>) {
+    let [sum] = row.sum(each!(|dy| [dy]));
+    row.write(each!(|dy, y| dy - exp(y) * sum));
+}
+
+#[inline(always)]
+fn extreme<V: Arithmetic>(row: &mut impl Row<V>) {
+    let sign = row.given(0);
+    let max = row.max(each!(|x| x * sign));
+    row.save(0, max * sign);
+}
+
+#[inline(always)]
+fn extreme_gradient<V: Arithmetic>(row: &mut impl Row<V>) {
+    let sign = row.given(0);
+    let (best, zero, one) = (row.max(each!(|x| x * sign)) * sign, sign.constant(0.0), sign.abs());
+    let [ties] = row.sum(each!(|x| [x.if_equal(best, one, zero)]));
+    row.write(each!(|x, dy| dy / ties * x.if_equal(best, one, zero)));
+}
+
+#[inline(always)]
+fn arg_max<V: Arithmetic>(row: &mut impl Row<V>) {
+    let max = row.max(each!(|x| x));
+    let (zero, one) = (max.constant(0.0), max.constant(1.0));
+    row.save_first(each!(|x| V::select(max.le(x), one, x.if_number(zero, one))));
 }

@@ -158,6 +158,13 @@ impl KernelTable {
             TokenStream::from_iter([microkernel.expand(), self.table(scalar, vector)])
         });
         let copies = by_float(|source| by_float(|target| self.copies(source, target)));
+        let random = entry(
+            &self.features,
+            format_ident!("random"),
+            quote!(random::Arguments),
+            quote!(()),
+            quote!(random::bernoulli),
+        );
         quote! {
             #(#tables)*
 
@@ -166,6 +173,7 @@ impl KernelTable {
                 f64: &in_f64::TABLE,
                 gemm: &[&gemm_f32::GEMM, &gemm_f64::GEMM],
                 copies: #copies,
+                random: #random,
                 spaced: None,
             };
         }
@@ -200,12 +208,20 @@ impl KernelTable {
                 quote!(&[#(#by_rows),*])
             })
         });
-        let magnitudes = by_float(|(element, accumulator)| {
-            let [name, element] = ["magnitudes_", ""].map(|it| format_ident!("{it}{element}"));
-            let kernel = quote!(magnitude::magnitudes::<V, #element>);
-            let entry = entry(name, quote!(magnitude::Arguments<#a>), kernel);
-            if accumulator == scalar { quote!(Some(#entry)) } else { quote!(None) }
-        });
+        let [magnitudes, gathers] =
+            [("magnitude", "magnitudes"), ("gather", "gather")].map(|(module, kernel)| {
+                by_float(|(element, accumulator)| {
+                    let name = format_ident!("{kernel}_{element}");
+                    let [module, kernel, element] =
+                        [module, kernel, element].map(|it| format_ident!("{it}"));
+                    let entry = entry(
+                        name,
+                        quote!(#module::Arguments<#a>),
+                        quote!(#module::#kernel::<V, #element>),
+                    );
+                    if accumulator == scalar { quote!(Some(#entry)) } else { quote!(None) }
+                })
+            });
         let transforms = transform::all().into_iter().map(|(name, matrix)| {
             let (outputs, inputs) = (matrix.len(), matrix[0].len());
             let kernel = quote!(winograd::transform::<V, winograd::#name, #inputs, #outputs>);
@@ -222,7 +238,7 @@ impl KernelTable {
         });
         let map = entry(format_ident!("map"), quote!(map::Arguments), quote!(map::map::<V>));
         let rows = entry(format_ident!("rows"), quote!(rows::Arguments), quote!(rows::rows::<V>));
-        let [reduce, slide] = ["reduce", "slide"].map(|name| {
+        let [attention, reduce, slide] = ["attention", "reduce", "slide"].map(|name| {
             let name = format_ident!("{name}");
             entry(name.clone(), quote!(#name::Arguments<#a>), quote!(#name::#name::<V>))
         });
@@ -242,6 +258,8 @@ impl KernelTable {
                     streams: #streams,
                     transforms: [#(#by_variant),*],
                     magnitudes: #magnitudes,
+                    gathers: #gathers,
+                    attention: #attention,
                     map: #map,
                     reduce: #reduce,
                     rows: #rows,

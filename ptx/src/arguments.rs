@@ -70,6 +70,14 @@ arguments! {
         stride: u64,
     }
 
+    /// An optional activation.
+    struct Activation {
+        /// The number of its [`Formula`](monokern_formulas::Formula), or zero, which is no activation's.
+        formula: u64,
+        /// The formula's parameters.
+        parameters: [f64; 2],
+    }
+
     /// How a sum becomes a result: `activation(scale × sum + bias + residual)`.
     struct Finish {
         /// The result's address.
@@ -85,9 +93,9 @@ arguments! {
         /// The least and the greatest result.
         limits: [f64; 2],
         /// A flag: whether the limits apply.
-        clamps: u32,
-        /// Optional: one more than the number of a unary [`Formula`](monokern_formulas::Formula).
-        formula: u32,
+        clamps: u64,
+        /// Any other activation.
+        activation: Activation,
     }
 
     /// The matrices of a product's results, one for each group.
@@ -202,6 +210,8 @@ arguments! {
         coefficients: [PerChannel; 5],
         /// The values of the parameters that are absent there. For batch norm, [`NormSums::eps`].
         scalars: [f64; 5],
+        /// For [`Kernel::Function`](crate::Kernel::Function), the number of the formula.
+        formula: u64,
     }
 
     /// Where a block leaves its sums: a slot for each channel, which a second kernel adds up.
@@ -326,6 +336,90 @@ arguments! {
         lanes: u32,
         /// Its binary logarithm.
         shift: u32,
+        /// Optional: two tensors whose sum is first stored in the first operand.
+        addends: [u64; 2],
+        /// The rows and their elements again. They step through the addends.
+        addend_axes: [Index; 2],
+        /// What is applied to the rounded results.
+        activation: Activation,
+    }
+
+    /// For [`Kernel::Gather`](crate::Kernel::Gather).
+    struct Gather {
+        /// The elements of the output. Along the axis that is mapped, they step through it alone, and
+        /// through the first coordinate.
+        items: Index,
+        /// The output and the input.
+        tensors: [u64; 2],
+        /// Flags: whether each has the type of sums.
+        are_wide: [u32; 2],
+        /// From one input along the axis to the next.
+        stride: u64,
+        /// For each output along the axis and one more, how many taps come before it, as a `u64`.
+        starts: u64,
+        /// The taps: an index as a `u64`, and a weight as an `f64`.
+        taps: u64,
+        /// The most taps that are added up apart.
+        part_len: u64,
+    }
+
+    /// For [`Kernel::Bernoulli`](crate::Kernel::Bernoulli). A thread makes one draw of four flags.
+    struct Bernoulli {
+        /// The address of the first flag.
+        flags: u64,
+        /// How many there are.
+        len: u64,
+        /// Philox's key.
+        key: [u32; 2],
+        /// The upper half of its counter.
+        counter: [u32; 2],
+        /// A flag is set if the upper 31 bits of its word reach this.
+        threshold: u64,
+    }
+
+    /// Matrices, one for each batch, each head of the keys, and each head of the queries that shares it.
+    struct Matrices {
+        /// It may be zero, if they are optional.
+        address: u64,
+        /// Along those three axes, the rows and the columns.
+        strides: [u64; 5],
+    }
+
+    /// For [`Kernel::Attention`](crate::Kernel::Attention). A warp computes some columns of one row.
+    struct Attention {
+        /// The queries.
+        query: Matrices,
+        /// The keys.
+        key: Matrices,
+        /// The values.
+        value: Matrices,
+        /// Optional: a byte for each pair of a query and a key, which is zero to hide the key.
+        mask: Matrices,
+        /// Optional: what is added to each pair's score.
+        bias: Matrices,
+        /// For each query, the largest score and the inverse of the sum. The forward pass may lack them.
+        statistics: Matrices,
+        /// The forward pass's output.
+        y: Matrices,
+        /// Its gradient.
+        dy: Matrices,
+        /// What is computed.
+        output: Matrices,
+        /// The factor of the scores.
+        scale: f64,
+        /// The digits of a warp's number, the fastest first: parts of a row, rows, sharing heads and
+        /// heads. The batch follows.
+        digits: [Divisor; 4],
+        /// How many warps have work.
+        warps: u32,
+        /// A flag: whether a query sees no later key.
+        is_causal: u32,
+        /// How many heads of the queries share one of the keys.
+        sharers: u32,
+        /// The rows of the queries, and of the keys.
+        lens: [u32; 2],
+        /// The columns of the keys, of the values, and of the output.
+        widths: [u32; 3],
     }
 
     /// For [`Kernel::Transpose`](crate::Kernel::Transpose).

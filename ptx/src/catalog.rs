@@ -130,6 +130,19 @@ pub enum Sliding {
     Fold,
 }
 
+/// What a kernel of attention computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Attending {
+    /// The output, and the statistics.
+    Forward,
+    /// The gradient of the queries.
+    QueryGradient,
+    /// That of the keys.
+    KeyGradient,
+    /// That of the values.
+    ValueGradient,
+}
+
 /// A kernel. Each names its structure in [`arguments`](crate::arguments).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kernel {
@@ -141,8 +154,10 @@ pub enum Kernel {
     Depthwise(Type, Width),
     /// The partial sums of its weights' gradient.
     DepthwiseGradient(Type, Width),
-    /// An elementwise formula.
+    /// An elementwise formula whose parameters may have a value for each channel.
     Map(Formula, Type, Width),
+    /// Any other that has so many inputs.
+    Function(usize, Type, Width),
     /// A copy from the first type to the second. A packet is that of the larger.
     Copy(Type, Type, Width),
     /// The same between tensors whose fastest axes differ.
@@ -161,13 +176,19 @@ pub enum Kernel {
     Rows(RowFormula, Type),
     /// Pooling and unfolding.
     Sliding(Sliding, Type),
+    /// A sparse linear map along one axis.
+    Gather(Type),
+    /// Random flags.
+    Bernoulli,
+    /// One result of attention.
+    Attention(Attending, Type),
 }
 
 impl Kernel {
     /// Every kernel, in ascending order.
     pub fn all() -> Vec<Self> {
-        use {Major::*, Sliding::*};
-        let mut all = vec![Self::Cast];
+        use {Attending::*, Major::*, Sliding::*};
+        let mut all = vec![Self::Cast, Self::Bernoulli];
         for element in Type::ALL {
             for engine in [Engine::Tensor, Engine::Fma, Engine::LegacyFma] {
                 for &tile in engine.tiles(element) {
@@ -181,7 +202,14 @@ impl Kernel {
                 let terms = monokern_formulas::Terms::ALL.iter().copied().map(Sum::Of);
                 let sums = terms.chain([Sum::Correlation, Sum::Moments]);
                 all.extend([Self::Depthwise, Self::DepthwiseGradient].map(|of| of(element, width)));
-                all.extend(Formula::ALL.iter().map(|&formula| Self::Map(formula, element, width)));
+                let formulas = [
+                    Formula::Normalize,
+                    Formula::NormGradient,
+                    Formula::PRelu,
+                    Formula::PReluGradient,
+                ];
+                all.extend(formulas.map(|formula| Self::Map(formula, element, width)));
+                all.extend((0..=3).map(|inputs| Self::Function(inputs, element, width)));
                 all.extend(sums.map(|sum| Self::Reduce(sum, element, width)));
                 all.extend(Type::ALL.map(|to| Self::Copy(element, to, width)));
             }
@@ -189,7 +217,11 @@ impl Kernel {
             let windows = [Average, AverageGradient, Maximum, MaximumGradient, Unfold, Fold];
             all.extend(windows.map(|operation| Self::Sliding(operation, element)));
             all.extend(Type::ALL.map(|to| Self::Transpose(element, to)));
-            all.extend([Self::Combine, Self::Total, Self::Statistics].map(|of| of(element)));
+            all.extend(
+                [Self::Combine, Self::Total, Self::Statistics, Self::Gather].map(|of| of(element)),
+            );
+            let results = [Forward, QueryGradient, KeyGradient, ValueGradient];
+            all.extend(results.map(|result| Self::Attention(result, element)));
             if element == element.accumulator() {
                 all.push(Self::NormSums(element));
             }

@@ -8,8 +8,8 @@ pub mod builder;
 mod catalog;
 mod kernels;
 
-pub use catalog::{Engine, Gemm, Kernel, Major, Sliding, Type, Width, slot_fields};
+pub use catalog::{Attending, Engine, Gemm, Kernel, Major, Sliding, Type, Width, slot_fields};
 pub use kernels::{
-    CAST_BLOCK, COMBINED_TILE, STRIP_PIXELS, STRIP_TAPS, Storable, TEAM_THREADS, TRANSPOSED_TILE,
-    UNROLLED_DIGITS,
+    ATTENDED_COLUMNS, CAST_BLOCK, COMBINED_TILE, STRIP_PIXELS, STRIP_TAPS, Storable, TEAM_THREADS,
+    TRANSPOSED_TILE, UNROLLED_DIGITS,
 };

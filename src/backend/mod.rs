@@ -1,18 +1,27 @@
 //! The seam between the public API and a device's kernels, and the validated arguments that cross it.
 
+mod attention;
 mod dispatch;
+mod group_norm;
 mod norm;
 mod operators;
 mod problem;
 mod results;
+mod taps;
+mod temporary;
 mod window;
 
+pub(crate) use attention::{AttentionBackward, RawAttention};
 pub(crate) use dispatch::{Argument, Dispatch, OnDevice};
+pub(crate) use group_norm::{GroupBackward, GroupForward};
 pub(crate) use norm::{NormBackward, NormForward, RawStatistics, Spread};
-pub(crate) use operators::{Operators, RowJob, ScalarOrTensor};
+pub(crate) use operators::{Bernoulli, Fusion, Operators, RowJob, ScalarOrTensor, element_type};
 pub use problem::Algorithm;
 pub(crate) use problem::{Pass, Problem, Weights};
+pub use results::Nonlinearity;
 pub(crate) use results::{Activation, RawEpilogue, RawGrads, Update};
+pub(crate) use taps::{Stage, Tap, Taps, zeros};
+pub(crate) use temporary::Temporary;
 pub(crate) use window::{Divisor, Pooling, SPATIAL_AXES, Side, Window, Windows};
 
 use crate::device::Device;

@@ -4,8 +4,12 @@ use std::ops::Range;
 
 use monokern_formulas::{Formula, ROW_OPERANDS, RowFormula, Terms};
 
-use super::{NormBackward, NormForward, Pooling, Update, Windows};
+use super::{
+    AttentionBackward, GroupBackward, GroupForward, Nonlinearity, NormBackward, NormForward,
+    Pooling, RawAttention, Stage, Update, Windows,
+};
 use crate::device::Device;
+use crate::element::DType;
 use crate::error::{Error, ErrorKind, Result};
 use crate::tensor::{Raw, RawMut};
 
@@ -16,15 +20,70 @@ pub(crate) enum ScalarOrTensor<'a> {
     Tensor(Raw<'a>),
 }
 
+impl<'a> ScalarOrTensor<'a> {
+    pub fn tensor(self) -> Option<Raw<'a>> {
+        if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
+    }
+
+    /// The same, with a tensor rearranged.
+    pub fn map(self, rearrange: impl FnOnce(Raw<'a>) -> Raw<'a>) -> Self {
+        self.tensor().map_or(self, |it| Self::Tensor(rearrange(it)))
+    }
+}
+
 /// A [`RowFormula`] with its operands. A row is all the axes from `axis` on, and is not empty.
 pub(crate) struct RowJob<'a> {
     pub formula: RowFormula,
     pub axis: usize,
-    /// Those that are tensors have the output's shape.
+    /// Those that are tensors have one shape, which is that of any output.
     pub operands: [ScalarOrTensor<'a>; ROW_OPERANDS],
-    /// These have the axes before a row's, and the accumulator type.
+    /// These have the axes before a row's, and the accumulator type unless they are indices.
     pub given: [ScalarOrTensor<'a>; 2],
     pub saved: [Option<RawMut<'a>>; 2],
+}
+
+impl<'a> RowJob<'a> {
+    /// A job that is given nothing and saves nothing, and whose other operands change nothing.
+    pub fn new(formula: RowFormula, axis: usize, inputs: &[Raw<'a>]) -> Self {
+        let operand = |i: usize| {
+            inputs.get(i).map_or(ScalarOrTensor::Scalar(1.0), |&it| ScalarOrTensor::Tensor(it))
+        };
+        Self {
+            formula,
+            axis,
+            operands: std::array::from_fn(operand),
+            given: [ScalarOrTensor::Scalar(0.0); 2],
+            saved: [None, None],
+        }
+    }
+
+    /// Its first input.
+    pub fn x(&self) -> Raw<'a> {
+        self.operands[0].tensor().expect("a formula has an input")
+    }
+}
+
+/// What a norm takes on: `activation(norm(x + residual))`. Each step is rounded to the element type.
+#[derive(Default)]
+pub(crate) struct Fusion<'a> {
+    pub residual: Option<Raw<'a>>,
+    /// Where to keep `x + residual`. There is none without a residual.
+    pub sum: Option<RawMut<'a>>,
+    pub activation: Option<Nonlinearity>,
+}
+
+/// Flag `i` is set if the upper 31 bits of word `i % 4` of Philox's draw `i / 4` reach the threshold.
+#[derive(Clone, Copy)]
+pub(crate) struct Bernoulli {
+    pub key: [u32; 2],
+    /// The upper half of Philox's counter. The lower one is the number of the draw.
+    pub counter: [u32; 2],
+    pub threshold: u32,
+}
+
+/// The element type of a [map](Operators::map).
+pub(crate) fn element_type(inputs: &[Raw], output: &RawMut) -> DType {
+    if output.dtype().is_float() { output.dtype() } else { inputs[0].dtype() }
 }
 
 /// Defines [`Operators`], in which each method that a backend leaves out is [`Operators::lacks`].
@@ -48,13 +107,25 @@ macro_rules! kernels {
 }
 
 kernels! {
-    /// Applies a formula to inputs of the output's shape and type. A parameter that is a tensor has
-    /// that type too, and a value for each index of axis 1.
+    /// Applies a formula to inputs of the output's shape. They and it have one element type, or are
+    /// flags. A parameter that is a tensor has that type too, and a value for each index of axis 1.
     fn map(formula: Formula, inputs: &[Raw], parameters: &[ScalarOrTensor], output: RawMut);
     /// Sums the terms of operands of one shape over every axis but the `kept` ones, which are the
     /// axes of the outputs.
     fn sum(terms: Terms, operands: &[Raw], kept: Range<usize>, outputs: [Option<RawMut>; 2], update: Update);
-    fn rows(rows: RowJob, output: RawMut);
+    /// There is an output if the formula writes one. Only then is anything fused.
+    fn rows(rows: RowJob, fusion: Fusion, output: Option<RawMut>);
+    /// Applies some stages in turn, and rounds once. `y` has elements.
+    fn gather(stages: &[Stage], x: Raw, y: RawMut);
+    /// Fills a row of flags that has no gaps.
+    fn bernoulli(bernoulli: Bernoulli, flags: RawMut);
+
+    fn group_norm_forward(norm: GroupForward, fusion: Fusion, y: RawMut);
+    fn group_norm_backward(norm: GroupBackward, dx: Option<RawMut>);
+    /// `statistics` has two numbers for each query, and there are queries.
+    fn attention_forward(attention: &RawAttention, statistics: Option<RawMut>, y: RawMut);
+    /// The gradients are those of the queries, the keys and the values. There are queries.
+    fn attention_backward(attention: &AttentionBackward, gradients: [RawMut; 3]);
 
     /// Fills `partial` with the partial statistics of `x`.
     fn norm_moments(x: Raw, partial: RawMut);

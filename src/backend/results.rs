@@ -11,16 +11,32 @@ pub(crate) enum Activation<S> {
     Identity,
     Clamp(f64, f64),
     PRelu(S),
-    /// Any unary formula. It is too long for a register tile, and is applied to finished blocks.
-    Formula(Formula),
+    /// Any other. It is too long for a register tile, and is applied to finished blocks.
+    Function(Nonlinearity),
+}
+
+/// Any activation that has no tensors, as a value. Each converts into one.
+///
+/// ```
+/// use monokern::{Elu, Nonlinearity, Silu};
+///
+/// let choices: [Nonlinearity; 2] = [Silu::new().into(), Elu::new().alpha(0.5).into()];
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Nonlinearity {
+    pub(crate) formula: Formula,
+    /// Those that the formula does not take are zeros.
+    pub(crate) parameters: [f64; 2],
 }
 
 impl<S> Activation<S> {
-    pub fn of(formula: Formula) -> Self {
-        if formula == Formula::Relu {
-            Self::Clamp(0.0, f64::INFINITY)
-        } else {
-            Self::Formula(formula)
+    pub fn of(function: Nonlinearity) -> Self {
+        match function {
+            Nonlinearity { formula: Formula::Relu, .. } => Self::Clamp(0.0, f64::INFINITY),
+            Nonlinearity { formula: Formula::Clamp, parameters: [min, max] } => {
+                Self::Clamp(min, max)
+            }
+            _ => Self::Function(function),
         }
     }
 
@@ -29,7 +45,7 @@ impl<S> Activation<S> {
             Self::Identity => Activation::Identity,
             Self::Clamp(min, max) => Activation::Clamp(min, max),
             Self::PRelu(slopes) => Activation::PRelu(convert(slopes)),
-            Self::Formula(formula) => Activation::Formula(formula),
+            Self::Function(function) => Activation::Function(function),
         }
     }
 }

@@ -10,8 +10,10 @@ use crate::{DType, Error, Layout, Result};
 const DEVICE_CPU: i32 = 1;
 #[cfg(feature = "cuda")]
 const DEVICE_CUDA: i32 = 2;
+const CODE_INT: u8 = 0;
 const CODE_FLOAT: u8 = 2;
 const CODE_BFLOAT: u8 = 4;
+const CODE_BOOL: u8 = 6;
 
 /// A tensor as C describes it. `shape` and `strides` are each null or point at `ndim` values.
 #[repr(C)]
@@ -32,6 +34,16 @@ pub(super) struct DLTensor {
 impl DLTensor {
     pub fn signature(&self, name: &'static str) -> Result<Signature> {
         Ok(Signature { location: self.location(name)?, dtype: self.dtype(name)? })
+    }
+
+    /// The same for a tensor that may hold indices or flags.
+    pub fn any_signature(&self, name: &'static str) -> Result<Signature> {
+        let dtype = match (self.code, self.bits, self.lanes) {
+            (CODE_INT, 64, 1) => DType::I64,
+            (CODE_BOOL, 8, 1) => DType::Bool,
+            _ => self.dtype(name)?,
+        };
+        Ok(Signature { location: self.location(name)?, dtype })
     }
 
     fn location(&self, name: &'static str) -> Result<Location> {

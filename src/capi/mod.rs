@@ -5,11 +5,13 @@
 #![expect(unsafe_code, reason = "the C interface")]
 
 mod borrow;
+mod call;
 mod device;
 mod dispatch;
 mod dlpack;
 mod layer;
 mod norm;
+mod options;
 mod params;
 mod prelu;
 mod status;

@@ -5,12 +5,12 @@ use std::ops::Range;
 use monokern_formulas::{Formula, Terms};
 
 use super::info::CpuInfo;
-use super::kernel::MAX_OPERANDS;
-use super::strided::Operands;
-use super::{arena, conv, copy, gemm, norm, pool, unfold};
+use super::parallel::WorkQueue;
+use super::{arena, attention, conv, copy, gather, gemm, norm, pool, unfold};
 use crate::backend::{
-    Backend, Kernels, NormBackward, NormForward, Operators, Pass, Pooling, Problem, RawEpilogue,
-    RawGrads, RowJob, ScalarOrTensor, Update, Weights, Windows,
+    AttentionBackward, Backend, Bernoulli, Fusion, GroupBackward, GroupForward, Kernels,
+    NormBackward, NormForward, Operators, Pass, Pooling, Problem, RawAttention, RawEpilogue,
+    RawGrads, RowJob, ScalarOrTensor, Stage, Update, Weights, Windows, element_type,
 };
 use crate::device::Cpu;
 use crate::error::Result;
@@ -97,13 +97,9 @@ impl Operators for Cpu {
         parameters: &[ScalarOrTensor],
         output: RawMut,
     ) -> Result<()> {
-        with_real!(output.dtype(), |A| {
-            let (mut operands, mut scalars) = (Operands::writing(output), [0.0; MAX_OPERANDS]);
-            inputs.iter().for_each(|input| _ = operands.and(input));
-            for (parameter, scalar) in parameters.iter().zip(&mut scalars) {
-                operands.parameter::<A>(1, parameter, scalar);
-            }
-            with_arena(|cpu| cpu.map::<A>(formula, &operands))
+        with_arena(|cpu| {
+            with_real!(element_type(inputs, &output), |A| cpu
+                .apply::<A>(formula, inputs, parameters, output))
         })
     }
 
@@ -121,8 +117,58 @@ impl Operators for Cpu {
         })
     }
 
-    fn rows(&self, rows: RowJob, output: RawMut) -> Result<()> {
-        with_arena(|cpu| with_real!(output.dtype(), |A| cpu.rows::<A>(rows, output)))
+    fn rows(&self, rows: RowJob, fusion: Fusion, output: Option<RawMut>) -> Result<()> {
+        with_arena(|cpu| {
+            with_real!(rows.x().dtype(), |A| match output {
+                Some(output) if fusion.residual.is_some() || fusion.activation.is_some() =>
+                    norm::fused_rows::<A>(cpu, rows, fusion, output),
+                _ => cpu.rows::<A>(rows, output),
+            })
+        })
+    }
+
+    fn gather(&self, stages: &[Stage], x: Raw, y: RawMut) -> Result<()> {
+        let cpu = CpuInfo::current()?;
+        arena::open(|| with_real!(y.dtype(), |A| gather::run::<A>(&cpu, stages, x, y)))?
+    }
+
+    fn bernoulli(&self, bernoulli: Bernoulli, flags: RawMut) -> Result<()> {
+        let (kernels, cycles) = (CpuInfo::current()?.kernels, 2.0 * flags.layout().len() as f32);
+        WorkQueue::new([(flags, &[1 << 14][..])]).run(cycles, |worker| {
+            worker.for_each(|(block, [flags])| kernels.bernoulli(bernoulli, block.start[0], flags));
+        });
+        Ok(())
+    }
+
+    fn group_norm_forward(&self, norm: GroupForward, fusion: Fusion, y: RawMut) -> Result<()> {
+        if !norm::group::suits(&norm.x) {
+            return norm.by_rows(self, fusion, y);
+        }
+        with_arena(|cpu| with_real!(y.dtype(), |A| norm::group::forward::<A>(cpu, norm, fusion, y)))
+    }
+
+    fn group_norm_backward(&self, norm: GroupBackward, dx: Option<RawMut>) -> Result<()> {
+        if !norm::group::suits(&norm.x) {
+            return norm.by_rows(self, dx);
+        }
+        with_arena(|cpu| with_real!(norm.x.dtype(), |A| norm::group::backward::<A>(cpu, norm, dx)))
+    }
+
+    fn attention_forward(
+        &self,
+        job: &RawAttention,
+        statistics: Option<RawMut>,
+        y: RawMut,
+    ) -> Result<()> {
+        with_real!(y.dtype(), |A| attention::forward::<A>(&CpuInfo::current()?, job, statistics, y))
+    }
+
+    fn attention_backward(&self, job: &AttentionBackward, gradients: [RawMut; 3]) -> Result<()> {
+        with_real!(job.y.dtype(), |A| attention::backward::<A>(
+            &CpuInfo::current()?,
+            job,
+            gradients
+        ))
     }
 
     fn norm_moments(&self, x: Raw, partial: RawMut) -> Result<()> {
@@ -146,6 +192,9 @@ impl Operators for Cpu {
     }
 
     fn pool_backward(&self, pooling: &Pooling, dy: Raw, dx: RawMut) -> Result<()> {
+        if pooling.windows.axes.iter().any(|it| it.dilation > 1) && !dx.layout().is_empty() {
+            return self.gather(&pool::average::dilated_stages(pooling)?, dy, dx);
+        }
         with_arena(|cpu| pool::average::backward(cpu, pooling, dy, dx))
     }
 

@@ -23,8 +23,9 @@ pub(super) struct Block {
 }
 
 impl Grid {
+    /// Any further axes of `block` are ignored.
     pub fn new(shape: &[usize], block: &[usize]) -> Self {
-        assert!(shape.len() == block.len());
+        assert!(shape.len() <= block.len());
         let ones = [1; MAX_RANK];
         let mut grid = Self { rank: shape.len(), shape: ones, block: ones, counts: ones, count: 1 };
         for (axis, (&len, &block)) in shape.iter().zip(block).enumerate() {

@@ -19,9 +19,11 @@ macro_rules! with_real {
 }
 
 mod arena;
+mod attention;
 mod backend;
 mod conv;
 mod copy;
+mod gather;
 mod gemm;
 mod grid;
 mod info;

@@ -32,6 +32,14 @@ impl Trial {
         trials
     }
 
+    /// All that differ for an operator with no paths. Preferring one only decides the emulation's `bf16` pairs.
+    pub fn of_operators() -> Vec<Self> {
+        let differs = |it: &Self| {
+            it.preferred.is_none() || it.isa.is_none() && it.preferred == Some(Path::Direct)
+        };
+        Self::all().into_iter().filter(differs).collect()
+    }
+
     /// Those that prefer Winograd's method.
     pub fn transforming() -> Vec<Self> {
         Self::preferring(Path::Winograd)

@@ -3,13 +3,15 @@
 use std::ops::Range;
 
 use monokern_formulas::{Formula, Terms};
+use monokern_ptx::{Kernel, TEAM_THREADS, arguments};
 
-use super::elementwise::Coefficients;
 use super::memory::DeviceBuffer;
-use super::{Cuda, conv, copy, matmul, norm, rows, sliding};
+use super::nest::address;
+use super::{Cuda, attention, conv, copy, gather, matmul, norm, rows, sliding};
 use crate::backend::{
-    Backend, Kernels, NormBackward, NormForward, Operators, Pass, Pooling, Problem, RawEpilogue,
-    RawGrads, RowJob, ScalarOrTensor, Update, Weights, Windows,
+    AttentionBackward, Backend, Bernoulli, Fusion, GroupBackward, GroupForward, Kernels,
+    NormBackward, NormForward, Operators, Pass, Pooling, Problem, RawAttention, RawEpilogue,
+    RawGrads, RowJob, ScalarOrTensor, Stage, Update, Weights, Windows,
 };
 use crate::error::Result;
 use crate::tensor::{Raw, RawMut};
@@ -90,21 +92,36 @@ impl Kernels for Cuda {
 }
 
 impl Operators for Cuda {
-    fn map(
+    fn bernoulli(
         &self,
-        formula: Formula,
-        inputs: &[Raw],
-        parameters: &[ScalarOrTensor],
-        output: RawMut,
+        Bernoulli { key, counter, threshold }: Bernoulli,
+        flags: RawMut,
     ) -> Result<()> {
-        self.apply(formula, output, inputs, Coefficients::of(parameters))
+        let len = flags.layout().len();
+        let bernoulli = arguments::Bernoulli {
+            flags: address(flags.as_raw()),
+            len: len as u64,
+            key,
+            counter,
+            threshold: threshold.into(),
+        };
+        self.launch(Kernel::Bernoulli, len.div_ceil(4 * TEAM_THREADS as usize), &bernoulli)
     }
 
-    fn rows(&self, job: RowJob, output: RawMut) -> Result<()> {
-        rows::run(self, &job, output.as_raw())
+    fn group_norm_forward(&self, norm: GroupForward, fusion: Fusion, y: RawMut) -> Result<()> {
+        norm.by_rows(self, fusion, y)
+    }
+
+    fn group_norm_backward(&self, norm: GroupBackward, dx: Option<RawMut>) -> Result<()> {
+        norm.by_rows(self, dx)
     }
 
     delegate! {
+        map(formula: Formula, inputs: &[Raw], parameters: &[ScalarOrTensor], output: RawMut) => Cuda::map_any;
+        rows(job: RowJob, fusion: Fusion, output: Option<RawMut>) => rows::run;
+        gather(stages: &[Stage], x: Raw, y: RawMut) => gather::run;
+        attention_forward(job: &RawAttention, statistics: Option<RawMut>, y: RawMut) => attention::forward;
+        attention_backward(job: &AttentionBackward, gradients: [RawMut; 3]) => attention::backward;
         sum(terms: Terms, operands: &[Raw], kept: Range<usize>, outputs: [Option<RawMut>; 2], update: Update) => Cuda::sum_into;
         norm_moments(x: Raw, partial: RawMut) => norm::moments;
         norm_forward(norm: NormForward, x: Raw, y: RawMut) => norm::forward;

@@ -9,15 +9,11 @@ use monokern_ptx::{Kernel, Type, Width};
 use super::Cuda;
 use super::nest::{address, element, per_channel};
 use super::team::{Team, channels_and_pixels, starts_packet};
-use crate::backend::ScalarOrTensor;
+use crate::backend::{ScalarOrTensor, Temporary, element_type};
 use crate::error::Result;
 use crate::tensor::{Raw, RawMut};
 
-impl<'a> ScalarOrTensor<'a> {
-    pub(super) fn tensor(self) -> Option<Raw<'a>> {
-        if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
-    }
-
+impl ScalarOrTensor<'_> {
     /// What a kernel takes in place of a tensor with no address.
     pub(super) fn scalar(self) -> f64 {
         if let Self::Scalar(value) = self { value } else { 0.0 }
@@ -30,6 +26,7 @@ pub(super) struct Coefficients {
     /// They belong to axis 1.
     per_channel: [PerChannel; 5],
     scalars: [f64; 5],
+    formula: u64,
 }
 
 impl Coefficients {
@@ -37,6 +34,7 @@ impl Coefficients {
         Self {
             per_channel: from_fn(|i| per_channel.get(i).copied().unwrap_or_default()),
             scalars: from_fn(|i| scalars.get(i).copied().unwrap_or_default()),
+            formula: 0,
         }
     }
 
@@ -45,12 +43,37 @@ impl Coefficients {
         Self {
             per_channel: from_fn(|i| per_channel(each(i).tensor())),
             scalars: from_fn(|i| each(i).scalar()),
+            formula: 0,
         }
     }
 }
 
 impl Cuda {
-    /// Computes a formula.
+    /// See [`Operators::map`](crate::backend::Operators::map). Flags go through a tensor of numbers.
+    pub(super) fn map_any(
+        &self,
+        formula: Formula,
+        inputs: &[Raw],
+        parameters: &[ScalarOrTensor],
+        output: RawMut,
+    ) -> Result<()> {
+        let dtype = element_type(inputs, &output);
+        if let Some(place) = inputs.iter().position(|input| input.dtype() != dtype) {
+            let numbers = Temporary::copy_of(self, inputs[place], dtype)?;
+            let inputs = Vec::from_iter(
+                inputs
+                    .iter()
+                    .enumerate()
+                    .map(|(i, &input)| if i == place { numbers.raw() } else { input }),
+            );
+            return self.map_any(formula, &inputs, parameters, output);
+        }
+        Temporary::through(output.dtype() == dtype, self, (output, dtype), |output| {
+            self.apply(formula, output, inputs, Coefficients::of(parameters))
+        })
+    }
+
+    /// Computes a formula on tensors of one type.
     pub(super) fn apply(
         &self,
         formula: Formula,
@@ -60,7 +83,11 @@ impl Cuda {
     ) -> Result<()> {
         let (element, mut views) = (element(output.dtype()), [output.as_raw(); MAX_TENSORS]);
         views[1..=inputs.len()].copy_from_slice(inputs);
-        let kernel = |width| Kernel::Map(formula, element, width);
+        let kernel = |width| match formula.has_channels() {
+            true => Kernel::Map(formula, element, width),
+            false => Kernel::Function(inputs.len(), element, width),
+        };
+        let coefficients = Coefficients { formula: formula as u64, ..coefficients };
         self.elementwise(kernel, element, &views[..=inputs.len()], coefficients)
     }
 
@@ -70,7 +97,7 @@ impl Cuda {
         kernel: impl Fn(Width) -> Kernel,
         widest: Type,
         views: &[Raw],
-        Coefficients { per_channel, scalars }: Coefficients,
+        Coefficients { per_channel, scalars, formula }: Coefficients,
     ) -> Result<()> {
         if views[0].layout().is_empty() {
             return Ok(());
@@ -92,6 +119,7 @@ impl Cuda {
                 tensors,
                 coefficients: per_channel,
                 scalars,
+                formula,
             };
             self.launch(kernel(team.width), team.blocks(), &map)
         })

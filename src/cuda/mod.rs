@@ -4,6 +4,7 @@
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("monokern's feature `cuda` builds only for Linux on x86-64 or AArch64");
 
+mod attention;
 mod backend;
 mod cast;
 mod conv;
@@ -11,6 +12,7 @@ mod copy;
 mod driver;
 mod elementwise;
 mod forwarders;
+mod gather;
 mod gpu;
 mod matmul;
 mod memory;

@@ -6,7 +6,7 @@ use monokern_ptx::Type;
 use monokern_ptx::arguments::{self, Digit, Divisor, Index, MAX_TENSORS, PerChannel};
 
 use super::Cuda;
-use crate::backend::Update;
+use crate::backend::{Nonlinearity, Update};
 use crate::element::{DType, FloatType};
 use crate::error::{Error, ErrorKind, Result};
 use crate::tensor::{self, Level, Strided};
@@ -45,6 +45,12 @@ pub(super) fn per_channel<B: Copy>(values: Option<Strided<B>>) -> PerChannel {
     let describe =
         |values| PerChannel { address: address(values), stride: stride(values, 0) as u64 };
     values.map(describe).unwrap_or_default()
+}
+
+impl From<Nonlinearity> for arguments::Activation {
+    fn from(Nonlinearity { formula, parameters }: Nonlinearity) -> Self {
+        Self { formula: formula as u64, parameters }
+    }
 }
 
 impl From<Update> for arguments::Update {

@@ -7,25 +7,36 @@ use monokern_ptx::{Kernel, TEAM_THREADS};
 
 use super::Cuda;
 use super::nest::{Nest, Run, address, element, stride};
-use crate::backend::{RowJob, ScalarOrTensor};
+use crate::backend::{Fusion, RowJob, ScalarOrTensor};
 use crate::error::Result;
 use crate::tensor::{Raw, RawMut};
 
 /// A longer row gets a whole block, and a shorter one a warp or less.
 const LONGEST_FOR_A_WARP: usize = 1024;
 
-pub(super) fn run(device: &Cuda, job: &RowJob, output: Raw) -> Result<()> {
-    let elements: [_; MAX_TENSORS] =
-        from_fn(|i| if i == 0 { Some(output) } else { job.operands[i - 1].tensor() });
+pub(super) fn run(
+    device: &Cuda,
+    job: RowJob,
+    fusion: Fusion,
+    output: Option<RawMut>,
+) -> Result<()> {
+    let (output, x) = (output.as_ref().map(RawMut::as_raw), job.x());
+    let mut elements: [_; MAX_TENSORS] =
+        from_fn(|i| if i == 0 { output } else { job.operands[i - 1].tensor() });
+    let addends = [fusion.residual.map(|_| x), fusion.residual, None, None];
+    if fusion.residual.is_some() {
+        elements[1] = fusion.sum.as_ref().map(RawMut::as_raw).or(output);
+    }
+    let leader = output.unwrap_or(x);
     let ([a, b], [c, d]) = (
         job.given.map(ScalarOrTensor::tensor),
         job.saved.each_ref().map(|it| it.as_ref().map(RawMut::as_raw)),
     );
     let nest = |views: [Option<Raw>; MAX_TENSORS], in_row: bool| {
         let axes =
-            output.layout().memory_order().rev().filter(|&axis| (axis >= job.axis) == in_row);
+            leader.layout().memory_order().rev().filter(|&axis| (axis >= job.axis) == in_row);
         let strides = |axis: usize| views.map(|view| view.map_or(0, |view| stride(view, axis)));
-        Nest::from_iter(axes.map(|axis| Run::new(output.shape()[axis], &strides(axis))))
+        Nest::from_iter(axes.map(|axis| Run::new(leader.shape()[axis], &strides(axis))))
     };
     let (rows, columns) = (nest(elements, false), nest(elements, true));
     let lanes = match columns.count() {
@@ -42,7 +53,13 @@ pub(super) fn run(device: &Cuda, job: &RowJob, output: Raw) -> Result<()> {
         given: job.given.map(ScalarOrTensor::scalar),
         lanes,
         shift: lanes.ilog2(),
+        addends: [0, 1].map(|i| addends[i].map_or(0, address)),
+        addend_axes: [
+            nest(addends, false).index("rows")?,
+            nest(addends, true).index("elements in a row")?,
+        ],
+        activation: fusion.activation.map(Into::into).unwrap_or_default(),
     };
     let blocks = rows.count().div_ceil((TEAM_THREADS / lanes) as usize);
-    device.launch(Kernel::Rows(job.formula, element(output.dtype())), blocks, &arguments)
+    device.launch(Kernel::Rows(job.formula, element(x.dtype())), blocks, &arguments)
 }

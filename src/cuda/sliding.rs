@@ -41,7 +41,10 @@ struct Job<'a> {
 pub(super) fn average(device: &Cuda, pooling: &Pooling, x: Raw, y: RawMut) -> Result<()> {
     let job = Job { divisor: pooling.divisor, ..Job::new(&pooling.windows, x, y.as_raw()) };
     let is_global = |window: &Window| {
-        window.kernel == window.image && window.pad_begin == 0 && window.positions == 1
+        window.kernel == window.image
+            && window.pad_begin + window.pad_end == 0
+            && window.dilation == 1
+            && window.positions == 1
     };
     let taps = volume(pooling.windows.axes.map(|window| window.kernel));
     if taps < SHARED_TAPS || !pooling.windows.axes.iter().all(is_global) {

@@ -1,6 +1,7 @@
 //! One thread's working memory. Each of its parts has a file of its own.
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 
 use super::activation::Activation;
 use super::history::{Histories, TIME};
@@ -28,6 +29,7 @@ pub struct Context<T: Element, D: Backend = Cpu> {
     /// These two are idle, except in the context of a [`Stream`](super::Stream).
     pub(super) histories: Histories<T, D>,
     pub(super) watch: Watch,
+    random_state: [u64; 2],
 }
 
 impl<T: Element, D: Backend> Context<T, D> {
@@ -40,12 +42,25 @@ impl<T: Element, D: Backend> Context<T, D> {
             tape: Tape::new(),
             histories: Histories::new(),
             watch: Watch::default(),
+            random_state: [RandomState::new().hash_one(0), 0],
         }
     }
 
     /// Where its activations live.
     pub fn device(&self) -> &D {
         &self.memory.buffers.device
+    }
+
+    /// The seed and the counter that the next [`Dropout`](super::Dropout) will use.
+    pub fn random_state(&self) -> [u64; 2] {
+        self.random_state
+    }
+
+    /// Sets those, so that a run can be repeated or resumed. Each dropout adds one to the counter.
+    ///
+    /// A new context has a random seed, so that no two drop the same elements.
+    pub fn set_random_state(&mut self, seed_and_counter: [u64; 2]) {
+        self.random_state = seed_and_counter;
     }
 
     /// A copy of a tensor of any type, on any device: channels-last if that is, else row-major.

@@ -22,6 +22,8 @@ pub enum Init {
     Constant(f64),
     /// Values drawn evenly from minus this bound up to it.
     Uniform(f64),
+    /// Normal values around zero, with this standard deviation.
+    Normal(f64),
 }
 
 /// A tensor of a module that computes in `T`. It and its gradient are of type [`Element::Acc`].
@@ -33,6 +35,8 @@ pub struct Parameter<T: Element, D: Backend = Cpu> {
     /// A refusal waits here until there is a call to return it from.
     layout: Result<Layout>,
     init: Init,
+    /// An index of the first axis whose elements start as zeros.
+    zeroed: Option<usize>,
     is_buffer: bool,
     is_trainable: bool,
     value: Option<Activation<T::Acc, D>>,
@@ -59,6 +63,7 @@ impl<T: Element, D: Backend> Parameter<T, D> {
         Self {
             layout,
             init,
+            zeroed: None,
             is_buffer: false,
             is_trainable: true,
             value: None,
@@ -66,6 +71,10 @@ impl<T: Element, D: Backend> Parameter<T, D> {
             version: stamp,
             placement: stamp,
         }
+    }
+
+    pub(super) fn with_zeros_in(self, row: usize) -> Self {
+        Self { zeroed: Some(row), ..self }
     }
 
     /// The value.
@@ -158,15 +167,23 @@ impl<T: Element, D: Backend> Parameter<T, D> {
         self.placement = self.version;
     }
 
-    /// A first value. It is drawn as PyTorch draws an `f32` tensor on the CPU.
+    /// A first value. A uniform one is drawn as PyTorch draws an `f32` tensor on the CPU.
     pub(super) fn draw(&self, device: &D, random: &mut Mt) -> Result<Tensor<T::Acc, D>> {
         const STEPS: u32 = 1 << f32::MANTISSA_DIGITS;
-        let drawn = Tensor::from_fn(self.layout()?.shape(), |_| match self.init {
+        let mut share = || (random.next_u32() % STEPS) as f32 / STEPS as f32;
+        let row_length: usize = self.layout()?.shape().iter().skip(1).product();
+        let drawn = Tensor::from_fn(self.layout()?.shape(), |at| match self.init {
+            _ if self.zeroed.is_some_and(|row| at / row_length == row) => T::Acc::narrow(0.0),
             Init::Constant(value) => T::Acc::narrow(value),
             Init::Uniform(bound) => {
-                let (share, bound) =
-                    ((random.next_u32() % STEPS) as f32 / STEPS as f32, bound as f32);
-                T::Acc::narrow(share.mul_add(2.0 * bound, -bound).into())
+                T::Acc::narrow(share().mul_add(2.0 * bound as f32, -bound as f32).into())
+            }
+            Init::Normal(deviation) => {
+                // The transform of Box and Muller.
+                let radius = (-2.0 * f64::from(1.0 - share()).ln()).sqrt();
+                T::Acc::narrow(
+                    deviation * radius * (std::f64::consts::TAU * f64::from(share())).cos(),
+                )
             }
         })?;
         let mut value = self.blank(device)?;

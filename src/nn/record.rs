@@ -7,7 +7,7 @@ use super::buffers::Loan;
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::op::check_shape;
+use crate::op::{Dropout, check_shape};
 use crate::tensor::Layout;
 
 /// A number that no other has been given in this process.
@@ -54,11 +54,12 @@ pub(super) struct Record<T: Element, D: Backend> {
     /// The version of the weight that the pass read.
     pub weight: Option<Stamp>,
     pub moments: Option<Moments<T::Acc, D>>,
-    /// The pixels that max pooling picked.
+    /// The pixels that max pooling picked, or the rows that an embedding did.
     pub indices: Option<Loan<i64, D>>,
+    pub dropout: Option<Dropout>,
 }
 
-/// The statistics that batch norm normalized with.
+/// The statistics that a norm normalized with.
 pub(super) enum Moments<A: Element, D: Backend> {
     Batch { mean: Activation<A, D>, invstd: Activation<A, D> },
     Running { mean: Activation<A, D>, var: Activation<A, D> },
@@ -66,7 +67,14 @@ pub(super) enum Moments<A: Element, D: Backend> {
 
 impl<T: Element, D: Backend> Record<T, D> {
     pub fn new(tensor: &Activation<T, D>, output: &Layout) -> Self {
-        Self { tensor: tensor.clone(), output: *output, weight: None, moments: None, indices: None }
+        Self {
+            tensor: tensor.clone(),
+            output: *output,
+            weight: None,
+            moments: None,
+            indices: None,
+            dropout: None,
+        }
     }
 
     /// Checks that a backward pass with `dy` and `weight` matches the forward pass.

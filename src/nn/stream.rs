@@ -15,8 +15,9 @@ use crate::tensor::{Layout, TensorRef};
 /// Each convolution's history is kept here, so the model stays as it is and can serve many streams
 /// at once. The answers, end to end, are the model's output for the whole signal.
 ///
-/// Pooling, `Flatten`, `Linear`, `LayerNorm`, circular padding and batch statistics need the whole
-/// signal, and are refused. So is a layer of your own that handles samples outside
+/// Activations stream, and so do norms and softmax over the channels alone. Other norms, pooling,
+/// resizing, `Pad`, `Flatten`, `Linear`, circular padding and batch statistics need the whole signal,
+/// and are refused. So is a layer of your own that handles samples outside
 /// [`Context::streamable`]. One that only calls other layers, and adds their outputs or
 /// concatenates their channels, streams.
 ///

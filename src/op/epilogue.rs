@@ -1,11 +1,11 @@
 //! Work fused into the end of a convolution or a linear layer.
 
 use super::prelu::check_slopes;
-use super::{check_per_channel, check_shape};
-use crate::backend::{Activation, Argument, Backend, Dispatch, Problem, RawEpilogue};
+use super::{Clamp, check_per_channel, check_shape};
+use crate::backend::{Activation, Argument, Backend, Dispatch, Nonlinearity, Problem, RawEpilogue};
 use crate::device::{Cpu, Device};
 use crate::element::Element;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::tensor::TensorRef;
 
 /// What happens to a layer's sums before they are rounded and stored:
@@ -48,6 +48,11 @@ impl<'a, T: Element, D: Device> Epilogue<'a, T, D> {
         Self { residual: Some(residual), ..self }
     }
 
+    /// Applies any activation, such as [`Elu`](super::Elu) with its options.
+    pub fn activation(self, activation: impl Into<Nonlinearity>) -> Self {
+        Self { activation: Activation::of(activation.into()), ..self }
+    }
+
     /// Limits values to `min..=max`.
     pub fn clamp(self, min: f64, max: f64) -> Self {
         Self { activation: Activation::Clamp(min, max), ..self }
@@ -80,11 +85,12 @@ impl RawEpilogue<'_> {
             check_shape("residual", residual.shape(), problem.y.shape())?;
         }
         match &mut self.activation {
-            Activation::Clamp(min, max) if min.is_nan() || max.is_nan() || *min > *max => {
-                return Err(Error::option("clamp", "min <= max", format_args!("{min} and {max}")));
+            &mut Activation::Clamp(min, max) => {
+                _ = Nonlinearity::from(Clamp::new().min(min).max(max)).check()?
             }
+            Activation::Function(function) => _ = function.check()?,
             Activation::PRelu(slopes) => *slopes = check_slopes("slopes", *slopes, channels)?,
-            _ => {}
+            Activation::Identity => {}
         }
         Ok(self)
     }

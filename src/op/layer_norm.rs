@@ -3,12 +3,13 @@
 use monokern_formulas::{RowFormula, Terms};
 use monokern_macros::operator;
 
-use super::check_shape;
 use super::kinds::{AccGrads, AccIn, AccOut, In, Out};
-use crate::backend::ScalarOrTensor::{Scalar, Tensor};
-use crate::backend::{Backend, RowJob, ScalarOrTensor, Update};
-use crate::error::{Error, Result};
-use crate::tensor::{Layout, Raw, Strided};
+use super::row_norm::{Split, check_eps};
+use super::{check_optional, check_shape};
+use crate::backend::ScalarOrTensor::Tensor;
+use crate::backend::{Backend, Fusion, Nonlinearity};
+use crate::error::Result;
+use crate::tensor::Layout;
 
 /// Layer normalization, `y = (x - mean) / sqrt(var + eps) × weight + bias`, as in
 /// `torch.nn.functional.layer_norm`.
@@ -60,8 +61,8 @@ impl LayerNorm {
     /// `1 / sqrt(var + eps)`, if they are given. An empty row saves zeros.
     #[pass(
         y = x.result_like(x.shape()),
-        mean = Layout::row_major(self.split(x.shape())?.0),
-        invstd = Layout::row_major(self.split(x.shape())?.0),
+        mean = Layout::row_major(self.split(x.shape())?.rows),
+        invstd = Layout::row_major(self.split(x.shape())?.rows),
         in_place = x,
     )]
     fn forward(
@@ -74,28 +75,43 @@ impl LayerNorm {
         invstd: Option<AccOut>,
         y: Out,
     ) -> Result<()> {
-        let (rows, row) = self.split(x.shape())?;
-        check_shape("y", y.shape(), x.shape())?;
-        check_optional("weight", &weight, row)?;
-        check_optional("bias", &bias, row)?;
-        check_optional("mean", &mean, rows)?;
-        check_optional("invstd", &invstd, rows)?;
-        let (axis, saved) = (rows.len(), [mean, invstd]);
-        if x.layout().is_empty() {
-            let clear =
-                |saved| device.sum(Terms::Plain, &[x], 0..axis, [Some(saved), None], Update::STORE);
-            return saved.into_iter().flatten().try_for_each(clear);
-        }
-        let operands = [Tensor(x), for_each_row(weight, rows, 1.0), for_each_row(bias, rows, -0.0)];
-        let given = [Scalar(self.eps); 2];
-        device.rows(RowJob { formula: RowFormula::LayerNorm, axis, operands, given, saved }, y)
+        self.forward_fused_pass(device, x, None, weight, bias, None, None, mean, invstd, y)
+    }
+
+    /// Returns `activation(norm(x + residual))`, in one trip through memory. Each of the three steps is
+    /// rounded as if it were a call of its own.
+    ///
+    /// The other forms also fill `sum` with `x + residual`, if it is given. The backward pass takes
+    /// that as its `x`, and its result is the gradient of both. It knows of no activation.
+    #[pass(
+        y = x.result_like(x.shape()),
+        sum = x.result_like(x.shape()),
+        mean = Layout::row_major(self.split(x.shape())?.rows),
+        invstd = Layout::row_major(self.split(x.shape())?.rows),
+        in_place = x,
+    )]
+    fn forward_fused(
+        &self,
+        device: &impl Backend,
+        x: In,
+        residual: Option<In>,
+        weight: Option<AccIn>,
+        bias: Option<AccIn>,
+        activation: Option<Nonlinearity>,
+        sum: Option<Out>,
+        mean: Option<AccOut>,
+        invstd: Option<AccOut>,
+        y: Out,
+    ) -> Result<()> {
+        let norm = (RowFormula::LayerNorm, self.eps, Fusion { residual, sum, activation });
+        self.split(x.shape())?.forward(device, norm, (x, [weight, bias]), [mean, invstd], y)
     }
 
     /// Returns the gradient of `x`, and computes those that `grads` asks for.
     #[pass(
         dx = x.result_like(x.shape()),
-        dweight = Layout::row_major(self.split(x.shape())?.1),
-        dbias = Layout::row_major(self.split(x.shape())?.1),
+        dweight = Layout::row_major(self.split(x.shape())?.row),
+        dbias = Layout::row_major(self.split(x.shape())?.row),
         in_place = dy,
     )]
     fn backward(
@@ -109,7 +125,7 @@ impl LayerNorm {
         grads: AccGrads,
         dx: Option<Out>,
     ) -> Result<()> {
-        let (rows, row) = self.split(x.shape())?;
+        let split @ Split { rows, row } = self.split(x.shape())?;
         check_shape("dy", dy.shape(), x.shape())?;
         check_optional("weight", &weight, row)?;
         check_shape("mean", mean.shape(), rows)?;
@@ -120,39 +136,20 @@ impl LayerNorm {
         let axis = rows.len();
         // These go first, because `dx` may replace `dy`.
         if grads.weight.is_some() || grads.bias.is_some() {
-            let [mean, invstd] = [mean, invstd]
-                .map(|it| row.iter().fold(it, |it, &len| it.repeat(it.layout().rank(), len)));
+            let [mean, invstd] = [mean, invstd].map(|it| split.along_row(it));
             let (operands, outputs) = ([dy, x, mean, invstd], [grads.weight, grads.bias]);
             device.sum(Terms::Affine, &operands, axis..axis + row.len(), outputs, grads.update)?;
         }
-        let Some(dx) = dx.filter(|dx| !dx.layout().is_empty()) else { return Ok(()) };
-        let operands = [Tensor(dy), Tensor(x), for_each_row(weight, rows, 1.0)];
-        let (formula, given) = (RowFormula::LayerNormGradient, [mean, invstd].map(Tensor));
-        device.rows(RowJob { formula, axis, operands, given, saved: [None, None] }, dx)
+        split.input_gradient(
+            device,
+            (RowFormula::LayerNormGradient, [mean, invstd].map(Tensor)),
+            ([dy, x], weight),
+            dx,
+        )
     }
 
-    /// Checks the options, and returns the axes of `x` that count its rows and those of a row.
-    pub(crate) fn split<'a>(&self, x: &'a [usize]) -> Result<(&'a [usize], &'a [usize])> {
-        if !(self.eps >= 0.0 && self.eps.is_finite()) {
-            return Err(Error::option("eps", "a finite number that is not negative", self.eps));
-        }
-        if self.axes == 0 {
-            return Err(Error::option("axes", "at least 1", 0));
-        }
-        let too_few = || Error::shape("x", format_args!("a rank of at least {}", self.axes), x);
-        Ok(x.split_at(x.len().checked_sub(self.axes).ok_or_else(too_few)?))
+    /// Checks the options, and finds the rows of `x`.
+    pub(crate) fn split<'a>(&self, x: &'a [usize]) -> Result<Split<'a>> {
+        check_eps(self.eps).and_then(|()| Split::new(x, self.axes))
     }
-}
-
-fn check_optional<B>(
-    name: &'static str,
-    tensor: &Option<Strided<B>>,
-    expected: &[usize],
-) -> Result<()> {
-    tensor.as_ref().map_or(Ok(()), |tensor| check_shape(name, tensor.shape(), expected))
-}
-
-/// The weight or the bias, broadcast over the `rows`.
-fn for_each_row<'a>(tensor: Option<Raw<'a>>, rows: &[usize], default: f64) -> ScalarOrTensor<'a> {
-    tensor.map_or(Scalar(default), |it| Tensor(rows.iter().rfold(it, |it, &len| it.repeat(0, len))))
 }

@@ -1,13 +1,16 @@
 //! The batched matrix product.
 
+use monokern_formulas::Formula;
 use monokern_macros::operator;
 
+use super::broadcast::{self, with_rank};
 use super::check_shape;
 use super::kinds::{In, Out};
-use crate::backend::Backend;
+use super::unary::map;
+use crate::backend::{Backend, Temporary};
 use crate::error::{Error, Result};
 use crate::tensor::rearrange::expand;
-use crate::tensor::{Layout, MAX_RANK};
+use crate::tensor::{Layout, MAX_RANK, Strided};
 
 /// `y = a · b` for each pair of matrices, as in `torch.matmul` on operands of two axes or more.
 ///
@@ -33,7 +36,7 @@ use crate::tensor::{Layout, MAX_RANK};
 /// assert_eq!(scores.get(&[1, 3, 4, 6]), Some(4.0));
 /// # Ok::<(), monokern::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[must_use]
 pub struct MatMul {}
@@ -57,15 +60,8 @@ impl MatMul {
         if y.layout().is_empty() {
             return Ok(());
         }
-        let rank = y.shape().len();
-        let [a, b] = [("a", a), ("b", b)].map(|(name, operand)| {
-            let (mut shape, matrix) =
-                ([0; MAX_RANK], &operand.shape()[operand.shape().len() - 2..]);
-            shape[..rank].copy_from_slice(y.shape());
-            shape[rank - 2..rank].copy_from_slice(matrix);
-            expand(operand, &shape[..rank]).map_err(|error| error.renamed("shape", name))
-        });
-        let (mut a, mut b, mut y) = (a?, b?, y);
+        let (mut a, mut b) = (over_batch("a", a, y.shape())?, over_batch("b", b, y.shape())?);
+        let mut y = y;
         // Matrices that share one `b` are further rows of one product.
         while let Some(axis) = y.shape().len().checked_sub(3)
             && (b.strides()[axis] == 0 || b.shape()[axis] == 1)
@@ -76,6 +72,69 @@ impl MatMul {
         }
         device.matmul(a, b, y)
     }
+
+    /// Returns the gradient of an `a` of shape `a_shape`, given the output's.
+    #[pass(da = Layout::row_major(a_shape), given = a_shape as a)]
+    fn backward_a(&self, device: &impl Backend, b: In, dy: In, da: Out) -> Result<()> {
+        check_shape(
+            "dy",
+            dy.shape(),
+            output(da.shape(), b.shape()).map_err(|error| error.renamed("a", "da"))?.shape(),
+        )?;
+        self.sum_of_products(
+            device,
+            [dy, over_batch("b", b, dy.shape())?].map(Strided::transposed),
+            da,
+        )
+    }
+
+    /// The same for `b`.
+    #[pass(db = Layout::row_major(b_shape), given = b_shape as b)]
+    fn backward_b(&self, device: &impl Backend, a: In, dy: In, db: Out) -> Result<()> {
+        check_shape(
+            "dy",
+            dy.shape(),
+            output(a.shape(), db.shape()).map_err(|error| error.renamed("b", "db"))?.shape(),
+        )?;
+        self.sum_of_products(device, [over_batch("a", a, dy.shape())?, dy], db)
+    }
+
+    /// Computes `aᵀ · b`, summed over the batch axes along which `output` is repeated. Those become
+    /// further terms of one product.
+    fn sum_of_products(&self, device: &impl Backend, operands: [In; 2], output: Out) -> Result<()> {
+        if operands.iter().any(|it| it.layout().is_empty()) {
+            return map(device, (Formula::Fill, 0.0), &[], output);
+        }
+        let (rank, output) =
+            (operands[0].shape().len(), with_rank(output, operands[0].shape().len()));
+        let kept = *output.layout();
+        let axes =
+            |is_kept: bool| (0..rank - 2).filter(move |&axis| (kept.shape()[axis] != 1) == is_kept);
+        let (first, output) =
+            (axes(true).count(), axes(false).rfold(output, |view, axis| view.index(axis, 0)));
+        let joined = |view| {
+            (first..rank - 2)
+                .try_fold(view, |view: In, _| view.can_join(first).then(|| view.join(first)))
+        };
+        let [a, b] =
+            operands.map(|it| it.permute(axes(true).chain(axes(false)).chain(rank - 2..rank)));
+        let copies = [
+            Temporary::unless(joined(a).is_some(), device, a, a.dtype())?,
+            Temporary::unless(joined(b).is_some(), device, b, b.dtype())?,
+        ];
+        let [a, b] = [(&copies[0], a), (&copies[1], b)].map(|(copy, view)| {
+            joined(copy.as_ref().map_or(view, Temporary::raw)).expect("a copy is dense")
+        });
+        self.forward_pass(device, a.transposed(), b, output)
+    }
+}
+
+/// The matrices of an operand, repeated to the batch axes of `y`.
+fn over_batch<'a>(name: &'static str, operand: In<'a>, y: &[usize]) -> Result<In<'a>> {
+    let (rank, mut shape) = (y.len(), [0; MAX_RANK]);
+    shape[..rank].copy_from_slice(y);
+    shape[rank - 2..rank].copy_from_slice(&operand.shape()[operand.shape().len() - 2..]);
+    expand(operand, &shape[..rank]).map_err(|error| error.renamed("shape", name))
 }
 
 /// The row-major product of tensors of these shapes.
@@ -88,18 +147,9 @@ fn output(a: &[usize], b: &[usize]) -> Result<Layout> {
     if rows != k {
         return Err(Error::shape("b", format_args!("{k} rows, for a's shape {a:?}"), b));
     }
-    let (rank, mut y) = (a.len().max(b.len()), [0; MAX_RANK]);
+    let batch = broadcast::common(&[("a", &a[..a.len() - 2]), ("b", &b[..b.len() - 2])])?;
+    let (rank, mut y) = (batch.rank() + 2, [0; MAX_RANK]);
+    y[..rank - 2].copy_from_slice(batch.shape());
     y[rank - 2..rank].copy_from_slice(&[m, n]);
-    for back in 3..=rank {
-        y[rank - back] =
-            match [a, b].map(|it| it.len().checked_sub(back).map_or(1, |axis| it[axis])) {
-                [len, 1] | [1, len] => len,
-                [len, other] if len == other => len,
-                _ => {
-                    let expected = format_args!("batch axes that broadcast with a's shape {a:?}");
-                    return Err(Error::shape("b", expected, b));
-                }
-            };
-    }
     Layout::row_major(&y[..rank]).map_err(|error| error.renamed("shape", "y"))
 }

@@ -66,6 +66,13 @@ macro_rules! placement_options {
             self
         }
     };
+    (@asymmetric_padding) => {
+        /// Pads the start and the end of each axis by different amounts, each less than the kernel.
+        pub fn asymmetric_padding(mut self, begin: impl Into<PerAxis>, end: impl Into<PerAxis>) -> Self {
+            (self.placement.pad_begin, self.placement.pad_end) = (begin.into(), end.into());
+            self
+        }
+    };
     (@dilation) => {
         /// Sets the distance between the taps of a window.
         pub fn dilation(mut self, dilation: impl Into<PerAxis>) -> Self {

@@ -6,7 +6,7 @@ use super::check_shape;
 use super::kinds::{In, IndexIn, IndexOut, Out};
 use super::per_axis::PerAxis;
 use super::placement::{Placement, placement_options};
-use crate::backend::{Backend, Divisor, Pooling, Side, Windows};
+use crate::backend::{Backend, Divisor, Pooling, Side, Window, Windows};
 use crate::const_error::ConstError;
 use crate::error::{Error, Result};
 use crate::tensor::Layout;
@@ -41,7 +41,7 @@ impl AvgPool {
         Self { kernel, placement, ceil_mode: false, count_include_pad: true, divisor: None }
     }
 
-    placement_options!(stride);
+    placement_options!(stride, dilation, asymmetric_padding);
 
     /// Adds zeros at both ends of each axis: at most half the kernel.
     pub fn padding(mut self, padding: impl Into<PerAxis>) -> Self {
@@ -134,7 +134,7 @@ impl MaxPool {
         Self { kernel, placement, ceil_mode: false }
     }
 
-    placement_options!(stride, dilation);
+    placement_options!(stride, dilation, asymmetric_padding);
 
     /// Adds negative infinity at both ends of each axis: at most half the kernel.
     pub fn padding(mut self, padding: impl Into<PerAxis>) -> Self {
@@ -234,11 +234,19 @@ fn place(
     x: &[usize],
 ) -> Result<(Windows, Layout)> {
     let windows = placement.over("x", x, kernel).map_err(ConstError::error)?;
-    if let Some(window) =
-        windows.spatial().iter().find(|window| window.pad_begin > window.kernel / 2)
-    {
-        let expected = format_args!("at most half of the kernel's {}", window.kernel);
-        return Err(Error::option("padding", expected, window.pad_begin));
+    for &Window { kernel, pad_begin, pad_end, .. } in windows.spatial() {
+        let (most, words) = if pad_begin == pad_end {
+            (kernel / 2, "at most half of")
+        } else {
+            (kernel - 1, "less than")
+        };
+        if pad_begin.max(pad_end) > most {
+            return Err(Error::option(
+                "padding",
+                format_args!("{words} the kernel's {kernel}"),
+                pad_begin.max(pad_end),
+            ));
+        }
     }
     let windows = windows.count_positions(ceil_mode).map_err(ConstError::error)?;
     Ok((windows, windows.layout(x[0], x[1], Side::Positions).map_err(ConstError::error)?))

@@ -13,7 +13,7 @@ use crate::tensor::{Layout, Raw, Strided};
 ///
 /// `weight` holds one slope, or one for each channel. The channels are axis 1 of `x`; with fewer
 /// than two axes there is one channel.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[must_use]
 pub struct PRelu {}

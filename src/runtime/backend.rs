@@ -26,7 +26,7 @@ pub enum DynDevice {
 }
 
 impl DynDevice {
-    pub(super) fn of(device: &dyn Any) -> Self {
+    pub(crate) fn of(device: &dyn Any) -> Self {
         #[cfg(feature = "cuda")]
         if let Some(gpu) = device.downcast_ref::<crate::Cuda>() {
             return Self::Cuda(gpu.ordinal());

@@ -8,7 +8,7 @@ use super::value::Value;
 use crate::backend::{Backend, OnDevice};
 use crate::element::Element;
 use crate::error::Result;
-use crate::op::{self, operators};
+use crate::op::operators;
 use crate::tensor::{Raw, RawMut, View};
 
 /// What a parameter may be declared as.
@@ -51,6 +51,8 @@ tensors! {
     AccMut: AccTensor, Update, write -> Lent<'a, T::Acc, D>;
     IndexIn: IndexTensor, Input, read -> View<'a, i64, D>;
     IndexOut: IndexTensor, Output, write -> Lent<'a, i64, D>;
+    BoolIn: BoolTensor, Input, read -> View<'a, bool, D>;
+    BoolOut: BoolTensor, Output, write -> Lent<'a, bool, D>;
     ListIn: List, Input, read_list -> Vec<View<'a, T, D>>;
     ListMut: List, Update, write_list -> Vec<Lent<'a, T, D>>;
 }
@@ -73,8 +75,8 @@ macro_rules! erased {
 }
 
 erased! {
-    In | AccIn | IndexIn => read_raw -> Raw;
-    Out | AccOut | IndexOut | Mut => write_raw -> RawMut;
+    In | AccIn | IndexIn | BoolIn => read_raw -> Raw;
+    Out | AccOut | IndexOut | BoolOut | Mut => write_raw -> RawMut;
 }
 
 macro_rules! plain {
@@ -94,13 +96,13 @@ macro_rules! plain {
 macro_rules! descriptors {
     ($($_name:ident: $type:ident $({ $($_row:tt)* })?,)*) => {
         plain! {$(
-            op::$type: Kind::Object(stringify!($type)), Some(TypeId::of::<Self>()),
+            crate::$type: Kind::Object(stringify!($type)), Some(TypeId::of::<Self>()),
                 |entry| entry.object().copied();
         )*}
     };
 }
 
-descriptors!(conv: Conv, linear: Linear,);
+descriptors!(conv: Conv, linear: Linear, activation: Nonlinearity,);
 operators!(descriptors);
 plain! {
     bool: Kind::Bool, None, |entry| Ok(matches!(entry.value, Value::Bool(true)));

@@ -87,7 +87,11 @@ use crate::error::{Error, ErrorKind};
 
 /// The error for a `name` that is not among the `known` ones.
 #[cold]
-fn not_found(argument: &'static str, name: &str, known: impl IntoIterator<Item: Display>) -> Error {
+pub(crate) fn not_found(
+    argument: &'static str,
+    name: &str,
+    known: impl IntoIterator<Item: Display>,
+) -> Error {
     let known = Vec::from_iter(known.into_iter().map(|name| name.to_string())).join(", ");
     Error::new(
         ErrorKind::NotFound,

@@ -7,8 +7,8 @@
 use std::sync::LazyLock;
 
 use super::declared::{
-    AccIn, AccMut, AccOut, Declared, Erased, In, IndexIn, IndexOut, ListIn, ListMut, Mut, Out,
-    bodies, signatures,
+    AccIn, AccMut, AccOut, BoolIn, BoolOut, Declared, Erased, In, IndexIn, IndexOut, ListIn,
+    ListMut, Mut, Out, bodies, signatures,
 };
 use super::entry::{Entry, Lent};
 use super::meta::Meta;
@@ -16,12 +16,12 @@ use super::not_found;
 use super::plan_cache::PlanCache;
 use super::shapes::flattened;
 use super::signature::{Parameter, Signature};
-use crate::backend::{Backend, Dispatch, RawGrads, Update};
+use crate::backend::{Activation, Backend, Dispatch, Nonlinearity, RawGrads, Update};
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::op::{
-    self, Add, BatchNorm, Conv, ConvOrLinear, Linear, ParamGrads, SavedStatistics, Statistics,
-    check_shape, operators,
+    self, Add, BatchNorm, Conv, ConvOrLinear, Epilogue, Linear, ParamGrads, SavedStatistics,
+    Statistics, check_shape, operators,
 };
 use crate::tensor::TensorRef;
 
@@ -37,7 +37,15 @@ macro_rules! layer_rows {
             $layer: Option<$Layer>,
         ) {
             let layer = ConvOrLinear::$Layer($layer.unwrap_or_default());
-            cache.forward(layer, [&x, &weight], bias.as_deref(), &mut y)
+            cache.forward(layer, [&x, &weight], (bias.as_deref(), &Epilogue::new()), &mut y)
+        }
+        $layer.forward_fused(
+            x: In, weight: In, bias: Option<In>, residual: Option<In>, slopes: Option<In>,
+            y: Out = |a| a.output_of(ConvOrLinear::$Layer(a.options(stringify!($layer))?)),
+            $layer: Option<$Layer>, activation: Option<Nonlinearity>,
+        ) {
+            let (layer, epilogue) = (ConvOrLinear::$Layer($layer.unwrap_or_default()), epilogue(residual.as_deref(), slopes.as_deref(), activation)?);
+            cache.forward(layer, [&x, &weight], (bias.as_deref(), &epilogue), &mut y)
         }
         $layer.backward_input(
             dy: In, weight: In, dx: Out = |a| a.like("x"), $layer: Option<$Layer>, x: Option<In>,
@@ -177,6 +185,21 @@ pub(super) fn position(name: &str) -> Result<usize> {
 
 fn update(scale: Option<f64>, accumulate: Option<bool>) -> Update {
     Update { scale: scale.unwrap_or(1.0), accumulate: accumulate.unwrap_or(false) }
+}
+
+fn epilogue<'a, T: Element, D: Backend>(
+    residual: Option<&'a TensorRef<T, D>>,
+    slopes: Option<&'a TensorRef<T, D>>,
+    activation: Option<Nonlinearity>,
+) -> Result<Epilogue<'a, T, D>> {
+    let activation = match (slopes, activation) {
+        (Some(_), Some(_)) => {
+            return Err(Error::option("activation", "none beside PReLU's slopes", "one"));
+        }
+        (Some(slopes), None) => Activation::PRelu(slopes),
+        (None, activation) => activation.map(Activation::of).unwrap_or_default(),
+    };
+    Ok(Epilogue { residual, activation })
 }
 
 fn gradients<'a, T: Element, D: Backend>(

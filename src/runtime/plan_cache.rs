@@ -51,11 +51,11 @@ impl PlanCache<'_> {
         &mut self,
         layer: ConvOrLinear,
         [x, weight]: [&TensorRef<T, D>; 2],
-        bias: Option<&TensorRef<T, D>>,
+        (bias, epilogue): (Option<&TensorRef<T, D>>, &Epilogue<T, D>),
         y: &mut TensorRef<T, D>,
     ) -> Result<()> {
         let (plan, scratch) = planned!(self, ForwardPlan, layer, x.device(), x, weight, y);
-        plan.run(x, weight, bias, &Epilogue::new(), y, scratch)
+        plan.run(x, weight, bias, epilogue, y, scratch)
     }
 
     pub fn backward_input<T: Element, D: Backend>(

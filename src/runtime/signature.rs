@@ -42,6 +42,8 @@ pub enum Kind {
     AccTensor,
     /// A tensor of `i64`.
     IndexTensor,
+    /// A tensor of `bool`.
+    BoolTensor,
     /// A list of tensors of the backend's element type.
     List,
     /// An object of the type of this name, such as `Conv`.
@@ -85,7 +87,7 @@ impl Signature {
         self.parameters
     }
 
-    pub(super) fn position(&self, name: &str) -> Result<usize> {
+    pub(crate) fn position(&self, name: &str) -> Result<usize> {
         let names = self.parameters.iter().map(|parameter| parameter.name);
         names
             .clone()
@@ -142,10 +144,11 @@ impl Parameter {
     }
 
     /// The type of its tensors on a backend for `dtype`.
-    pub(super) fn dtype(&self, dtype: DType) -> DType {
+    pub(crate) fn dtype(&self, dtype: DType) -> DType {
         match self.kind {
             Kind::AccTensor => dtype.accumulator(),
             Kind::IndexTensor => DType::I64,
+            Kind::BoolTensor => DType::Bool,
             _ => dtype,
         }
     }
@@ -154,7 +157,10 @@ impl Parameter {
         let is_of_kind = match (self.kind, value) {
             (_, Value::None) => self.is_optional,
             (Kind::Object(_), Value::Object(object)) => self.object == Some(object.type_id),
-            (Kind::Tensor | Kind::AccTensor | Kind::IndexTensor, Value::Tensor(_))
+            (
+                Kind::Tensor | Kind::AccTensor | Kind::IndexTensor | Kind::BoolTensor,
+                Value::Tensor(_),
+            )
             | (Kind::List, Value::List(_))
             | (Kind::Bool, Value::Bool(_))
             | (Kind::Float, Value::Float(_) | Value::Int(_)) => true,
@@ -185,6 +191,7 @@ impl fmt::Display for Kind {
             Self::Tensor => "tensor",
             Self::AccTensor => "acc tensor",
             Self::IndexTensor => "index tensor",
+            Self::BoolTensor => "bool tensor",
             Self::List => "list",
             Self::Object(name) => name,
             Self::Bool => "bool",

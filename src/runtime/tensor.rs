@@ -43,6 +43,22 @@ impl DynTensor {
         Ok(Self { storage, elements: TensorDesc::of(dtype, layout), device })
     }
 
+    /// A view of memory on `device` that it does not own. It shares a borrow flag with no other.
+    ///
+    /// # Safety
+    /// The elements must be valid while this or a clone is used. If they are written, they must be
+    /// distinct, and nothing else may reach them meanwhile.
+    #[cfg(any(test, feature = "capi"))]
+    #[expect(unsafe_code, reason = "declares a contract")]
+    pub(crate) unsafe fn foreign<D: Backend>(device: &D, elements: TensorDesc) -> Result<Self> {
+        let owner = with_storable!(elements.dtype(), |T| Tensor::<T, D>::for_result(
+            device,
+            Layout::dense(&[0])
+        )
+        .map(Self::from));
+        Ok(Self { elements, ..owner? })
+    }
+
     /// The element type.
     pub fn dtype(&self) -> DType {
         self.elements.dtype()

@@ -242,6 +242,12 @@ impl<B> Strided<B> {
         Self { layout, ..self }
     }
 
+    /// Swaps the last two axes.
+    pub fn transposed(self) -> Self {
+        let rank = self.shape().len();
+        self.permute((0..rank - 2).chain([rank - 1, rank - 2]))
+    }
+
     /// The same elements under `layout`, if that puts each at the same address.
     pub fn with_layout(self, layout: Layout) -> Option<Self> {
         self.layout.same_addresses(&layout).then_some(Self { layout, ..self })

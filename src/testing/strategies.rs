@@ -8,6 +8,7 @@ use proptest::sample::{Index, select};
 
 use super::array::volume;
 use super::case::validated;
+use super::reference::activation::Reference;
 use super::reference::norm;
 use super::setup::DTYPES;
 use super::{
@@ -15,7 +16,7 @@ use super::{
     PReluCase, Problem, Setup, Special, UnfoldCase, Values,
 };
 use crate::Algorithm;
-use crate::op::operators;
+use crate::op::{self, operators};
 
 // These bound the time that the reference takes.
 const MAX_ELEMENTS: usize = 6_000;
@@ -238,10 +239,10 @@ pub fn layer_norm() -> impl Strategy<Value = super::LayerNormCase> {
 }
 
 macro_rules! activations {
-    ($($name:ident: $_Type:ident $({ $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $_needs:literal, case: $Case:ident })?,)*) => {$($(
+    ($($name:ident: $Type:ident $({ $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $_needs:literal, case: $Case:ident $($_rest:tt)* })?,)*) => {$($(
         /// Cases of this activation, with up to eight axes.
         pub fn $name() -> impl Strategy<Value = super::$Case> {
-            shape(0..=8).prop_map(|shape| super::$Case { shape })
+            (shape(0..=8), select(op::$Type::examples())).prop_map(|(shape, options)| super::$Case::of(&shape, options))
         }
     )?)*};
 }
@@ -260,15 +261,20 @@ pub fn prelu() -> impl Strategy<Value = PReluCase> {
     })
 }
 
-/// Average poolings in one to three dimensions: overlapping, tiled and global.
+/// Average poolings in one to three dimensions: overlapping, dilated, padded unevenly, tiled and global.
 pub fn avg_pool() -> impl Strategy<Value = AvgPoolCase> {
     let local = |axis: Axis| {
         let padding = axis.padding[0].min(axis.kernel / 2);
         fitted(Axis::new(axis.len, axis.kernel).strided(axis.stride).padded(padding))
     };
+    let uneven = |axis: Axis| {
+        let [begin, end] = axis.padding.map(|it| it.min(axis.kernel - 1));
+        fitted(axis.padded_unevenly(begin, if begin == end { end / 2 } else { end }))
+    };
     let tiled = |axis: Axis| fitted(Axis::new(axis.len, axis.kernel).strided(axis.kernel));
     let global = |axis: Axis| Axis::new(axis.len, axis.len);
-    let window = select(vec![local as fn(Axis) -> Axis, local, local, tiled, global]);
+    let window =
+        select(vec![local as fn(Axis) -> Axis, local, local, uneven, uneven, tiled, global]);
     let divisor = prop::option::weighted(0.2, 1..=7usize);
     (batch(), channels(), axes(), window, any::<[bool; 2]>(), divisor)
         .prop_map(|(batch, channels, axes, window, [ceil_mode, count_include_pad], divisor)| {
@@ -278,7 +284,7 @@ pub fn avg_pool() -> impl Strategy<Value = AvgPoolCase> {
         .prop_filter("too large", |pool| is_small(&pool.x_shape()))
 }
 
-/// The same for max pooling, and with dilation.
+/// The same for max pooling, with more of them dilated.
 pub fn max_pool() -> impl Strategy<Value = MaxPoolCase> {
     (avg_pool(), [1..=3usize, 1..=2, 1..=2], any::<bool>())
         .prop_map(|(AvgPoolCase { batch, channels, axes, ceil_mode, .. }, dilations, dilates)| {

@@ -1,8 +1,9 @@
 //! The cases that only our own tests have, and their strategies.
 
 use proptest::prelude::*;
-use proptest::sample::select;
+use proptest::sample;
 
+pub use super::scripts::*;
 use crate::Algorithm;
 use crate::testing::case::LayerCase;
 pub use crate::testing::strategies::*;
@@ -35,14 +36,14 @@ pub fn copy() -> impl Strategy<Value = CopyCase> {
 }
 
 pub fn add() -> impl Strategy<Value = AddCase> {
-    let scale = || select(&[1.0, 1.0, 0.0, 0.9, -0.02][..]);
+    let scale = || sample::select(&[1.0, 1.0, 0.0, 0.9, -0.02][..]);
     (strategies::shape(0..=8), [scale(), scale()])
         .prop_map(|(shape, scales)| AddCase { shape, scales })
 }
 
 pub fn matmul() -> impl Strategy<Value = MatMulCase> {
     // Each batch axis has a length, which either operand may replace with one.
-    let axis = (select(&[0, 1, 2, 2, 2, 3, 3, 3][..]), any::<[bool; 2]>());
+    let axis = (sample::select(&[0, 1, 2, 2, 2, 3, 3, 3][..]), any::<[bool; 2]>());
     let size = || prop_oneof![1 => 0..2usize, 6 => 1..20usize, 2 => 30..70usize];
     let k = prop_oneof![9 => size(), 1 => 255..262usize];
     let parts = (

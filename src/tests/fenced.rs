@@ -35,8 +35,7 @@ fn source(fence: Fence, setup: Setup) -> Source<Cpu> {
     source
 }
 
-pub(super) fn check_fenced(count: u32, cases: impl Strategy<Value: Calls>) {
-    let trials = Trial::all();
+pub(super) fn check_fenced(trials: &[Trial], count: u32, cases: impl Strategy<Value: Calls>) {
     for_all(count, (cases, strategies::setup()), |(case, setup)| {
         for fence in [Fence::Before, Fence::After] {
             fence.run(|| {
@@ -50,13 +49,13 @@ pub(super) fn check_fenced(count: u32, cases: impl Strategy<Value: Calls>) {
 
 #[test]
 fn layers() {
-    check_fenced(64, cases::layer());
+    check_fenced(&Trial::all(), 64, cases::layer());
 }
 
 #[test]
 fn epilogues_and_plans() {
-    check_fenced(16, cases::layer().prop_map(Fused));
-    check_fenced(8, cases::layer().prop_map(Planned));
+    check_fenced(&Trial::all(), 16, cases::layer().prop_map(Fused));
+    check_fenced(&Trial::all(), 8, cases::layer().prop_map(Planned));
 }
 
 #[test]

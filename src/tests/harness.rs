@@ -23,13 +23,12 @@ fn check_operation<C: Case, S: Strategy<Value = C>>(
 
 pub(super) fn check_backend(device: &impl Backend, count: u32) {
     macro_rules! check {
-        ($($name:ident: $_Type:ident $({ $($_row:tt)* })?,)*) => { $(check!($name);)* };
-        // The harness has no cases for these.
-        (add) => {};
-        (matmul) => {};
-        ($name:ident) => { check_operation(device, count, strategies::$name) };
+        ($($name:ident: $_Type:ident $({ $($row:tt)* })?,)*) => { $($(check!($name $($row)*);)?)* };
+        ($name:ident $($_row:tt)*) => { check_operation(device, count, strategies::$name) };
     }
-    check!(conv: Conv, linear: Linear,);
+    // The public harness has cases for these, and for the activations.
+    check!(conv: Conv {}, linear: Linear {}, batch_norm: BatchNorm {}, layer_norm: LayerNorm {},);
+    check!(prelu: PRelu {}, avg_pool: AvgPool {}, max_pool: MaxPool {}, unfold: Unfold {},);
     crate::op::operators!(check);
 }
 

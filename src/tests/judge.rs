@@ -61,8 +61,17 @@ impl Judge<'_> {
         expected: [Expected; N],
         run: impl Fn() -> Result<[Array; N]> + Sync,
     ) {
-        let call = Call { expected: &expected, run: &|| run().map(Vec::from) };
-        in_context(format_args!("in {name}"), || self.0(&call));
+        self.call_with_any(name, &expected, &|| run().map(Vec::from));
+    }
+
+    /// The same with any number of results.
+    pub fn call_with_any(
+        &mut self,
+        name: &str,
+        expected: &[Expected],
+        run: &(dyn Fn() -> Result<Vec<Array>> + Sync),
+    ) {
+        in_context(format_args!("in {name}"), || self.0(&Call { expected, run }));
     }
 }
 

@@ -18,6 +18,7 @@ mod layers;
 mod operators;
 mod overlap;
 mod paths;
+mod scripts;
 mod shapes;
 mod tensors;
 
@@ -40,8 +41,11 @@ fn for_all<S: Strategy>(count: u32, strategy: S, test: impl Fn(S::Value)) {
 
 /// Checks `count` cases, each with a setup of its own, under every trial.
 fn check_drawn(count: u32, cases: impl Strategy<Value: Calls>) {
-    let trials = Trial::all();
-    for_all(count, (cases, strategies::setup()), |(case, setup)| check(&case, setup, &trials));
+    check_drawn_under(&Trial::all(), count, cases);
+}
+
+fn check_drawn_under(trials: &[Trial], count: u32, cases: impl Strategy<Value: Calls>) {
+    for_all(count, (cases, strategies::setup()), |(case, setup)| check(&case, setup, trials));
 }
 
 /// Each element type in the usual layouts and in others, with a few trials for each: for cases

@@ -52,6 +52,9 @@ pub const PLAIN: Params = Params {
     output_padding: [0, -1, -1],
 };
 
+#[repr(C)]
+pub struct Argument(*const c_char, T);
+
 type P = *const Params;
 type T = *const DLTensor;
 pub type Layer = *mut c_void;
@@ -76,10 +79,16 @@ unsafe extern "C" {
         x: T, dy: T, weight: T, mean: T, invstd: T, training: i32, dx: T, dweight: T, dbias: T) -> i32;
     pub fn monokern_prelu_forward(x: T, weight: T, y: T) -> i32;
     pub fn monokern_prelu_backward(x: T, dy: T, weight: T, dx: T, dweight: T) -> i32;
+    pub fn monokern_call(pass: *const c_char, arguments: *const Argument, count: i32, options: *const c_char) -> i32;
     pub fn monokern_conv_pack(params: P, example: T, weight: T, bias: T, layer: *mut Layer) -> i32;
     pub fn monokern_linear_pack(example: T, weight: T, bias: T, layer: *mut Layer) -> i32;
     pub fn monokern_layer_forward(layer: Layer, x: T, y: T) -> i32;
     pub fn monokern_layer_free(layer: Layer);
+}
+
+pub fn call(pass: &CStr, tensors: &[(&CStr, &DLTensor)], options: &CStr) -> i32 {
+    let arguments = Vec::from_iter(tensors.iter().map(|&(name, it)| Argument(name.as_ptr(), it)));
+    unsafe { monokern_call(pass.as_ptr(), arguments.as_ptr(), tensors.len() as i32, options.as_ptr()) }
 }
 
 pub fn last_error() -> String {

@@ -3,6 +3,7 @@
 #![expect(clippy::undocumented_unsafe_blocks, reason = "each is a call with live arguments")]
 
 mod binding;
+mod by_name;
 mod header;
 mod refusals;
 mod results;

@@ -31,6 +31,7 @@ mod layers;
 mod long_sums;
 mod pooling;
 mod range;
+mod transformers;
 mod windows;
 
 #[cfg(feature = "cuda")]

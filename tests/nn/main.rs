@@ -12,6 +12,7 @@ mod fine_tuning;
 #[path = "../common/gpu.rs"]
 mod gpu;
 mod map;
+mod operators;
 mod packing;
 #[cfg(feature = "safetensors")]
 mod pytorch;

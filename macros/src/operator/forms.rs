@@ -51,6 +51,7 @@ fn element(parameter: &Parameter) -> TokenStream {
         Scalar::Element => quote!(T),
         Scalar::Acc => quote!(T::Acc),
         Scalar::Index => quote!(i64),
+        Scalar::Bool => quote!(bool),
     }
 }
 
@@ -60,6 +61,7 @@ fn declare(parameter: &Parameter, is_written: bool) -> TokenStream {
     let type_ = match &parameter.kind {
         Kind::In if !is_written => quote!(&crate::TensorRef<#element, D>),
         Kind::In | Kind::Out => quote!(&mut crate::TensorRef<#element, D>),
+        Kind::Activation => quote!(crate::Nonlinearity),
         Kind::Grads => quote!(crate::ParamGrads<#element, D>),
         Kind::Bundle(bundle) => quote!(crate::#bundle<#element, D>),
     };
@@ -125,6 +127,7 @@ fn writing(pass: &Pass, suffix: &str, doc: &str, target: Target) -> TokenStream 
                 declared.push(declare(parameter, true));
                 admitted.push(quote!(let (#name, #output) = call.in_place(#text, #name)?;));
             }
+            _ if parameter.kind == Kind::Activation => declared.push(declare(parameter, false)),
             // Only the result needs an optional input.
             Target::Nowhere if parameter.is_optional => admitted.push(quote!(let #name = None;)),
             _ => {

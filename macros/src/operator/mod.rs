@@ -24,7 +24,7 @@ pub fn expand(header: &Header, mut block: ItemImpl) -> syn::Result<TokenStream> 
     let rows = Vec::from_iter(rows.map(|pass| rows::all(header, descriptor, pass)));
     block.items.splice(0..0, forms);
     let hidden = format_ident!("{name}_rows");
-    let default = matches!(header.options, Options::Optional | Options::RowsByHand).then(|| {
+    let default = (header.options != Options::Required).then(|| {
         quote! {
             impl Default for #descriptor {
                 fn default() -> Self {

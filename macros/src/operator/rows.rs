@@ -38,7 +38,8 @@ impl Row<'_> {
         }));
         let (offered, withheld): (Vec<_>, Vec<_>) =
             gradients.iter().partition(|it| pass.rule(&it.name).is_some());
-        let tensors = others.iter().filter(|it| it.kind != Kind::Grads);
+        let tensors =
+            others.iter().filter(|it| matches!(it.kind, Kind::In | Kind::Out | Kind::Bundle(_)));
         let tensors =
             Vec::from_iter(tensors.chain(in_place.is_none().then_some(result)).chain(offered));
 
@@ -48,6 +49,9 @@ impl Row<'_> {
             Options::Optional => Some(quote!(#operator: Option<#descriptor>)),
             Options::Required => Some(quote!(#operator: #descriptor)),
         });
+        let activations = others.iter().filter(|it| it.kind == Kind::Activation);
+        declared
+            .extend(activations.map(|Parameter { name, .. }| quote!(#name: Option<Nonlinearity>)));
         declared.extend(grads.map(|_| quote!(scale: Option<f64>, accumulate: Option<bool>)));
         declared.extend(pass.given.iter().map(|[_, tensor]| quote!(#tensor: Option<Erased<In>>)));
 

@@ -73,6 +73,7 @@ pub enum Scalar {
     Element,
     Acc,
     Index,
+    Bool,
 }
 
 impl Scalar {
@@ -82,6 +83,7 @@ impl Scalar {
             Self::Element => "",
             Self::Acc => "Acc",
             Self::Index => "Index",
+            Self::Bool => "Bool",
         }
     }
 }
@@ -91,6 +93,8 @@ pub enum Kind {
     In,
     Out,
     Grads,
+    /// A `Nonlinearity`, which is passed on as it is.
+    Activation,
     /// `RawThing`, which the public forms take as a `Thing` of the accumulator type.
     Bundle(Ident),
 }
@@ -176,13 +180,15 @@ impl Parameter {
             text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).peekable();
         let is_optional = words.next_if_eq(&"Option").is_some();
         let word = words.next().ok_or_else(unknown)?;
-        let marked =
-            [Scalar::Acc, Scalar::Index].into_iter().find(|it| word.starts_with(it.prefix()));
+        let marked = [Scalar::Acc, Scalar::Index, Scalar::Bool]
+            .into_iter()
+            .find(|it| word.starts_with(it.prefix()));
         let scalar = marked.unwrap_or(Scalar::Element);
         let kind = match &word[scalar.prefix().len()..] {
             "In" => Kind::In,
             "Out" => Kind::Out,
             "Grads" => Kind::Grads,
+            "Nonlinearity" => Kind::Activation,
             _ => Kind::Bundle(format_ident!("{}", word.strip_prefix("Raw").ok_or_else(unknown)?)),
         };
         let scalar = if let Kind::Bundle(_) = kind { Scalar::Acc } else { scalar };

@@ -6,7 +6,9 @@
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Not, Rem, Shl, Shr, Sub};
 
 use monokern_formulas::Arithmetic;
+use monokern_formulas::random::Word;
 
+use super::control::when;
 use super::register::{Operand, Reg, Value};
 
 /// A type with arithmetic.
@@ -217,5 +219,36 @@ impl<A: Real> Arithmetic for Reg<A> {
     fn shift_to_exponent(self) -> Self {
         let bits = 8 * size_of::<A>();
         compute!("shl.b{bits}", self, A::FRACTION)
+    }
+
+    fn shift_from_exponent(self) -> Self {
+        let bits = 8 * size_of::<A>();
+        compute!("shr.b{bits}", self, A::FRACTION)
+    }
+
+    fn and_bits(self, other: Self) -> Self {
+        let bits = 8 * size_of::<A>();
+        compute!("and.b{bits}", self, other)
+    }
+
+    fn or_bits(self, other: Self) -> Self {
+        let bits = 8 * size_of::<A>();
+        compute!("or.b{bits}", self, other)
+    }
+
+    fn unless(self, mask: Reg<bool>, then: impl FnOnce() -> Self) -> Self {
+        let result = Self::new(self);
+        when(mask, || result.set(then()));
+        result
+    }
+}
+
+impl Word for Reg<u32> {
+    fn widening_product(self, factor: u32) -> [Self; 2] {
+        [self.mul_high(Self::new(factor)), self * factor]
+    }
+
+    fn wrapping_sum(self, term: u32) -> Self {
+        self + term
     }
 }

@@ -2,11 +2,9 @@
 
 use monokern_formulas::Formula;
 
-use crate::arguments::Finish;
-use crate::builder::{Element, Global, Param, Real, Reg, for_range, when};
-
-/// The values that a thread takes through a formula together.
-const IN_FLIGHT: usize = 2;
+use super::choice::Choice;
+use crate::arguments::{Activation, Finish};
+use crate::builder::{Element, Global, Param, Real, Reg, when};
 
 /// Sums that lie side by side in the target, with what belongs to their channels.
 pub(super) struct Packet<A> {
@@ -53,11 +51,11 @@ impl Param<Finish> {
                 value.set(Formula::PRelu.apply(&[value, packet.slopes[i]])[0]);
             }
         });
-        for &formula in Formula::ALL.iter().filter(|formula| formula.is_unary()) {
-            when(self.formula().get().eq(formula as u32 + 1), || {
-                apply_in_a_loop(&values, |value| formula.apply(&[value])[0]);
-            });
-        }
+        when(self.activation().is_present(), || {
+            self.activation()
+                .choice()
+                .apply_to_each(&Vec::from_iter(values.iter().map(|&value| vec![value])));
+        });
         let (target, mut values) = (Global::<T>::new(self.target().get()), values.into_iter());
         for packet in packets {
             let results = Vec::from_iter(values.by_ref().take(packet.sums.len()).map(T::narrow));
@@ -66,13 +64,14 @@ impl Param<Finish> {
     }
 }
 
-/// Replaces each of `values` with `function` of it. A loop rotates them through the first registers,
-/// so that the function's code is there only [`IN_FLIGHT`] times.
-fn apply_in_a_loop<A: Real>(values: &[Reg<A>], function: impl Fn(Reg<A>) -> Reg<A>) {
-    let width = if values.len().is_multiple_of(IN_FLIGHT) { IN_FLIGHT } else { 1 };
-    for_range(0, (values.len() / width) as u32, 1, |_| {
-        let results = Vec::from_iter(values[..width].iter().copied().map(function));
-        let rotated = values[width..].iter().chain(&results);
-        values.iter().zip(rotated).for_each(|(value, &next)| value.set(next));
-    });
+impl Param<Activation> {
+    pub(super) fn is_present(self) -> Reg<bool> {
+        self.formula().is_set()
+    }
+
+    pub(super) fn choice<A: Real + Element>(self) -> Choice<A> {
+        Choice::new(Formula::is_activation, self.formula().get().to_u32(), |i| {
+            self.parameters().at(i)
+        })
+    }
 }

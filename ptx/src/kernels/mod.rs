@@ -16,15 +16,20 @@ macro_rules! with_element {
     };
 }
 
+mod attention;
 mod cast;
 mod channelwise;
+mod choice;
 mod depthwise;
 mod finish;
+mod gather;
 mod gemm;
 mod index;
+mod random;
 mod sliding;
 mod transpose;
 
+pub use attention::ATTENDED_COLUMNS;
 pub use cast::{CAST_BLOCK, Storable};
 pub use channelwise::TEAM_THREADS;
 pub use depthwise::{STRIP_PIXELS, STRIP_TAPS};
@@ -58,6 +63,7 @@ impl Kernel {
             Self::Reduce(sum, element, width) => {
                 sums(slot_fields(sum) * width.of(element), element)
             }
+            // Two sums, or one index as an `f64`.
             Self::Rows(_, element) => sums(2, element),
             Self::Transpose(_, to) => transpose::shared_bytes(to),
             _ => 0,
@@ -70,6 +76,7 @@ impl Kernel {
             Self::Gemm(gemm) => gemm.resident_blocks(),
             Self::Depthwise(..) | Self::DepthwiseGradient(..) => 2,
             Self::Map(..) | Self::Reduce(..) => 3,
+            Self::Function(..) | Self::Attention(..) => 2,
             _ => 4,
         }
     }
@@ -90,6 +97,10 @@ impl Kernel {
             Self::Depthwise(t, width) => build!(t, depthwise::correlate, width.of(t)),
             Self::DepthwiseGradient(t, width) => build!(t, depthwise::gradient, width.of(t)),
             Self::Map(formula, t, width) => build!(t, map::formula, formula, width.of(t)),
+            Self::Function(inputs, t, width) => build!(t, map::function, inputs, width.of(t)),
+            Self::Gather(t) => build!(t, gather::gather),
+            Self::Bernoulli => entry.build(random::bernoulli),
+            Self::Attention(attending, t) => build!(t, attention::attention, attending),
             Self::Copy(from, to, width) => with_element!(from, |T| with_element!(to, |U| {
                 entry.build(|p| map::copy::<T, U>(p, width.of(from.max(to))))
             })),

@@ -26,8 +26,13 @@ struct Meeting<A> {
 impl Param<Window> {
     /// How many pixels an average counts in the window that starts at `start` of the padded image.
     fn count<A: Real>(self, start: Reg<u32>) -> Reg<A> {
-        let [first, end] = [0, 1].map(|i| self.counted().at(i).get());
-        (start + self.kernel().get()).min(end).saturating_sub(start.max(first)).to_real()
+        let [first, end] = [0, 1].map(|i| self.taps_before(start, self.counted().at(i).get()));
+        (end - first).to_real()
+    }
+
+    /// How many taps of the window at `start` lie before `end`.
+    fn taps_before(self, start: Reg<u32>, end: Reg<u32>) -> Reg<u32> {
+        self.dilation().quotient_rounded_up(end.saturating_sub(start)).min(self.kernel().get())
     }
 
     /// The index of `pixel`, given what the axes before this one make of it.
@@ -43,10 +48,8 @@ impl Param<Window> {
         visit: impl FnOnce(Meeting<A>),
     ) {
         let (start, pad) = (position * self.stride().value().get(), self.pad().get());
-        let taps_before =
-            |end: Reg<u32>| self.dilation().quotient_rounded_up(end.saturating_sub(start));
-        let end = taps_before(pad + self.image().get()).min(self.kernel().get());
-        for_range(taps_before(pad), end, 1, |tap| {
+        let [first, end] = [pad, pad + self.image().get()].map(|it| self.taps_before(start, it));
+        for_range(first, end, 1, |tap| {
             let pixel = tap.mul_add(self.dilation().value().get(), start - pad);
             let mut next = Meeting { index: self.index(so_far.index, pixel), ..so_far };
             next.addresses[0] =

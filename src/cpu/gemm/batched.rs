@@ -34,9 +34,9 @@ pub fn matmul<'a>(cpu: &CpuInfo, mut a: Raw<'a>, mut b: Raw<'a>, mut c: RawMut) 
     let model = Model::new(cpu, c.dtype());
     let [x, y, z] = [a, b, c.as_raw()].map(|view| TensorDesc::of(view.dtype(), *view.layout()));
     let mut blocking = Blocking::new(&model, [x, y, z]);
-    let other = Blocking::new(&model, [y, x, z].map(transposed));
+    let other = Blocking::new(&model, [y, x, z].map(Strided::transposed));
     if other.cycles < blocking.cycles {
-        (blocking, a, b, c) = (other, transposed(b), transposed(a), transposed(c));
+        (blocking, a, b, c) = (other, b.transposed(), a.transposed(), c.transposed());
     }
     let threads = threads_for(blocking.cycles);
     blocking.divide(c.shape(), threads);
@@ -58,11 +58,6 @@ pub fn matmul<'a>(cpu: &CpuInfo, mut a: Raw<'a>, mut b: Raw<'a>, mut c: RawMut) 
         );
     });
     Ok(())
-}
-
-fn transposed<B>(view: Strided<B>) -> Strided<B> {
-    let rank = view.shape().len();
-    view.permute((0..rank - 2).chain([rank - 1, rank - 2]))
 }
 
 struct Blocking {

@@ -1,12 +1,13 @@
 //! Elementwise formulas.
 
 use std::array::from_fn;
+use std::convert::identity;
 
 use monokern_formulas::{Formula, Sweep};
 
 use super::matrices::{Along, Axis, MAX_OPERANDS, Matrices};
 use super::{Microkernels, Real};
-use crate::backend::Activation;
+use crate::backend::{Activation, Nonlinearity};
 use crate::cpu::simd::{MAX_LANES, Vector};
 use crate::tensor::{Loop, Nest, RawMut};
 
@@ -74,21 +75,26 @@ impl<A: Real> Microkernels<A> {
         } else {
             nest.for_each(|[offset, ..]| run(offset, (rows, columns), [bias, slopes]));
         }
-        if let Activation::Formula(formula) = activation {
-            self.apply(formula, sums);
+        if let Activation::Function(function) = activation {
+            self.apply(function, sums);
         }
     }
 
-    /// Applies a unary `formula` to a view whose last axis is contiguous.
-    pub fn apply(&self, formula: Formula, values: RawMut) {
-        assert!(formula.is_unary() && values.is_contiguous(values.layout().rank() - 1, A::DTYPE));
+    /// Applies an activation to a view whose last axis is contiguous.
+    pub fn apply(&self, Nonlinearity { formula, parameters }: Nonlinearity, values: RawMut) {
+        assert!(
+            formula.is_activation() && values.is_contiguous(values.layout().rank() - 1, A::DTYPE)
+        );
         let mut nest = Nest::new(values.layout().axes().map(in_place::<A>));
         let columns = nest.take(|axis| axis.steps[0] == size_of::<A>() as isize);
         let (columns, rows) = (columns.unwrap_or(Loop::ONCE), nest.pop());
+        let mut matrices = Matrices { first: [values.first(); MAX_OPERANDS], rows, columns };
+        let parameters = parameters.map(A::narrow);
+        (2..).zip(&parameters).for_each(|(operand, value)| matrices.set_scalar(operand, value));
         nest.for_each(|[offset, ..]| {
-            let first = [values.first().wrapping_offset(offset); MAX_OPERANDS];
+            matrices.first[..2].fill(values.first().wrapping_offset(offset));
             // SAFETY: the loops visit just the view's elements, as the output and the input.
-            unsafe { self.map(formula, &Matrices { first, rows, columns }) }
+            unsafe { self.map(formula, &matrices) }
         });
     }
 }
@@ -103,18 +109,15 @@ pub(super) unsafe fn map<V: Vector>(args: &Arguments) {
     let sweep = Elements(*args.matrices);
     match args.function {
         Function::Formula(formula) => formula.sweep::<V>(sweep),
-        Function::Epilogue(Activation::Identity | Activation::Formula(_)) => sweep.run(
-            1,
+        Function::Epilogue(Activation::Identity | Activation::Function(_)) => sweep.run::<1, _, _>(
             #[inline(always)]
             |[sum, bias]: [V; 2]| [sum + bias],
         ),
-        Function::Epilogue(Activation::Clamp(min, max)) => sweep.run(
-            1,
+        Function::Epilogue(Activation::Clamp(min, max)) => sweep.run::<1, _, _>(
             #[inline(always)]
             |[sum, bias]: [V; 2]| [(sum + bias).clamp(sum.constant(min), sum.constant(max))],
         ),
-        Function::Epilogue(Activation::PRelu(())) => sweep.run(
-            1,
+        Function::Epilogue(Activation::PRelu(())) => sweep.run::<1, _, _>(
             #[inline(always)]
             |[sum, bias, slope]: [V; 3]| {
                 [(sum + bias).if_positive(sum + bias, (sum + bias) * slope)]
@@ -128,26 +131,36 @@ struct Elements(Matrices);
 
 impl<V: Vector> Sweep<V> for Elements {
     #[inline(always)]
-    fn run<const N: usize, const K: usize>(
+    fn run<const INPUTS: usize, const N: usize, const K: usize>(
         self,
-        inputs: usize,
         formula: impl Fn([V; N]) -> [V; K],
     ) {
-        let element = std::convert::identity(
+        let element = identity(
             #[inline(always)]
             |operands| formula(operands)[0],
         );
-        self.0.specialize(
-            1..1 + inputs,
-            1 + inputs..1 + N,
+        let rows = identity(
             #[inline(always)]
-            |matrices| {
+            |matrices: &Matrices| {
                 for row in 0..matrices.rows.len {
                     // SAFETY: the row lies in the matrices.
                     unsafe { write_row(matrices, row, &element) };
                 }
             },
         );
+        let all = identity(
+            #[inline(always)]
+            || {
+                let matrices = self.0;
+                if const { N == INPUTS } {
+                    rows(&matrices)
+                } else {
+                    matrices.specialize(1..1 + INPUTS, 1 + INPUTS..1 + N, rows)
+                }
+            },
+        );
+        // SAFETY: the kernel has the instruction set.
+        unsafe { V::outlined(all) };
     }
 }
 

@@ -42,6 +42,13 @@ impl Matrices {
         (channels.steps[operand], others.steps[operand]) = (size_of::<A>() as isize, 0);
     }
 
+    /// Makes `operand` one value everywhere.
+    #[inline]
+    pub fn set_scalar<A>(&mut self, operand: usize, value: &A) {
+        self.first[operand] = std::ptr::from_ref(value).cast_mut().cast();
+        (self.rows.steps[operand], self.columns.steps[operand]) = (0, 0);
+    }
+
     /// Calls `body`, which is compiled twice: once for any matrices, and once with no test of what
     /// repeats, for when the operands in `contiguous` do not and those in `repeated` do.
     #[inline(always)]

@@ -4,12 +4,15 @@
 //! [`Microkernels`] or [`KernelTable`], checks bounds once for the whole call, so the code above is safe.
 #![expect(unsafe_code, reason = "kernels work on raw pointers")]
 
+mod attention;
 mod cast;
 mod copy;
 mod depthwise;
 mod dot;
 #[cfg(test)]
 pub(super) mod emulated;
+mod fold;
+mod gather;
 mod magnitude;
 mod map;
 mod matrices;
@@ -17,6 +20,7 @@ mod microkernel;
 mod multiply;
 mod operand;
 mod prefetch;
+mod random;
 mod reduce;
 mod rows;
 mod scatter;
@@ -34,7 +38,7 @@ pub(super) use microkernel::{Cost, Microkernel};
 pub(super) use multiply::{Addend, FEW_TERMS, KLoop, TileEpilogue};
 pub(super) use operand::{Lists, MAX_ROWS, MatrixA, MatrixB, MatrixC, OwnedRows, Rows, Segment};
 pub(super) use prefetch::{Prefetch, PrefetchQueue};
-pub(super) use rows::Pieces;
+pub(super) use rows::{Pieces, RowShape, SAVED};
 pub(super) use scatter::scatter;
 pub(super) use slide::{Reduction, Slide, Span, side_by_side};
 pub(super) use stream::{STREAMS, streamed_together};
@@ -52,6 +56,7 @@ pub(crate) struct KernelTable {
     gemm: &'static [&'static Microkernel],
     /// By source type, then target type.
     copies: ByFloat<ByFloat<copy::Kernels>>,
+    random: unsafe fn(&random::Arguments),
     /// For copies with short steps, where masks make that quick.
     spaced: Option<unsafe fn(&copy::Arguments)>,
 }
@@ -71,6 +76,8 @@ pub(crate) struct Microkernels<A: 'static> {
     transforms: [[winograd::Kernel<A>; 5]; VARIANTS.len()],
     /// By the source's type, for the types that are summed in `A`.
     magnitudes: ByFloat<Option<magnitude::Kernel<A>>>,
+    gathers: ByFloat<Option<gather::Kernel<A>>>,
+    attention: unsafe fn(&attention::Arguments<A>),
     map: unsafe fn(&map::Arguments),
     reduce: unsafe fn(&reduce::Arguments<A>),
     rows: unsafe fn(&rows::Arguments),

@@ -6,13 +6,11 @@ use std::ptr;
 use monokern_formulas::{Sum, Sweep};
 use monokern_macros::unroll;
 
-use super::matrices::{Along, Axis, MAX_OPERANDS, Matrices, Row};
+use super::fold::{Add, Fold, STRIP, fold_row};
+use super::matrices::{Along, Axis, MAX_OPERANDS, Matrices};
 use super::{Microkernels, Real};
-use crate::cpu::simd::{MAX_LANES, Vector, load_some, store_some};
-use crate::element::Element;
+use crate::cpu::simd::{Vector, load_some, store_some};
 
-/// The sums that are kept apart to hide the latency of addition, and to fill cache lines.
-const STRIP: usize = 4;
 /// The rows that are swept together when channels are columns: few enough to stream.
 const BAND: usize = 16;
 
@@ -58,13 +56,11 @@ pub(super) unsafe fn reduce<V: Vector>(args: &Arguments<V::Scalar>) {
     let sweep = Channels { matrices: *args.matrices, along: args.along, sums: args.sums };
     match args.sum {
         Sum::Of(terms) => terms.sweep::<V>(sweep),
-        Sum::Correlation => sweep.run(
-            2,
+        Sum::Correlation => sweep.run::<2, _, _>(
             #[inline(always)]
             |[dy, x, mean]: [V; 3]| [dy, dy * (x - mean)],
         ),
-        Sum::Moments => sweep.run(
-            1,
+        Sum::Moments => sweep.run::<1, _, _>(
             #[inline(always)]
             |[x, centre]: [V; 2]| [x - centre, (x - centre) * (x - centre)],
         ),
@@ -80,20 +76,24 @@ struct Channels<A> {
 
 impl<V: Vector> Sweep<V> for Channels<V::Scalar> {
     #[inline(always)]
-    fn run<const N: usize, const K: usize>(self, inputs: usize, terms: impl Fn([V; N]) -> [V; K]) {
+    fn run<const INPUTS: usize, const N: usize, const K: usize>(
+        self,
+        terms: impl Fn([V; N]) -> [V; K],
+    ) {
         let (rows, columns) = (self.matrices.rows.len, self.matrices.columns.len);
         if self.along == Along::Rows {
             return self.matrices.specialize(
-                0..inputs,
-                inputs..N,
+                0..INPUTS,
+                INPUTS..N,
                 #[inline(always)]
                 |matrices| {
                     for row in 0..rows {
                         // SAFETY: the row lies in the matrices, and has its sums.
                         unsafe {
-                            let sums = sum_row(matrices.row(0, row), columns, &terms);
+                            let sums =
+                                fold_row::<V, Add, N, K>(matrices.row(0, row), columns, &terms);
                             unroll!(k < K <= 2 {
-                                *self.sums[k].add(row) = *self.sums[k].add(row) + sums[k];
+                                *self.sums[k].add(row) = *self.sums[k].add(row) + sums[k].sum();
                             });
                         }
                     }
@@ -118,13 +118,6 @@ impl<V: Vector> Sweep<V> for Channels<V::Scalar> {
     }
 }
 
-#[inline(always)]
-fn accumulate<V: Vector, const K: usize>(sums: &mut [V; K], terms: [V; K]) {
-    unroll!(k < K <= 2 {
-        sums[k] = sums[k] + terms[k];
-    });
-}
-
 /// Sums `VECTORS` vectors of `count` columns each down some rows, all of which must exist.
 #[inline(always)]
 unsafe fn strip<V: Vector, const N: usize, const K: usize, const VECTORS: usize>(
@@ -140,7 +133,7 @@ unsafe fn strip<V: Vector, const N: usize, const K: usize, const VECTORS: usize>
         for row in rows {
             let row = matrices.row(0, row);
             unroll!(i < VECTORS <= 4 {
-                accumulate(&mut sums[i], terms(row.load(column + i * V::LANES, count)));
+                sums[i] = Add::each(sums[i], terms(row.load(column + i * V::LANES, count)));
             });
         }
         unroll!(i < VECTORS <= 4 {
@@ -149,41 +142,5 @@ unsafe fn strip<V: Vector, const N: usize, const K: usize, const VECTORS: usize>
                 store_some(sum + load_some(totals, count), totals, count);
             }
         });
-    }
-}
-
-/// Sums the terms of the first `len` elements of a row, which must exist.
-#[inline(always)]
-pub(super) unsafe fn sum_row<V: Vector, const N: usize, const K: usize>(
-    row: Row<V::Scalar, N>,
-    len: usize,
-    terms: &impl Fn([V; N]) -> [V; K],
-) -> [V::Scalar; K] {
-    let (whole, tail) = (len - len % V::LANES, len % V::LANES);
-    // SAFETY: the caller vouches for the elements, and the array holds any vector.
-    unsafe {
-        let (mut sums, mut at) = ([[V::zero(); K]; STRIP], 0);
-        while at + STRIP * V::LANES <= whole {
-            unroll!(i < STRIP <= 4 {
-                accumulate(&mut sums[i], terms(row.load(at, V::LANES)));
-                at += V::LANES;
-            });
-        }
-        while at < whole {
-            accumulate(&mut sums[0], terms(row.load(at, V::LANES)));
-            at += V::LANES;
-        }
-        if tail > 0 {
-            let in_tail = V::load_partial([V::Scalar::narrow(1.0); MAX_LANES].as_ptr(), tail);
-            let last = terms(row.load(at, tail));
-            unroll!(k < K <= 2 {
-                sums[1][k] = sums[1][k] + in_tail.if_positive(last[k], V::zero());
-            });
-        }
-        let mut totals = [V::Scalar::default(); K];
-        unroll!(k < K <= 2 {
-            totals[k] = ((sums[0][k] + sums[1][k]) + (sums[2][k] + sums[3][k])).sum();
-        });
-        totals
     }
 }

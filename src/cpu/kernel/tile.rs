@@ -162,7 +162,7 @@ pub(super) unsafe fn epilogue<V: Vector, const MR: usize, const VECTORS: usize>(
         }
         match args.activation {
             // A formula is left to the caller.
-            Activation::Identity | Activation::Formula(_) => {}
+            Activation::Identity | Activation::Function(_) => {}
             Activation::Clamp(min, max) => {
                 let (min, max) = (V::zero().constant(min), V::zero().constant(max));
                 each!(|sum, _, _, _| *sum = sum.clamp(min, max));

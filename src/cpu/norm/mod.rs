@@ -1,8 +1,11 @@
 //! Batch norm: for each slab of channels, a pass for sums and a pass for the result.
 
+mod fused;
+pub(super) mod group;
 mod partial;
 mod serial;
 
+pub(super) use fused::fused_rows;
 pub(crate) use serial::SerialNorm;
 
 use std::ops::Range;

@@ -1,10 +1,11 @@
 //! Average pooling and its gradient.
 
 use super::separable::{SPATIAL, Separable};
-use crate::backend::{Divisor, Pooling, Window};
+use crate::backend::{Divisor, Pooling, Stage, Taps, Window};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Reduction;
 use crate::element::DType;
+use crate::error::Result;
 use crate::lower::axis::{Axis, for_each_region};
 use crate::tensor::{Raw, RawMut};
 
@@ -30,17 +31,40 @@ fn sum_type(pooling: &Pooling, input: Raw) -> DType {
     if is_long { DType::F64 } else { input.dtype() }
 }
 
-/// Divides a value for each window from `corner` on by that window's divisor.
-pub(super) fn divide(cpu: &CpuInfo, pooling: &Pooling, corner: [usize; 3], values: RawMut) {
-    // On these axes, the taps that meet the input are the ones that count.
-    let counted = pooling.windows.axes.map(|window| match pooling.divisor {
+/// The gradient with dilation, under which a pixel's windows are no run of neighbours. It is the
+/// transpose of the forward pass as a sparse map.
+pub(in crate::cpu) fn dilated_stages(pooling: &Pooling) -> Result<Vec<Stage>> {
+    let stage = |(axis, &window): (usize, &Window)| {
+        let (pixels, counted) = (Axis::from(window), counted(pooling, window));
+        let factor = if let (Divisor::Fixed(divisor), 2) = (pooling.divisor, axis) {
+            divisor as f64
+        } else {
+            1.0
+        };
+        let taps = Taps::new([pixels.input, pixels.output], |it| {
+            let share = (factor * counted.live_taps(it..it + 1).len() as f64).recip();
+            pixels.live_taps(it..it + 1).map(move |tap| (pixels.position(it, tap) as usize, share))
+        });
+        Ok(Stage { axis, taps: taps?.transposed()? })
+    };
+    (2..).zip(pooling.windows.spatial()).map(stage).collect()
+}
+
+/// An axis on which the taps that meet the input are those that count towards a window's divisor.
+fn counted(pooling: &Pooling, window: Window) -> Axis {
+    match pooling.divisor {
         Divisor::Fixed(_) => Axis::pointwise(window.positions),
         Divisor::Inside => window.into(),
         Divisor::Padded => {
             let image = window.pad_begin + window.image + window.pad_end;
             Window { image, pad_begin: 0, ..window }.into()
         }
-    });
+    }
+}
+
+/// Divides a value for each window from `corner` on by that window's divisor.
+pub(super) fn divide(cpu: &CpuInfo, pooling: &Pooling, corner: [usize; 3], values: RawMut) {
+    let counted = pooling.windows.axes.map(|window| counted(pooling, window));
     let factor = if let Divisor::Fixed(divisor) = pooling.divisor { divisor as f64 } else { 1.0 };
     let values = values.into_sums();
     let runs = |i: usize| counted[i].runs(corner[i]..corner[i] + values.shape()[SPATIAL + i]);

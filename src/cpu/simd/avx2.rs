@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use half::{bf16, f16};
 use monokern_formulas::Arithmetic;
 
-use super::{HalfVector, MAX_LANES, Vector, access, arithmetic, operators};
+use super::{HalfVector, MAX_LANES, Vector, access, arithmetic, operators, outlined};
 
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct F32x8(__m256);
@@ -28,6 +28,12 @@ impl Arithmetic for F32x8 {
         fn le(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0);
         fn select(mask: __m256, then: Self, otherwise: Self) -> Self = Self(_mm256_blendv_ps(otherwise.0, then.0, mask));
         fn shift_to_exponent(self) -> Self = Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))));
+        fn shift_from_exponent(self) -> Self = Self(_mm256_castsi256_ps(_mm256_srli_epi32::<23>(_mm256_castps_si256(self.0))));
+        fn and_bits(self, other: Self) -> Self = Self(_mm256_and_ps(self.0, other.0));
+        fn or_bits(self, other: Self) -> Self = Self(_mm256_or_ps(self.0, other.0));
+        fn unless(self, mask: __m256, then: impl FnOnce() -> Self) -> Self =
+            if _mm256_movemask_ps(mask) == 0 { self } else { Self::select(mask, then(), self) };
+        fn round(self) -> Self = Self(_mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0));
         // `max` and `min` return their second operand if either is NaN.
         fn clamp(self, min: Self, max: Self) -> Self = Self(_mm256_min_ps(max.0, _mm256_max_ps(min.0, self.0)));
     }
@@ -36,6 +42,8 @@ impl Arithmetic for F32x8 {
 impl Vector for F32x8 {
     type Scalar = f32;
     const LANES: usize = 8;
+
+    outlined!("avx2,fma,f16c");
 
     access! {
         fn splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
@@ -115,6 +123,12 @@ impl Arithmetic for F64x4 {
         fn le(self, other: Self) -> __m256d = _mm256_cmp_pd::<_CMP_LE_OQ>(self.0, other.0);
         fn select(mask: __m256d, then: Self, otherwise: Self) -> Self = Self(_mm256_blendv_pd(otherwise.0, then.0, mask));
         fn shift_to_exponent(self) -> Self = Self(_mm256_castsi256_pd(_mm256_slli_epi64::<52>(_mm256_castpd_si256(self.0))));
+        fn shift_from_exponent(self) -> Self = Self(_mm256_castsi256_pd(_mm256_srli_epi64::<52>(_mm256_castpd_si256(self.0))));
+        fn and_bits(self, other: Self) -> Self = Self(_mm256_and_pd(self.0, other.0));
+        fn or_bits(self, other: Self) -> Self = Self(_mm256_or_pd(self.0, other.0));
+        fn unless(self, mask: __m256d, then: impl FnOnce() -> Self) -> Self =
+            if _mm256_movemask_pd(mask) == 0 { self } else { Self::select(mask, then(), self) };
+        fn round(self) -> Self = Self(_mm256_round_pd::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0));
         fn clamp(self, min: Self, max: Self) -> Self = Self(_mm256_min_pd(max.0, _mm256_max_pd(min.0, self.0)));
     }
 }
@@ -122,6 +136,8 @@ impl Arithmetic for F64x4 {
 impl Vector for F64x4 {
     type Scalar = f64;
     const LANES: usize = 4;
+
+    outlined!("avx2,fma,f16c");
 
     access! {
         fn splat(value: f64) -> Self = Self(_mm256_set1_pd(value));

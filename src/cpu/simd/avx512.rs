@@ -7,7 +7,9 @@ use half::{bf16, f16};
 use monokern_formulas::Arithmetic;
 use monokern_macros::unroll;
 
-use super::{ByPairs, HalfVector, MAX_LANES, Multiply, Vector, access, arithmetic, operators};
+use super::{
+    ByPairs, HalfVector, MAX_LANES, Multiply, Vector, access, arithmetic, operators, outlined,
+};
 use crate::element::DType;
 
 #[derive(Clone, Copy)]
@@ -31,6 +33,11 @@ impl Arithmetic for F32x16 {
         fn le(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0);
         fn select(mask: __mmask16, then: Self, otherwise: Self) -> Self = Self(_mm512_mask_blend_ps(mask, otherwise.0, then.0));
         fn shift_to_exponent(self) -> Self = Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))));
+        fn shift_from_exponent(self) -> Self = Self(_mm512_castsi512_ps(_mm512_srli_epi32::<23>(_mm512_castps_si512(self.0))));
+        fn and_bits(self, other: Self) -> Self = Self(_mm512_castsi512_ps(_mm512_and_si512(_mm512_castps_si512(self.0), _mm512_castps_si512(other.0))));
+        fn or_bits(self, other: Self) -> Self = Self(_mm512_castsi512_ps(_mm512_or_si512(_mm512_castps_si512(self.0), _mm512_castps_si512(other.0))));
+        fn unless(self, mask: __mmask16, then: impl FnOnce() -> Self) -> Self =
+            if mask == 0 { self } else { Self::select(mask, then(), self) };
         fn ldexp(self, n: Self) -> Self = Self(_mm512_scalef_ps(self.0, n.0));
         // `max` and `min` return their second operand if either is NaN.
         fn clamp(self, min: Self, max: Self) -> Self = Self(_mm512_min_ps(max.0, _mm512_max_ps(min.0, self.0)));
@@ -40,6 +47,8 @@ impl Arithmetic for F32x16 {
 impl Vector for F32x16 {
     type Scalar = f32;
     const LANES: usize = 16;
+
+    outlined!("avx512f");
 
     access! {
         fn splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
@@ -116,6 +125,11 @@ impl Arithmetic for F64x8 {
         fn le(self, other: Self) -> __mmask8 = _mm512_cmp_pd_mask::<_CMP_LE_OQ>(self.0, other.0);
         fn select(mask: __mmask8, then: Self, otherwise: Self) -> Self = Self(_mm512_mask_blend_pd(mask, otherwise.0, then.0));
         fn shift_to_exponent(self) -> Self = Self(_mm512_castsi512_pd(_mm512_slli_epi64::<52>(_mm512_castpd_si512(self.0))));
+        fn shift_from_exponent(self) -> Self = Self(_mm512_castsi512_pd(_mm512_srli_epi64::<52>(_mm512_castpd_si512(self.0))));
+        fn and_bits(self, other: Self) -> Self = Self(_mm512_castsi512_pd(_mm512_and_si512(_mm512_castpd_si512(self.0), _mm512_castpd_si512(other.0))));
+        fn or_bits(self, other: Self) -> Self = Self(_mm512_castsi512_pd(_mm512_or_si512(_mm512_castpd_si512(self.0), _mm512_castpd_si512(other.0))));
+        fn unless(self, mask: __mmask8, then: impl FnOnce() -> Self) -> Self =
+            if mask == 0 { self } else { Self::select(mask, then(), self) };
         fn ldexp(self, n: Self) -> Self = Self(_mm512_scalef_pd(self.0, n.0));
         fn clamp(self, min: Self, max: Self) -> Self = Self(_mm512_min_pd(max.0, _mm512_max_pd(min.0, self.0)));
     }
@@ -124,6 +138,8 @@ impl Arithmetic for F64x8 {
 impl Vector for F64x8 {
     type Scalar = f64;
     const LANES: usize = 8;
+
+    outlined!("avx512f");
 
     access! {
         fn splat(value: f64) -> Self = Self(_mm512_set1_pd(value));

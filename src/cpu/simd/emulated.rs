@@ -2,6 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
+use bytemuck::cast;
 use half::bf16;
 use monokern_formulas::Arithmetic;
 
@@ -16,6 +17,13 @@ impl<A: Element, const N: usize> Lanes<A, N> {
     #[inline(never)]
     fn zip(self, b: Self, c: Self, lane: impl Fn(A, A, A) -> A) -> Self {
         Self(std::array::from_fn(|i| lane(self.0[i], b.0[i], c.0[i])))
+    }
+
+    fn zip_bits(self, other: Self, lane: fn(u64, u64) -> u64) -> Self {
+        self.zip(other, other, |a, b, _| match size_of::<A>() {
+            4 => cast(lane(cast::<A, u32>(a).into(), cast::<A, u32>(b).into()) as u32),
+            _ => cast(lane(cast(a), cast(b))),
+        })
     }
 }
 
@@ -67,10 +75,23 @@ impl<A: Element, const N: usize> Arithmetic for Lanes<A, N> {
     }
 
     fn shift_to_exponent(self) -> Self {
-        let double = |lane: f64| f64::from_bits(lane.to_bits() << 52);
-        let single = |lane: f64| f32::from_bits((lane as f32).to_bits() << 23).into();
-        let shift = if Self::IS_DOUBLE { double } else { single };
-        self.zip(self, self, |lane, _, _| A::narrow(shift(lane.widen())))
+        self.zip_bits(self, |bits, _| bits << if Self::IS_DOUBLE { 52 } else { 23 })
+    }
+
+    fn shift_from_exponent(self) -> Self {
+        self.zip_bits(self, |bits, _| bits >> if Self::IS_DOUBLE { 52 } else { 23 })
+    }
+
+    fn and_bits(self, other: Self) -> Self {
+        self.zip_bits(other, |a, b| a & b)
+    }
+
+    fn or_bits(self, other: Self) -> Self {
+        self.zip_bits(other, |a, b| a | b)
+    }
+
+    fn unless(self, mask: Self, then: impl FnOnce() -> Self) -> Self {
+        if mask.0.iter().all(A::is_zero) { self } else { Self::select(mask, then(), self) }
     }
 }
 

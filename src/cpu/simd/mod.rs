@@ -40,6 +40,13 @@ pub(super) trait Vector: Arithmetic {
     unsafe fn load(source: *const Self::Scalar) -> Self;
     unsafe fn store(self, target: *mut Self::Scalar);
 
+    /// Runs `work` in a function of its own that has the instruction set. Many small functions
+    /// compile faster than one with every formula in it.
+    #[inline(never)]
+    unsafe fn outlined(work: impl FnOnce()) {
+        work();
+    }
+
     /// Loads `count <= LANES` elements, then zeros.
     #[inline(always)]
     unsafe fn load_partial(source: *const Self::Scalar, count: usize) -> Self {
@@ -284,6 +291,7 @@ macro_rules! operators {
 macro_rules! arithmetic {
     ($(fn $name:ident($($argument:tt)*) -> $result:ty = $body:expr;)*) => {$(
         #[inline(always)]
+        #[allow(unused_unsafe, reason = "some bodies only call other methods")]
         fn $name($($argument)*) -> $result {
             // SAFETY: a vector exists only where its instructions do.
             unsafe { $body }
@@ -302,4 +310,18 @@ macro_rules! access {
         }
     )*};
 }
+
+/// Defines [`Vector::outlined`] for an instruction set that the build does not assume.
+#[cfg(target_arch = "x86_64")]
+macro_rules! outlined {
+    ($features:literal) => {
+        #[inline(never)]
+        #[target_feature(enable = $features)]
+        unsafe fn outlined(work: impl FnOnce()) {
+            work();
+        }
+    };
+}
+#[cfg(target_arch = "x86_64")]
+use outlined;
 use {access, arithmetic, operators};

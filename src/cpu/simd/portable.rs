@@ -32,6 +32,11 @@ macro_rules! portable_vector {
                 fn le(self, other: Self) -> $wide = self.0.simd_le(other.0);
                 fn select(mask: $wide, then: Self, otherwise: Self) -> Self = Self(mask.select(then.0, otherwise.0));
                 fn shift_to_exponent(self) -> Self = Self(cast(cast::<_, $bits>(self.0) << (<$scalar>::MANTISSA_DIGITS - 1)));
+                fn shift_from_exponent(self) -> Self = Self(cast(cast::<_, $bits>(self.0) >> (<$scalar>::MANTISSA_DIGITS - 1)));
+                fn and_bits(self, other: Self) -> Self = Self(self.0 & other.0);
+                fn or_bits(self, other: Self) -> Self = Self(self.0 | other.0);
+                fn unless(self, mask: $wide, then: impl FnOnce() -> Self) -> Self =
+                    if mask.any() { Self::select(mask, then(), self) } else { self };
             }
         }
 

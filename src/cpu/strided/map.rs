@@ -6,6 +6,7 @@ use monokern_formulas::Formula;
 
 use super::walk::{Walk, Wanted};
 use super::{Operands, TASK, share};
+use crate::backend::ScalarOrTensor;
 use crate::cpu::arena;
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{MAX_OPERANDS, Matrices, Real};
@@ -16,13 +17,31 @@ use crate::tensor::{Nest, Raw, RawMut};
 const CLOSURE_CYCLES: f32 = 4.0;
 
 impl CpuInfo {
+    /// Writes `formula` of `inputs` into `output`. A parameter that is a tensor lies along axis 1.
+    pub fn apply<A: Real>(
+        &self,
+        formula: Formula,
+        inputs: &[Raw],
+        parameters: &[ScalarOrTensor],
+        output: RawMut,
+    ) {
+        let (mut operands, mut scalars) = (Operands::writing(output), [A::zero(); MAX_OPERANDS]);
+        inputs.iter().for_each(|input| _ = operands.and(input));
+        for (parameter, scalar) in parameters.iter().zip(&mut scalars) {
+            operands.parameter(1, parameter, scalar);
+        }
+        self.map::<A>(formula, &operands);
+    }
+
     /// Writes `formula` of the other operands into the first.
     pub fn map<A: Real>(&self, formula: Formula, operands: &Operands) {
         assert!(operands.count == 1 + formula.inputs() + formula.parameters());
         let table = self.table::<A>();
         // SAFETY: the block has each of the formula's operands as `A`.
         let visit = |block: &Matrices| unsafe { table.map(formula, block) };
-        self.for_each_block(operands, Wanted::Vectors(A::DTYPE), operands.cycles(), &visit);
+        // Most of the others take an exponential or the like.
+        let cycles = operands.cycles() * if formula.has_channels() { 1.0 } else { 2.0 };
+        self.for_each_block(operands, Wanted::Vectors(A::DTYPE), cycles, &visit);
     }
 
     /// Shows `visit` each block once, on any thread, with the output's elements all to itself.

@@ -75,6 +75,15 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// For operands whose first, unless it is an output, only sets the order.
+    pub fn reading_once(self) -> Self {
+        Self { staged: self.staged & !u32::from(!self.operands.has_output), ..self }
+    }
+
+    pub fn stages(&self, operand: usize) -> bool {
+        self.staged >> operand & 1 == 1
+    }
+
     #[inline]
     pub fn has_stage(&self) -> bool {
         self.staged != 0
@@ -104,6 +113,12 @@ impl<'a> Walk<'a> {
         if self.height > height || self.height.saturating_mul(self.width) > most {
             self.height = even_part(self.rows.len, height.min(most / self.width), 1);
         }
+    }
+
+    /// Makes blocks of at most this height and width, which is in whole vectors of so many `lanes`.
+    pub fn cut_in_vectors(&mut self, [height, width]: [usize; 2], lanes: usize) {
+        self.width = even_part(self.columns.len, width, lanes).min(self.columns.len);
+        self.height = even_part(self.rows.len, height.min(self.room(usize::MAX) / self.width), 1);
     }
 
     #[inline]
@@ -189,7 +204,7 @@ impl Stage<'_> {
     pub unsafe fn load(&mut self, block: &Matrices) -> Matrices {
         let (walk, mut staged) = (self.walk, *block);
         let mut buffer = self.buffer.as_mut_ptr();
-        for operand in (0..walk.operands.count).filter(|i| walk.staged >> i & 1 == 1) {
+        for operand in (0..walk.operands.count).filter(|&operand| walk.stages(operand)) {
             let (dtype, mut shape) =
                 (walk.operands.dtypes[operand], [block.rows.len, block.columns.len]);
             let (wanted, is_read) = match walk.wanted {
@@ -225,8 +240,8 @@ impl Stage<'_> {
     /// `staged` must be what the last [`load`](Self::load) made of `block`.
     #[inline]
     pub unsafe fn store(&mut self, staged: &Matrices, block: &Matrices) {
-        assert!(self.walk.operands.has_output);
-        if self.walk.staged & 1 == 1 {
+        if self.walk.stages(0) {
+            assert!(self.walk.operands.has_output);
             let (dtype, shape) =
                 (self.walk.operands.dtypes[0], [block.rows.len, block.columns.len]);
             let wanted =

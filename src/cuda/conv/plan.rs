@@ -259,7 +259,7 @@ impl Plan {
             Activation::Identity => {}
             Activation::Clamp(min, max) => (finish.limits, finish.clamps) = ([min, max], 1),
             Activation::PRelu(slopes) => finish.slopes = per_channel(Some(slopes)),
-            Activation::Formula(formula) => finish.formula = formula as u32 + 1,
+            Activation::Function(function) => finish.activation = function.into(),
         }
         let views = [source, target, epilogue.residual.unwrap_or(target), weights];
         phases(self.lowering, views).zip(&self.paths).try_for_each(|(problem, path)| {

@@ -1,8 +1,6 @@
 //! Activation layers. All but PReLU are made from their rows in the table of operators.
 
-use monokern_formulas::Formula;
-
-use super::fusion::{Nonlinearity, Role};
+use super::fusion::{Fusible, Role};
 use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
@@ -13,13 +11,15 @@ use crate::nn::{Activation, Context, Init, Key, Layer, Module, Parameter};
 use crate::op::{self, operators};
 
 macro_rules! layers {
-    ($($_name:ident: $Type:ident $({ $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $needs_input:literal, case: $_case:ident })?,)*) => {$($(
+    ($($_name:ident: $Type:ident $({ $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $needs_input:literal, case: $_case:ident $(, optional: [$($(#[$option_doc:meta])* $option:ident = $_default:expr,)+])? })?,)*) => {$($(
         #[doc = concat!("[`", stringify!($Type), "`](op::", stringify!($Type), ") as a layer.")]
         ///
         /// It works in place unless its input has a clone, or its gradient needs that input.
         #[derive(Clone, Debug, Default, Module)]
         #[must_use]
         pub struct $Type {
+            #[module(skip)]
+            function: op::$Type,
             key: Key,
         }
 
@@ -28,6 +28,8 @@ macro_rules! layers {
             pub fn new() -> Self {
                 Self::default()
             }
+
+            $(descriptor_options! { function: $($(#[$option_doc])* $option($option: f64);)+ })?
         }
 
         impl<T: Element, D: Backend> Layer<T, D> for $Type {
@@ -35,11 +37,11 @@ macro_rules! layers {
                 cx.streamable(x, |mut x, cx| {
                     if $needs_input && cx.tape.is_recording {
                         let mut y = cx.memory.blank_like(&x, x.shape())?;
-                        op::$Type::new().forward_into(&x, y.make_mut()?)?;
+                        self.function.forward_into(&x, y.make_mut()?)?;
                         cx.save(&self.key, &x);
                         return Ok(y);
                     }
-                    op::$Type::new().forward_in_place(x.make_mut()?)?;
+                    self.function.forward_in_place(x.make_mut()?)?;
                     cx.save(&self.key, &x);
                     Ok(x)
                 })
@@ -47,13 +49,13 @@ macro_rules! layers {
 
             fn backward(&mut self, mut dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
                 let saved = cx.tape.recall(&self.key, &dy, None)?.tensor;
-                op::$Type::new().backward_in_place(&saved, dy.make_mut()?)?;
+                self.function.backward_in_place(&saved, dy.make_mut()?)?;
                 Ok(dy)
             }
 
             #[expect(private_interfaces, reason = "sealed")]
             fn role(&self) -> Role<'_, T, D> {
-                Role::Activation(Nonlinearity::Formula(Formula::$Type))
+                Role::Activation(Fusible::Function(self.function.into()))
             }
         }
     )?)*};
@@ -107,6 +109,6 @@ impl<T: Element, D: Backend> Layer<T, D> for PRelu<T, D> {
 
     #[expect(private_interfaces, reason = "sealed")]
     fn role(&self) -> Role<'_, T, D> {
-        Role::Activation(Nonlinearity::PRelu(&self.weight))
+        Role::Activation(Fusible::PRelu(&self.weight))
     }
 }

@@ -3,7 +3,7 @@
 use std::iter::Peekable;
 
 use super::child::Child;
-use super::fusion::{Fusion, Nonlinearity, Role};
+use super::fusion::{Fusible, Fusion, Role};
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
@@ -90,7 +90,7 @@ fn fuse<'a, T: Element, D: Backend>(
         _ => Err(step),
     });
     let (residual, shortcut) = sum.unzip();
-    let needs_backward = |activation: &Nonlinearity<T, D>| {
+    let needs_backward = |activation: &Fusible<T, D>| {
         cx.tape.is_recording
             && (activation.learns() || shortcut.flatten().is_some_and(Child::learns))
     };

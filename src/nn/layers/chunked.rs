@@ -5,8 +5,9 @@
 
 use std::ops::Range;
 
+use super::PaddingMode;
 use super::fusion::Fusion;
-use super::padding::{Padding, PaddingMode};
+use super::image::Resampling;
 use super::weights::Weights;
 use crate::backend::{Backend, Window};
 use crate::element::Element;
@@ -88,7 +89,9 @@ impl Chunked {
         let amounts = [known.start - reads.start, reads.end - known.end].map(|n| n.max(0) as usize);
         let samples = match amounts {
             [0, 0] => history.samples.clone(),
-            _ => Padding::of_signal(amounts, self.padding_mode).forward(&history.samples, cx)?,
+            _ => {
+                crate::op::Pad::new(&amounts).mode(self.padding_mode).apply(&history.samples, cx)?
+            }
         };
         let x = samples.view().slice(TIME, indices(reads, known.start - amounts[0] as i64))?;
         let y = weights.apply(self.unpadded(), &x, fusion, cx)?;

@@ -1,7 +1,8 @@
 //! Convolution layers.
 
+use super::PaddingMode;
 use super::fusion::{Fusing, Fusion};
-use super::padding::{Padding, PaddingMode};
+use super::image::Resampling;
 use super::weights::Weights;
 use super::{assert_rank, check_channels, check_rank, chunked};
 use crate::backend::{Algorithm, Backend};
@@ -116,12 +117,17 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend>
     }
 
     /// The padding that comes before the operation, if any.
-    fn separate_padding(&self) -> Result<Option<Padding>> {
+    fn separate_padding(&self) -> Result<Option<op::Pad>> {
         if self.padding_mode == PaddingMode::Zeros {
             return Ok(None);
         }
         let (windows, _) = self.conv.placed(self.size.kernel, RANK).map_err(ConstError::error)?;
-        Ok(Some(Padding::around(&windows, self.padding_mode)))
+        let [width, height, depth] =
+            [2, 1, 0].map(|axis| [windows.axes[axis].pad_begin, windows.axes[axis].pad_end]);
+        Ok(Some(
+            op::Pad::new(&[width, height, depth].as_flattened()[..2 * RANK])
+                .mode(self.padding_mode),
+        ))
     }
 }
 
@@ -156,7 +162,10 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Layer<T,
     ) -> Result<Activation<T, D>> {
         let dx = self.weights.backward(self.operation(), &dy, cx)?;
         match self.separate_padding()? {
-            Some(padding) => padding.backward(dx, cx),
+            Some(padding) => {
+                let mut unpadded = cx.memory.blank(padding.backward_layout_of_dx(dx.layout())?)?;
+                padding.backward_into(&dx, unpadded.make_mut()?).map(|()| unpadded)
+            }
             None => Ok(dx),
         }
     }
@@ -195,7 +204,7 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Fusing<T
         }
         cx.check_whole_signal("a convolution over several axes")?;
         if let Some(padding) = self.separate_padding()? {
-            x = padding.forward(&x, cx)?;
+            x = padding.apply(&x, cx)?;
         }
         self.weights.forward(self.operation(), &x, fusion, cx)
     }

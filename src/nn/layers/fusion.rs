@@ -1,9 +1,7 @@
 //! What a container knows of its children, and what it asks of them.
 
-use monokern_formulas::Formula;
-
 use super::norm::Norm;
-use crate::backend::Backend;
+use crate::backend::{Backend, Nonlinearity};
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::{Activation, Context, Parameter};
@@ -15,22 +13,23 @@ pub(in crate::nn) enum Role<'a, T: Element, D: Backend> {
     Fusing(&'a dyn Fusing<T, D>),
     /// Batch norm, with the number of spatial axes that it is for.
     Norm(&'a Norm<T, D>, usize),
-    Activation(Nonlinearity<'a, T, D>),
+    Activation(Fusible<'a, T, D>),
 }
 
-pub(in crate::nn) enum Nonlinearity<'a, T: Element, D: Backend> {
-    Formula(Formula),
+/// An activation that an epilogue can apply.
+pub(in crate::nn) enum Fusible<'a, T: Element, D: Backend> {
+    Function(Nonlinearity),
     PRelu(&'a Parameter<T, D>),
 }
 
-impl<T: Element, D: Backend> Nonlinearity<'_, T, D> {
+impl<T: Element, D: Backend> Fusible<'_, T, D> {
     pub fn learns(&self) -> bool {
         matches!(self, Self::PRelu(slopes) if slopes.is_trainable())
     }
 
     pub fn fits(&self, channels: usize) -> bool {
         match self {
-            Self::Formula(_) => true,
+            Self::Function(function) => function.check().is_ok(),
             Self::PRelu(slopes) => {
                 slopes.value().is_ok_and(|slopes| [1, channels].contains(&slopes.layout().len()))
             }
@@ -57,7 +56,7 @@ pub(in crate::nn) trait Fusing<T: Element, D: Backend> {
 pub(in crate::nn) struct Fusion<'a, T: Element, D: Backend> {
     pub norm: Option<&'a Norm<T, D>>,
     pub residual: Option<&'a TensorRef<T, D>>,
-    pub activation: Option<Nonlinearity<'a, T, D>>,
+    pub activation: Option<Fusible<'a, T, D>>,
     /// Whether the output stays within a container, where channels-last is wanted whatever `x` is.
     pub is_inner: bool,
 }

@@ -29,34 +29,42 @@ mod chain;
 mod child;
 mod chunked;
 mod conv;
+mod dropout;
+mod embedding;
 mod flatten;
 mod fold;
 mod fusion;
-mod layer_norm;
+mod image;
 mod linear;
 mod norm;
 mod packed;
-mod padding;
 mod pool;
 mod residual;
+mod row_norm;
 mod running;
 mod sequential;
+mod softmax;
 mod weights;
 
 pub use activation::*;
 pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
+pub use dropout::Dropout;
+pub use embedding::Embedding;
 pub use flatten::Flatten;
 pub(super) use fusion::Role;
-pub use layer_norm::LayerNorm;
+pub use image::*;
 pub use linear::Linear;
 pub use norm::{BatchNorm, BatchNorm1d, BatchNorm2d, BatchNorm3d};
-pub use padding::PaddingMode;
 pub use pool::{
     AvgPool, AvgPool1d, AvgPool2d, AvgPool3d, GlobalAvgPool, GlobalMaxPool, MaxPool, MaxPool1d,
     MaxPool2d, MaxPool3d,
 };
 pub use residual::Residual;
+pub use row_norm::*;
 pub use sequential::Sequential;
+pub use softmax::*;
+
+pub use crate::op::PaddingMode;
 
 use crate::error::{Error, Result};
 

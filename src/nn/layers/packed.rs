@@ -1,10 +1,10 @@
 //! A layer's weights, with batch norm folded in, packed when they are first needed.
 
 use super::fold::NormVersion;
-use super::fusion::{Fusion, Nonlinearity};
+use super::fusion::{Fusible, Fusion};
 use super::norm::Norm;
 use super::weights::Weights;
-use crate::backend::{Activation, Backend};
+use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::Context;
@@ -59,8 +59,8 @@ impl<T: Element, D: Backend> Packing<T, D> {
         let slopes;
         let mut epilogue = Epilogue { residual: fusion.residual, ..Epilogue::new() };
         match fusion.activation {
-            Some(Nonlinearity::Formula(formula)) => epilogue.activation = Activation::of(formula),
-            Some(Nonlinearity::PRelu(weight)) => {
+            Some(Fusible::Function(function)) => epilogue = epilogue.activation(function),
+            Some(Fusible::PRelu(weight)) => {
                 slopes = weight.rounded(cx)?;
                 epilogue = epilogue.prelu(&slopes);
             }

@@ -76,6 +76,10 @@ macro_rules! constructors {
                 padding(padding: impl Into<PerAxis>);
                 /// Whether a last window may overhang the padded input.
                 ceil_mode(ceil_mode: bool);
+                /// Sets the distance between the taps of a window.
+                dilation(dilation: impl Into<PerAxis>);
+                /// Pads the start and the end of each axis by different amounts, each less than the kernel.
+                asymmetric_padding(begin: impl Into<PerAxis>, end: impl Into<PerAxis>);
             }
 
             fn descriptor(&self, x: &[usize]) -> Result<op::$kind> {
@@ -98,13 +102,6 @@ macro_rules! constructors {
 
 constructors!(MaxPool, GlobalMaxPool);
 constructors!(AvgPool, GlobalAvgPool);
-
-impl<const RANK: usize> MaxPool<RANK> {
-    /// Sets the distance between the taps of a window.
-    pub fn dilation(self, dilation: impl Into<PerAxis>) -> Self {
-        Self { pool: self.pool.dilation(dilation), ..self }
-    }
-}
 
 impl<const RANK: usize> AvgPool<RANK> {
     descriptor_options! { pool:

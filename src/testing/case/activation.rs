@@ -5,22 +5,33 @@ use crate::op::{self, operators};
 use crate::testing::inputs::{Arrays, Inputs, Pass};
 use crate::testing::reference::activation::{self, Reference};
 use crate::testing::tolerance::{Sums, Tolerance};
-use crate::{Backend, Element, Error, Layout, PRelu, ParamGrads, Result, TensorRef};
+use crate::{Backend, Element, Error, Layout, Nonlinearity, PRelu, ParamGrads, Result, TensorRef};
 
 macro_rules! cases {
-    ($($_name:ident: $Type:ident $({ $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $_needs:literal, case: $Case:ident })?,)*) => {$($(
+    ($($_name:ident: $Type:ident $({ $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $_needs:literal, case: $Case:ident $(, optional: [$($(#[$_option_doc:meta])* $option:ident = $default:expr,)+])? })?,)*) => {$($(
         #[doc = concat!("A [`", stringify!($Type), "`](op::", stringify!($Type), r#"). Its input is `"x"`."#)]
         #[derive(Clone, Debug, PartialEq)]
         #[non_exhaustive]
         pub struct $Case {
             /// The shape of `x`.
             pub shape: Vec<usize>,
+            $($(/// The option of this name.
+            pub $option: f64,)+)?
         }
 
         impl $Case {
-            /// On an `x` of this shape.
+            /// On an `x` of this shape, with the default options.
             pub fn new(shape: &[usize]) -> Self {
-                Self { shape: shape.to_vec() }
+                Self::of(shape, op::$Type::new())
+            }
+
+            pub(crate) fn of(shape: &[usize], op::$Type { $($($option),+)? }: op::$Type) -> Self {
+                Self { shape: shape.to_vec() $($(, $option)+)? }
+            }
+
+            /// The descriptor with these options.
+            pub fn descriptor(&self) -> op::$Type {
+                op::$Type { $($($option: self.$option),+)? }
             }
         }
 
@@ -30,6 +41,7 @@ macro_rules! cases {
             const HAS_KINKS: bool = op::$Type::HAS_KINKS;
 
             fn validate(&self) -> Result<()> {
+                Nonlinearity::from(self.descriptor()).check()?;
                 Layout::row_major(&self.shape).map(drop)
             }
 
@@ -39,8 +51,8 @@ macro_rules! cases {
 
             fn sums(&self, pass: Pass, inputs: &Arrays) -> Sums {
                 match pass {
-                    Pass::Forward => op::$Type::forward_of(&inputs["x"]),
-                    _ => op::$Type::backward_of(&inputs["x"], &inputs["dy"]),
+                    Pass::Forward => self.descriptor().forward_of(&inputs["x"]),
+                    _ => self.descriptor().backward_of(&inputs["x"], &inputs["dy"]),
                 }
             }
 
@@ -51,13 +63,14 @@ macro_rules! cases {
                 output: &mut TensorRef<T, D>,
             ) -> Result<()> {
                 match pass {
-                    Pass::Forward => op::$Type::new().forward_into(&inputs["x"], output),
-                    _ => op::$Type::new().backward_into(&inputs["x"], &inputs["dy"], output),
+                    Pass::Forward => self.descriptor().forward_into(&inputs["x"], output),
+                    _ => self.descriptor().backward_into(&inputs["x"], &inputs["dy"], output),
                 }
             }
 
             fn code(&self) -> (String, Vec<String>) {
-                (format!("{}::new(&{:?})", stringify!($Case), self.shape), Vec::new())
+                let changes = [Vec::new() $(, super::changes!(self, Self::new(&[]) $(, $option)+))?].concat();
+                (format!("{}::new(&{:?})", stringify!($Case), self.shape), changes)
             }
 
             fn tolerance(&self, _: bool) -> Tolerance {

@@ -62,7 +62,7 @@ impl Operation for LayerNormCase {
         if !self.center.is_finite() {
             return Err(Error::option("center", "a finite number", self.center));
         }
-        self.descriptor().split(&self.shape).map(drop)
+        self.descriptor().split(&self.shape).map(|_| ())
     }
 
     fn tensors(&self) -> Shapes {

@@ -15,7 +15,7 @@ pub struct AvgPoolCase {
     pub batch: usize,
     /// The number of channels.
     pub channels: usize,
-    /// One to three spatial axes, with no dilation and the same padding at both ends.
+    /// One to three spatial axes.
     pub axes: Vec<Axis>,
     /// Whether the last window may overhang the padding.
     pub ceil_mode: bool,
@@ -36,7 +36,11 @@ impl AvgPoolCase {
     pub fn descriptor(&self) -> AvgPool {
         let pool = AvgPool::new(&*each(&self.axes, |axis| axis.kernel))
             .stride(&*each(&self.axes, |axis| axis.stride))
-            .padding(&*each(&self.axes, |axis| axis.padding[0]))
+            .dilation(&*each(&self.axes, |axis| axis.dilation))
+            .asymmetric_padding(
+                &*each(&self.axes, |axis| axis.padding[0]),
+                &*each(&self.axes, |axis| axis.padding[1]),
+            )
             .ceil_mode(self.ceil_mode)
             .count_include_pad(self.count_include_pad);
         self.divisor.map_or(pool, |divisor| pool.divisor_override(divisor))
@@ -51,7 +55,7 @@ pub struct MaxPoolCase {
     pub batch: usize,
     /// The number of channels.
     pub channels: usize,
-    /// One to three spatial axes, with the same padding at both ends.
+    /// One to three spatial axes.
     pub axes: Vec<Axis>,
     /// Whether the last window may overhang the padding.
     pub ceil_mode: bool,
@@ -68,7 +72,10 @@ impl MaxPoolCase {
         MaxPool::new(&*each(&self.axes, |axis| axis.kernel))
             .stride(&*each(&self.axes, |axis| axis.stride))
             .dilation(&*each(&self.axes, |axis| axis.dilation))
-            .padding(&*each(&self.axes, |axis| axis.padding[0]))
+            .asymmetric_padding(
+                &*each(&self.axes, |axis| axis.padding[0]),
+                &*each(&self.axes, |axis| axis.padding[1]),
+            )
             .ceil_mode(self.ceil_mode)
     }
 }
@@ -101,12 +108,11 @@ impl UnfoldCase {
     }
 }
 
-/// The methods of [`Operation`] that are alike for all three. `$restrict` takes from an axis the
-/// options that the operation lacks.
+/// The methods of [`Operation`] that are alike for all three.
 macro_rules! sliding_operation {
-    ($case:ident, $restrict:expr, [$($field:ident),*]) => {
+    ($case:ident, [$($field:ident),*]) => {
         fn validate(&self) -> Result<()> {
-            axis::check_axes(&self.axes, |axis| $restrict(axis.output_padded(0)))?;
+            axis::check_axes(&self.axes, |axis| axis.output_padded(0))?;
             self.descriptor().output_shape(&self.x_shape()).map(drop)
         }
 
@@ -122,25 +128,15 @@ macro_rules! sliding_operation {
         }
 
         fn spoil_option(&mut self, fault: Fault) -> Option<()> {
-            let mut axes = self.axes.clone();
-            axis::spoil(&mut axes, fault)?;
-            axis::check_axes(&axes, $restrict).ok().map(|()| self.axes = axes)
+            axis::spoil(&mut self.axes, fault)
         }
     };
-}
-
-fn evenly_padded(axis: Axis) -> Axis {
-    axis.padded(axis.padding[0])
 }
 
 impl Case for AvgPoolCase {}
 
 impl Operation for AvgPoolCase {
-    sliding_operation!(
-        AvgPoolCase,
-        |axis: Axis| evenly_padded(axis.dilated(1)),
-        [ceil_mode, count_include_pad, divisor]
-    );
+    sliding_operation!(AvgPoolCase, [ceil_mode, count_include_pad, divisor]);
 
     fn sums(&self, pass: Pass, inputs: &Arrays) -> Sums {
         if pass == Pass::Forward {
@@ -172,7 +168,7 @@ impl Case for MaxPoolCase {}
 impl Operation for MaxPoolCase {
     const HAS_KINKS: bool = true;
 
-    sliding_operation!(MaxPoolCase, evenly_padded, [ceil_mode]);
+    sliding_operation!(MaxPoolCase, [ceil_mode]);
 
     fn sums(&self, pass: Pass, inputs: &Arrays) -> Sums {
         match pass {
@@ -197,7 +193,7 @@ impl Operation for MaxPoolCase {
 impl Case for UnfoldCase {}
 
 impl Operation for UnfoldCase {
-    sliding_operation!(UnfoldCase, std::convert::identity, []);
+    sliding_operation!(UnfoldCase, []);
 
     fn sums(&self, pass: Pass, inputs: &Arrays) -> Sums {
         if pass == Pass::Forward { self.im2col(&inputs["x"]) } else { self.col2im(&inputs["dy"]) }

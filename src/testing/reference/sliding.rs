@@ -53,7 +53,9 @@ impl AvgPoolCase {
             } else {
                 axis.padding[0]..axis.padding[0] + axis.len
             };
-            (0..axis.kernel).filter(|tap| counted.contains(&(position * axis.stride + tap))).count()
+            (0..axis.kernel)
+                .filter(|tap| counted.contains(&(position * axis.stride + tap * axis.dilation)))
+                .count()
         };
         Array::from_fn(&y.shape, |k| {
             let size = self.axes.iter().zip(unravel(&y.shape[2..], k)).map(counted_taps).product();

@@ -11,13 +11,13 @@ use crate::testing::{self, PReluCase};
 use crate::tests::judge::{Calls, Judge, Large};
 use crate::{Backend, Element, PRelu, ParamGrads};
 
-const SPECIAL: [f64; 4] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0];
+pub const SPECIAL: [f64; 4] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0];
 
 /// An activation on numbers of every magnitude in `f32`, and on a fine grid of moderate ones.
 #[derive(Debug)]
 pub struct Sweep<A>(pub A);
 
-fn sweep() -> Array {
+pub fn sweep() -> Array {
     let every_magnitude = (0..=u32::MAX).step_by(65_521).map(|bits| f32::from_bits(bits).into());
     let moderate = (-20_000..20_000).map(|i| f64::from(i) / 499.0);
     let values = Vec::from_iter(every_magnitude.chain(moderate).chain(SPECIAL));
@@ -27,6 +27,7 @@ fn sweep() -> Array {
 /// An activation that has a row in the table of operators.
 trait Activation {
     fn calls_on<T: Element, D: Backend>(
+        &self,
         x: &Guarded<T, D>,
         dy: &Guarded<T, D>,
         source: &mut Source<D>,
@@ -34,21 +35,14 @@ trait Activation {
     );
 }
 
-impl<A: Activation + std::fmt::Debug> Calls for Sweep<A> {
-    fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
-        let x = source.holding::<T>(&sweep());
-        A::calls_on(&x, &source.input(x.layout().shape()), source, judge);
-    }
-}
-
 macro_rules! calls {
-    ($($_name:ident: $Type:ident $({ $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $_needs:literal, case: $Case:ident })?,)*) => {$($(
+    ($($_name:ident: $Type:ident $({ $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $_needs:literal, case: $Case:ident $($_rest:tt)* })?,)*) => {$($(
         impl Activation for op::$Type {
-            fn calls_on<T: Element, D: Backend>(x: &Guarded<T, D>, dy: &Guarded<T, D>, source: &mut Source<D>, judge: &mut Judge) {
-                let y = Self::forward_of(&x.read()).expect::<T>("y", Tolerance::Direct);
-                let dx = Self::backward_of(&x.read(), &dy.read()).expect::<T>("dx", Tolerance::Direct);
+            fn calls_on<T: Element, D: Backend>(&self, x: &Guarded<T, D>, dy: &Guarded<T, D>, source: &mut Source<D>, judge: &mut Judge) {
+                let y = self.forward_of(&x.read()).expect::<T>("y", Tolerance::Direct);
+                let dx = self.backward_of(&x.read(), &dy.read()).expect::<T>("dx", Tolerance::Direct);
                 let [x_copy, dy_copy] = [x, dy].map(|tensor| source.holding::<T>(&tensor.read()));
-                let (op, x, dy) = (Self::new(), x.view(), dy.view());
+                let (op, x, dy) = (self, x.view(), dy.view());
                 let output = source.output(x.shape());
 
                 judge.call("forward", [y.clone()], || Ok([output.after(|y| op.forward_into(&x, y))?]));
@@ -62,6 +56,13 @@ macro_rules! calls {
             }
         }
 
+        impl Calls for Sweep<op::$Type> {
+            fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
+                let x = source.holding::<T>(&sweep());
+                self.0.calls_on(&x, &source.input(x.layout().shape()), source, judge);
+            }
+        }
+
         impl Calls for testing::$Case {
             fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
                 let [mut x, mut dy] = [(); 2].map(|()| source.input::<T>(&self.shape));
@@ -69,13 +70,13 @@ macro_rules! calls {
                     source.plant(&mut x, special);
                     source.plant(&mut dy, special);
                 }
-                op::$Type::calls_on(&x, &dy, source, judge);
+                self.descriptor().calls_on(&x, &dy, source, judge);
             }
         }
 
         impl Large for testing::$Case {
             fn large() -> Vec<Self> {
-                vec![Self::new(&[3, 19, 41, 43])]
+                vec![Self::of(&[3, 19, 41, 43], op::$Type::examples()[0])]
             }
         }
     )?)*};

@@ -51,12 +51,15 @@ impl<T: Element, D: Backend> Operands<'_, T, D> {
         macro_rules! from_the_table {
             ($($name:ident: $Type:ident $({ $($row:tt)* })?,)*) => { $($(from_the_table!($name $Type $($row)*);)?)* };
             ($name:ident $Type:ident $($_row:tt)*) => {
-                let (gain, epsilons) = (op::$Type::STEEPEST, op::$Type::EPSILONS);
-                activations.push((stringify!($name), plain().$name(), &|y| y.map(op::$Type::value), gain, epsilons));
+                let (gain, epsilons, function) = (op::$Type::STEEPEST, op::$Type::EPSILONS, op::$Type::examples()[0]);
+                let activate = |y: &Array| y.map(|y| function.value(y));
+                activations.push((stringify!($name), plain().activation(function), &activate, gain, epsilons));
             };
         }
         op::operators!(from_the_table);
-        for (name, epilogue, activate, gain, epsilons) in activations {
+        // Those after ReLU share their way through the kernels, so each case takes two of them.
+        source.random.shuffle(&mut activations[4..]);
+        for (name, epilogue, activate, gain, epsilons) in activations.drain(..6) {
             let (adds, packs) = (source.random.below(3) > 0, source.random.coin());
             let (epilogue, sums) = if adds {
                 (epilogue.residual(&residual), &with_residual)
@@ -64,7 +67,13 @@ impl<T: Element, D: Backend> Operands<'_, T, D> {
                 (epilogue, &sums)
             };
             let mut activated = Sums { values: activate(&sums.values), ..sums.times(gain) };
-            activated.terms += epsilons;
+            if epsilons > 0 {
+                // Its own roundings are relative to its result, which may be the larger.
+                activated.magnitudes =
+                    activated.magnitudes.zip(&activated.values.magnitudes(), f64::max);
+                activated.scales = activated.scales.zip(&activated.values.magnitudes(), f64::max);
+                activated.terms += epsilons;
+            }
             let is_inexact = epsilons > 0 && self.tolerance == Tolerance::Exact;
             let tolerance = if is_inexact { Tolerance::Tight } else { self.tolerance };
             let name = format!("{name} (residual: {adds}, packed: {packs})");

@@ -6,6 +6,7 @@ use crate::testing::setup::Source;
 use crate::testing::tolerance::{Sums, Tolerance};
 use crate::tests::cases::MatMulCase;
 use crate::tests::judge::{Calls, Judge, Large};
+use crate::tests::scripts::{Script, summed_to};
 use crate::{Backend, Element, MatMul};
 
 impl Large for MatMulCase {
@@ -54,6 +55,44 @@ impl MatMulCase {
     }
 }
 
+impl MatMulCase {
+    fn gradients(&self, script: &mut Script) {
+        let ([m, n, k], batch) = (self.sizes, self.batch());
+        let shape = |batch: &[usize], matrix: [usize; 2]| [batch, &matrix].concat();
+        let (a, b) = (
+            script.input("a", &shape(&self.batches[0], [m, k])),
+            script.input("b", &shape(&self.batches[1], [k, n])),
+        );
+        let dy = script.input("dy", &shape(&batch, [m, n]));
+        // The gradient for each pair of matrices, which is then summed over the repeats.
+        let gradient = |(batches, sizes, transposed), factors, wanted: &Array| {
+            let (case, [rows, columns, terms]): (Self, [usize; 3]) =
+                (Self { batches, sizes, transposed }, sizes);
+            summed_to(
+                &Sums::through(terms, factors, |it| {
+                    case.product(it, &shape(&batch, [rows, columns]))
+                }),
+                &wanted.shape,
+            )
+        };
+        let [of_a, of_b] = self.batches.clone();
+        script.check(
+            "matmul.backward_a",
+            [(
+                "da",
+                gradient(([batch.clone(), of_b], [m, k, n], [false, true, false]), [&dy, &b], &a),
+            )],
+        );
+        script.check(
+            "matmul.backward_b",
+            [(
+                "db",
+                gradient(([of_a, batch.clone()], [k, n, m], [true, false, false]), [&a, &dy], &b),
+            )],
+        );
+    }
+}
+
 impl Calls for MatMulCase {
     fn calls<T: Element, D: Backend>(&self, source: &mut Source<D>, judge: &mut Judge) {
         let ([m, n, k], [a_batch, b_batch]) = (self.sizes, self.batches.clone());
@@ -82,5 +121,6 @@ impl Calls for MatMulCase {
                 MatMul::new().forward_into(&a, &b, &mut y.view_mut().permute(&orders[2])?)
             })?])
         });
+        Script::run::<T, D>(source, judge, &|script| self.gradients(script));
     }
 }

@@ -10,5 +10,5 @@ mod matmul;
 mod norm;
 mod sliding;
 
-pub use activation::Sweep;
+pub use activation::{SPECIAL, Sweep, sweep};
 pub use layer_variants::{Fused, Planned, Poisoned, PoisonedWeight, Repurposed};

@@ -85,10 +85,13 @@ pub(super) fn check_drawn(count: u32, cases: impl Strategy<Value: Calls>) {
 pub(super) fn check_large(values: Values, cases: &[impl Calls]) {
     for (case, dtype) in cases.iter().flat_map(|case| DTYPES.map(|dtype| (case, dtype))) {
         for arrangement in [Arrangement::RowMajor, Arrangement::ChannelsLast] {
-            let setup = Setup::new(dtype, arrangement, values, 0);
-            assert_agreement(case, setup, &Bench(gpu::gpu(), Tuning::default()));
+            check(case, Setup::new(dtype, arrangement, values, 0));
         }
     }
+}
+
+pub(super) fn check(case: &impl Calls, setup: Setup) {
+    assert_agreement(case, setup, &Bench(gpu::gpu(), Tuning::default()));
 }
 
 /// The CPU's transforms would need a wider bound, and the GPU has none.

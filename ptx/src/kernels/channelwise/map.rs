@@ -5,25 +5,55 @@ use monokern_formulas::{Arithmetic, Formula};
 use super::Member;
 use crate::arguments::{MAX_TENSORS, Map};
 use crate::builder::{Element, Global, Param, Real, Reg, block_index, when};
+use crate::kernels::choice::Choice;
 
 /// The packets of each input that a thread has in flight.
 const BATCH: u32 = 4;
 
-/// A formula for the elements of one channel, given the inputs.
-type Function<T, U> = Box<dyn Fn(&[Reg<T>]) -> Reg<U>>;
-
 pub fn copy<T: Element, U: Element>(p: Param<Map>, width: u32) {
-    apply::<T, U>(p, width, 1, |_| Box::new(|inputs| T::convert(inputs[0])));
+    apply::<T, U, _>(
+        p,
+        width,
+        1,
+        |_| (),
+        |_, elements| elements.iter().map(|inputs| T::convert(inputs[0])).collect(),
+    );
 }
 
+/// A formula whose parameters may have a value for each channel.
 pub fn formula<T: Element>(p: Param<Map>, formula: Formula, width: u32) {
-    apply::<T, T>(p, width, formula.inputs(), |channel| {
-        let parameters = parameters::<T>(p, formula, channel);
-        Box::new(move |inputs| {
-            let operands = inputs.iter().copied().map(T::widen).chain(parameters.iter().copied());
-            T::narrow(formula.apply(&Vec::from_iter(operands))[0])
-        })
-    });
+    let compute = |channels: &[Vec<_>], elements: Vec<Vec<Reg<T>>>| {
+        let pairs = elements.into_iter().zip(channels.iter().cycle());
+        let operands =
+            pairs.map(|(inputs, parameters)| [widened(inputs), parameters.clone()].concat());
+        operands.map(|operands| T::narrow(formula.apply(&operands)[0])).collect()
+    };
+    apply::<T, T, _>(
+        p,
+        width,
+        formula.inputs(),
+        |channel| parameters::<T>(p, formula, channel),
+        compute,
+    );
+}
+
+/// Any other formula that has so many inputs.
+pub fn function<T: Element>(p: Param<Map>, inputs: usize, width: u32) {
+    let is_wanted = |it: Formula| !it.has_channels() && it.inputs() == inputs;
+    let compute = |_: &[()], elements: Vec<Vec<Reg<T>>>| {
+        let choice = Choice::new(is_wanted, p.formula().get().to_u32(), |i| p.scalars().at(i));
+        if inputs == 0 {
+            return vec![T::narrow(choice.apply(&[])); elements.len()];
+        }
+        let elements = Vec::from_iter(elements.into_iter().map(widened));
+        choice.apply_to_each(&elements);
+        elements.iter().map(|it| T::narrow(it[0])).collect()
+    };
+    apply::<T, T, _>(p, width, inputs, |_| (), compute);
+}
+
+fn widened<T: Element>(values: Vec<Reg<T>>) -> Vec<Reg<T::Acc>> {
+    values.into_iter().map(T::widen).collect()
 }
 
 /// A channel's parameters. Batch norm's are worked out here, which saves a launch.
@@ -59,29 +89,31 @@ pub fn inverse_deviation<A: Real + Element>(deviation: Reg<A>, eps: Param<f64>) 
     inverse
 }
 
-fn apply<T: Element, U: Element>(
+/// `compute` gets what `for_channel` made for each element of a packet, and the inputs of each element
+/// of some packets.
+fn apply<T: Element, U: Element, C>(
     p: Param<Map>,
     width: u32,
     inputs: usize,
-    for_channel: impl Fn(Reg<u32>) -> Function<T, U>,
+    for_channel: impl Fn(Reg<u32>) -> C,
+    compute: impl Fn(&[C], Vec<Vec<Reg<T>>>) -> Vec<Reg<U>>,
 ) {
     let member = Member::new(p.team(), block_index(), width);
-    let functions = Vec::from_iter(member.channels().into_iter().map(for_channel));
+    let channels = Vec::from_iter(member.channels().into_iter().map(for_channel));
     let addresses =
         Vec::from_iter((0..=inputs).map(|i| p.tensors().at(i).get() + member.offsets[i]));
-    member.visit::<MAX_TENSORS, 0>(BATCH / inputs as u32, |visits| {
+    member.visit::<MAX_TENSORS, 0>(BATCH / inputs.max(1) as u32, |visits| {
         // All loads come first: the assembler may not move one past a store to what may be its tensor.
-        let loaded = Vec::from_iter(visits.iter().map(|(place, is_present)| {
+        let elements = visits.iter().flat_map(|(place, is_present)| {
             let load = |i: usize| {
                 Global::<T>::new(addresses[i] + place.offsets[i]).load_if(*is_present, width)
             };
-            Vec::from_iter((1..=inputs).map(load))
-        }));
-        for ((place, is_present), packets) in visits.iter().zip(loaded) {
-            let result =
-                |i: usize| functions[i](&Vec::from_iter(packets.iter().map(|packet| packet[i])));
-            let results = Vec::from_iter((0..width as usize).map(result));
-            Global::new(addresses[0] + place.offsets[0]).store_if(*is_present, &results);
+            let packets = Vec::from_iter((1..=inputs).map(load));
+            (0..width as usize).map(move |i| packets.iter().map(|packet| packet[i]).collect())
+        });
+        let results = compute(&channels, elements.collect());
+        for ((place, is_present), results) in visits.iter().zip(results.chunks(width as usize)) {
+            Global::new(addresses[0] + place.offsets[0]).store_if(*is_present, results);
         }
     });
 }

@@ -104,10 +104,10 @@ impl<'a, A: Real> Output<'a, A> {
                 }
             };
             compute(view.reborrow(), addend);
-            if let Activation::Formula(formula) = self.activation {
+            if let Activation::Function(function) = self.activation {
                 let shape = *view.layout();
                 for_each_run(wanted, shape.shape(), |start, len| {
-                    A::table(kernels).apply(formula, view.reborrow().block(start, len));
+                    A::table(kernels).apply(function, view.reborrow().block(start, len));
                 });
             }
         };

@@ -1,0 +1,123 @@
+//! A norm with a sum before it and an activation after it, taken a block at a time while that is in
+//! the cache.
+#![expect(unsafe_code, reason = "each task borrows its own block of the outputs")]
+
+use monokern_formulas::Formula;
+
+use crate::backend::{Fusion, RowJob, ScalarOrTensor};
+use crate::cpu::grid::{Block, Grid, fill_block_in_order};
+use crate::cpu::info::CpuInfo;
+use crate::cpu::kernel::Real;
+use crate::cpu::parallel::{WorkQueue, threads_for};
+use crate::tensor::{MAX_RANK, Raw, RawMut, Strided};
+
+/// Roughly what a norm costs for each element.
+const CYCLES_PER_ELEMENT: f32 = 1.0;
+
+/// The shape of blocks of about `most` elements, which are whole from `axis` on. If `least` of what
+/// lies between them is side by side in memory, each has that many.
+pub(super) fn block_before<B>(
+    view: &Strided<B>,
+    axis: usize,
+    [least, most]: [usize; 2],
+) -> [usize; MAX_RANK] {
+    let (mut block, order) = ([1; MAX_RANK], view.layout().memory_order());
+    block[axis..view.shape().len()].copy_from_slice(&view.shape()[axis..]);
+    let is_across = order
+        .clone()
+        .rev()
+        .take_while(|&it| it < axis || view.strides()[it].unsigned_abs() < 16)
+        .any(|it| it < axis);
+    let count = (most / block.iter().product::<usize>()).max(if is_across { least } else { 1 });
+    fill_block_in_order(view.shape(), order.filter(|&it| it < axis), count, &mut block);
+    block
+}
+
+/// Hands `visit` each block of `shape`, with its part of the `outputs`. Each of those has the first axes
+/// of the shape, and all along which it is cut. Few blocks are taken in turn, each by all the threads.
+pub(super) fn for_each_block<const N: usize>(
+    cpu: &CpuInfo,
+    (shape, block): (&[usize], &[usize]),
+    outputs: [Option<RawMut>; N],
+    visit: impl Fn(&CpuInfo, &Block, [Option<RawMut>; N]) + Sync,
+) {
+    let grid = Grid::new(shape, block);
+    let run = |cpu: &CpuInfo, index: usize| {
+        let block = grid.block(index);
+        // SAFETY: each index is drawn once, and the blocks of each output are disjoint.
+        visit(
+            cpu,
+            &block,
+            outputs.each_ref().map(|it| it.as_ref().map(|it| part(&block, unsafe { it.alias() }))),
+        );
+    };
+    let cycles = CYCLES_PER_ELEMENT * shape.iter().product::<usize>() as f32;
+    if grid.count() < 2 * threads_for(cycles) {
+        return (0..grid.count()).for_each(|index| run(cpu, index));
+    }
+    let alone = CpuInfo { is_serial: true, ..*cpu };
+    WorkQueue::of_tasks(grid.count())
+        .run(cycles, |worker| alone.scope(|| worker.tasks().for_each(|index| run(&alone, index))));
+}
+
+/// The part of a view that has the first axes of `block`.
+pub(super) fn part<B>(block: &Block, view: Strided<B>) -> Strided<B> {
+    let rank = view.shape().len();
+    view.block(&block.start[..rank], &block.len[..rank])
+}
+
+impl Fusion<'_> {
+    /// Computes `y`, given a function that writes the norm of its first argument to its second.
+    pub(super) fn around<A: Real>(
+        self,
+        cpu: &CpuInfo,
+        x: Raw,
+        mut y: RawMut,
+        norm: impl FnOnce(Raw, RawMut),
+    ) {
+        // SAFETY: the kernels reach both through pointers alone, and the thread that writes an element
+        // is the last to read it.
+        let (output, mut sum): (Raw, _) = (unsafe { y.alias() }, self.sum);
+        if let Some(residual) = self.residual {
+            let target = sum.as_mut().map_or_else(|| y.reborrow(), RawMut::reborrow);
+            cpu.apply::<A>(
+                Formula::WeightedSum,
+                &[x, residual],
+                &[ScalarOrTensor::Scalar(1.0); 2],
+                target,
+            );
+            norm(sum.as_ref().map_or(output, RawMut::as_raw), y.reborrow());
+        } else {
+            norm(x, y.reborrow());
+        }
+        if let Some(activation) = self.activation {
+            let parameters = activation.parameters.map(ScalarOrTensor::Scalar);
+            cpu.apply::<A>(
+                activation.formula,
+                &[output],
+                &parameters[..activation.formula.parameters()],
+                y,
+            );
+        }
+    }
+}
+
+pub(in crate::cpu) fn fused_rows<A: Real>(cpu: &CpuInfo, job: RowJob, fusion: Fusion, y: RawMut) {
+    let (x, RowJob { formula, axis, operands, given, saved: [first, second] }) = (job.x(), job);
+    let (block, Fusion { residual, sum, activation }) =
+        (block_before(&y, axis, [64, cpu.l2_bytes / 32]), fusion);
+    for_each_block(
+        cpu,
+        (x.shape(), &block),
+        [Some(y), sum, first, second],
+        |cpu, block, [y, sum, saved @ ..]| {
+            let fusion = Fusion { residual: residual.map(|it| block.of(it)), sum, activation };
+            fusion.around::<A>(cpu, block.of(x), y.expect("it was given"), |x, y| {
+                let mut operands = operands.map(|it| it.map(|it| block.of(it)));
+                operands[0] = ScalarOrTensor::Tensor(x);
+                let given = given.map(|it| it.map(|it| part(block, it)));
+                cpu.rows::<A>(RowJob { formula, axis, operands, given, saved }, Some(y));
+            });
+        },
+    );
+}
