@@ -207,37 +207,80 @@ fn same_shape<T: Element, D: Timed>(bench: &mut Bench<D>, layout: &str, arrange:
     case.time("forward", two, || Binary::Mul.forward_into(&x, &scale, &mut out));
     case.time("backward_b", two, || Binary::Mul.backward_b_into(&x, &scale, &dy, &mut sums));
     drop(case);
-    let (variance, [mut y]) = (Reduce::var().axes(&[2, 3]), noise(device, &IMAGES[..2], Layout::row_major));
-    bench.case::<T>("var", layout).time("forward", &bytes(&[&x]), || variance.forward_into(&x, &mut y));
+    let (variance, [mut y]) =
+        (Reduce::var().axes(&[2, 3]), noise(device, &IMAGES[..2], Layout::row_major));
+    bench
+        .case::<T>("var", layout)
+        .time("forward", &bytes(&[&x]), || variance.forward_into(&x, &mut y));
 
     let [w, mut dw] = noise(device, &CHANNELS, Layout::row_major);
-    let ([mut mean, mut invstd], norm) = (noise(device, &[IMAGES[0], 8], Layout::row_major), GroupNorm::new(8));
+    let ([mut mean, mut invstd], norm) =
+        (noise(device, &[IMAGES[0], 8], Layout::row_major), GroupNorm::new(8));
     let mut case = bench.case::<T>("group_norm", layout);
-    case.time("forward", two, || norm.forward_into(&x, Some(&w), None, Some(&mut mean), Some(&mut invstd), &mut out));
-    case.time("backward", three, || norm.backward_into(&x, &dy, Some(&w), &mean, &invstd, ParamGrads::new().weight(&mut dw), &mut out));
+    case.time("forward", two, || {
+        norm.forward_into(&x, Some(&w), None, Some(&mut mean), Some(&mut invstd), &mut out)
+    });
+    case.time("backward", three, || {
+        norm.backward_into(
+            &x,
+            &dy,
+            Some(&w),
+            &mean,
+            &invstd,
+            ParamGrads::new().weight(&mut dw),
+            &mut out,
+        )
+    });
     drop(case);
-    bench.case::<T>("layer_norm", layout).time("forward", two, || LayerNorm::new().forward_into(&x, None, None, None, None, &mut out));
+    bench.case::<T>("layer_norm", layout).time("forward", two, || {
+        LayerNorm::new().forward_into(&x, None, None, None, None, &mut out)
+    });
 }
 
 fn transformer<T: Element, D: Timed>(bench: &mut Bench<D>) -> Result<()> {
     const HEADS: [usize; 4] = [2, 6, 512, 64];
     let device = bench.device;
-    let [query, key, value, dy, mut y, mut dquery, mut dkey, mut dvalue] = noise::<T, D, 8>(device, &HEADS, Layout::row_major);
-    let products = |count: usize| Throughput::Elements((2 * count * query.layout().len() * HEADS[2]) as u64);
-    let ([mut saved], attention) = (noise(device, &[2, 6, 512, 2], Layout::row_major), Attention::new());
+    let [query, key, value, dy, mut y, mut dquery, mut dkey, mut dvalue] =
+        noise::<T, D, 8>(device, &HEADS, Layout::row_major);
+    let products =
+        |count: usize| Throughput::Elements((2 * count * query.layout().len() * HEADS[2]) as u64);
+    let ([mut saved], attention) =
+        (noise(device, &[2, 6, 512, 2], Layout::row_major), Attention::new());
     attention.forward_into(&query, &key, &value, None, None, Some(&mut saved), &mut y)?;
     let mut case = bench.case::<T>("attention", "512");
-    case.time("forward", &products(2), || attention.forward_into(&query, &key, &value, None, None, None, &mut y));
-    case.time("backward", &products(5), || attention.backward_into(&query, &key, &value, None, None, &saved, &y, &dy, &mut dquery, &mut dkey, &mut dvalue));
+    case.time("forward", &products(2), || {
+        attention.forward_into(&query, &key, &value, None, None, None, &mut y)
+    });
+    case.time("backward", &products(5), || {
+        attention.backward_into(
+            &query,
+            &key,
+            &value,
+            None,
+            None,
+            &saved,
+            &y,
+            &dy,
+            &mut dquery,
+            &mut dkey,
+            &mut dvalue,
+        )
+    });
     drop(case);
     let [scores] = noise(device, &[2, 6, 512, 512], Layout::row_major);
-    bench.case::<T>("matmul", "512").time("forward", &products(1), || MatMul::new().forward_into(&scores, &value, &mut y));
+    bench
+        .case::<T>("matmul", "512")
+        .time("forward", &products(1), || MatMul::new().forward_into(&scores, &value, &mut y));
 
     let [mut table] = noise::<T, D, 1>(device, &[8192, 64], Layout::row_major);
     let tokens = Tensor::from_fn(&HEADS[..3], |i| (i * i % 8192) as i64)?.to_device(device)?;
     let mut case = bench.case::<T>("embedding", "8192");
-    case.time("forward", &bytes(&[&y, &y]), || Embedding::new().forward_into(&table, &tokens, &mut y));
-    case.time("backward", &bytes(&[&dy, &table]), || Embedding::new().backward_into(&dy, &tokens, &mut table));
+    case.time("forward", &bytes(&[&y, &y]), || {
+        Embedding::new().forward_into(&table, &tokens, &mut y)
+    });
+    case.time("backward", &bytes(&[&dy, &table]), || {
+        Embedding::new().backward_into(&dy, &tokens, &mut table)
+    });
     Ok(())
 }
 
@@ -253,7 +296,11 @@ fn prelu<T: Element, D: Timed>(bench: &mut Bench<D>, layout: &str, arrange: Arra
 }
 
 /// The linear operators that change an image's size.
-fn resampling<T: Element, D: Timed>(bench: &mut Bench<D>, layout: &str, arrange: Arrange) -> Result<()> {
+fn resampling<T: Element, D: Timed>(
+    bench: &mut Bench<D>,
+    layout: &str,
+    arrange: Arrange,
+) -> Result<()> {
     let device = bench.device;
     let [x, mut dx] = noise::<T, D, 2>(device, &IMAGES, arrange);
     macro_rules! time {

@@ -358,26 +358,39 @@ fn axes_and_broadcasts() {
         refuses((InvalidOption, "axis"), [X], |[y]| Softmax::new(axis).forward_into(&x, y));
         assert_refused(ArgMax::new(axis).forward(&x), InvalidOption, "axis");
     }
-    refuses((InvalidOption, "axis"), [&[2, 4, 8]], |[y]| Reduce::sum().axes(&[3, -1]).forward_into(&x, y));
+    refuses((InvalidOption, "axes"), [&[2, 4, 8]], |[y]| {
+        Reduce::sum().axes(&[3, -1]).forward_into(&x, y)
+    });
     refuses((InvalidOption, "axes"), [&[]], |[y]| Reduce::sum().axes(&[0; 9]).forward_into(&x, y));
     refuses((Shape, "x"), [&[2]], |[y]| Reduce::max().axes(&[1]).forward_into(&empty, y));
     refuses((InvalidOption, "p"), [X], |[y]| Dropout::new(f64::NAN, 0, 0).forward_into(&x, y));
-    refuses((InvalidOption, "clamp"), [X], |[y]| Clamp::new().min(1.0).max(0.0).forward_into(&x, y));
+    refuses((InvalidOption, "clamp"), [X], |[y]| {
+        Clamp::new().min(1.0).max(0.0).forward_into(&x, y)
+    });
     for groups in [0, 3] {
-        refuses((InvalidOption, "groups"), [X], |[y]| GroupNorm::new(groups).forward_into(&x, None, None, None, None, y));
+        refuses((InvalidOption, "groups"), [X], |[y]| {
+            GroupNorm::new(groups).forward_into(&x, None, None, None, None, y)
+        });
     }
-    refuses((Shape, "weight"), [X], |[y]| RmsNorm::new().forward_into(&x, Some(&ones(CHANNELS)), None, y));
+    refuses((Shape, "weight"), [X], |[y]| {
+        RmsNorm::new().forward_into(&x, Some(&ones(CHANNELS)), None, y)
+    });
 }
 
 #[test]
 fn indices_outside_their_axis() {
     let table = ones(&[3, 2]);
     for index in [-1, 3, i64::MIN, i64::MAX] {
-        let (indices, refusal) = (Tensor::from_vec(vec![0, index], &[2, 1]).unwrap(), (InvalidOption, "indices"));
+        let (indices, refusal) =
+            (Tensor::from_vec(vec![0, index], &[2, 1]).unwrap(), (InvalidOption, "indices"));
         refuses(refusal, [&[2, 1, 2]], |[y]| Embedding::new().forward_into(&table, &indices, y));
-        refuses(refusal, [&[3, 2]], |[dweight]| Embedding::new().backward_into(&ones(&[2, 1, 2]), &indices, dweight));
+        refuses(refusal, [&[3, 2]], |[dweight]| {
+            Embedding::new().backward_into(&ones(&[2, 1, 2]), &indices, dweight)
+        });
         refuses(refusal, [&[2, 1]], |[y]| Gather::new(0).forward_into(&table, &indices, y));
-        refuses(refusal, [&[3, 2]], |[dx]| Gather::new(0).backward_into(&ones(&[2, 1]), &indices, dx));
+        refuses(refusal, [&[3, 2]], |[dx]| {
+            Gather::new(0).backward_into(&ones(&[2, 1]), &indices, dx)
+        });
     }
 }
 
@@ -385,13 +398,21 @@ fn indices_outside_their_axis() {
 fn images() {
     let x = ones(X);
     for factor in [0.0, -1.0, f64::NAN] {
-        refuses((InvalidOption, "scale_factor"), [X], |[y]| Interpolate::scale_factor(factor).forward_into(&x, y));
+        refuses((InvalidOption, "scale_factor"), [X], |[y]| {
+            Interpolate::scale_factor(factor).forward_into(&x, y)
+        });
     }
-    refuses((TooLarge, "scale_factor"), [X], |[y]| Interpolate::scale_factor(1e30).forward_into(&x, y));
-    refuses((InvalidOption, "align_corners"), [X], |[y]| Interpolate::size(8).align_corners(true).forward_into(&x, y));
+    refuses((TooLarge, "scale_factor"), [X], |[y]| {
+        Interpolate::scale_factor(1e30).forward_into(&x, y)
+    });
+    refuses((InvalidOption, "align_corners"), [X], |[y]| {
+        Interpolate::size(8).align_corners(true).forward_into(&x, y)
+    });
     refuses((InvalidOption, "output_size"), [X], |[y]| AdaptiveAvgPool::new(0).forward_into(&x, y));
     refuses((InvalidOption, "pad"), [X], |[y]| Pad::new(&[1]).forward_into(&x, y));
-    refuses((InvalidOption, "padding"), [X], |[y]| Pad::new(&[8, 0]).mode(PaddingMode::Reflect).forward_into(&x, y));
+    refuses((InvalidOption, "padding"), [X], |[y]| {
+        Pad::new(&[8, 0]).mode(PaddingMode::Reflect).forward_into(&x, y)
+    });
     refuses((Shape, "x"), [X], |[y]| PixelShuffle::new(3).forward_into(&x, y));
     refuses((Shape, "x"), [X], |[y]| PixelUnshuffle::new(3).forward_into(&x, y));
 }
@@ -400,7 +421,15 @@ fn images() {
 fn attention() {
     let attend = |argument, [key, value, bias]: [&[usize]; 3]| {
         refuses((Shape, argument), [X], |[y]| {
-            Attention::new().forward_into(&ones(X), &ones(key), &ones(value), None, Some(&ones(bias)), None, y)
+            Attention::new().forward_into(
+                &ones(X),
+                &ones(key),
+                &ones(value),
+                None,
+                Some(&ones(bias)),
+                None,
+                y,
+            )
         });
     };
     attend("key", [&[2, 3, 8, 8], X, &[]]);

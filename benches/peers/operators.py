@@ -48,7 +48,7 @@ class Case:
             t = given if isinstance(given, torch.Tensor) else torch.randn(given)
             is_parameter = self.operator.endswith("norm") and name != "x"
             t = t.to(wide(dtype) if is_parameter else dtype) if t.is_floating_point() else t
-            return t.movedim(1, -1).contiguous().movedim(-1, 1) if is_last and t.ndim > 2 else t
+            return channels_last(t) if is_last and t.ndim > 2 else t
 
         return {name: tensor(name, given) for name, given in self.inputs.items()}
 
@@ -79,12 +79,21 @@ class Case:
                 for name, *tensors in passes], results
 
 
+def channels_last(t: torch.Tensor) -> torch.Tensor:
+    return t.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
 def wide(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
 def activation(name: str, x: Shape, **options: float) -> Case:
-    special = {"gelu_tanh": partial(F.gelu, approximate="tanh"), "clamp": torch.clamp}
+    special: dict[str, Callable[..., torch.Tensor]] = {
+        "gelu_tanh": partial(F.gelu, approximate="tanh"),
+        "clamp": torch.clamp,
+        # The gradient of PyTorch's own has the nearest f32 to 1/6, in f64 too.
+        "hardsigmoid": lambda x: F.relu6(x + 3) / 6,
+    }
     function = special.get(name) or getattr(F, name)
     return Case(name, words(**options), partial(function, **options), {"x": x})
 
@@ -242,10 +251,14 @@ TIMED = {
 
 def prepare(case: Case, is_last: bool) -> tuple[Tensors, torch.Tensor]:
     inputs = case.draw(torch.float32, is_last)
-    return inputs, torch.randn_like(case.function(*inputs.values()))
+    dy = torch.randn_like(case.function(*inputs.values()))
+    return inputs, channels_last(dy) if is_last else dy
 
 
 def time(contenders: Contenders) -> dict[str, float]:
+    # PyTorch's first backward pass is so slow that the race would not time it again.
+    for run in contenders.values():
+        run()
     return race(contenders, 5, lambda: None, 0.03)
 
 

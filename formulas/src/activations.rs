@@ -1,12 +1,12 @@
 //! The activations that are made of exponentials. None cancels, or overflows on the way.
 
 use crate::Arithmetic;
-use crate::math::{exp, exp_m1, log_1p};
+use crate::math::{exp_m1, exp_of_minus, log_1p};
 
 /// The logistic function of `x` and of `-x`.
 #[inline(always)]
 pub fn sigmoids<V: Arithmetic>(x: V) -> [V; 2] {
-    let small = exp(x.abs().negated());
+    let small = exp_of_minus(x);
     let large = x.constant(1.0) / (x.constant(1.0) + small);
     [x.if_negative(small * large, large), x.if_negative(large, small * large)]
 }
@@ -27,7 +27,7 @@ fn bounded<V: Arithmetic>(x: V) -> V {
 /// `x × gate`, for a gate that shuts as `x` falls.
 #[inline(always)]
 pub fn gated<V: Arithmetic>(x: V, gate: V) -> V {
-    V::select(x.lt(x.constant(-800.0)), x.constant(-800.0), x) * gate
+    x.at_least(x.constant(-800.0)) * gate
 }
 
 #[inline(always)]
@@ -73,7 +73,7 @@ pub fn hardswish_gradient<V: Arithmetic>(dy: V, x: V) -> V {
 #[inline(always)]
 pub fn softplus<V: Arithmetic>(x: V, beta: V, threshold: V) -> V {
     let z = x * beta;
-    let smooth = (z.if_positive(z, z.constant(0.0)) + log_1p(exp(z.abs().negated()))) / beta;
+    let smooth = (z.if_positive(z, z.constant(0.0)) + log_1p(exp_of_minus(z))) / beta;
     V::select(threshold.lt(z), x, smooth)
 }
 
@@ -81,7 +81,7 @@ pub fn softplus<V: Arithmetic>(x: V, beta: V, threshold: V) -> V {
 #[inline(always)]
 pub fn mish_gate<V: Arithmetic>(x: V) -> [V; 2] {
     // With `u = exp(-|x|)`, the gate is a ratio of quadratics on either side of zero.
-    let (one, two, u) = (x.constant(1.0), x.constant(2.0), exp(x.abs().negated()));
+    let (one, two, u) = (x.constant(1.0), x.constant(2.0), exp_of_minus(x));
     let [above, gap] =
         [x.if_negative(u * (u + two), u.mul_add(two, one)), x.if_negative(two, two * u * u)];
     let inverse = one / (above + gap);

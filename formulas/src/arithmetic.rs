@@ -91,10 +91,16 @@ pub trait Arithmetic:
         Self::select(size.lt(whole), (size + whole) - whole, size).with_sign_of(self)
     }
 
+    /// Raises each lane to `min`, and passes NaN on.
+    #[inline(always)]
+    fn at_least(self, min: Self) -> Self {
+        Self::select(self.lt(min), min, self)
+    }
+
     /// Limits each lane to `min..=max`, and passes NaN on.
     #[inline(always)]
     fn clamp(self, min: Self, max: Self) -> Self {
-        let raised = Self::select(self.lt(min), min, self);
+        let raised = self.at_least(min);
         Self::select(max.lt(raised), max, raised)
     }
 
@@ -114,8 +120,7 @@ pub trait Arithmetic:
     /// `2^self`, for a whole number that is the exponent of a normal one. One less gives zero.
     #[inline(always)]
     fn power_of_two(self) -> Self {
-        let bias = if Self::IS_DOUBLE { 1023. } else { 127. };
-        (self + self.constant(no_fraction::<Self>() + bias)).shift_to_exponent()
+        (self + self.constant(exponent_shift::<Self>())).shift_to_exponent()
     }
 
     /// The exponent of a positive normal number.
@@ -145,6 +150,7 @@ pub trait Arithmetic:
 }
 
 /// `2^exponent`.
+#[inline(always)]
 pub(crate) const fn two_to(exponent: i64) -> f64 {
     f64::from_bits(((1023 + exponent) as u64) << 52)
 }
@@ -153,4 +159,10 @@ pub(crate) const fn two_to(exponent: i64) -> f64 {
 #[inline(always)]
 const fn no_fraction<V: Arithmetic>() -> f64 {
     1.5 * (1u64 << if V::IS_DOUBLE { 52 } else { 23 }) as f64
+}
+
+/// What a whole number must be added to, for the lowest bits of the sum to be an exponent's.
+#[inline(always)]
+pub(crate) const fn exponent_shift<V: Arithmetic>() -> f64 {
+    no_fraction::<V>() + if V::IS_DOUBLE { 1023. } else { 127. }
 }

@@ -6,7 +6,7 @@
 use std::f64::consts::{LOG2_E, SQRT_2};
 
 use crate::Arithmetic;
-use crate::arithmetic::two_to;
+use crate::arithmetic::{exponent_shift, two_to};
 
 /// Evaluates the polynomial of the lanes' precision by Horner's rule.
 #[inline(always)]
@@ -22,8 +22,7 @@ pub fn polynomial<V: Arithmetic>(x: V, single: &[f64], double: &[f64]) -> V {
 /// `eˣ`, within 2 units of the last place.
 #[inline(always)]
 pub fn exp<V: Arithmetic>(x: V) -> V {
-    let (n, rest) = reduce_exponent(x.clamp(exp_limit(x).negated(), exp_limit(x)), None);
-    (rest + x.constant(1.0)).ldexp(n)
+    Reduced::of(x.clamp(exp_limit(x).negated(), exp_limit(x)), None, 0).anywhere()
 }
 
 /// Past this magnitude, `eˣ` is zero or infinite.
@@ -32,27 +31,41 @@ pub(crate) fn exp_limit<V: Arithmetic>(like: V) -> V {
     like.constant(if V::IS_DOUBLE { 750.0 } else { 105.0 })
 }
 
-/// `eˣ` for an `x` that is not positive. It is quicker, and a result that would be subnormal may be zero.
+/// `exp(-|x|)`, which is quicker.
+#[inline(always)]
+pub(crate) fn exp_of_minus<V: Arithmetic>(x: V) -> V {
+    below_one(x.or_bits(x.constant(-0.0)).at_least(exp_limit(x).negated()), None)
+}
+
+/// `eˣ` for an `x` that is not positive. It is quickest, and a result that would be subnormal may be zero.
 #[inline(always)]
 pub fn decay<V: Arithmetic>(x: V) -> V {
     let least = x.constant(if V::IS_DOUBLE { -709.0 } else { -88.0 });
-    let (n, rest) = reduce_exponent(V::select(x.lt(least), least, x), None);
-    rest.mul_add(n.power_of_two(), n.power_of_two())
+    let Reduced { power, rest, .. } = Reduced::of(x.at_least(least), None, 0);
+    rest.mul_add(power, power)
 }
 
 /// `eˣ - 1` for an `x` that is not positive. It does not cancel near zero.
 #[inline(always)]
 pub(crate) fn exp_m1<V: Arithmetic>(x: V) -> V {
-    let (n, rest) = reduce_exponent(x.clamp(x.constant(-40.0), x.constant(0.0)), None);
-    rest.mul_add(n.power_of_two(), n.power_of_two() - x.constant(1.0))
+    let Reduced { power, rest, .. } = Reduced::of(x.at_least(x.constant(-40.0)), None, 0);
+    rest.mul_add(power, power - x.constant(1.0))
 }
 
 /// `exp(high + low)`, as if the sum were not rounded. `low` is below one, and `high` below 1.9 times
 /// the logarithm of the largest number, in magnitude.
 #[inline(always)]
 pub(crate) fn exp_of_sum<V: Arithmetic>(high: V, low: V) -> V {
-    let (n, rest) = reduce_exponent(high, Some(low));
-    (rest + high.constant(1.0)).ldexp(n)
+    Reduced::of(high, Some(low), 0).anywhere()
+}
+
+/// The same for a sum between zero and −130, or in `f64` −840.
+#[inline(always)]
+pub(crate) fn below_one<V: Arithmetic>(high: V, low: Option<V>) -> V {
+    // This keeps the power normal, until the last product.
+    let lift = if V::IS_DOUBLE { 192 } else { 64 };
+    let Reduced { power, rest, .. } = Reduced::of(high, low, lift);
+    rest.mul_add(power, power) * high.constant(two_to(-i64::from(lift)))
 }
 
 /// The logarithm of two, in parts. The first has so few bits that its product with an exponent is exact.
@@ -65,33 +78,53 @@ pub(crate) const fn ln_2<V: Arithmetic>() -> [f64; 2] {
     }
 }
 
-/// The whole `n` and the small `rest` for which `exp(high + low)` is `2ⁿ × (1 + rest)`.
-#[inline(always)]
-fn reduce_exponent<V: Arithmetic>(high: V, low: Option<V>) -> (V, V) {
-    // `(eʳ - 1 - r) / r²` on ±0.35.
-    const SINGLE: &[f64] = &[0.00139269181, 0.00836376702, 0.0416665502, 0.166665734, 0.5];
-    const DOUBLE: &[f64] = &[
-        2.5101335854788522e-8,
-        2.7621324269313687e-7,
-        2.7557266442353424e-6,
-        2.4801518672268355e-5,
-        0.00019841269864364933,
-        0.0013888888918918907,
-        0.008333333333329796,
-        0.04166666666662068,
-        0.16666666666666669,
-        0.5000000000000001,
-    ];
-    let sum = if let Some(low) = low { high + low } else { high };
-    let n = (sum * high.constant(LOG2_E)).round_to(1.0);
-    let (exact, inexact) =
-        (n.mul_add(n.constant(-ln_2::<V>()[0]), high), n.constant(-ln_2::<V>()[1]));
-    let r = if let Some(low) = low {
-        exact + n.mul_add(inexact, low)
-    } else {
-        n.mul_add(inexact, exact)
-    };
-    (n, (r * r).mul_add(polynomial(r, SINGLE, DOUBLE), r))
+/// An exponential as `2ⁿ × (1 + rest)`, with a whole `n` and a small `rest`.
+struct Reduced<V> {
+    n: V,
+    /// `2^(n + lift)`, if that is a normal number.
+    power: V,
+    rest: V,
+}
+
+impl<V: Arithmetic> Reduced<V> {
+    /// That of `high + low`.
+    #[inline(always)]
+    fn of(high: V, low: Option<V>, lift: u8) -> Self {
+        // `(eʳ - 1 - r) / r²` on ±0.35.
+        const SINGLE: &[f64] = &[0.00139269181, 0.00836376702, 0.0416665502, 0.166665734, 0.5];
+        const DOUBLE: &[f64] = &[
+            2.5101335854788522e-8,
+            2.7621324269313687e-7,
+            2.7557266442353424e-6,
+            2.4801518672268355e-5,
+            0.00019841269864364933,
+            0.0013888888918918907,
+            0.008333333333329796,
+            0.04166666666662068,
+            0.16666666666666669,
+            0.5000000000000001,
+        ];
+        let sum = if let Some(low) = low { high + low } else { high };
+        // Adding this rounds to a whole number.
+        let shift = high.constant(exponent_shift::<V>() + f64::from(lift));
+        let shifted = sum.mul_add(high.constant(LOG2_E), shift);
+        let n = shifted - shift;
+        let (exact, inexact) =
+            (n.mul_add(n.constant(-ln_2::<V>()[0]), high), n.constant(-ln_2::<V>()[1]));
+        let r = if let Some(low) = low {
+            exact + n.mul_add(inexact, low)
+        } else {
+            n.mul_add(inexact, exact)
+        };
+        let rest = (r * r).mul_add(polynomial(r, SINGLE, DOUBLE), r);
+        Self { n, power: shifted.shift_to_exponent(), rest }
+    }
+
+    /// Its value, which may be subnormal or infinite.
+    #[inline(always)]
+    fn anywhere(self) -> V {
+        (self.rest + self.n.constant(1.0)).ldexp(self.n)
+    }
 }
 
 /// The natural logarithm, within 2 units of the last place.

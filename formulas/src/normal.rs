@@ -3,7 +3,7 @@
 use std::f64::consts::SQRT_2;
 
 use crate::Arithmetic;
-use crate::math::{exp_of_sum, polynomial};
+use crate::math::{below_one, polynomial};
 
 #[inline(always)]
 pub fn erf<V: Arithmetic>(x: V) -> V {
@@ -48,7 +48,7 @@ pub fn erf_derivative<V: Arithmetic>(x: V) -> V {
 fn gaussian<V: Arithmetic>(a: V, rate: f64) -> V {
     // The square of a short number is exact, and the exponential would magnify a rounding of it.
     let (short, rate) = (a.round_to(1.0 / 256.0), a.constant(-rate));
-    exp_of_sum(short * short * rate, (a - short) * (a + short) * rate)
+    below_one(short * short * rate, Some((a - short) * (a + short) * rate))
 }
 
 #[inline(always)]

@@ -15,7 +15,9 @@ pub(crate) use attention::{AttentionBackward, RawAttention};
 pub(crate) use dispatch::{Argument, Dispatch, OnDevice};
 pub(crate) use group_norm::{GroupBackward, GroupForward};
 pub(crate) use norm::{NormBackward, NormForward, RawStatistics, Spread};
-pub(crate) use operators::{Bernoulli, Fusion, Operators, RowJob, ScalarOrTensor, element_type};
+pub(crate) use operators::{
+    Bernoulli, Fusion, Operators, RowGradients, RowJob, ScalarOrTensor, element_type,
+};
 pub use problem::Algorithm;
 pub(crate) use problem::{Pass, Problem, Weights};
 pub use results::Nonlinearity;

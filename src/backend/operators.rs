@@ -6,7 +6,7 @@ use monokern_formulas::{Formula, ROW_OPERANDS, RowFormula, Terms};
 
 use super::{
     AttentionBackward, GroupBackward, GroupForward, Nonlinearity, NormBackward, NormForward,
-    Pooling, RawAttention, Stage, Update, Windows,
+    Pooling, RawAttention, RawGrads, Stage, Update, Windows,
 };
 use crate::device::Device;
 use crate::element::DType;
@@ -60,6 +60,29 @@ impl<'a> RowJob<'a> {
     /// Its first input.
     pub fn x(&self) -> Raw<'a> {
         self.operands[0].tensor().expect("a formula has an input")
+    }
+}
+
+/// The gradient of a norm over rows, and those of its weight and its bias.
+pub(crate) struct RowGradients<'a> {
+    /// It gives the gradient of `x`, and saves nothing.
+    pub job: RowJob<'a>,
+    /// Their sums over the rows are the other two.
+    pub terms: Terms,
+    pub operands: &'a [Raw<'a>],
+    pub grads: RawGrads<'a>,
+}
+
+impl RowGradients<'_> {
+    /// Computes them in two trips through memory.
+    pub fn apart(self, device: &impl Operators, dx: Option<RawMut>) -> Result<()> {
+        let Self { job, terms, operands, grads: RawGrads { weight, bias, update } } = self;
+        // These go first, because `dx` may replace `dy`.
+        if weight.is_some() || bias.is_some() {
+            device.sum(terms, operands, job.axis..job.x().shape().len(), [weight, bias], update)?;
+        }
+        let dx = dx.filter(|dx| !dx.layout().is_empty());
+        dx.map_or(Ok(()), |dx| device.rows(job, Fusion::default(), Some(dx)))
     }
 }
 
@@ -120,6 +143,7 @@ kernels! {
     /// Fills a row of flags that has no gaps.
     fn bernoulli(bernoulli: Bernoulli, flags: RawMut);
 
+    fn row_norm_backward(norm: RowGradients, dx: Option<RawMut>);
     fn group_norm_forward(norm: GroupForward, fusion: Fusion, y: RawMut);
     fn group_norm_backward(norm: GroupBackward, dx: Option<RawMut>);
     /// `statistics` has two numbers for each query, and there are queries.

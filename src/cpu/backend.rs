@@ -10,7 +10,7 @@ use super::{arena, attention, conv, copy, gather, gemm, norm, pool, unfold};
 use crate::backend::{
     AttentionBackward, Backend, Bernoulli, Fusion, GroupBackward, GroupForward, Kernels,
     NormBackward, NormForward, Operators, Pass, Pooling, Problem, RawAttention, RawEpilogue,
-    RawGrads, RowJob, ScalarOrTensor, Stage, Update, Weights, Windows, element_type,
+    RawGrads, RowGradients, RowJob, ScalarOrTensor, Stage, Update, Weights, Windows, element_type,
 };
 use crate::device::Cpu;
 use crate::error::Result;
@@ -138,6 +138,16 @@ impl Operators for Cpu {
             worker.for_each(|(block, [flags])| kernels.bernoulli(bernoulli, block.start[0], flags));
         });
         Ok(())
+    }
+
+    fn row_norm_backward(&self, norm: RowGradients, dx: Option<RawMut>) -> Result<()> {
+        let cpu = CpuInfo::current()?;
+        match (norm::gradient_block(&cpu, &norm), dx) {
+            (Some(block), Some(dx)) => arena::open(|| {
+                with_real!(dx.dtype(), |A| norm::fused_gradients::<A>(&cpu, norm, &block, dx))
+            })?,
+            (_, dx) => norm.apart(self, dx),
+        }
     }
 
     fn group_norm_forward(&self, norm: GroupForward, fusion: Fusion, y: RawMut) -> Result<()> {

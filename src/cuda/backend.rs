@@ -11,7 +11,7 @@ use super::{Cuda, attention, conv, copy, gather, matmul, norm, rows, sliding};
 use crate::backend::{
     AttentionBackward, Backend, Bernoulli, Fusion, GroupBackward, GroupForward, Kernels,
     NormBackward, NormForward, Operators, Pass, Pooling, Problem, RawAttention, RawEpilogue,
-    RawGrads, RowJob, ScalarOrTensor, Stage, Update, Weights, Windows,
+    RawGrads, RowGradients, RowJob, ScalarOrTensor, Stage, Update, Weights, Windows,
 };
 use crate::error::Result;
 use crate::tensor::{Raw, RawMut};
@@ -106,6 +106,10 @@ impl Operators for Cuda {
             threshold: threshold.into(),
         };
         self.launch(Kernel::Bernoulli, len.div_ceil(4 * TEAM_THREADS as usize), &bernoulli)
+    }
+
+    fn row_norm_backward(&self, norm: RowGradients, dx: Option<RawMut>) -> Result<()> {
+        norm.apart(self, dx)
     }
 
     fn group_norm_forward(&self, norm: GroupForward, fusion: Fusion, y: RawMut) -> Result<()> {

@@ -7,7 +7,7 @@ use super::kinds::{AccGrads, AccIn, AccOut, In, Out};
 use super::row_norm::{Split, check_eps};
 use super::{check_optional, check_shape};
 use crate::backend::ScalarOrTensor::Tensor;
-use crate::backend::{Backend, Fusion, Nonlinearity};
+use crate::backend::{Backend, Fusion, Nonlinearity, RowGradients};
 use crate::error::Result;
 use crate::tensor::Layout;
 
@@ -133,19 +133,13 @@ impl LayerNorm {
         check_optional("dweight", &grads.weight, row)?;
         check_optional("dbias", &grads.bias, row)?;
         check_optional("dx", &dx, x.shape())?;
-        let axis = rows.len();
-        // These go first, because `dx` may replace `dy`.
-        if grads.weight.is_some() || grads.bias.is_some() {
-            let [mean, invstd] = [mean, invstd].map(|it| split.along_row(it));
-            let (operands, outputs) = ([dy, x, mean, invstd], [grads.weight, grads.bias]);
-            device.sum(Terms::Affine, &operands, axis..axis + row.len(), outputs, grads.update)?;
-        }
-        split.input_gradient(
-            device,
+        let job = split.input_gradient(
             (RowFormula::LayerNormGradient, [mean, invstd].map(Tensor)),
-            ([dy, x], weight),
-            dx,
-        )
+            [dy, x],
+            weight,
+        );
+        let operands = &[dy, x, split.along_row(mean), split.along_row(invstd)];
+        device.row_norm_backward(RowGradients { job, terms: Terms::Affine, operands, grads }, dx)
     }
 
     /// Checks the options, and finds the rows of `x`.

@@ -7,7 +7,7 @@ use super::kinds::{AccGrads, AccIn, AccOut, In, Out};
 use super::row_norm::{Split, check_eps};
 use super::{check_optional, check_shape};
 use crate::backend::ScalarOrTensor::{Scalar, Tensor};
-use crate::backend::{Backend, Fusion, Nonlinearity};
+use crate::backend::{Backend, Fusion, Nonlinearity, RowGradients};
 use crate::element::DType;
 use crate::error::{Error, Result};
 use crate::tensor::Layout;
@@ -104,17 +104,13 @@ impl RmsNorm {
         if grads.bias.is_some() {
             return Err(Error::option("dbias", "none, as RMS norm has no bias", "a tensor"));
         }
-        // This goes first, because `dx` may replace `dy`.
-        if grads.weight.is_some() {
-            let (operands, kept) = ([dy, x, split.along_row(invstd)], rows.len()..x.shape().len());
-            device.sum(Terms::Scaled, &operands, kept, [grads.weight, None], grads.update)?;
-        }
-        split.input_gradient(
-            device,
+        let job = split.input_gradient(
             (RowFormula::RmsNormGradient, [Scalar(0.0), Tensor(invstd)]),
-            ([dy, x], weight),
-            dx,
-        )
+            [dy, x],
+            weight,
+        );
+        let operands = &[dy, x, split.along_row(invstd)];
+        device.row_norm_backward(RowGradients { job, terms: Terms::Scaled, operands, grads }, dx)
     }
 
     /// Checks the options, and finds the rows of `x`.

@@ -93,20 +93,14 @@ impl<'a> Split<'a> {
         )
     }
 
-    /// The gradient of `x`, if it is wanted.
-    pub(super) fn input_gradient(
+    /// The job that gives the gradient of `x`.
+    pub(super) fn input_gradient<'b>(
         self,
-        device: &impl Backend,
-        (formula, given): (RowFormula, [ScalarOrTensor; 2]),
-        ([dy, x], weight): ([Raw; 2], Option<Raw>),
-        dx: Option<RawMut>,
-    ) -> Result<()> {
-        let Some(dx) = dx.filter(|dx| !dx.layout().is_empty()) else { return Ok(()) };
+        (formula, given): (RowFormula, [ScalarOrTensor<'b>; 2]),
+        [dy, x]: [Raw<'b>; 2],
+        weight: Option<Raw<'b>>,
+    ) -> RowJob<'b> {
         let operands = [Tensor(dy), Tensor(x), self.for_each_row(weight, 1.0)];
-        device.rows(
-            RowJob { formula, axis: self.rows.len(), operands, given, saved: [None, None] },
-            Fusion::default(),
-            Some(dx),
-        )
+        RowJob { formula, axis: self.rows.len(), operands, given, saved: [None, None] }
     }
 }

@@ -413,9 +413,9 @@ impl<'a> RawMut<'a> {
     }
 
     /// The elements in memory order, if they are [dense](Self::is_dense).
-    pub fn into_dense_slice<T: Element>(self) -> Option<&'a mut [T]> {
+    pub fn into_dense_slice<T: Storable>(self) -> Option<&'a mut [T]> {
         // SAFETY: every element of the span belongs to the view, and `first` is the host's.
-        self.is_dense(T::DTYPE).then(|| unsafe {
+        self.is_dense(T::TAG).then(|| unsafe {
             std::slice::from_raw_parts_mut(self.first().cast(), self.layout.len())
         })
     }

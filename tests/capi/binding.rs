@@ -88,7 +88,9 @@ unsafe extern "C" {
 
 pub fn call(pass: &CStr, tensors: &[(&CStr, &DLTensor)], options: &CStr) -> i32 {
     let arguments = Vec::from_iter(tensors.iter().map(|&(name, it)| Argument(name.as_ptr(), it)));
-    unsafe { monokern_call(pass.as_ptr(), arguments.as_ptr(), tensors.len() as i32, options.as_ptr()) }
+    unsafe {
+        monokern_call(pass.as_ptr(), arguments.as_ptr(), tensors.len() as i32, options.as_ptr())
+    }
 }
 
 pub fn last_error() -> String {

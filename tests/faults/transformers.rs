@@ -61,7 +61,11 @@ fn small_arguments_keep_their_digits(device: &impl Backend) -> Result<()> {
 
 fn softmax_of_huge_and_hidden_scores(device: &impl Backend) -> Result<()> {
     fn test<T: Element, D: Backend>(device: &D) -> Result<()> {
-        let x = tensor::<T, D>(device, &[2, 3], &[-INFINITY, 32768.0, 32768.0, 0.0, -2048.0, -INFINITY])?;
+        let x = tensor::<T, D>(
+            device,
+            &[2, 3],
+            &[-INFINITY, 32768.0, 32768.0, 0.0, -2048.0, -INFINITY],
+        )?;
         assert_holds(&Softmax::new(1).forward(&x)?, &[0.0, 0.5, 0.5, 1.0, 0.0, 0.0]);
         let y = LogSoftmax::new(1).forward(&x)?;
         assert_holds(&*y.view().slice(0, 1..2)?, &[0.0, -2048.0, -INFINITY]);
@@ -74,7 +78,8 @@ fn softmax_of_huge_and_hidden_scores(device: &impl Backend) -> Result<()> {
 fn attend<T: Element, D: Backend>(
     device: &D,
     keys: usize,
-    (mask, bias): (Option<&Tensor<bool, D>>, Option<&Tensor<T, D>>),
+    mask: Option<&Tensor<bool, D>>,
+    bias: Option<&Tensor<T, D>>,
 ) -> Result<[Tensor<T, D>; 4]> {
     let (mask, bias) = (mask.map(|it| &**it), bias.map(|it| &**it));
     let (query, key) = (full::<T, D>(device, &[2, 1], 1.0)?, full(device, &[keys, 1], 0.0)?);
@@ -91,8 +96,9 @@ fn a_query_that_sees_no_key(device: &impl Backend) -> Result<()> {
         let mask = Tensor::from_vec(vec![false, true], &[2, 1])?.to_device(device)?;
         let bias = tensor::<T, D>(device, &[2, 1], &[-INFINITY, 0.0])?;
         for keys in [2, 512] {
-            for hidden in [(Some(&mask), None), (None, Some(&bias))] {
-                let ([y, dquery, dkey, dvalue], share) = (attend(device, keys, hidden)?, 1.0 / keys as f64);
+            for (mask, bias) in [(Some(&mask), None), (None, Some(&bias))] {
+                let ([y, dquery, dkey, dvalue], share) =
+                    (attend(device, keys, mask, bias)?, 1.0 / keys as f64);
                 assert_holds(&y, &[0.0, 3.0]);
                 assert_holds(&dquery, &[0.0, 0.0]);
                 assert_holds(&dkey, &[-share, share].repeat(keys / 2));
@@ -107,7 +113,7 @@ fn a_query_that_sees_no_key(device: &impl Backend) -> Result<()> {
 /// Many models mask so. A single saved logarithm of the sum would lose the count of the keys.
 fn a_bias_of_the_lowest_number_hides_nothing_from_a_whole_row(device: &impl Backend) -> Result<()> {
     let bias = full::<f32, _>(device, &[2, 1], f32::MIN.into())?;
-    let [y, .., dvalue] = attend(device, 4, (None, Some(&bias)))?;
+    let [y, .., dvalue] = attend(device, 4, None, Some(&bias))?;
     assert_holds(&y, &[3.0; 2]);
     assert_holds(&dvalue, &[0.5; 4]);
     Ok(())

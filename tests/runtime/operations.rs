@@ -3,21 +3,18 @@
 use std::collections::BTreeSet;
 
 use monokern::runtime::{DynBackend, DynTensor, Op, Value, Workspace};
-use monokern::{
-    Add, AvgPool, BatchNorm, Conv, ErrorKind, Gelu, LayerNorm, Linear, MatMul, MaxPool, PRelu,
-    ParamGrads, Relu, Result, SavedStatistics, Statistics, Tensor, Unfold, f16,
-};
+use monokern::*;
 
 use crate::common::assert_refused;
 use crate::{ramp, tensor, values};
 
 /// Runs passes in a workspace, and notes which.
-struct Checker(Workspace, BTreeSet<&'static str>);
+struct Checker(Workspace, BTreeSet<String>);
 
 impl Checker {
     /// `bindings` are `parameter=blob`, or just a name that is both.
     #[track_caller]
-    fn check(&mut self, pass: &'static str, bindings: &str, expected: &[(&str, &Tensor<f64>)]) {
+    fn check(&mut self, pass: &str, bindings: &str, expected: &[(&str, &Tensor<f64>)]) {
         let op = bindings.split(' ').fold(Op::new(pass), |op, binding| {
             let (parameter, blob) = binding.split_once('=').unwrap_or((binding, binding));
             if blob.contains(',') {
@@ -32,7 +29,30 @@ impl Checker {
             assert_eq!(got.as_tensor().unwrap().shape(), expected.shape(), "{blob} of {pass}");
             assert_eq!(values(got), expected.to_vec().unwrap(), "{blob} of {pass}");
         }
-        self.1.insert(pass);
+        self.1.insert(pass.into());
+    }
+
+    /// Checks a pass that writes `output`, and its form that replaces the parameter `input`, which
+    /// holds `start`. `others` are the bindings that they share.
+    #[track_caller]
+    fn check_both(
+        &mut self,
+        pass: &str,
+        [input, output, others]: [&str; 3],
+        start: &Tensor<f64>,
+        expected: &Tensor<f64>,
+    ) {
+        self.feed("start", start.to_tensor().unwrap());
+        self.check(
+            pass,
+            format!("{input}=start {output}=result {others}").trim(),
+            &[("result", expected)],
+        );
+        self.check(
+            &format!("{pass}_in_place"),
+            format!("{input}=start {others}").trim(),
+            &[("start", expected)],
+        );
     }
 
     /// Feeds a copy, and returns the original.
@@ -53,6 +73,12 @@ fn layers(c: &mut Checker, x: &Tensor<f64>) -> Result<()> {
     let weight = c.feed("weight", ramp(&[3, 2, 3], 2));
     let dy = c.feed("dy", conv.forward(x, &weight, Some(&bias))?);
     c.check("conv.forward", "x weight bias y conv", &[("y", &dy)]);
+    c.options("activation", Nonlinearity::from(Relu::new()));
+    c.check(
+        "conv.forward_fused",
+        "x weight bias y conv activation",
+        &[("y", &Relu::new().forward(&dy)?)],
+    );
     c.check(
         "conv.backward_input",
         "dy weight dx conv x",
@@ -69,6 +95,11 @@ fn layers(c: &mut Checker, x: &Tensor<f64>) -> Result<()> {
     let (linear, weight) = (Linear::new(), c.feed("weight", ramp(&[3, 6], 3)));
     let dy = c.feed("dy", linear.forward(x, &weight, Some(&bias))?);
     c.check("linear.forward", "x weight bias y", &[("y", &dy)]);
+    c.check(
+        "linear.forward_fused",
+        "x weight bias y activation",
+        &[("y", &Relu::new().forward(&dy)?)],
+    );
     c.check(
         "linear.backward_input",
         "dy weight dx x",
@@ -189,50 +220,163 @@ fn layer_norm(c: &mut Checker, x: &Tensor<f64>, dy: &Tensor<f64>) -> Result<()> 
 fn elementwise(c: &mut Checker, x: &Tensor<f64>, dy: &Tensor<f64>) -> Result<()> {
     let (weight, add) =
         (c.feed("weight", ramp(&[2], 1)), c.options("add", Add::new().scales(2.0, -1.0)));
-    let (relu, prelu, mut dweight) = (Relu::new(), PRelu::new(), ramp(&[2], 0));
+    let (prelu, mut dweight) = (PRelu::new(), ramp(&[2], 0));
     let dx = prelu.backward(x, dy, &weight, ParamGrads::new().weight(&mut dweight))?;
     c.check("prelu.backward", "x dy weight dx dweight", &[("dx", &dx), ("dweight", &dweight)]);
     c.check("prelu.backward", "x dy weight dweight", &[("dweight", &dweight)]);
+    c.check_both("prelu.forward", ["x", "y", "weight"], x, &prelu.forward(x, &weight)?);
+    c.check_both("prelu.backward", ["dy", "dx", "x weight"], dy, &dx);
     let sum = add.forward(x, dy)?;
-    for (apart, in_place, start, expected) in [
-        (("relu.forward", "x y"), ("relu.forward_in_place", "x=y"), x, &relu.forward(x)?),
-        (
-            ("relu.backward", "x dy dx=y"),
-            ("relu.backward_in_place", "x dy=y"),
-            dy,
-            &relu.backward(x, dy)?,
-        ),
-        (
-            ("prelu.forward", "x weight y"),
-            ("prelu.forward_in_place", "x=y weight"),
-            x,
-            &prelu.forward(x, &weight)?,
-        ),
-        (
-            ("prelu.backward", "x dy weight dx=y"),
-            ("prelu.backward_in_place", "x dy=y weight"),
-            dy,
-            &dx,
-        ),
-        (("gelu.forward", "x y"), ("gelu.forward_in_place", "x=y"), x, &Gelu::new().forward(x)?),
-        (
-            ("gelu.backward", "x dy dx=y"),
-            ("gelu.backward_in_place", "x dy=y"),
-            dy,
-            &Gelu::new().backward(x, dy)?,
-        ),
-        (("add.forward", "a=x b=dy y add"), ("add.forward_in_place", "a=y b=dy add"), x, &sum),
-    ] {
-        c.check(apart.0, apart.1, &[("y", expected)]);
-        c.feed("y", start.to_tensor()?);
-        c.check(in_place.0, in_place.1, &[("y", expected)]);
-    }
+    c.check_both("add.forward", ["a", "y", "b=dy add"], x, &sum);
     let (_, y) = (c.feed("sum", x.to_tensor()?), c.feed("y", weight.to_tensor()?));
     c.check("add.each_in_place", "a=sum,y b=dy,weight add", &[("sum", &sum), ("y", &y)]);
     c.check("copy.forward", "source=x y", &[("y", x)]);
     let flat = c.feed("flat", Tensor::from_vec(x.to_vec()?, &[4, 12])?);
     c.check("flatten.forward", "x y", &[("y", &flat)]);
     c.check("flatten.backward", "dy=flat dx x", &[("dx", x)]);
+    Ok(())
+}
+
+fn same_shape(c: &mut Checker, x: &Tensor<f64>, dy: &Tensor<f64>) -> Result<()> {
+    macro_rules! check {
+        ($saved:literal: $($name:literal $($options:literal)? = $descriptor:expr),*) => {$(
+            let (descriptor, options) = (c.options($name, $descriptor), concat!($($options)?));
+            c.check_both(concat!($name, ".forward"), ["x", "y", options], x, &descriptor.forward(x)?);
+            let others = &format!("{} {options}", $saved);
+            c.check_both(concat!($name, ".backward"), ["dy", "dx", others], dy, &descriptor.backward(x, dy)?);
+        )*};
+    }
+    check!("x": "relu" = Relu::new(), "gelu" = Gelu::new(), "gelu_tanh" = GeluTanh::new(), "silu" = Silu::new());
+    check!("x": "sigmoid" = Sigmoid::new(), "tanh" = Tanh::new(), "mish" = Mish::new());
+    check!("x": "hardswish" = Hardswish::new(), "hardsigmoid" = Hardsigmoid::new(), "unary" "unary" = Unary::Cos);
+    check!("x": "leaky_relu" "leaky_relu" = LeakyRelu::new().negative_slope(3.0), "elu" "elu" = Elu::new().alpha(3.0));
+    check!("x": "softplus" "softplus" = Softplus::new().beta(3.0), "clamp" "clamp" = Clamp::new().max(0.5));
+    check!("y=x": "softmax" "softmax" = Softmax::new(0), "log_softmax" "log_softmax" = LogSoftmax::new(0));
+    let dropped = c.options("dropout", Dropout::new(0.5, 1, 2)).forward(x)?;
+    c.check_both("dropout.forward", ["x", "y", "dropout"], x, &dropped);
+    c.check_both("dropout.backward", ["dy", "dx", "dropout"], x, &dropped);
+    Ok(())
+}
+
+fn broadcasts(c: &mut Checker, x: &Tensor<f64>, dy: &Tensor<f64>) -> Result<()> {
+    let (b, product) = (c.feed("b", ramp(&[2, 1], 1)), c.options("binary", Binary::Mul));
+    c.check_both("binary.forward", ["a", "y", "b binary"], x, &product.forward(x, &b)?);
+    c.check("binary.backward_a", "a=x b dy da binary", &[("da", &product.backward_a(x, &b, dy)?)]);
+    c.check("binary.backward_b", "a=x b dy db binary", &[("db", &product.backward_b(x, &b, dy)?)]);
+    let (condition, select) = (c.options("compare", Compare::Lt).forward(x, &b)?, Select::new());
+    c.check("compare.forward", "a=x b y=flags compare", &[("flags", &condition.cast()?)]);
+    c.0.feed("condition", condition.to_tensor()?)?;
+    c.check("select.forward", "condition a=x b y", &[("y", &select.forward(&condition, x, &b)?)]);
+    c.check(
+        "select.backward_a",
+        "condition dy da a=x",
+        &[("da", &select.backward_a(&condition, dy, x.shape())?)],
+    );
+    c.check(
+        "select.backward_b",
+        "condition dy db b",
+        &[("db", &select.backward_b(&condition, dy, b.shape())?)],
+    );
+
+    let (b, matmul) = (c.feed("b", ramp(&[6, 6], 2)), MatMul::new());
+    c.check("matmul.forward", "a=x b y", &[("y", &matmul.forward(x, &b)?)]);
+    c.check("matmul.backward_a", "b dy da a=x", &[("da", &matmul.backward_a(&b, dy, x.shape())?)]);
+    c.check("matmul.backward_b", "a=x dy db b", &[("db", &matmul.backward_b(x, dy, b.shape())?)]);
+    Ok(())
+}
+
+/// The norms that can take on a residual and an activation.
+fn fused_norms(c: &mut Checker, x: &Tensor<f64>, dy: &Tensor<f64>) -> Result<()> {
+    // A row is summed in the order of the result's memory.
+    let (x, dy) = (&c.feed("rows", x.to_row_major()?), &dy.to_row_major()?);
+    let (silu, residual) =
+        (Some(c.options("activation", Nonlinearity::from(Silu::new()))), Some(&**dy));
+    let y = LayerNorm::new().forward_fused(x, residual, None, None, silu)?;
+    c.check_both("layer_norm.forward_fused", ["x", "y", "residual=dy activation"], x, &y);
+
+    let (norm, invstd) = (RmsNorm::new(), c.feed("invstd", ramp(&[4, 2], 1)));
+    c.check_both("rms_norm.forward", ["x", "y", ""], x, &norm.forward(x, None)?);
+    c.check_both(
+        "rms_norm.forward_fused",
+        ["x", "y", "residual=dy activation"],
+        x,
+        &norm.forward_fused(x, residual, None, silu)?,
+    );
+    c.check_both(
+        "rms_norm.backward",
+        ["dy", "dx", "x=rows invstd"],
+        dy,
+        &norm.backward(x, dy, None, &invstd, ParamGrads::new())?,
+    );
+
+    let norm = c.options("group_norm", GroupNorm::instance());
+    c.check_both("group_norm.forward", ["x", "y", "group_norm"], x, &norm.forward(x, None, None)?);
+    let y = norm.forward_fused(x, residual, None, None, silu)?;
+    c.check_both(
+        "group_norm.forward_fused",
+        ["x", "y", "residual=dy activation group_norm"],
+        x,
+        &y,
+    );
+    let dx = norm.backward(x, dy, None, &invstd, &invstd, ParamGrads::new())?;
+    c.check_both(
+        "group_norm.backward",
+        ["dy", "dx", "x=rows mean=invstd invstd group_norm"],
+        dy,
+        &dx,
+    );
+    Ok(())
+}
+
+fn attention(c: &mut Checker, x: &Tensor<f64>, dy: &Tensor<f64>) -> Result<()> {
+    let attention = c.options("attention", Attention::new().causal(true));
+    let (mut statistics, mut y) = (ramp(&[4, 2, 2], 0), ramp(x.shape(), 0));
+    attention.forward_into(x, dy, x, None, None, Some(&mut statistics), &mut y)?;
+    let inputs = "query=x key=dy value=x statistics y attention";
+    c.check("attention.forward", inputs, &[("y", &y), ("statistics", &statistics)]);
+    let (statistics, y) = (c.feed("statistics", statistics), c.feed("y", y));
+    let (dquery, dkey, dvalue) = attention.backward(x, dy, x, None, None, &statistics, &y, dy)?;
+    let expected = [("dquery", &dquery), ("dkey", &dkey), ("dvalue", &dvalue)];
+    c.check("attention.backward", &format!("{inputs} dy dquery dkey dvalue"), &expected);
+    Ok(())
+}
+
+/// The operators whose result has another shape than their input.
+fn reshaping(c: &mut Checker, x: &Tensor<f64>) -> Result<()> {
+    macro_rules! check {
+        ($($name:literal $others:literal = $descriptor:expr, |$dy:ident| ($($argument:expr),*);)*) => {$(
+            let descriptor = c.options($name, $descriptor);
+            let $dy = &c.feed("dy", descriptor.forward(x)?);
+            c.check(concat!($name, ".forward"), concat!("x y ", $name), &[("y", $dy)]);
+            let dx = descriptor.backward($($argument),*)?;
+            c.check(concat!($name, ".backward"), concat!("dy dx ", $name, $others), &[("dx", &dx)]);
+        )*};
+    }
+    check! {
+        "reduce" " x" = Reduce::max().axes(&[1]), |dy| (x, dy);
+        "interpolate" " x" = Interpolate::size(9), |dy| (dy, x.shape());
+        "adaptive_avg_pool" " x" = AdaptiveAvgPool::new(4), |dy| (dy, x.shape());
+        "adaptive_max_pool" " x" = AdaptiveMaxPool::new(4), |dy| (x, dy);
+        "pad" "" = Pad::new(&[1, 2]), |dy| (dy);
+        "pixel_shuffle" "" = PixelShuffle::new(2), |dy| (dy);
+        "pixel_unshuffle" "" = PixelUnshuffle::new(2), |dy| (dy);
+    }
+    let indices = c.options("argmax", ArgMax::new(2).keepdim(true)).forward(x)?;
+    c.check("argmax.forward", "x indices=picks argmax", &[("picks", &indices.cast()?)]);
+    c.0.feed("picks", indices.to_tensor()?)?;
+    let gather = c.options("gather", Gather::new(2));
+    let dy = c.feed("dy", gather.forward(x, &indices)?);
+    c.check("gather.forward", "x indices=picks y gather", &[("y", &dy)]);
+    c.check(
+        "gather.backward",
+        "dy indices=picks dx gather x",
+        &[("dx", &gather.backward(&dy, &indices, x.shape())?)],
+    );
+    let (embedding, weight) = (Embedding::new(), c.feed("weight", ramp(&[6, 3], 0)));
+    let dy = c.feed("dy", embedding.forward(&weight, &indices)?);
+    c.check("embedding.forward", "weight indices=picks y", &[("y", &dy)]);
+    let dweight = embedding.backward(&dy, &indices, weight.shape())?;
+    c.check("embedding.backward", "dy indices=picks dweight weight", &[("dweight", &dweight)]);
     Ok(())
 }
 
@@ -250,8 +394,6 @@ fn windows(c: &mut Checker, x: &Tensor<f64>) -> Result<()> {
     c.0.feed("indices", indices)?;
     let dx = maximum.backward(x, &dy)?;
     c.check("max_pool.backward_with_indices", "dy indices dx max_pool x", &[("dx", &dx)]);
-    let b = c.feed("b", ramp(&[6, 3], 2));
-    c.check("matmul.forward", "a=x b y", &[("y", &MatMul::new().forward(x, &b)?)]);
     let unfold = c.options("unfold", Unfold::new(3));
     let columns = c.feed("given", unfold.im2col(x)?);
     c.check("unfold.im2col", "image=x columns unfold", &[("columns", &columns)]);
@@ -271,11 +413,16 @@ fn every_pass_agrees_with_the_typed_api() -> Result<()> {
         norm(c, &x, &dy)?;
         layer_norm(c, &x, &dy)?;
         elementwise(c, &x, &dy)?;
+        same_shape(c, &x, &dy)?;
+        broadcasts(c, &x, &dy)?;
+        fused_norms(c, &x, &dy)?;
+        attention(c, &x, &dy)?;
+        reshaping(c, &x)?;
         layers(c, &x)?;
         windows(c, &x)?;
         assert_eq!(
             c.1,
-            DynBackend::named("cpu.f64")?.operations().iter().map(|it| it.name()).collect()
+            DynBackend::named("cpu.f64")?.operations().iter().map(|it| it.name().into()).collect()
         );
     }
     Ok(())

@@ -1,11 +1,11 @@
 //! The softmax between attention's products. A tile has a row for each key and a lane for each
 //! query, so nothing is summed across lanes.
 
+use monokern_formulas::Arithmetic;
 use monokern_formulas::attention::{score_gradient, shift_for, weight};
 
-use super::fold::{Add, Max, fold};
 use super::{Microkernels, Real};
-use crate::cpu::simd::Vector;
+use crate::cpu::simd::{Pair, Vector};
 
 /// Each is a dense matrix with `queries` columns, a whole number of vectors.
 pub(super) struct Arguments<A> {
@@ -54,36 +54,38 @@ pub(super) unsafe fn attention<V: Vector>(args: &Arguments<V::Scalar>) {
     let &Arguments { queries, scores: (scores, keys), other: (other, rows), statistics, .. } = args;
     for column in (0..queries).step_by(V::LANES) {
         let at = |matrix: *mut V::Scalar, row: usize| matrix.wrapping_add(row * queries + column);
+        // Keys are taken two at a time, and an odd one is its own partner.
+        let pairs = (0..keys).step_by(2).map(|key| [key, (key + 1).min(keys - 1)]);
         // SAFETY: the caller vouches for the matrices.
         unsafe {
             let (before, sum) = (V::load(at(statistics, 0)), V::load(at(statistics, 1)));
             if args.is_backward {
                 let (shift, along) = (shift_for(before), V::load(at(statistics, 2)));
-                for key in 0..keys {
-                    let weight = weight(V::load(at(scores, key)), shift) * sum;
-                    weight.store(at(scores, key));
-                    score_gradient(weight, V::load(at(other, key)), along).store(at(other, key));
+                for [a, b] in pairs {
+                    let [weights, gradients] =
+                        [[at(scores, a), at(scores, b)], [at(other, a), at(other, b)]];
+                    let shares = weight(Pair::load(weights), Pair(shift, shift)) * Pair(sum, sum);
+                    score_gradient(shares, Pair::load(gradients), Pair(along, along))
+                        .store(gradients);
+                    shares.store(weights);
                 }
                 continue;
             }
-            let [max] = fold::<V, Max, 1>(
-                keys,
-                #[inline(always)]
-                |key| [V::load(at(scores, key))],
-            );
-            let max = max.maximum(before);
+            // This may miss a NaN, whose weight then spoils the sum.
+            let (mut maxima, zero) = (Pair(before, before), V::zero());
+            for [a, b] in pairs.clone() {
+                maxima = maxima.at_least(Pair::load([at(scores, a), at(scores, b)]));
+            }
+            let (max, mut added) = (maxima.0.at_least(maxima.1), Pair(zero, zero));
             let (shift, rescale) = (shift_for(max), weight(before, shift_for(max)));
-            let [added] = fold::<V, Add, 1>(
-                keys,
-                #[inline(always)]
-                |key| {
-                    let weight = weight(V::load(at(scores, key)), shift);
-                    weight.store(at(scores, key));
-                    [weight]
-                },
-            );
+            for [a, b] in pairs {
+                let places = [at(scores, a), at(scores, b)];
+                let weights = weight(Pair::load(places), Pair(shift, shift));
+                weights.store(places);
+                added = added + if a == b { Pair(weights.0, zero) } else { weights };
+            }
             max.store(at(statistics, 0));
-            sum.mul_add(rescale, added).store(at(statistics, 1));
+            sum.mul_add(rescale, added.0 + added.1).store(at(statistics, 1));
             for row in 0..rows {
                 (V::load(at(other, row)) * rescale).store(at(other, row));
             }

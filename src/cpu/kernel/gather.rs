@@ -1,5 +1,6 @@
 //! Weighted sums of lines that are picked by index.
 
+use std::convert::identity;
 use std::ops::Range;
 
 use monokern_macros::unroll;
@@ -116,23 +117,32 @@ unsafe fn strip<V: Vector, S: Stored<V>, const VECTORS: usize>(
     unsafe {
         // Adding to a negative zero keeps the sign of a zero.
         let nothing = [V::zero().constant(if taps.is_empty() { 0.0 } else { -0.0 }); VECTORS];
-        let (mut totals, mut rest) = (nothing, taps);
-        while !rest.is_empty() {
-            let (part, mut sums);
-            ((part, rest), sums) =
-                (rest.split_at(Taps::part_len(taps.len()).min(rest.len())), nothing);
-            for tap in part {
-                let (line, weight) = (
-                    source.wrapping_offset(tap.index as isize * pitch),
-                    sums[0].constant(tap.weight),
-                );
+        let sum = identity(
+            #[inline(always)]
+            |taps: &[Tap]| {
+                let mut sums = nothing;
+                for tap in taps {
+                    let (line, weight) = (
+                        source.wrapping_offset(tap.index as isize * pitch),
+                        sums[0].constant(tap.weight),
+                    );
+                    unroll!(i < VECTORS <= 4 {
+                        sums[i] = S::load(line.add(i * V::LANES), count).mul_add(weight, sums[i]);
+                    });
+                }
+                sums
+            },
+        );
+        let mut totals = nothing;
+        if taps.len() <= Taps::part_len(0) {
+            totals = sum(taps);
+        } else {
+            for part in taps.chunks(Taps::part_len(taps.len())) {
+                let sums = sum(part);
                 unroll!(i < VECTORS <= 4 {
-                    sums[i] = S::load(line.add(i * V::LANES), count).mul_add(weight, sums[i]);
+                    totals[i] = totals[i] + sums[i];
                 });
             }
-            unroll!(i < VECTORS <= 4 {
-                totals[i] = totals[i] + sums[i];
-            });
         }
         unroll!(i < VECTORS <= 4 {
             store_some(totals[i], target.add(i * V::LANES), count);

@@ -3,12 +3,13 @@
 use std::array::from_fn;
 use std::convert::identity;
 
-use monokern_formulas::{Formula, Sweep};
+use monokern_formulas::{Arithmetic, Formula, Sweep};
+use monokern_macros::unroll;
 
 use super::matrices::{Along, Axis, MAX_OPERANDS, Matrices};
 use super::{Microkernels, Real};
 use crate::backend::{Activation, Nonlinearity};
-use crate::cpu::simd::{MAX_LANES, Vector};
+use crate::cpu::simd::{MAX_LANES, Pair, Vector, store_some};
 use crate::tensor::{Loop, Nest, RawMut};
 
 /// So few channels that they leave most of a vector empty.
@@ -108,18 +109,18 @@ fn in_place<A>((len, stride): (usize, isize)) -> Axis {
 pub(super) unsafe fn map<V: Vector>(args: &Arguments) {
     let sweep = Elements(*args.matrices);
     match args.function {
-        Function::Formula(formula) => formula.sweep::<V>(sweep),
+        Function::Formula(formula) => formula.sweep::<Pair<V>>(sweep),
         Function::Epilogue(Activation::Identity | Activation::Function(_)) => sweep.run::<1, _, _>(
             #[inline(always)]
-            |[sum, bias]: [V; 2]| [sum + bias],
+            |[sum, bias]: [Pair<V>; 2]| [sum + bias],
         ),
         Function::Epilogue(Activation::Clamp(min, max)) => sweep.run::<1, _, _>(
             #[inline(always)]
-            |[sum, bias]: [V; 2]| [(sum + bias).clamp(sum.constant(min), sum.constant(max))],
+            |[sum, bias]: [Pair<V>; 2]| [(sum + bias).clamp(sum.constant(min), sum.constant(max))],
         ),
         Function::Epilogue(Activation::PRelu(())) => sweep.run::<1, _, _>(
             #[inline(always)]
-            |[sum, bias, slope]: [V; 3]| {
+            |[sum, bias, slope]: [Pair<V>; 3]| {
                 [(sum + bias).if_positive(sum + bias, (sum + bias) * slope)]
             },
         ),
@@ -129,59 +130,69 @@ pub(super) unsafe fn map<V: Vector>(args: &Arguments) {
 /// Only [`map`] makes one, so its contract holds for the matrices.
 struct Elements(Matrices);
 
-impl<V: Vector> Sweep<V> for Elements {
+impl<V: Vector> Sweep<Pair<V>> for Elements {
     #[inline(always)]
     fn run<const INPUTS: usize, const N: usize, const K: usize>(
         self,
-        formula: impl Fn([V; N]) -> [V; K],
+        formula: impl Fn([Pair<V>; N]) -> [Pair<V>; K],
     ) {
-        let element = identity(
-            #[inline(always)]
-            |operands| formula(operands)[0],
-        );
         let rows = identity(
             #[inline(always)]
             |matrices: &Matrices| {
                 for row in 0..matrices.rows.len {
                     // SAFETY: the row lies in the matrices.
-                    unsafe { write_row(matrices, row, &element) };
-                }
-            },
-        );
-        let all = identity(
-            #[inline(always)]
-            || {
-                let matrices = self.0;
-                if const { N == INPUTS } {
-                    rows(&matrices)
-                } else {
-                    matrices.specialize(1..1 + INPUTS, 1 + INPUTS..1 + N, rows)
+                    unsafe { write_row(matrices, row, &formula) };
                 }
             },
         );
         // SAFETY: the kernel has the instruction set.
-        unsafe { V::outlined(all) };
+        unsafe {
+            V::outlined(
+                #[inline(always)]
+                || {
+                    let matrices = self.0;
+                    if const { N == INPUTS } {
+                        rows(&matrices)
+                    } else {
+                        matrices.specialize(1..1 + INPUTS, 1 + INPUTS..1 + N, rows)
+                    }
+                },
+            )
+        };
     }
 }
 
 /// Fills a row of the first matrix from the next `N`. It must be valid for that.
 #[inline(always)]
-pub(super) unsafe fn write_row<V: Vector, const N: usize>(
+unsafe fn write_row<V: Vector, const N: usize, const K: usize>(
     matrices: &Matrices,
     row: usize,
-    element: &impl Fn([V; N]) -> V,
+    formula: &impl Fn([Pair<V>; N]) -> [Pair<V>; K],
 ) {
     let (output, inputs): (*mut V::Scalar, _) = (matrices.start(0, row), matrices.row(1, row));
     let (len, mut column) = (matrices.columns.len, 0);
     // SAFETY: the caller vouches for the row.
     unsafe {
-        while column + V::LANES <= len {
-            element(inputs.load(column, V::LANES)).store(output.add(column));
-            column += V::LANES;
+        let mut pairs = [Pair(V::zero(), V::zero()); N];
+        while column + 2 * V::LANES <= len {
+            let [first, second]: [[V; N]; 2] =
+                [inputs.load(column, V::LANES), inputs.load(column + V::LANES, V::LANES)];
+            unroll!(i < N <= 8 {
+                pairs[i] = Pair(first[i], second[i]);
+            });
+            let Pair(first, second) = formula(pairs)[0];
+            first.store(output.add(column));
+            second.store(output.add(column + V::LANES));
+            column += 2 * V::LANES;
         }
-        if column < len {
-            element(inputs.load(column, len - column))
-                .store_partial(output.add(column), len - column);
+        while column < len {
+            let count = V::LANES.min(len - column);
+            let last: [V; N] = inputs.load(column, count);
+            unroll!(i < N <= 8 {
+                pairs[i] = Pair(last[i], last[i]);
+            });
+            store_some(formula(pairs)[0].0, output.add(column), count);
+            column += count;
         }
     }
 }

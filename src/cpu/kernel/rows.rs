@@ -9,7 +9,6 @@ use monokern_macros::unroll;
 use num_traits::Zero;
 
 use super::fold::{Add, Fold, Max, first_lanes, fold, fold_row};
-use super::map::write_row;
 use super::matrices::{Along, Matrices};
 use super::prefetch::prefetch;
 use super::{Microkernels, Real};
@@ -251,7 +250,17 @@ impl<V: Vector, const ACROSS: bool> Row<V> for Cursor<'_, ACROSS> {
                         store_some(element(self.load(vector)), output, count);
                     }
                 } else {
-                    write_row(&self.piece, self.at.start, &element);
+                    let (output, inputs): (*mut V::Scalar, _) =
+                        (self.piece.start(0, self.at.start), self.piece.row(1, self.at.start));
+                    let (len, mut column) = (self.piece.columns.len, 0);
+                    while column + V::LANES <= len {
+                        element(inputs.load(column, V::LANES)).store(output.add(column));
+                        column += V::LANES;
+                    }
+                    if column < len {
+                        element(inputs.load(column, len - column))
+                            .store_partial(output.add(column), len - column);
+                    }
                 }
             }
             if self.shape.pieces > 1 {

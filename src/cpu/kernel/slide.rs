@@ -6,6 +6,7 @@
 //!
 //! Small windows are quicker to take one by one, each with all its axes.
 
+use std::convert::identity;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
@@ -105,6 +106,7 @@ impl<A: Real> Microkernels<A> {
         let (from, to) = (source.shape(), target.shape());
         assert!(source.dtype() == A::DTYPE && target.dtype() == A::DTYPE && from.len() == to.len());
         let reduced = axis - if slide.outer_pitches.is_some() { 2 } else { 0 };
+        assert!(slide.outer_pitches.is_none() || from[0] == 1);
         assert!(reduced > 0 && to[reduced..axis].iter().all(|&len| len == 1));
         assert!(from[1..reduced] == to[1..reduced] && from[axis + 1..] == to[axis + 1..]);
         assert!(from[0] > 0 && to[0] > usize::from(slide.reduction == Reduction::Winner));
@@ -259,24 +261,51 @@ impl<A: Element, const N: usize> Strip<'_, A, N> {
         pitches: [f64; 2],
         nothing: [Partial<V>; N],
     ) {
-        let &Arguments { slide: Slide { spans, dilation, .. }, outer: [planes, lines], .. } =
-            self.args;
+        let &Arguments {
+            slide: Slide { spans, dilation, numbering, .. },
+            outer: [planes, lines],
+            ..
+        } = self.args;
         // SAFETY: a row is read only if it lies in a span, and in a line that the source has.
         unsafe {
-            let [per_plane, per_line] = pitches.map(|pitch| V::splat(A::narrow(pitch)));
+            let number = identity(
+                #[inline(always)]
+                |value: f64| V::zero().constant(value),
+            );
+            let (per_plane, per_line, per_row) =
+                (number(pitches[0]), number(pitches[1]), number(numbering[1] * dilation as f64));
+            let (row_step, has_lines) =
+                (self.args.pitches[0].wrapping_mul(dilation as isize), planes.len * lines.len > 0);
             for (window, span) in spans.iter().enumerate() {
-                let (mut parts, mut is_first, mut plane_label) = (nothing, true, V::zero());
-                for plane in 0..planes.len as isize {
-                    let mut label = plane_label;
-                    for line in 0..lines.len as isize {
-                        let offset = plane * planes.steps[0] + line * lines.steps[0];
-                        let mut row = usize::from(span.start);
-                        while row < usize::from(span.end) {
-                            let pixels = self.load_from(offset, label, row as isize);
-                            parts = if is_first { pixels } else { self.join(parts, pixels) };
-                            (row, is_first) = (row + dilation, false);
+                let (rows, mut parts) = (usize::from(span.start)..usize::from(span.end), nothing);
+                let mut plane_label = number(numbering[0] + numbering[1] * f64::from(span.start));
+                if has_lines && !rows.is_empty() {
+                    // The first pixel leaves these as it would be alone.
+                    parts = match self.joining {
+                        Joining::Sum | Joining::CompensatedSum => {
+                            [Partial { value: number(-0.0), label: V::zero() }; N]
                         }
-                        label = label + per_line;
+                        Joining::Maximum | Joining::Winner => {
+                            [Partial { label: plane_label, ..nothing[0] }; N]
+                        }
+                    };
+                }
+                let corner = self
+                    .args
+                    .source
+                    .wrapping_offset(self.args.pitches[0].wrapping_mul(rows.start as isize));
+                for plane in 0..planes.len as isize {
+                    let mut line_label = plane_label;
+                    for line in 0..lines.len as isize {
+                        let mut pixel =
+                            corner.wrapping_offset(plane * planes.steps[0] + line * lines.steps[0]);
+                        let (mut row, mut label) = (rows.start, line_label);
+                        while row < rows.end {
+                            parts = self.join(parts, self.load_at(pixel, label));
+                            (row, pixel, label) =
+                                (row + dilation, pixel.wrapping_offset(row_step), label + per_row);
+                        }
+                        line_label = line_label + per_line;
                     }
                     plane_label = plane_label + per_plane;
                 }
@@ -348,36 +377,40 @@ impl<A: Element, const N: usize> Strip<'_, A, N> {
 
     #[inline(always)]
     unsafe fn load<V: Vector<Scalar = A>>(&self, row: isize) -> [Partial<V>; N] {
-        // SAFETY: the caller's contract is the same.
-        unsafe { self.load_from(0, V::zero().constant(-0.0), row) }
-    }
-
-    /// The same in the line at `offset`, which adds `label` to those of its pixels.
-    #[inline(always)]
-    unsafe fn load_from<V: Vector<Scalar = A>>(
-        &self,
-        offset: isize,
-        label: V,
-        row: isize,
-    ) -> [Partial<V>; N] {
         let Arguments { slide: Slide { numbering, .. }, source, pitches, labels, .. } = *self.args;
         // SAFETY: the caller vouches for the row, and the source has labels if it has a step to them.
         unsafe {
-            let number = V::splat(A::narrow((row as i32).into()));
-            let label = number
-                .mul_add(number.constant(numbering[1]), number.constant(numbering[0]) + label);
-            let label = if self.joining == Joining::CompensatedSum { V::zero() } else { label };
-            let mut pixels = [Partial { value: label, label }; N];
-            unroll!(i < N <= 4 {
-                let pixel = source.offset(offset + row * pitches[0] + self.places[i][0]);
-                prefetch(pixel.wrapping_offset(self.args.leads[0]));
-                pixels[i].value = load_some(pixel, self.lanes);
-                if self.joining == Joining::Winner && labels[0] != 0 {
-                    pixels[i].label = label + load_some(pixel.offset(labels[0]), self.lanes);
-                }
-            });
+            let (number, first) = (
+                V::splat(A::narrow((row as i32).into())),
+                source.wrapping_offset(row * pitches[0]),
+            );
+            let label =
+                number.mul_add(number.constant(numbering[1]), number.constant(numbering[0]));
+            let mut pixels = self.load_at(first, label);
+            if self.joining == Joining::Winner && labels[0] != 0 {
+                unroll!(i < N <= 4 {
+                    pixels[i].label = label + load_some(first.offset(self.places[i][0] + labels[0]), self.lanes);
+                });
+            }
             pixels
         }
+    }
+
+    /// The values of the row that starts at `first`, all with one label.
+    #[inline(always)]
+    unsafe fn load_at<V: Vector<Scalar = A>>(&self, first: *const A, label: V) -> [Partial<V>; N] {
+        let label =
+            if self.joining == Joining::CompensatedSum { label.constant(0.0) } else { label };
+        let mut pixels = [Partial { value: label, label }; N];
+        unroll!(i < N <= 4 {
+            let pixel = first.wrapping_offset(self.places[i][0]);
+            if size_of::<V>().wrapping_mul(i).is_multiple_of(64) {
+                prefetch(pixel.wrapping_offset(self.args.leads[0]));
+            }
+            // SAFETY: the caller vouches for the row.
+            pixels[i].value = unsafe { load_some(pixel, self.lanes) };
+        });
+        pixels
     }
 
     /// Stores a window's `parts`, joined to what it holds if it `is_begun`.

@@ -1,15 +1,17 @@
-//! A norm with a sum before it and an activation after it, taken a block at a time while that is in
-//! the cache.
+//! Takes several steps on a block while that is in the cache: a norm with a sum before it and an
+//! activation after it, or all the gradients of a norm.
 #![expect(unsafe_code, reason = "each task borrows its own block of the outputs")]
 
-use monokern_formulas::Formula;
+use monokern_formulas::{Formula, Terms};
 
-use crate::backend::{Fusion, RowJob, ScalarOrTensor};
+use crate::backend::{Fusion, RawGrads, RowGradients, RowJob, ScalarOrTensor, Temporary, Update};
 use crate::cpu::grid::{Block, Grid, fill_block_in_order};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
 use crate::cpu::parallel::{WorkQueue, threads_for};
-use crate::tensor::{MAX_RANK, Raw, RawMut, Strided};
+use crate::device::Cpu;
+use crate::error::Result;
+use crate::tensor::{Layout, MAX_RANK, Raw, RawMut, Strided};
 
 /// Roughly what a norm costs for each element.
 const CYCLES_PER_ELEMENT: f32 = 1.0;
@@ -120,4 +122,61 @@ pub(in crate::cpu) fn fused_rows<A: Real>(cpu: &CpuInfo, job: RowJob, fusion: Fu
             });
         },
     );
+}
+
+/// The blocks in which to take all the gradients, if that pays.
+pub(in crate::cpu) fn gradient_block(
+    cpu: &CpuInfo,
+    norm: &RowGradients,
+) -> Option<[usize; MAX_RANK]> {
+    /// A block's own sums must be small beside it.
+    const LEAST_ROWS: usize = 16;
+    let (x, axis, RawGrads { weight, bias, .. }) = (norm.job.x(), norm.job.axis, &norm.grads);
+    if x.layout().is_empty() || weight.is_none() && bias.is_none() {
+        return None;
+    }
+    let block = block_before(&x, axis, [64, cpu.l2_bytes / 16]);
+    let is_worth = block[..axis].iter().product::<usize>() >= LEAST_ROWS
+        && Grid::new(x.shape(), &block).count() >= 4;
+    is_worth.then_some(block)
+}
+
+/// Each block has sums of its own, which are added up in the end.
+pub(in crate::cpu) fn fused_gradients<A: Real>(
+    cpu: &CpuInfo,
+    norm: RowGradients,
+    block: &[usize],
+    dx: RawMut,
+) -> Result<()> {
+    let RowGradients { job, terms, operands, grads: RawGrads { weight, bias, update } } = norm;
+    let (x, RowJob { formula, axis, operands: inputs, given, .. }) = (job.x(), job);
+    let (rank, count) = (x.shape().len(), Grid::new(x.shape(), block).count());
+    let (row, mut shape) = (axis..rank, [count; MAX_RANK]);
+    shape[1..=row.len()].copy_from_slice(&x.shape()[row.clone()]);
+    let room = |wanted: &Option<RawMut>| {
+        wanted
+            .as_ref()
+            .map(|_| Temporary::new(&Cpu, A::DTYPE, Layout::dense(&shape[..=row.len()])))
+            .transpose()
+    };
+    let mut partial = [room(&weight)?, room(&bias)?];
+    let sums = partial.each_mut().map(|it| it.as_mut().map(Temporary::raw_mut));
+    for_each_block(cpu, (x.shape(), block), [Some(dx)], |cpu, own, [dx]| {
+        let index = (0..axis).fold(0, |index, it| {
+            index * x.shape()[it].div_ceil(block[it]) + own.start[it] / block[it]
+        });
+        // SAFETY: each block has an index of its own.
+        let claim = |all: &RawMut| -> RawMut { unsafe { all.alias() }.index(0, index) };
+        let sums = sums.each_ref().map(|it| it.as_ref().map(claim));
+        let parts: [Raw; 4] =
+            std::array::from_fn(|it| own.of(operands[it.min(operands.len() - 1)]));
+        cpu.sum::<A>(terms, &parts[..operands.len()], row.clone(), sums, Update::STORE);
+        let (operands, given) =
+            (inputs.map(|it| it.map(|it| own.of(it))), given.map(|it| it.map(|it| part(own, it))));
+        cpu.rows::<A>(RowJob { formula, axis, operands, given, saved: [None, None] }, dx);
+    });
+    for (partial, total) in partial.iter().flatten().zip([weight, bias].into_iter().flatten()) {
+        cpu.sum::<A>(Terms::Plain, &[partial.raw()], 1..1 + row.len(), [Some(total), None], update);
+    }
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! Max pooling's gradient. A task owns a block of `dx`, and takes every window that touches it.
 
 use super::cycles;
-use super::maximum::Search;
+use super::maximum::{self, Search};
 use super::reach::Reach;
 use crate::backend::Windows;
 use crate::cpu::arena::with_tile;
@@ -46,8 +46,10 @@ pub(in crate::cpu) fn with_input(cpu: &CpuInfo, windows: &Windows, x: Raw, dy: R
         for mut part in Grid::new(&touching.len[..5], &search.block).blocks() {
             let mut sums = planes(sums.reborrow(), &part);
             (0..5).for_each(|axis| part.start[axis] += touching.start[axis]);
-            search.find(&part, &mut |_, indices| {
-                scatter(part.of(dy), indices, first, sums.reborrow())
+            search.find(&part, &mut |_, labels| {
+                maximum::with_indices(labels, |indices| {
+                    scatter(part.of(dy), indices, first, sums.reborrow())
+                });
             });
         }
     });

@@ -10,7 +10,7 @@ use crate::cpu::grid::{Block, planes};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::{Real, Reduction};
 use crate::cpu::parallel::WorkQueue;
-use crate::element::DType;
+use crate::element::{DType, Element};
 use crate::tensor::{Layout, Raw, RawMut};
 
 pub(in crate::cpu) fn forward(
@@ -28,9 +28,19 @@ pub(in crate::cpu) fn forward(
     let (search, cycles) = (Search::new(cpu, windows, x, y.layout()), 2.0 * cycles(x, y.as_raw()));
     WorkQueue::new([(y, &search.block[..]), (indices, &search.block[..])]).run(cycles, |worker| {
         for (block, [mut y, mut indices]) in worker {
-            search.find(&block, &mut |maxima, winners| {
+            search.find(&block, &mut |maxima, labels| {
                 cpu.kernels.copy(maxima, y.reborrow());
-                cpu.kernels.copy(winners, indices.reborrow());
+                let has_order = indices
+                    .layout()
+                    .axes()
+                    .zip(labels.strides())
+                    .all(|((len, a), &b)| len == 1 || a == b);
+                match indices.reborrow().into_dense_slice().filter(|_| has_order) {
+                    Some(indices) => convert(labels, indices),
+                    None => {
+                        with_indices(labels, |found| cpu.kernels.copy(found, indices.reborrow()))
+                    }
+                }
             });
         }
     });
@@ -59,7 +69,7 @@ impl<'a> Search<'a> {
         Self { separable, x, y: *y, dtype, block }
     }
 
-    /// Hands `visit` the maxima and the indices of a block of windows.
+    /// Hands `visit` the maxima of a block of windows, and their indices as floats. Both are dense.
     pub fn find(&self, block: &Block, visit: &mut dyn FnMut(Raw, Raw)) {
         with_real!(self.dtype, |A| self.find_in::<A>(block, visit));
     }
@@ -73,18 +83,28 @@ impl<'a> Search<'a> {
                 corner(block),
                 tile.reborrow(),
             );
-            let [maxima, labels] = [0, 1].map(|i| tile.as_raw().index(0, i));
-            with_buffer::<f64, _>(labels.layout().len(), |words| {
-                let indices: &mut [i64] = cast_slice_mut(words);
-                for (index, label) in
-                    indices.iter_mut().zip(labels.dense_slice::<A>().expect("it is a tile"))
-                {
-                    *index = to_index(label.widen());
-                }
-                visit(maxima, Raw::of(indices, *labels.layout()));
-            });
+            visit(tile.as_raw().index(0, 0), tile.as_raw().index(0, 1));
         });
     }
+}
+
+/// Lends the indices that `labels` stand for.
+pub(super) fn with_indices(labels: Raw, visit: impl FnOnce(Raw)) {
+    with_buffer::<f64, _>(labels.layout().len(), |words| {
+        let indices: &mut [i64] = cast_slice_mut(words);
+        convert(labels, indices);
+        visit(Raw::of(indices, *labels.layout()));
+    });
+}
+
+fn convert(labels: Raw, indices: &mut [i64]) {
+    with_real!(labels.dtype(), |A| {
+        for (index, label) in
+            indices.iter_mut().zip(labels.dense_slice::<A>().expect("it is a tile"))
+        {
+            *index = to_index(label.widen());
+        }
+    });
 }
 
 /// A whole number as it is, and −∞ as −1. Unlike a cast, this is vectorized on every processor.

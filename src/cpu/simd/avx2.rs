@@ -35,6 +35,7 @@ impl Arithmetic for F32x8 {
             if _mm256_movemask_ps(mask) == 0 { self } else { Self::select(mask, then(), self) };
         fn round(self) -> Self = Self(_mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0));
         // `max` and `min` return their second operand if either is NaN.
+        fn at_least(self, min: Self) -> Self = Self(_mm256_max_ps(min.0, self.0));
         fn clamp(self, min: Self, max: Self) -> Self = Self(_mm256_min_ps(max.0, _mm256_max_ps(min.0, self.0)));
     }
 }
@@ -129,6 +130,7 @@ impl Arithmetic for F64x4 {
         fn unless(self, mask: __m256d, then: impl FnOnce() -> Self) -> Self =
             if _mm256_movemask_pd(mask) == 0 { self } else { Self::select(mask, then(), self) };
         fn round(self) -> Self = Self(_mm256_round_pd::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0));
+        fn at_least(self, min: Self) -> Self = Self(_mm256_max_pd(min.0, self.0));
         fn clamp(self, min: Self, max: Self) -> Self = Self(_mm256_min_pd(max.0, _mm256_max_pd(min.0, self.0)));
     }
 }

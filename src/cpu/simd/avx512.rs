@@ -40,6 +40,7 @@ impl Arithmetic for F32x16 {
             if mask == 0 { self } else { Self::select(mask, then(), self) };
         fn ldexp(self, n: Self) -> Self = Self(_mm512_scalef_ps(self.0, n.0));
         // `max` and `min` return their second operand if either is NaN.
+        fn at_least(self, min: Self) -> Self = Self(_mm512_max_ps(min.0, self.0));
         fn clamp(self, min: Self, max: Self) -> Self = Self(_mm512_min_ps(max.0, _mm512_max_ps(min.0, self.0)));
     }
 }
@@ -131,6 +132,7 @@ impl Arithmetic for F64x8 {
         fn unless(self, mask: __mmask8, then: impl FnOnce() -> Self) -> Self =
             if mask == 0 { self } else { Self::select(mask, then(), self) };
         fn ldexp(self, n: Self) -> Self = Self(_mm512_scalef_pd(self.0, n.0));
+        fn at_least(self, min: Self) -> Self = Self(_mm512_max_pd(min.0, self.0));
         fn clamp(self, min: Self, max: Self) -> Self = Self(_mm512_min_pd(max.0, _mm512_max_pd(min.0, self.0)));
     }
 }

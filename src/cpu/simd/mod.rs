@@ -11,6 +11,7 @@ pub(super) mod avx512;
 #[cfg(test)]
 pub(super) mod emulated;
 mod isa;
+mod pair;
 pub(super) mod portable;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ pub(super) use isa::has_fast_pairs;
 pub(super) use isa::{is_amd, l2_cache_size};
 use monokern_formulas::Arithmetic;
 use num_traits::Zero;
+pub(super) use pair::Pair;
 
 use crate::element::{DType, Element};
 

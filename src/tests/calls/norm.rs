@@ -257,7 +257,7 @@ impl<T: Element, D: Backend> Operands<'_, T, D> {
 impl Large for LayerNormCase {
     fn large() -> Vec<Self> {
         let long = Self { axes: 2, center: 3.0, ..Self::new(&[5, 3, 4111]) };
-        vec![Self { center: 1000.0, ..Self::new(&[7, 90, 130]) }, long]
+        vec![Self { center: 1000.0, ..Self::new(&[7, 150, 130]) }, long]
     }
 }
 

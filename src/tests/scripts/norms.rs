@@ -54,7 +54,7 @@ pub fn group_norm() -> impl Strategy<Value = NormCase> {
 impl Large for NormCase {
     fn large() -> Vec<Self> {
         let shapes = [
-            (Kind::Rms(1), vec![3, 90, 300]),
+            (Kind::Rms(1), vec![3, 150, 300]),
             (Kind::Group(4), vec![3, 20, 41, 23]),
             (Kind::Group(1), vec![2, 1100, 9]),
         ];
