@@ -73,6 +73,18 @@ impl Error {
         expected: impl Display,
         got: impl Display,
     ) -> Self {
+        Self::mismatch(kind, argument, &expected, &got)
+    }
+
+    /// It is compiled once, and not at each of the many checks.
+    #[cold]
+    #[inline(never)]
+    fn mismatch(
+        kind: ErrorKind,
+        argument: &'static str,
+        expected: &dyn Display,
+        got: &dyn Display,
+    ) -> Self {
         Self::with_message(kind, argument, format!("expected {expected}, got {got}"))
     }
 

@@ -30,25 +30,25 @@ table! {
         /// `x` above zero, and a slope below.
         LeakyRelu(x; slope) = [x.if_positive(x, x * slope)],
         /// `x × Φ(x)`, where `Φ` is the normal distribution function.
-        Gelu(x) = [gelu(x)],
+        Gelu(x) = long [gelu(x)],
         /// Its approximation by `tanh`.
-        GeluTanh(x) = [gated(x, gelu_tanh_gates(x)[0])],
+        GeluTanh(x) = long [gated(x, gelu_tanh_gates(x)[0])],
         /// The logistic function.
-        Sigmoid(x) = [sigmoids(x)[0]],
+        Sigmoid(x) = long [sigmoids(x)[0]],
         /// `x` times that.
-        Silu(x) = [gated(x, sigmoids(x)[0])],
+        Silu(x) = long [gated(x, sigmoids(x)[0])],
         /// The hyperbolic tangent.
-        Tanh(x) = [tanh(x)],
+        Tanh(x) = long [tanh(x)],
         /// A ramp from -3 to 3.
         Hardsigmoid(x) = [hardsigmoid(x)],
         /// `x` times that.
         Hardswish(x) = [gated(x, hardsigmoid(x))],
         /// `x` above zero, and `alpha × (eˣ - 1)` below.
-        Elu(x; alpha) = [x.if_positive(x, alpha * exp_m1(x))],
+        Elu(x; alpha) = long [x.if_positive(x, alpha * exp_m1(x))],
         /// `log(1 + exp(beta × x)) / beta`, or `x` past the threshold.
-        Softplus(x; beta, threshold) = [softplus(x, beta, threshold)],
+        Softplus(x; beta, threshold) = long [softplus(x, beta, threshold)],
         /// `x × tanh(softplus(x))`. It is the last of the activations.
-        Mish(x) = [gated(x, mish_gate(x)[0])],
+        Mish(x) = long [gated(x, mish_gate(x)[0])],
 
         /// The gradient of [`Relu`](Self::Relu).
         ReluGradient(dy, x) = [V::select(x.le(x.constant(0.0)), x.constant(0.0), dy)],
@@ -57,26 +57,26 @@ table! {
         /// That of [`LeakyRelu`](Self::LeakyRelu).
         LeakyReluGradient(dy, x; slope) = [x.if_positive(dy, dy * slope)],
         /// That of [`Gelu`](Self::Gelu).
-        GeluGradient(dy, x) = [dy * gelu_derivative(x)],
+        GeluGradient(dy, x) = long [dy * gelu_derivative(x)],
         /// That of [`GeluTanh`](Self::GeluTanh).
-        GeluTanhGradient(dy, x) = [dy * gelu_tanh_derivative(x)],
+        GeluTanhGradient(dy, x) = long [dy * gelu_tanh_derivative(x)],
         /// That of [`Sigmoid`](Self::Sigmoid).
-        SigmoidGradient(dy, x) = [dy * sigmoid_derivative(x)],
+        SigmoidGradient(dy, x) = long [dy * sigmoid_derivative(x)],
         /// That of [`Silu`](Self::Silu).
-        SiluGradient(dy, x) = [dy * silu_derivative(x)],
+        SiluGradient(dy, x) = long [dy * silu_derivative(x)],
         /// That of [`Tanh`](Self::Tanh).
-        TanhGradient(dy, x) = [dy * (sigmoid_derivative(x + x) * x.constant(4.0))],
+        TanhGradient(dy, x) = long [dy * (sigmoid_derivative(x + x) * x.constant(4.0))],
         /// That of [`Hardsigmoid`](Self::Hardsigmoid).
         HardsigmoidGradient(dy, x) = [between(x, [x.constant(-3.0), x.constant(3.0)], dy * x.constant(1.0 / 6.0))],
         /// That of [`Hardswish`](Self::Hardswish).
         HardswishGradient(dy, x) = [hardswish_gradient(dy, x)],
         /// That of [`Elu`](Self::Elu).
-        EluGradient(dy, x; alpha) = [V::select(x.le(x.constant(0.0)), dy * (alpha * exp(x)), dy)],
+        EluGradient(dy, x; alpha) = long [V::select(x.le(x.constant(0.0)), dy * (alpha * exp(x)), dy)],
         /// That of [`Softplus`](Self::Softplus).
-        SoftplusGradient(dy, x; beta, threshold) =
+        SoftplusGradient(dy, x; beta, threshold) = long
             [V::select(threshold.lt(x * beta), dy, dy * sigmoids(x * beta)[0])],
         /// That of [`Mish`](Self::Mish).
-        MishGradient(dy, x) = [dy * mish_derivative(x)],
+        MishGradient(dy, x) = long [dy * mish_derivative(x)],
 
         /// One number everywhere.
         Fill(; value) = [value],
@@ -87,23 +87,23 @@ table! {
         /// Its gradient.
         AbsGradient(dy, x) = [dy * x.abs().if_positive(x.constant(1.0).with_sign_of(x), x.constant(0.0))],
         /// `eˣ`.
-        Exp(x) = [exp(x)],
+        Exp(x) = long [exp(x)],
         /// Its gradient.
-        ExpGradient(dy, x) = [dy * exp(x)],
+        ExpGradient(dy, x) = long [dy * exp(x)],
         /// The natural logarithm.
-        Log(x) = [log(x)],
+        Log(x) = long [log(x)],
         /// The square root.
         Sqrt(x) = [x.sqrt()],
         /// Its gradient.
         SqrtGradient(dy, x) = [dy / (x.sqrt() * x.constant(2.0))],
         /// The error function.
-        Erf(x) = [erf(x)],
+        Erf(x) = long [erf(x)],
         /// Its gradient.
-        ErfGradient(dy, x) = [dy * erf_derivative(x)],
+        ErfGradient(dy, x) = long [dy * erf_derivative(x)],
         /// The sine of `x` plus a few quarter turns.
-        Sin(x; quarters) = [sin_after(x, quarters)],
+        Sin(x; quarters) = long [sin_after(x, quarters)],
         /// Its gradient.
-        SinGradient(dy, x; quarters) = [dy * sin_after(x, quarters + x.constant(1.0))],
+        SinGradient(dy, x; quarters) = long [dy * sin_after(x, quarters + x.constant(1.0))],
         /// The nearest whole number, ties to even.
         Round(x) = [x.round()],
         /// The next whole number down if `sign` is 1, and up if it is -1.
@@ -120,11 +120,11 @@ table! {
         /// Its gradient for `b`.
         DivisorGradient(dy, a, b) = [dy.negated() * (a / b / b)],
         /// `a` to the power `b`.
-        Pow(a, b) = [pow(a, b)],
+        Pow(a, b) = long [pow(a, b)],
         /// Its gradient for `a`.
-        BaseGradient(dy, a, b) = [b.if_equal(b.constant(0.0), b.constant(0.0), dy * (b * pow(a, b - b.constant(1.0))))],
+        BaseGradient(dy, a, b) = long [b.if_equal(b.constant(0.0), b.constant(0.0), dy * (b * pow(a, b - b.constant(1.0))))],
         /// Its gradient for `b`.
-        ExponentGradient(dy, a, b) = [dy * exponent_derivative(a, b)],
+        ExponentGradient(dy, a, b) = long [dy * exponent_derivative(a, b)],
         /// The larger if `sign` is 1, and the smaller if it is -1.
         Extreme(a, b; sign) = [(a * sign).maximum(b * sign) * sign],
         /// Its gradient for `a`, of which a tie gets half.

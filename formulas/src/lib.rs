@@ -12,7 +12,7 @@
 macro_rules! table {
     ($(#[$doc:meta])* pub enum $name:ident {$(
         $(#[$note:meta])*
-        $variant:ident($($input:ident),* $(; $($parameter:ident),+)?) = [$($result:expr),+],
+        $variant:ident($($input:ident),* $(; $($parameter:ident),+)?) = $($long:ident)? [$($result:expr),+],
     )*}) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,12 +47,14 @@ macro_rules! table {
 
             /// Hands the formula to a loop, which is thus compiled once for each variant.
             #[inline(always)]
-            pub fn sweep<V: $crate::Arithmetic>(self, sweep: impl $crate::Sweep<V>) {
+            pub fn sweep<V: $crate::Arithmetic, S: $crate::Sweep<V>>(self, sweep: S) {
                 match self {$(
-                    Self::$variant => sweep.run::<{ count!($($input),*) }, _, _>(
-                        #[inline(always)]
-                        |[$($input,)* $($($parameter,)+)?]| [$($result),+],
-                    ),
+                    Self::$variant => if const { S::TAKES[count!($($long)?)] } {
+                        sweep.run::<{ count!($($input),*) }, _, _>(
+                            #[inline(always)]
+                            |[$($input,)* $($($parameter,)+)?]| [$($result),+],
+                        )
+                    },
                 )*}
             }
 
@@ -90,6 +92,10 @@ pub use row::{ROW_OPERANDS, Row, RowSweep, write_shares_in_two_passes};
 
 /// A backend's loop over elements.
 pub trait Sweep<V> {
+    /// Whether it takes the short formulas, and those that their table calls `long`. It does nothing
+    /// for the others.
+    const TAKES: [bool; 2] = [true; 2];
+
     /// Runs the loop with a formula of `N` operands, of which the first are its `INPUTS`, and `K` results.
     fn run<const INPUTS: usize, const N: usize, const K: usize>(
         self,

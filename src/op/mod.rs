@@ -203,6 +203,7 @@ mod kinds {
     };
 }
 
+#[inline(never)]
 pub(crate) fn check_shape(argument: &'static str, got: &[usize], expected: &[usize]) -> Result<()> {
     if got != expected {
         return Err(Error::shape(argument, format_args!("shape {expected:?}"), got));
@@ -210,6 +211,7 @@ pub(crate) fn check_shape(argument: &'static str, got: &[usize], expected: &[usi
     Ok(())
 }
 
+#[inline(never)]
 fn check_optional<B>(
     argument: &'static str,
     tensor: &Option<Strided<B>>,

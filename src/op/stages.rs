@@ -32,10 +32,12 @@ pub(crate) fn gather(
             Direction::Forward => taps(axis, [from, to]),
             Direction::Backward => taps(axis, [to, from]).map(|it| it?.transposed()),
         };
-        stages.extend(taps.transpose()?.map(|taps| Stage { axis, taps }));
+        let Some(taps) = taps.transpose()? else { continue };
+        // If those that shrink go first, nothing on the way is larger than both ends.
+        let grows = |taps: &Taps| taps.outputs() > taps.inputs();
+        let place = stages.partition_point(|it: &Stage| grows(&taps) || !grows(&it.taps));
+        stages.insert(place, Stage { axis, taps });
     }
-    // If those that shrink go first, nothing on the way is larger than both ends.
-    stages.sort_by_key(|it| it.taps.outputs() > it.taps.inputs());
     if stages.is_empty() {
         device.copy(source, target)
     } else {

@@ -51,6 +51,7 @@ impl Entry<'_> {
         self.list()?.iter().map(|tensor| self.view(tensor)).collect()
     }
 
+    #[inline(never)]
     pub fn object<X: Any>(&self) -> Result<&X> {
         self.check_shared()?;
         // SAFETY: the storage is held, and no entry that shares it can be lent for writing.
@@ -79,6 +80,7 @@ impl Entry<'_> {
     }
 
     /// As [`read`](Self::read), for a tensor of any type.
+    #[inline(never)]
     pub fn read_raw<D: Backend>(&self) -> Result<OnDevice<Raw<'_>, D>> {
         self.check_shared()?;
         // SAFETY: the storage is held, and no entry that may overlap this one can be lent for writing.
@@ -87,6 +89,7 @@ impl Entry<'_> {
 
     /// As [`write`](Self::write), with no loan. It is only for a stock pass, which has the entries to
     /// itself and takes each once.
+    #[inline(never)]
     pub fn write_raw<D: Backend>(&self) -> Result<OnDevice<RawMut<'_>, D>> {
         self.check_lendable()?;
         // SAFETY: the entry is lendable, and nothing else is lent it while the pass runs.

@@ -6,9 +6,6 @@ use super::matrices::Row;
 use crate::cpu::simd::{MAX_LANES, Vector};
 use crate::element::Element;
 
-/// The results that are kept apart to hide the latency of combining, and to fill cache lines.
-pub(super) const STRIP: usize = 4;
-
 /// A way to combine two vectors, lane by lane.
 pub(super) trait Fold {
     /// What changes nothing.
@@ -71,29 +68,41 @@ impl Fold for Max {
     }
 }
 
-/// Folds the `terms` of each of `0..count`. It requires the instruction set.
+/// Folds the `terms` of each of `0..count`, in two or four `PARTS` that hide the latency of combining.
+/// It requires the instruction set.
 #[inline(always)]
-pub(super) unsafe fn fold<V: Vector, F: Fold, const K: usize>(
+pub(super) unsafe fn fold<V: Vector, F: Fold, const PARTS: usize, const K: usize>(
     count: usize,
     terms: impl Fn(usize) -> [V; K],
 ) -> [V; K] {
     // SAFETY: the caller's contract is the same.
-    let (mut parts, mut at) = ([[unsafe { V::zero() }.constant(F::NEUTRAL); K]; STRIP], 0);
-    while at + STRIP <= count {
-        unroll!(i < STRIP <= 4 {
+    let (mut parts, mut at) = ([[unsafe { V::zero() }.constant(F::NEUTRAL); K]; PARTS], 0);
+    while at + PARTS <= count {
+        unroll!(i < PARTS <= 4 {
             parts[i] = F::each(parts[i], terms(at + i));
         });
-        at += STRIP;
+        at += PARTS;
     }
     while at < count {
         (parts[0], at) = (F::each(parts[0], terms(at)), at + 1);
     }
-    F::each(F::each(parts[0], parts[1]), F::each(parts[2], parts[3]))
+    let front = F::each(parts[0], parts[1]);
+    if const { PARTS == 2 } {
+        front
+    } else {
+        F::each(front, F::each(parts[PARTS - 2], parts[PARTS - 1]))
+    }
 }
 
 /// Folds the terms of the first `len` elements of a row, which must exist, into the lanes of vectors.
 #[inline(always)]
-pub(super) unsafe fn fold_row<V: Vector, F: Fold, const N: usize, const K: usize>(
+pub(super) unsafe fn fold_row<
+    V: Vector,
+    F: Fold,
+    const PARTS: usize,
+    const N: usize,
+    const K: usize,
+>(
     row: Row<V::Scalar, N>,
     len: usize,
     terms: &impl Fn([V; N]) -> [V; K],
@@ -101,7 +110,7 @@ pub(super) unsafe fn fold_row<V: Vector, F: Fold, const N: usize, const K: usize
     let (whole, tail) = (len / V::LANES, len % V::LANES);
     // SAFETY: the caller vouches for the elements.
     unsafe {
-        let mut results = fold::<V, F, K>(
+        let mut results = fold::<V, F, PARTS, K>(
             whole,
             #[inline(always)]
             |at| terms(row.load(at * V::LANES, V::LANES)),

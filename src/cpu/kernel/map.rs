@@ -3,7 +3,7 @@
 use std::array::from_fn;
 use std::convert::identity;
 
-use monokern_formulas::{Arithmetic, Formula, Sweep};
+use monokern_formulas::{Formula, Sweep};
 use monokern_macros::unroll;
 
 use super::matrices::{Along, Axis, MAX_OPERANDS, Matrices};
@@ -109,18 +109,21 @@ fn in_place<A>((len, stride): (usize, isize)) -> Axis {
 pub(super) unsafe fn map<V: Vector>(args: &Arguments) {
     let sweep = Elements(*args.matrices);
     match args.function {
-        Function::Formula(formula) => formula.sweep::<Pair<V>>(sweep),
+        Function::Formula(formula) => {
+            formula.sweep::<V, _>(sweep);
+            formula.sweep::<Pair<V>, _>(sweep);
+        }
         Function::Epilogue(Activation::Identity | Activation::Function(_)) => sweep.run::<1, _, _>(
             #[inline(always)]
-            |[sum, bias]: [Pair<V>; 2]| [sum + bias],
+            |[sum, bias]: [V; 2]| [sum + bias],
         ),
         Function::Epilogue(Activation::Clamp(min, max)) => sweep.run::<1, _, _>(
             #[inline(always)]
-            |[sum, bias]: [Pair<V>; 2]| [(sum + bias).clamp(sum.constant(min), sum.constant(max))],
+            |[sum, bias]: [V; 2]| [(sum + bias).clamp(sum.constant(min), sum.constant(max))],
         ),
         Function::Epilogue(Activation::PRelu(())) => sweep.run::<1, _, _>(
             #[inline(always)]
-            |[sum, bias, slope]: [Pair<V>; 3]| {
+            |[sum, bias, slope]: [V; 3]| {
                 [(sum + bias).if_positive(sum + bias, (sum + bias) * slope)]
             },
         ),
@@ -128,20 +131,27 @@ pub(super) unsafe fn map<V: Vector>(args: &Arguments) {
 }
 
 /// Only [`map`] makes one, so its contract holds for the matrices.
+#[derive(Clone, Copy)]
 struct Elements(Matrices);
 
-impl<V: Vector> Sweep<Pair<V>> for Elements {
+impl<V: Vector> Sweep<V> for Elements {
+    const TAKES: [bool; 2] = [true, false];
+
     #[inline(always)]
     fn run<const INPUTS: usize, const N: usize, const K: usize>(
         self,
-        formula: impl Fn([Pair<V>; N]) -> [Pair<V>; K],
+        formula: impl Fn([V; N]) -> [V; K],
     ) {
+        let element = identity(
+            #[inline(always)]
+            |operands| formula(operands)[0],
+        );
         let rows = identity(
             #[inline(always)]
             |matrices: &Matrices| {
                 for row in 0..matrices.rows.len {
                     // SAFETY: the row lies in the matrices.
-                    unsafe { write_row(matrices, row, &formula) };
+                    unsafe { write_row(matrices, row, &element) };
                 }
             },
         );
@@ -162,37 +172,65 @@ impl<V: Vector> Sweep<Pair<V>> for Elements {
     }
 }
 
+/// A long formula hides the loop's branches, so it is compiled only once.
+impl<V: Vector> Sweep<Pair<V>> for Elements {
+    const TAKES: [bool; 2] = [false, true];
+
+    #[inline(always)]
+    fn run<const INPUTS: usize, const N: usize, const K: usize>(
+        self,
+        formula: impl Fn([Pair<V>; N]) -> [Pair<V>; K],
+    ) {
+        // SAFETY: the vectors lie in the matrices, and the kernel has the instruction set.
+        unsafe {
+            V::outlined(
+                #[inline(always)]
+                || {
+                    let (matrices, mut pairs) = (self.0, [Pair(V::zero(), V::zero()); N]);
+                    let len = matrices.columns.len;
+                    for row in 0..matrices.rows.len {
+                        let (output, inputs): (*mut V::Scalar, _) =
+                            (matrices.start(0, row), matrices.row(1, row));
+                        let mut first = 0;
+                        while first < len {
+                            // The last two vectors overlap or coincide, if the row ends within them.
+                            let count = V::LANES.min(len - first);
+                            let second = (first + V::LANES).min(len - count);
+                            let vectors: [[V; N]; 2] =
+                                [inputs.load(first, count), inputs.load(second, count)];
+                            unroll!(i < N <= 8 {
+                                pairs[i] = Pair(vectors[0][i], vectors[1][i]);
+                            });
+                            let results = formula(pairs)[0];
+                            store_some(results.0, output.add(first), count);
+                            store_some(results.1, output.add(second), count);
+                            first += 2 * V::LANES;
+                        }
+                    }
+                },
+            )
+        };
+    }
+}
+
 /// Fills a row of the first matrix from the next `N`. It must be valid for that.
 #[inline(always)]
-unsafe fn write_row<V: Vector, const N: usize, const K: usize>(
+pub(super) unsafe fn write_row<V: Vector, const N: usize>(
     matrices: &Matrices,
     row: usize,
-    formula: &impl Fn([Pair<V>; N]) -> [Pair<V>; K],
+    element: &impl Fn([V; N]) -> V,
 ) {
     let (output, inputs): (*mut V::Scalar, _) = (matrices.start(0, row), matrices.row(1, row));
     let (len, mut column) = (matrices.columns.len, 0);
     // SAFETY: the caller vouches for the row.
     unsafe {
-        let mut pairs = [Pair(V::zero(), V::zero()); N];
-        while column + 2 * V::LANES <= len {
-            let [first, second]: [[V; N]; 2] =
-                [inputs.load(column, V::LANES), inputs.load(column + V::LANES, V::LANES)];
-            unroll!(i < N <= 8 {
-                pairs[i] = Pair(first[i], second[i]);
-            });
-            let Pair(first, second) = formula(pairs)[0];
-            first.store(output.add(column));
-            second.store(output.add(column + V::LANES));
-            column += 2 * V::LANES;
+        while column + V::LANES <= len {
+            element(inputs.load(column, V::LANES)).store(output.add(column));
+            column += V::LANES;
         }
-        while column < len {
-            let count = V::LANES.min(len - column);
-            let last: [V; N] = inputs.load(column, count);
-            unroll!(i < N <= 8 {
-                pairs[i] = Pair(last[i], last[i]);
-            });
-            store_some(formula(pairs)[0].0, output.add(column), count);
-            column += count;
+        if column < len {
+            element(inputs.load(column, len - column))
+                .store_partial(output.add(column), len - column);
         }
     }
 }

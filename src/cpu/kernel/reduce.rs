@@ -6,10 +6,13 @@ use std::ptr;
 use monokern_formulas::{Sum, Sweep};
 use monokern_macros::unroll;
 
-use super::fold::{Add, Fold, STRIP, fold_row};
+use super::fold::{Add, Fold, fold_row};
 use super::matrices::{Along, Axis, MAX_OPERANDS, Matrices};
 use super::{Microkernels, Real};
 use crate::cpu::simd::{Vector, load_some, store_some};
+
+/// The results that are kept apart to hide the latency of adding, and to fill cache lines.
+const STRIP: usize = 4;
 
 /// The rows that are swept together when channels are columns: few enough to stream.
 const BAND: usize = 16;
@@ -55,7 +58,7 @@ impl<A: Real> Microkernels<A> {
 pub(super) unsafe fn reduce<V: Vector>(args: &Arguments<V::Scalar>) {
     let sweep = Channels { matrices: *args.matrices, along: args.along, sums: args.sums };
     match args.sum {
-        Sum::Of(terms) => terms.sweep::<V>(sweep),
+        Sum::Of(terms) => terms.sweep::<V, _>(sweep),
         Sum::Correlation => sweep.run::<2, _, _>(
             #[inline(always)]
             |[dy, x, mean]: [V; 3]| [dy, dy * (x - mean)],
@@ -90,8 +93,11 @@ impl<V: Vector> Sweep<V> for Channels<V::Scalar> {
                     for row in 0..rows {
                         // SAFETY: the row lies in the matrices, and has its sums.
                         unsafe {
-                            let sums =
-                                fold_row::<V, Add, N, K>(matrices.row(0, row), columns, &terms);
+                            let sums = fold_row::<V, Add, STRIP, N, K>(
+                                matrices.row(0, row),
+                                columns,
+                                &terms,
+                            );
                             unroll!(k < K <= 2 {
                                 *self.sums[k].add(row) = *self.sums[k].add(row) + sums[k].sum();
                             });

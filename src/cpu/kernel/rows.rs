@@ -9,6 +9,7 @@ use monokern_macros::unroll;
 use num_traits::Zero;
 
 use super::fold::{Add, Fold, Max, first_lanes, fold, fold_row};
+use super::map::write_row;
 use super::matrices::{Along, Matrices};
 use super::prefetch::prefetch;
 use super::{Microkernels, Real};
@@ -18,6 +19,9 @@ use crate::cpu::simd::{Vector, load_some, store_some};
 /// saves. One that is not wanted is null.
 const GIVEN: usize = 1 + ROW_OPERANDS;
 pub(crate) const SAVED: usize = GIVEN + 2;
+
+/// Each pass of each formula is compiled once for each part of its sum, so there are few.
+const PARTS: usize = 2;
 
 /// Some rows in one piece, or a vector's worth of them in several.
 pub(crate) trait Pieces {
@@ -161,13 +165,13 @@ impl<const ACROSS: bool> Cursor<'_, ACROSS> {
         // SAFETY: the rows lie in the piece, and the kernel has the instruction set.
         unsafe {
             if !ACROSS {
-                return fold_row::<V, F, _, K>(
+                return fold_row::<V, F, PARTS, _, K>(
                     self.piece.row(1, self.at.start),
                     self.piece.columns.len,
                     terms,
                 );
             }
-            fold::<V, F, K>(
+            fold::<V, F, PARTS, K>(
                 self.vectors::<V>(),
                 #[inline(always)]
                 |vector| {
@@ -250,17 +254,7 @@ impl<V: Vector, const ACROSS: bool> Row<V> for Cursor<'_, ACROSS> {
                         store_some(element(self.load(vector)), output, count);
                     }
                 } else {
-                    let (output, inputs): (*mut V::Scalar, _) =
-                        (self.piece.start(0, self.at.start), self.piece.row(1, self.at.start));
-                    let (len, mut column) = (self.piece.columns.len, 0);
-                    while column + V::LANES <= len {
-                        element(inputs.load(column, V::LANES)).store(output.add(column));
-                        column += V::LANES;
-                    }
-                    if column < len {
-                        element(inputs.load(column, len - column))
-                            .store_partial(output.add(column), len - column);
-                    }
+                    write_row(&self.piece, self.at.start, &element);
                 }
             }
             if self.shape.pieces > 1 {
@@ -295,7 +289,7 @@ impl<V: Vector, const ACROSS: bool> Row<V> for Cursor<'_, ACROSS> {
                     },
                 );
                 // SAFETY: the kernel has the instruction set.
-                unsafe { fold::<V, Add, 1>(cursor.vectors::<V>(), kept) }
+                unsafe { fold::<V, Add, PARTS, 1>(cursor.vectors::<V>(), kept) }
             },
         );
         let inverse = sum.constant(1.0) / sum;

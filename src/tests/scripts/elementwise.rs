@@ -51,7 +51,8 @@ fn check_unary(function: Unary, x: &Array, script: &mut Script) {
         libm::exp(-x * x) * (1.0 - if x.abs() < 40.0 { x.mul_add(x, -x * x) } else { 0.0 })
     };
     // The value, the gradient given `dy`, and the epsilons by which they may err.
-    let (value, gradient, epsilons): (fn(_) -> _, &dyn Fn(f64, f64) -> _, _) = match function {
+    type Gradient<'a> = &'a dyn Fn(f64, f64) -> f64;
+    let (value, gradient, epsilons): (fn(f64) -> f64, Gradient, _) = match function {
         Unary::Neg => (|x| -x, &|_, dy| -dy, 0),
         Unary::Abs => (f64::abs, &|x, dy| if x.abs() > 0.0 { dy * x.signum() } else { 0.0 }, 0),
         Unary::Exp => (libm::exp, &|x, dy| dy * libm::exp(x), 2),
