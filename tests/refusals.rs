@@ -410,7 +410,7 @@ fn images() {
     });
     refuses((InvalidOption, "output_size"), [X], |[y]| AdaptiveAvgPool::new(0).forward_into(&x, y));
     refuses((InvalidOption, "pad"), [X], |[y]| Pad::new(&[1]).forward_into(&x, y));
-    refuses((InvalidOption, "padding"), [X], |[y]| {
+    refuses((InvalidOption, "pad"), [X], |[y]| {
         Pad::new(&[8, 0]).mode(PaddingMode::Reflect).forward_into(&x, y)
     });
     refuses((Shape, "x"), [X], |[y]| PixelShuffle::new(3).forward_into(&x, y));

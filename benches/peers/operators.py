@@ -189,7 +189,7 @@ def checked() -> Iterator[Case]:
     yield from (layer_norm(x), rms_norm(x), group_norm(x, 2), group_norm(x, 6), max_pool(x))
     for image in images:
         yield from (adaptive(kind, image, size) for kind in ("avg", "max") for size in (1, 3, 9))
-        for target in ({"size": 9}, {"size": 3}, {"size": 1}, {"scale_factor": 2}, {"scale_factor": 1.3}):
+        for target in ({"size": 9}, {"size": 3}, {"size": 1}, {"scale_factor": 2}, {"scale_factor": 1.2}):
             yield from (resize(image, mode, **target) for mode in ("nearest", "nearest_exact"))
             for mode, corners in itertools.product(["linear", "cubic"][:1 + (len(image) == 4)], (False, True)):
                 yield resize(image, mode, align_corners=corners, **target)

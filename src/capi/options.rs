@@ -31,7 +31,8 @@ macro_rules! by_from_str {
     )*};
 }
 
-by_from_str!(f64: "a number", bool: "true or false", isize: "an integer", usize: "an integer that is not negative", u64: "an integer that is not negative");
+by_from_str!(f64: "a number", bool: "true or false", isize: "an integer");
+by_from_str!(usize: "an integer that is not negative", u64: "an integer that is not negative");
 
 impl<X: Parse> Parse for Vec<X> {
     const EXPECTED: &str = "numbers with commas between them";
@@ -67,9 +68,12 @@ macro_rules! by_name {
 
 by_name! {
     Algorithm: "auto" => Self::Auto, "direct" => Self::Direct;
-    PaddingMode: "constant" => Self::Zeros, "reflect" => Self::Reflect, "replicate" => Self::Replicate, "circular" => Self::Circular;
-    Interpolation: "nearest" => Self::Nearest, "nearest_exact" => Self::NearestExact, "linear" => Self::Linear, "cubic" => Self::Cubic;
-    Reduce: "sum" => Self::sum(), "mean" => Self::mean(), "var" => Self::var(), "max" => Self::max(), "min" => Self::min();
+    PaddingMode: "constant" => Self::Zeros, "reflect" => Self::Reflect,
+        "replicate" => Self::Replicate, "circular" => Self::Circular;
+    Interpolation: "nearest" => Self::Nearest, "nearest_exact" => Self::NearestExact,
+        "linear" => Self::Linear, "cubic" => Self::Cubic;
+    Reduce: "sum" => Self::sum(), "mean" => Self::mean(),
+        "var" => Self::var(), "max" => Self::max(), "min" => Self::min();
 }
 
 /// Applies each of the listed options that is given, by the builder method of its name.
@@ -93,7 +97,10 @@ macro_rules! windowed {
 }
 
 macro_rules! activations {
-    ($($name:ident: $Type:ident $({ $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $_needs:literal, case: $_case:ident $(, optional: [$($(#[$_option_doc:meta])* $option:ident = $_default:expr,)+])? })?,)*) => {
+    ($($name:ident: $Type:ident $({
+        $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $_needs:literal, case: $_case:ident
+        $(, optional: [$($(#[$_option_doc:meta])* $option:ident = $_default:expr,)+])?
+    })?,)*) => {
         impl Options<'_> {
             /// The activation of that name, as its descriptor and as a value.
             fn activation(&mut self, name: &str) -> Result<(Value, Nonlinearity)> {
@@ -183,9 +190,8 @@ impl<'a> Options<'a> {
 
     fn descriptor(&mut self, operation: &str) -> Result<Value> {
         Ok(match operation {
-            "conv" => Value::object(
-                windowed!(self, Conv::new(), groups: usize, transposed: bool, output_padding: PerAxis, algorithm: Algorithm, allow_tf32: bool),
-            ),
+            "conv" => Value::object(windowed!(self, Conv::new(), groups: usize, transposed: bool,
+                    output_padding: PerAxis, algorithm: Algorithm, allow_tf32: bool)),
             "linear" => Value::object(build!(self, Linear::new(), allow_tf32: bool)),
             "batch_norm" => Value::object(build!(self, BatchNorm::new(), eps: f64, momentum: f64)),
             "layer_norm" => Value::object(build!(self, LayerNorm::new(), axes: usize, eps: f64)),
@@ -194,7 +200,8 @@ impl<'a> Options<'a> {
                 build!(self, self.take("groups")?.map_or(GroupNorm::instance(), GroupNorm::new), eps: f64),
             ),
             "avg_pool" => Value::object(
-                windowed!(self, AvgPool::new(self.required::<PerAxis>("kernel")?), ceil_mode: bool, count_include_pad: bool, divisor_override: usize),
+                windowed!(self, AvgPool::new(self.required::<PerAxis>("kernel")?), ceil_mode: bool,
+                    count_include_pad: bool, divisor_override: usize),
             ),
             "max_pool" => Value::object(
                 windowed!(self, MaxPool::new(self.required::<PerAxis>("kernel")?), ceil_mode: bool),

@@ -75,7 +75,8 @@ impl<T: Element, D: Backend> ActivationMemory<T, D> {
         for tensor in tensors {
             shape[axis] = tensor.shape().get(axis).copied().unwrap_or(0);
             if tensor.shape() != shape {
-                let expected = format_args!("shape {:?} but for axis {axis}", first.shape());
+                let expected =
+                    format_args!("shape {:?}, with any length on axis {axis}", first.shape());
                 return Err(Error::shape("tensors", expected, tensor.shape()));
             }
             total = total.saturating_add(shape[axis]);

@@ -181,7 +181,7 @@ impl Attention {
         };
         let Some([_, shared, keys, _]) = shape(key).filter(fits) else {
             let expected = format_args!(
-                "the batch and the last axis of the query's {:?}, and heads that divide its own",
+                "the rank and the last axis of the query's {:?}, any batch that it has, and a divisor of any heads",
                 query.shape()
             );
             return Err(Error::shape("key", expected, key.shape()));
@@ -189,7 +189,7 @@ impl Attention {
         if shape(value).is_none_or(|it| it[..3] != [batch, shared, keys]) {
             return Err(Error::shape(
                 "value",
-                format_args!("the key's shape {:?} but for the last axis", key.shape()),
+                format_args!("the key's shape {:?}, with any last axis", key.shape()),
                 value.shape(),
             ));
         }

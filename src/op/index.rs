@@ -183,7 +183,7 @@ impl Gather {
         {
             return Err(Error::shape(
                 "indices",
-                format_args!("a shape within {x:?}, but for axis {axis}"),
+                format_args!("a shape within {x:?}, with any length on axis {axis}"),
                 shape,
             ));
         }

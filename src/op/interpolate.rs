@@ -9,7 +9,7 @@ use super::placement::spatial_rank;
 use super::stages::{Direction, gather};
 use crate::backend::{Backend, SPATIAL_AXES, Taps};
 use crate::const_error::ConstError;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::tensor::Layout;
 
 /// How [`Interpolate`] finds a value between pixels.
@@ -67,6 +67,7 @@ impl Interpolate {
     }
 
     /// By a factor on every axis. The size is rounded down, but pixels are placed by the factor itself.
+    /// As in PyTorch, the linear mode leaves alone an axis that keeps its length.
     pub const fn scale_factor(factor: f64) -> Self {
         Self::to(Target::Factors([factor; SPATIAL_AXES], None))
     }
@@ -135,6 +136,14 @@ impl Interpolate {
         }
         for ((size, factor), &len) in size.iter_mut().zip(factors).zip(&x[2..]) {
             *size = (len as f64 * factor) as usize;
+            if *size == usize::MAX {
+                return Err(Error::new(
+                    ErrorKind::TooLarge,
+                    "scale_factor",
+                    "a size that fits in memory",
+                    format_args!("{factor:e}"),
+                ));
+            }
             if *size == 0 {
                 return Err(Error::option(
                     "scale_factor",
@@ -154,8 +163,8 @@ impl Interpolate {
             Target::Factors(factors, _) => factors[spatial].recip(),
             Target::Size(_) => inputs as f64 / outputs as f64,
         };
-        // PyTorch leaves alone an axis that keeps its length, unless it is cubic.
-        if inputs == outputs && (self.mode != Interpolation::Cubic || step == 1.0) {
+        // PyTorch leaves alone an axis that keeps its length, if it is linear.
+        if inputs == outputs && (self.mode == Interpolation::Linear || step == 1.0 || inputs == 1) {
             return None;
         }
         let inside = |pixel: f64| (pixel as usize).min(inputs - 1);

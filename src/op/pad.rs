@@ -166,7 +166,7 @@ impl Pad {
             };
             if before.max(after) > most {
                 return Err(Error::option(
-                    "padding",
+                    "pad",
                     format_args!("at most {most} to {mode} an axis of {len}"),
                     before.max(after),
                 ));
@@ -179,7 +179,7 @@ impl Pad {
     fn unpadded(&self, dy: &[usize]) -> Result<Layout> {
         self.with_each_len("dy", dy, |len, [before, after]| {
             len.checked_sub(before.saturating_add(after))
-                .ok_or_else(|| Error::shape("dy", "axes as long as their padding", dy))
+                .ok_or_else(|| Error::shape("dy", "axes at least as long as their padding", dy))
         })
     }
 
@@ -203,6 +203,6 @@ impl Pad {
         for (axis, &len) in shape.iter().enumerate() {
             changed[axis] = change(len, self.of(axis, rank))?;
         }
-        Layout::row_major(&changed[..rank]).map_err(|error| error.renamed("shape", "padding"))
+        Layout::row_major(&changed[..rank]).map_err(|error| error.renamed("shape", "pad"))
     }
 }

@@ -76,7 +76,7 @@ fn finer(name: &'static str, coarse: &Layout, factor: usize) -> Result<Layout> {
     reshaped(
         name,
         coarse,
-        (factor, "channels that its square divides"),
+        (factor, "channels that are a multiple of the square of"),
         |[channels, height, width]| {
             let cell = factor.saturating_mul(factor);
             channels.is_multiple_of(cell).then(|| {
@@ -90,7 +90,7 @@ fn coarser(name: &'static str, fine: &Layout, factor: usize) -> Result<Layout> {
     reshaped(
         name,
         fine,
-        (factor, "a height and a width that it divides"),
+        (factor, "a height and a width that are multiples of"),
         |[channels, height, width]| {
             let fits = height.is_multiple_of(factor) && width.is_multiple_of(factor);
             fits.then(|| {
@@ -120,7 +120,7 @@ fn reshaped(
     else {
         return Err(Error::shape(
             name,
-            format_args!("three to six axes, with for the factor {factor} {condition}"),
+            format_args!("three to six axes, with {condition} {factor}"),
             layout.shape(),
         ));
     };

@@ -67,7 +67,8 @@ macro_rules! placement_options {
         }
     };
     (@asymmetric_padding) => {
-        /// Pads the start and the end of each axis by different amounts, each less than the kernel.
+        /// Pads the start and the end of each axis by different amounts, each less than the kernel before
+        /// it is dilated. Equal amounts may be at most half of it, as in PyTorch.
         pub fn asymmetric_padding(mut self, begin: impl Into<PerAxis>, end: impl Into<PerAxis>) -> Self {
             (self.placement.pad_begin, self.placement.pad_end) = (begin.into(), end.into());
             self

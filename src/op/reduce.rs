@@ -65,7 +65,7 @@ impl Reduce {
         Self::of(Kind::Var)
     }
 
-    /// `torch.amax`. It passes NaN on, and ties share the gradient evenly.
+    /// `torch.amax`. It passes NaN on, to all its gradients too. Ties share the gradient evenly.
     pub const fn max() -> Self {
         Self::of(Kind::Max)
     }
@@ -144,8 +144,12 @@ impl Reduce {
             }
             Some((axes, count)) => Axes::of(&axes[..count], x.shape())?,
         };
-        if !self.correction.is_finite() {
-            return Err(Error::option("correction", "a finite number", self.correction));
+        if !self.correction.is_finite() || self.kind != Kind::Var && self.correction != 1.0 {
+            return Err(Error::option(
+                "correction",
+                "a finite number, for a variance alone",
+                self.correction,
+            ));
         }
         if matches!(self.kind, Kind::Max | Kind::Min) {
             check_has_elements(axes, x)?;

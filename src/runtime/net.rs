@@ -9,7 +9,7 @@ use super::call::Call;
 use super::op::{Op, Operand, Resolved};
 use super::operations::DRY_RUN;
 use super::plan_cache::{PlanCache, Slot};
-use super::signature::{Parameter, Role};
+use super::signature::{Kind, Parameter, Role};
 use super::storage::Access;
 use super::tensor::DynTensor;
 use super::value::Value;
@@ -61,7 +61,7 @@ impl Net {
         // The blobs may have changed, and a refusal halfway would leave the first steps done.
         self.check(blobs)?;
         let zeros = |dtype: DType, device, layout| {
-            // Indices have no backend of their own.
+            // Indices and flags have no backend of their own.
             let element = if dtype.is_float() { dtype } else { DType::F32 };
             DynBackend::find(element, device)?.zeros_of(dtype, layout)
         };
@@ -112,13 +112,15 @@ fn prepare(step: &Resolved, blobs: &Blobs, allocate: Allocate) -> Result<Prepare
         _ => blobs.value(parameter.name, operand),
     };
     let mut arguments: Vec<Value> = bound().map(given).collect::<Result<_>>()?;
+    // A condition has no element type.
+    let lead = usize::from(signature.parameters[0].kind == Kind::BoolTensor);
     let Some((dtype, device)) =
-        arguments[0].tensors().first().map(|first| (first.dtype(), first.device()))
+        arguments[lead].tensors().first().map(|first| (first.dtype(), first.device()))
     else {
-        let (name, got) = (signature.parameters[0].name, format_args!("{:?}", arguments[0]));
+        let (name, got) = (signature.parameters[lead].name, format_args!("{:?}", arguments[lead]));
         return Err(Error::new(ErrorKind::Type, name, "a tensor, which chooses the backend", got));
     };
-    dtype.check_float(signature.parameters[0].name)?;
+    dtype.check_float(signature.parameters[lead].name)?;
 
     let inputs = signature
         .bind(&arguments)

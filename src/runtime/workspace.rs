@@ -101,7 +101,7 @@ impl Workspace {
         Ok(())
     }
 
-    /// Runs a net, each step on the backend of its first tensor.
+    /// Runs a net, each step on the backend of its first float tensor.
     ///
     /// The whole net is checked again first, so one that the blobs no longer fit changes nothing.
     /// An output keeps its tensor while that has the right shape, and is otherwise made anew. Plans

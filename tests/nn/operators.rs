@@ -59,7 +59,6 @@ fn gradients_match_finite_differences() -> Result<()> {
         AdaptiveAvgPool2d::new([4, 3]),
         AdaptiveMaxPool2d::new([4, 3]),
         AvgPool2d::new(2).dilation(2).asymmetric_padding(0, 1),
-        Dropout::new(0.3),
     ];
     pointwise().into_iter().chain(others).try_for_each(check_gradients)
 }
@@ -105,13 +104,19 @@ fn layers_that_look_along_the_signal_do_not_stream() -> Result<()> {
 
 #[test]
 fn dropout_draws_anew_until_the_random_state_is_restored() -> Result<()> {
-    let (dropout, mut cx) = (Dropout::new(0.5), Context::<f64>::new(&Cpu));
+    let (mut dropout, mut cx) = (Dropout::new(0.5), Context::<f64>::new(&Cpu));
     let (x, start) = (Tensor::full(&[200], 1.0)?, cx.random_state());
     let draw = |cx: &mut Context<f64>| dropout.forward(cx.input(&x)?, cx).map(|y| values(&y));
     let first = draw(&mut cx)?;
     assert_ne!(draw(&mut cx)?, first);
     cx.set_random_state(start);
     assert_eq!(draw(&mut cx)?, first);
+    cx.set_random_state(start);
+    let dx = cx.record(|cx| {
+        dropout.forward(cx.input(&x)?, cx)?;
+        dropout.backward(cx.input(&x)?, cx)
+    })?;
+    assert_eq!(values(&dx), first);
     assert_refused(run(&Dropout::new(1.5), &x), ErrorKind::InvalidOption, "p");
     Ok(())
 }

@@ -11,7 +11,10 @@ use crate::nn::{Activation, Context, Init, Key, Layer, Module, Parameter};
 use crate::op::{self, operators};
 
 macro_rules! layers {
-    ($($_name:ident: $Type:ident $({ $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $needs_input:literal, case: $_case:ident $(, optional: [$($(#[$option_doc:meta])* $option:ident = $_default:expr,)+])? })?,)*) => {$($(
+    ($($_name:ident: $Type:ident $({
+        $(#[$_doc:meta])* gradient: $_gradient:ident, needs_input: $needs_input:literal, case: $_case:ident
+        $(, optional: [$($(#[$option_doc:meta])* $option:ident = $_default:expr,)+])?
+    })?,)*) => {$($(
         #[doc = concat!("[`", stringify!($Type), "`](op::", stringify!($Type), ") as a layer.")]
         ///
         /// It works in place unless its input has a clone, or its gradient needs that input.

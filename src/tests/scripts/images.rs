@@ -77,10 +77,14 @@ fn check_linear(
         });
         let values = values
             .zip(&counts, |value, count| if count == 0.0 && is_forward { filler } else { value });
-        let terms = counts.largest() as usize;
+        let (terms, totals) = (
+            counts.largest() as usize,
+            apply(&from.map(|_| 1.0), to, &|axis, to, from| entry(axis, to, from)[0]),
+        );
+        let is_copy = terms <= 1 && totals.values == counts.values;
         script.check(
             &format!("{name}.{pass}"),
-            [(output, Sums::new(values, sizes, if terms > 1 { terms + 4 } else { 0 }))],
+            [(output, Sums::new(values, sizes, if is_copy { 0 } else { terms + 4 }))],
         );
     }
 }
@@ -143,7 +147,10 @@ impl Scripted for InterpolateCase {
             let [inputs, outputs] = [0, 1].map(|side| shapes[side][axis] as f64);
             if axis < 2
                 || inputs == outputs
-                    && (mode != Interpolation::Cubic || factor.is_none() || align_corners)
+                    && (mode == Interpolation::Linear
+                        || inputs == 1.0
+                        || factor.is_none()
+                        || align_corners)
             {
                 return exactly(output == input);
             }
