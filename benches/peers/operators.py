@@ -189,10 +189,12 @@ def checked() -> Iterator[Case]:
     yield from (layer_norm(x), rms_norm(x), group_norm(x, 2), group_norm(x, 6), max_pool(x))
     for image in images:
         yield from (adaptive(kind, image, size) for kind in ("avg", "max") for size in (1, 3, 9))
-        for target in ({"size": 9}, {"size": 3}, {"size": 1}, {"scale_factor": 2}, {"scale_factor": 1.2}):
+        for target in ({"size": 9}, {"size": 3}, {"size": 1}, {"scale_factor": 2}, {"scale_factor": 1.3}):
             yield from (resize(image, mode, **target) for mode in ("nearest", "nearest_exact"))
             for mode, corners in itertools.product(["linear", "cubic"][:1 + (len(image) == 4)], (False, True)):
                 yield resize(image, mode, align_corners=corners, **target)
+        # An axis keeps its length. PyTorch's plain nearest then has a gradient that is not its own.
+        yield from (resize(image, mode, scale_factor=1.1) for mode in ("nearest_exact", "linear"))
         for mode in ("constant", "reflect", "replicate", "circular"):
             pad = (3, 1, 0, 2, 1, 1)[:2 * len(image) - 4]
             yield linear_map("pad", words(pad=pad, mode=mode), partial(F.pad, pad=pad, mode=mode), image)

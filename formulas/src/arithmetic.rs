@@ -15,6 +15,8 @@ pub trait Arithmetic:
 
     /// Whether the lanes are `f64`.
     const IS_DOUBLE: bool;
+    /// Whether [`mul_add`](Self::mul_add) is known to round once.
+    const IS_FUSED: bool = false;
 
     /// The nearest number to `value`, in each lane. `self` only names the type, and on a CPU proves
     /// that its instructions exist.

@@ -22,7 +22,7 @@ pub fn polynomial<V: Arithmetic>(x: V, single: &[f64], double: &[f64]) -> V {
 /// `eˣ`, within 2 units of the last place.
 #[inline(always)]
 pub fn exp<V: Arithmetic>(x: V) -> V {
-    Reduced::of(x.clamp(exp_limit(x).negated(), exp_limit(x)), None, 0).anywhere()
+    Reduced::of(x.clamp(exp_limit(x).negated(), exp_limit(x)), Exponent::Plain, 0).anywhere()
 }
 
 /// Past this magnitude, `eˣ` is zero or infinite.
@@ -34,21 +34,22 @@ pub(crate) fn exp_limit<V: Arithmetic>(like: V) -> V {
 /// `exp(-|x|)`, which is quicker.
 #[inline(always)]
 pub(crate) fn exp_of_minus<V: Arithmetic>(x: V) -> V {
-    below_one(x.or_bits(x.constant(-0.0)).at_least(exp_limit(x).negated()), None)
+    below_one(x.or_bits(x.constant(-0.0)).at_least(exp_limit(x).negated()), Exponent::Plain)
 }
 
 /// `eˣ` for an `x` that is not positive. It is quickest, and a result that would be subnormal may be zero.
 #[inline(always)]
 pub fn decay<V: Arithmetic>(x: V) -> V {
     let least = x.constant(if V::IS_DOUBLE { -709.0 } else { -88.0 });
-    let Reduced { power, rest, .. } = Reduced::of(x.at_least(least), None, 0);
+    let Reduced { power, rest, .. } = Reduced::of(x.at_least(least), Exponent::Plain, 0);
     rest.mul_add(power, power)
 }
 
 /// `eˣ - 1` for an `x` that is not positive. It does not cancel near zero.
 #[inline(always)]
 pub(crate) fn exp_m1<V: Arithmetic>(x: V) -> V {
-    let Reduced { power, rest, .. } = Reduced::of(x.at_least(x.constant(-40.0)), None, 0);
+    let Reduced { power, rest, .. } =
+        Reduced::of(x.at_least(x.constant(-40.0)), Exponent::Plain, 0);
     rest.mul_add(power, power - x.constant(1.0))
 }
 
@@ -56,15 +57,15 @@ pub(crate) fn exp_m1<V: Arithmetic>(x: V) -> V {
 /// the logarithm of the largest number, in magnitude.
 #[inline(always)]
 pub(crate) fn exp_of_sum<V: Arithmetic>(high: V, low: V) -> V {
-    Reduced::of(high, Some(low), 0).anywhere()
+    Reduced::of(high, Exponent::Sum(low), 0).anywhere()
 }
 
-/// The same for a sum between zero and −130, or in `f64` −840.
+/// The exponential of a number between zero and −130, or in `f64` −840.
 #[inline(always)]
-pub(crate) fn below_one<V: Arithmetic>(high: V, low: Option<V>) -> V {
+pub(crate) fn below_one<V: Arithmetic>(high: V, exponent: Exponent<V>) -> V {
     // This keeps the power normal, until the last product.
     let lift = if V::IS_DOUBLE { 192 } else { 64 };
-    let Reduced { power, rest, .. } = Reduced::of(high, low, lift);
+    let Reduced { power, rest, .. } = Reduced::of(high, exponent, lift);
     rest.mul_add(power, power) * high.constant(two_to(-i64::from(lift)))
 }
 
@@ -78,6 +79,15 @@ pub(crate) const fn ln_2<V: Arithmetic>() -> [f64; 2] {
     }
 }
 
+/// How an exponent follows from a first number, `high`. An exponential would magnify its rounding.
+#[derive(Clone, Copy)]
+pub(crate) enum Exponent<V> {
+    Plain,
+    Sum(V),
+    /// It is exact only where [`Arithmetic::IS_FUSED`].
+    Product(V),
+}
+
 /// An exponential as `2ⁿ × (1 + rest)`, with a whole `n` and a small `rest`.
 struct Reduced<V> {
     n: V,
@@ -87,9 +97,8 @@ struct Reduced<V> {
 }
 
 impl<V: Arithmetic> Reduced<V> {
-    /// That of `high + low`.
     #[inline(always)]
-    fn of(high: V, low: Option<V>, lift: u8) -> Self {
+    fn of(high: V, exponent: Exponent<V>, lift: u8) -> Self {
         // `(eʳ - 1 - r) / r²` on ±0.35.
         const SINGLE: &[f64] = &[0.00139269181, 0.00836376702, 0.0416665502, 0.166665734, 0.5];
         const DOUBLE: &[f64] = &[
@@ -104,17 +113,20 @@ impl<V: Arithmetic> Reduced<V> {
             0.16666666666666669,
             0.5000000000000001,
         ];
-        let sum = if let Some(low) = low { high + low } else { high };
+        let sum = match exponent {
+            Exponent::Plain => high,
+            Exponent::Sum(low) => high + low,
+            Exponent::Product(factor) => high * factor,
+        };
         // Adding this rounds to a whole number.
         let shift = high.constant(exponent_shift::<V>() + f64::from(lift));
         let shifted = sum.mul_add(high.constant(LOG2_E), shift);
         let n = shifted - shift;
-        let (exact, inexact) =
-            (n.mul_add(n.constant(-ln_2::<V>()[0]), high), n.constant(-ln_2::<V>()[1]));
-        let r = if let Some(low) = low {
-            exact + n.mul_add(inexact, low)
-        } else {
-            n.mul_add(inexact, exact)
+        let (exact, inexact) = (n.constant(-ln_2::<V>()[0]), n.constant(-ln_2::<V>()[1]));
+        let r = match exponent {
+            Exponent::Plain => n.mul_add(inexact, n.mul_add(exact, high)),
+            Exponent::Sum(low) => n.mul_add(exact, high) + n.mul_add(inexact, low),
+            Exponent::Product(factor) => n.mul_add(inexact, high.mul_add(factor, n * exact)),
         };
         let rest = (r * r).mul_add(polynomial(r, SINGLE, DOUBLE), r);
         Self { n, power: shifted.shift_to_exponent(), rest }

@@ -3,7 +3,7 @@
 use std::f64::consts::SQRT_2;
 
 use crate::Arithmetic;
-use crate::math::{below_one, polynomial};
+use crate::math::{Exponent, below_one, polynomial};
 
 #[inline(always)]
 pub fn erf<V: Arithmetic>(x: V) -> V {
@@ -46,16 +46,18 @@ pub fn erf_derivative<V: Arithmetic>(x: V) -> V {
 /// `exp(-rate × a²)`, for a rate that is a power of two.
 #[inline(always)]
 fn gaussian<V: Arithmetic>(a: V, rate: f64) -> V {
-    // The square of a short number is exact, and the exponential would magnify a rounding of it.
+    if V::IS_FUSED {
+        return below_one(a * a.constant(-rate), Exponent::Product(a));
+    }
+    // The square of a short number is exact.
     let (short, rate) = (a.round_to(1.0 / 256.0), a.constant(-rate));
-    below_one(short * short * rate, Some((a - short) * (a + short) * rate))
+    below_one(short * short * rate, Exponent::Sum((a - short) * (a + short) * rate))
 }
 
 #[inline(always)]
 pub fn gelu<V: Arithmetic>(x: V) -> V {
     let (a, ratio, bell) = normal_tail(x);
-    let tail = a * ratio * bell;
-    V::select(x.lt(x.constant(0.0)), tail.negated(), x - tail)
+    x.at_least(x.constant(-0.0)) - a * ratio * bell
 }
 
 #[inline(always)]

@@ -185,6 +185,7 @@ impl<A: Real> Reg<A> {
 impl<A: Real> Arithmetic for Reg<A> {
     type Mask = Reg<bool>;
     const IS_DOUBLE: bool = size_of::<A>() == 8;
+    const IS_FUSED: bool = true;
 
     fn constant(self, value: f64) -> Self {
         Self::new(A::nearest(value))

@@ -1,5 +1,7 @@
 //! Adds values to the pixels that their indices name.
 
+use std::hint::select_unpredictable;
+
 use super::{Loop, Nest};
 use crate::element::{DType, Element, with_element};
 use crate::tensor::{Raw, RawMut};
@@ -29,7 +31,7 @@ fn add<T: Element, S: Element>(shares: &Raw, indices: &Raw, first: usize, sums: 
     nest.sort_by(|each| each.steps[1]);
     let (shares, indices) = (shares.first().cast::<T>(), indices.first().cast::<i64>());
     let sums = sums.first().cast::<S>();
-    let inner = nest.pop();
+    let (inner, mut discarded) = (nest.pop(), S::zero());
     // SAFETY: the loops visit the elements of both inputs and their planes, and a pixel is reached
     // only if it lies in the plane.
     nest.for_each(move |mut offsets| unsafe {
@@ -37,14 +39,19 @@ fn add<T: Element, S: Element>(shares: &Raw, indices: &Raw, first: usize, sums: 
             let [share, index, start] = offsets;
             inner.advance(&mut offsets, 1);
             let pixel = indices.offset(index).read().cast_unsigned().wrapping_sub(first as u64);
-            let offset = if pixel < run.len as u64 {
-                pixel as isize * run.steps[0]
+            let sum = if run.len == pixels {
+                // At the edge of `sums`, whether a window's pixel is inside is as good as random.
+                let place = sums.wrapping_offset(
+                    start.wrapping_add((pixel as isize).wrapping_mul(run.steps[0])),
+                );
+                select_unpredictable(pixel < pixels as u64, place, &raw mut discarded)
+            } else if pixel < run.len as u64 {
+                sums.offset(start + pixel as isize * run.steps[0])
             } else if pixel < pixels as u64 {
-                offset_in(plane, pixel as usize)
+                sums.offset(start + offset_in(plane, pixel as usize))
             } else {
                 continue;
             };
-            let sum = sums.offset(start + offset);
             *sum = *sum + S::narrow(shares.offset(share).read().widen());
         }
     });

@@ -18,6 +18,7 @@ operators!(F32x8: _mm256_add_ps, _mm256_sub_ps, _mm256_mul_ps, _mm256_div_ps);
 impl Arithmetic for F32x8 {
     type Mask = __m256;
     const IS_DOUBLE: bool = false;
+    const IS_FUSED: bool = true;
 
     arithmetic! {
         fn constant(self, value: f64) -> Self = Self::splat(value as f32);
@@ -114,6 +115,7 @@ operators!(F64x4: _mm256_add_pd, _mm256_sub_pd, _mm256_mul_pd, _mm256_div_pd);
 impl Arithmetic for F64x4 {
     type Mask = __m256d;
     const IS_DOUBLE: bool = true;
+    const IS_FUSED: bool = true;
 
     arithmetic! {
         fn constant(self, value: f64) -> Self = Self::splat(value);

@@ -23,6 +23,7 @@ operators!(F32x16: _mm512_add_ps, _mm512_sub_ps, _mm512_mul_ps, _mm512_div_ps);
 impl Arithmetic for F32x16 {
     type Mask = __mmask16;
     const IS_DOUBLE: bool = false;
+    const IS_FUSED: bool = true;
 
     arithmetic! {
         fn constant(self, value: f64) -> Self = Self::splat(value as f32);
@@ -116,6 +117,7 @@ operators!(F64x8: _mm512_add_pd, _mm512_sub_pd, _mm512_mul_pd, _mm512_div_pd);
 impl Arithmetic for F64x8 {
     type Mask = __mmask8;
     const IS_DOUBLE: bool = true;
+    const IS_FUSED: bool = true;
 
     arithmetic! {
         fn constant(self, value: f64) -> Self = Self::splat(value);

@@ -54,6 +54,7 @@ operators!(Add::add, Sub::sub, Mul::mul, Div::div);
 impl<V: Arithmetic> Arithmetic for Pair<V> {
     type Mask = [V::Mask; 2];
     const IS_DOUBLE: bool = V::IS_DOUBLE;
+    const IS_FUSED: bool = V::IS_FUSED;
 
     on_both!(mul_add(factor, addend), sqrt(), abs(), and_bits(other), or_bits(other));
     on_both!(shift_to_exponent(), shift_from_exponent());
