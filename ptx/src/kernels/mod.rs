@@ -76,6 +76,8 @@ impl Kernel {
             Self::Gemm(gemm) => gemm.resident_blocks(),
             Self::Depthwise(..) | Self::DepthwiseGradient(..) => 2,
             Self::Map(..) | Self::Reduce(..) => 3,
+            // Old cards hold its many constants in registers.
+            Self::Function(_, Type::F64, _) => 1,
             Self::Function(..) | Self::Attention(..) => 2,
             _ => 4,
         }
