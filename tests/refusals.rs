@@ -409,8 +409,8 @@ fn images() {
         Interpolate::size(8).align_corners(true).forward_into(&x, y)
     });
     refuses((InvalidOption, "output_size"), [X], |[y]| AdaptiveAvgPool::new(0).forward_into(&x, y));
-    refuses((InvalidOption, "pad"), [X], |[y]| Pad::new(&[1]).forward_into(&x, y));
-    refuses((InvalidOption, "pad"), [X], |[y]| {
+    refuses((InvalidOption, "padding"), [X], |[y]| Pad::new(&[1]).forward_into(&x, y));
+    refuses((InvalidOption, "padding"), [X], |[y]| {
         Pad::new(&[8, 0]).mode(PaddingMode::Reflect).forward_into(&x, y)
     });
     refuses((Shape, "x"), [X], |[y]| PixelShuffle::new(3).forward_into(&x, y));

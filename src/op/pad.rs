@@ -166,7 +166,7 @@ impl Pad {
             };
             if before.max(after) > most {
                 return Err(Error::option(
-                    "pad",
+                    "padding",
                     format_args!("at most {most} to {mode} an axis of {len}"),
                     before.max(after),
                 ));
@@ -195,7 +195,7 @@ impl Pad {
         );
         if !self.count.is_multiple_of(2) || self.count > 2 * rank {
             return Err(Error::option(
-                "pad",
+                "padding",
                 format_args!("a pair of numbers for each of up to {rank} axes"),
                 format_args!("{} numbers", self.count),
             ));
@@ -203,6 +203,6 @@ impl Pad {
         for (axis, &len) in shape.iter().enumerate() {
             changed[axis] = change(len, self.of(axis, rank))?;
         }
-        Layout::row_major(&changed[..rank]).map_err(|error| error.renamed("shape", "pad"))
+        Layout::row_major(&changed[..rank]).map_err(|error| error.renamed("shape", "padding"))
     }
 }

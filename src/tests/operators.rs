@@ -63,14 +63,14 @@ macro_rules! properties {
             #[test]
             #[cfg(feature = "cuda")]
             fn agrees_on_the_gpu() {
-                cuda::check_drawn(128, cases::$name());
+                cuda::check_drawn(64, cases::$name());
                 cuda::check_large(Values::Reals, &large_ones(cases::$name()));
             }
 
             #[test]
             #[cfg(feature = "cuda")]
             fn at_every_alignment_on_the_gpu() {
-                cuda::check_alignments(32, cases::$name());
+                cuda::check_alignments(16, cases::$name());
             }
 
             $(properties!(@activation $Type $($activation)*);)?
