@@ -64,7 +64,7 @@ pub use half::{bf16, f16};
 pub use monokern_macros::specialize;
 
 pub use backend::{Algorithm, Backend, Nonlinearity};
-pub use cpu::Isa;
+pub use cpu::{Isa, ThreadPool};
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;
 pub use device::{Cpu, Device};

@@ -41,6 +41,7 @@ mod unfold;
 
 pub(crate) use conv::SerialLayer;
 pub(crate) use norm::SerialNorm;
+pub use parallel::ThreadPool;
 pub use simd::Isa;
 #[cfg(test)]
 pub(crate) use {path::Path, trial::Trial};
@@ -80,5 +81,32 @@ impl Cpu {
     /// of this crate. A forked child, and WebAssembly, work on the calling thread alone.
     pub fn set_num_threads(count: usize) {
         parallel::set_thread_limit(count);
+    }
+
+    /// Runs `work`, whose calls on this thread use the threads of `pool` and start none of their own.
+    /// [`set_num_threads`](Self::set_num_threads) still limits them.
+    ///
+    /// ```
+    /// use monokern::{Cpu, Linear, Tensor, ThreadPool};
+    ///
+    /// struct Scoped;
+    ///
+    /// impl ThreadPool for Scoped {
+    ///     fn num_threads(&self) -> usize {
+    ///         4
+    ///     }
+    ///
+    ///     fn run(&self, count: usize, job: &(dyn Fn(usize) + Sync)) {
+    ///         std::thread::scope(|scope| (0..count).for_each(|i| _ = scope.spawn(move || job(i))));
+    ///     }
+    /// }
+    ///
+    /// let x = Tensor::full(&[256, 256], 1.0f32)?;
+    /// let y = Cpu::with_thread_pool(&Scoped, || Linear::new().forward(&x, &x, None))?;
+    /// assert_eq!(y.get(&[0, 0]), Some(256.0));
+    /// # Ok::<(), monokern::Error>(())
+    /// ```
+    pub fn with_thread_pool<R>(pool: &dyn ThreadPool, work: impl FnOnce() -> R) -> R {
+        parallel::lend(pool, work)
     }
 }

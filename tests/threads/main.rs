@@ -4,6 +4,7 @@
 mod child;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod float_mode;
+mod lent;
 mod parking;
 #[cfg(target_os = "linux")]
 mod pools;

@@ -6,6 +6,7 @@
 
 mod affinity;
 mod float_mode;
+mod lent;
 mod pool;
 mod region;
 #[cfg(test)]
@@ -14,6 +15,8 @@ mod tests;
 use std::ops::Range;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
+pub use lent::ThreadPool;
+pub(super) use lent::scope as lend;
 pub(super) use pool::{available_threads, set_thread_limit};
 
 use super::grid::{Block, Grid};

@@ -10,11 +10,12 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::affinity::{Affinity, is_confined_to_one_core};
 use super::float_mode::FloatMode;
+use super::lent;
 use crate::cpu::info::CpuInfo;
 use crate::sync::lock;
 use crate::tensor::check_room;
 
-const MOST_THREADS: usize = 1024;
+pub(super) const MOST_THREADS: usize = 1024;
 /// The address space that a thread takes: Rust's default stack, and some to spare.
 const THREAD_ROOM: usize = 3 << 20;
 
@@ -34,14 +35,16 @@ pub(in crate::cpu) fn set_thread_limit(count: usize) {
 
 /// The most threads that a call from this thread may use.
 pub(in crate::cpu) fn available_threads() -> usize {
-    match (LIMIT.load(Relaxed), is_in_pool()) {
-        // Its standard library has neither the clock nor the process ID that a region needs.
-        _ if cfg!(target_family = "wasm") => 1,
-        _ if CpuInfo::current_is_serial() => 1,
-        (0, false) => default_threads().unwrap_or(1),
-        (0, true) => rayon::current_num_threads(),
-        (limit, false) => limit,
-        (limit, true) => limit.min(rayon::current_num_threads()),
+    // WebAssembly's standard library has neither the clock nor the process ID that a region needs.
+    if cfg!(target_family = "wasm") || CpuInfo::current_is_serial() {
+        return 1;
+    }
+    let callers = lent::with_pool(|pool| pool.num_threads().clamp(1, MOST_THREADS))
+        .or_else(|| is_in_pool().then(rayon::current_num_threads));
+    match (LIMIT.load(Relaxed), callers) {
+        (0, None) => default_threads().unwrap_or(1),
+        (0, Some(count)) | (count, None) => count,
+        (limit, Some(count)) => limit.min(count),
     }
 }
 

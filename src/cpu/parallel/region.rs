@@ -14,14 +14,37 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::float_mode::FloatMode;
-use super::pool;
+use super::{lent, pool};
 use crate::cpu::arena;
 use crate::sync::lock;
 
 /// The longest that any thread spins.
 const SPIN: Duration = Duration::from_micros(200);
 
-type Work<'a> = &'a (dyn Fn(usize) + Sync);
+pub(super) type Work<'a> = &'a (dyn Fn(usize) + Sync);
+
+/// Every panic of a region. Dropping one can panic again, so none is dropped before it ends.
+#[derive(Default)]
+pub(super) struct Panics(Mutex<Vec<Box<dyn Any + Send>>>);
+
+impl Panics {
+    /// Holds a panic back until no thread is using the caller's stack.
+    pub fn attempt(&self, work: impl FnOnce()) {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
+            lock(&self.0).push(panic);
+        }
+    }
+
+    /// Goes on with the first panic, if there was one.
+    pub fn resume(&self) {
+        let mut panics = mem::take(&mut *lock(&self.0)).into_iter();
+        if let Some(first) = panics.next() {
+            // A payload that panicked in its drop while the first one unwinds would abort.
+            panics.for_each(|other| _ = catch_unwind(AssertUnwindSafe(|| drop(other))));
+            resume_unwind(first);
+        }
+    }
+}
 
 /// What one calling thread shares with its helpers.
 #[derive(Default)]
@@ -34,9 +57,8 @@ struct Team {
     finished: AtomicUsize,
     /// Helpers that are queued, working or watching.
     recruited: AtomicUsize,
-    /// Every panic of the region. Dropping one can panic again, so none is dropped before it ends.
-    panics: Mutex<Vec<Box<dyn Any + Send>>>,
-    /// The caller sleeps on this, with the lock above. Its park token belongs to the program.
+    panics: Panics,
+    /// The caller sleeps on this, with the lock of `panics`. Its park token belongs to the program.
     progress: Condvar,
     is_asleep: AtomicBool,
 }
@@ -45,8 +67,11 @@ thread_local! {
     static TEAM: Arc<Team> = Arc::default();
 }
 
-/// Calls `work(0)` here, and `work(seat)` at most once for each other seat below `threads`.
+/// Calls `work(0)`, and `work(seat)` at most once for each other seat below `threads`.
 pub(super) fn run(threads: usize, work: Work) {
+    if lent::with_pool(|pool| lent::run(pool, threads, work)).is_some() {
+        return;
+    }
     // A thread that is exiting has no team, and one that is in a region has a busy one.
     match TEAM.try_with(Arc::clone) {
         Ok(team) if team.work.load(SeqCst).is_null() => team.lead(threads - 1, work),
@@ -60,25 +85,20 @@ impl Team {
         self.mode.store(FloatMode::current().0, SeqCst);
         self.finished.store(0, SeqCst);
         self.seats.store(helpers, SeqCst);
-        self.attempt(|| {
+        self.panics.attempt(|| {
             self.recruit(helpers);
             work(0);
         });
         let seated = helpers - self.seats.swap(0, SeqCst);
         self.wait_until(|| self.finished.load(SeqCst) == seated);
         self.work.store(std::ptr::null_mut(), SeqCst);
-        let mut panics = mem::take(&mut *lock(&self.panics)).into_iter();
-        if let Some(first) = panics.next() {
-            // A payload that panicked in its drop while the first one unwinds would abort.
-            panics.for_each(|other| _ = catch_unwind(AssertUnwindSafe(|| drop(other))));
-            resume_unwind(first);
-        }
+        self.panics.resume();
     }
 
     fn wait_until(&self, done: impl Fn() -> bool) {
         if !spin_until(SPIN, &done) {
             self.is_asleep.store(true, SeqCst);
-            drop(self.progress.wait_while(lock(&self.panics), |_| !done()));
+            drop(self.progress.wait_while(lock(&self.panics.0), |_| !done()));
             self.is_asleep.store(false, SeqCst);
         }
     }
@@ -124,20 +144,13 @@ impl Team {
         let own_mode = FloatMode(self.mode.load(SeqCst)).install();
         // SAFETY: the caller stored the work before offering the seat, and does not return until
         // the seat's holder has finished.
-        self.attempt(|| unsafe { (*self.work.load(SeqCst).cast::<Work>())(seat) });
+        self.panics.attempt(|| unsafe { (*self.work.load(SeqCst).cast::<Work>())(seat) });
         own_mode.install();
         self.finished.fetch_add(1, SeqCst);
         if self.is_asleep.load(SeqCst) {
             // Taking the lock waits for a caller that is between its check and its sleep.
-            drop(lock(&self.panics));
+            drop(lock(&self.panics.0));
             self.progress.notify_one();
-        }
-    }
-
-    /// Holds a panic back until no thread is using the caller's stack.
-    fn attempt(&self, work: impl FnOnce()) {
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
-            lock(&self.panics).push(panic);
         }
     }
 }
