@@ -1,0 +1,5 @@
+"""Fast CPU kernels for neural networks. `monokern.torch` puts them under PyTorch."""
+
+from monokern._native import __version__
+
+__all__ = ["__version__"]

@@ -1,0 +1,73 @@
+//! Matrix products: `beta × self + alpha × a · b`, for one pair of matrices or a batch.
+
+use monokern::{
+    Add, DType, Element, Epilogue, Layout, Linear, MatMul, ParamGrads, Result, TensorRef,
+};
+
+use crate::torch::call::{Call, OPTION, Outcome, SHAPE, SLOWER, require};
+
+/// `factors` names the two parameters that are multiplied. Any other `self` is the addend.
+pub fn product<T: Element>(call: &Call, rank: usize, factors: [&str; 2]) -> Outcome {
+    call.unless(!(call.host.has_amx && T::DTYPE == DType::Bf16), SLOWER)?;
+    let (a, b) = (call.input::<T>(factors[0])?, call.input::<T>(factors[1])?);
+    let is_of_rank = a.shape().len() == rank && b.shape().len() == rank;
+    require(is_of_rank && a.shape()[..rank - 2] == b.shape()[..rank - 2], SHAPE)?;
+    let shape = MatMul::new().output_shape(a.shape(), b.shape())?;
+
+    let (mut addend, mut scales) = (None, [1.0; 2]);
+    if factors[0] != "self" {
+        scales = [call.get("alpha")?, call.get("beta")?];
+        // As in BLAS, a term whose factor is zero is not read.
+        require(scales[0] != 0.0, OPTION)?;
+        addend = Some(call.input::<T>("self")?.expand(&shape)?).filter(|_| scales[1] != 0.0);
+    }
+    let is_fused = scales[0] == 1.0 && (addend.is_none() || (scales[1] == 1.0 && rank == 2));
+    // A second pass would round twice.
+    require(is_fused || T::DTYPE == T::Acc::DTYPE, OPTION)?;
+
+    let mut y = match call.has("out")? {
+        true => call.written("out")?,
+        false => call.output(Layout::row_major(&shape)?)?,
+    };
+    require(y.shape() == shape, SHAPE)?;
+    call.compute(|| {
+        match rank {
+            2 => multiply(&a, &b, addend.as_deref().filter(|_| is_fused), &mut y)?,
+            _ => MatMul::new().forward_into(&a, &b, &mut y)?,
+        }
+        match addend {
+            _ if is_fused => Ok(()),
+            Some(addend) => {
+                Add::new().scales(scales[0], scales[1]).forward_in_place(&mut y, &addend)
+            }
+            None => y.map_in_place(|y| y * T::narrow(scales[0])),
+        }
+    })?;
+    call.finish(y)
+}
+
+/// The three passes of a linear layer are one product with different transposes. The strides tell
+/// which pass is made for these operands.
+fn multiply<T: Element>(
+    a: &TensorRef<T>,
+    b: &TensorRef<T>,
+    addend: Option<&TensorRef<T>>,
+    y: &mut TensorRef<T>,
+) -> Result<()> {
+    let (linear, weight) = (Linear::new(), b.view().permute(&[1, 0])?);
+    let is_transposed = |it: &TensorRef<T>| it.strides()[0] < it.strides()[1];
+    match addend {
+        Some(addend) if addend.strides() == [0, 1] => {
+            let bias = addend.view().slice(0, ..1)?.reshape(&addend.shape()[1..])?;
+            linear.forward_into(a, &weight, Some(&bias), y)
+        }
+        Some(addend) => {
+            linear.forward_fused(a, &weight, None, &Epilogue::new().residual(addend), y)
+        }
+        None if is_transposed(a) => {
+            linear.backward_params_into(b, &a.view().permute(&[1, 0])?, ParamGrads::new().weight(y))
+        }
+        None if is_transposed(b) => linear.forward_into(a, &weight, None, y),
+        None => linear.backward_input_into(a, b, y),
+    }
+}
