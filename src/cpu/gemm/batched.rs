@@ -145,7 +145,13 @@ impl Blocking {
         let b = b.block(start, batch).narrow(row + 1, block.range(row + 1));
         for terms in pieces(0..b.shape()[row], self.kc) {
             let (a, b) = (a.narrow(row + 1, terms.clone()), b.narrow(row, terms.clone()));
-            kernels.fetch(a, RawMut::in_bytes(cast_slice_mut(staged), kernel.operand, a.shape()));
+            // A block that is as it would be staged is read where it lies.
+            let is_ready = a.layout().is_row_major() && kernel.operand == A::DTYPE;
+            let staged = a.dense_slice().filter(|_| is_ready).unwrap_or_else(|| {
+                kernels
+                    .fetch(a, RawMut::in_bytes(cast_slice_mut(staged), kernel.operand, a.shape()));
+                staged
+            });
             let (steps, epilogue) = (terms.len() / kernel.kr, TileEpilogue::plain(terms.start > 0));
             for columns in pieces(0..n, nr) {
                 pack_b(

@@ -56,28 +56,29 @@ impl<A: Real> Microkernels<A> {
 
 #[inline(always)]
 pub(super) unsafe fn reduce<V: Vector>(args: &Arguments<V::Scalar>) {
-    let sweep = Channels { matrices: *args.matrices, along: args.along, sums: args.sums };
+    let (matrices, along, sums) = (*args.matrices, args.along, args.sums);
     match args.sum {
-        Sum::Of(terms) => terms.sweep::<V, _>(sweep),
-        Sum::Correlation => sweep.run::<2, _, _>(
+        Sum::Of(terms) => terms.sweep::<V, _>(Channels::<_, false> { matrices, along, sums }),
+        Sum::Correlation => Channels::<_, true> { matrices, along, sums }.run::<2, _, _>(
             #[inline(always)]
             |[dy, x, mean]: [V; 3]| [dy, dy * (x - mean)],
         ),
-        Sum::Moments => sweep.run::<1, _, _>(
+        Sum::Moments => Channels::<_, true> { matrices, along, sums }.run::<1, _, _>(
             #[inline(always)]
             |[x, centre]: [V; 2]| [x - centre, (x - centre) * (x - centre)],
         ),
     }
 }
 
-/// Only [`reduce`] makes one, so its contract holds for the addresses.
-struct Channels<A> {
+/// Only [`reduce`] makes one, so its contract holds for the addresses. The parameters usually have
+/// a value `PER_CHANNEL`, or else one for all channels.
+struct Channels<A, const PER_CHANNEL: bool> {
     matrices: Matrices,
     along: Along,
     sums: [*mut A; 2],
 }
 
-impl<V: Vector> Sweep<V> for Channels<V::Scalar> {
+impl<V: Vector, const PER_CHANNEL: bool> Sweep<V> for Channels<V::Scalar, PER_CHANNEL> {
     #[inline(always)]
     fn run<const INPUTS: usize, const N: usize, const K: usize>(
         self,
@@ -106,20 +107,44 @@ impl<V: Vector> Sweep<V> for Channels<V::Scalar> {
                 },
             );
         }
+        let (contiguous, whole) =
+            (if PER_CHANNEL { N } else { INPUTS }, columns - columns % (STRIP * V::LANES));
         for first in (0..rows).step_by(BAND) {
-            let (band, mut column) = (first..rows.min(first + BAND), 0);
-            // SAFETY: each strip lies in the matrices, and has its sums.
-            unsafe {
-                while column + STRIP * V::LANES <= columns {
-                    strip::<V, N, K, STRIP>(&self, band.clone(), column, V::LANES, &terms);
-                    column += STRIP * V::LANES;
-                }
-                while column < columns {
-                    let count = V::LANES.min(columns - column);
-                    strip::<V, N, K, 1>(&self, band.clone(), column, count, &terms);
-                    column += V::LANES;
-                }
-            }
+            let band = first..rows.min(first + BAND);
+            self.matrices.specialize(
+                0..contiguous,
+                contiguous..N,
+                #[inline(always)]
+                |matrices| {
+                    let mut column = 0;
+                    // SAFETY: each strip lies in the matrices, and has its sums.
+                    unsafe {
+                        while column < whole {
+                            strip::<V, N, K, STRIP>(
+                                matrices,
+                                self.sums,
+                                band.clone(),
+                                column,
+                                V::LANES,
+                                &terms,
+                            );
+                            column += STRIP * V::LANES;
+                        }
+                        while column < columns {
+                            let count = V::LANES.min(columns - column);
+                            strip::<V, N, K, 1>(
+                                matrices,
+                                self.sums,
+                                band.clone(),
+                                column,
+                                count,
+                                &terms,
+                            );
+                            column += V::LANES;
+                        }
+                    }
+                },
+            );
         }
     }
 }
@@ -127,7 +152,8 @@ impl<V: Vector> Sweep<V> for Channels<V::Scalar> {
 /// Sums `VECTORS` vectors of `count` columns each down some rows, all of which must exist.
 #[inline(always)]
 unsafe fn strip<V: Vector, const N: usize, const K: usize, const VECTORS: usize>(
-    Channels { matrices, sums: totals, .. }: &Channels<V::Scalar>,
+    matrices: &Matrices,
+    totals: [*mut V::Scalar; 2],
     rows: Range<usize>,
     column: usize,
     count: usize,

@@ -31,30 +31,47 @@ fn add<T: Element, S: Element>(shares: &Raw, indices: &Raw, first: usize, sums: 
     nest.sort_by(|each| each.steps[1]);
     let (shares, indices) = (shares.first().cast::<T>(), indices.first().cast::<i64>());
     let sums = sums.first().cast::<S>();
-    let (inner, mut discarded) = (nest.pop(), S::zero());
+    let inner = nest.pop();
     // SAFETY: the loops visit the elements of both inputs and their planes, and a pixel is reached
     // only if it lies in the plane.
-    nest.for_each(move |mut offsets| unsafe {
-        for _ in 0..inner.len {
-            let [share, index, start] = offsets;
-            inner.advance(&mut offsets, 1);
-            let pixel = indices.offset(index).read().cast_unsigned().wrapping_sub(first as u64);
-            let sum = if run.len == pixels {
-                // At the edge of `sums`, whether a window's pixel is inside is as good as random.
-                let place = sums.wrapping_offset(
-                    start.wrapping_add((pixel as isize).wrapping_mul(run.steps[0])),
-                );
-                select_unpredictable(pixel < pixels as u64, place, &raw mut discarded)
-            } else if pixel < run.len as u64 {
-                sums.offset(start + pixel as isize * run.steps[0])
-            } else if pixel < pixels as u64 {
-                sums.offset(start + offset_in(plane, pixel as usize))
-            } else {
-                continue;
-            };
-            *sum = *sum + S::narrow(shares.offset(share).read().widen());
+    nest.for_each(|[share, index, start]| unsafe {
+        let starts = (shares.offset(share), indices.offset(index), sums.offset(start));
+        if run.len == pixels {
+            add_line(inner, starts, [first, pixels], move |pixel| {
+                (pixel as isize).wrapping_mul(run.steps[0])
+            });
+        } else {
+            add_line(inner, starts, [first, pixels], |pixel| match pixel {
+                _ if pixel < run.len => pixel as isize * run.steps[0],
+                _ if pixel < pixels => offset_in(plane, pixel),
+                _ => 0,
+            });
         }
     });
+}
+
+/// Takes one loop through the shares, their indices and their planes, all of which must be valid.
+/// Its state is its arguments, which no store to a sum can change, so they stay in registers.
+#[inline(never)]
+unsafe fn add_line<T: Element, S: Element>(
+    Loop { len, steps }: Loop<3>,
+    (mut share, mut index, mut plane): (*mut T, *mut i64, *mut S),
+    [first, pixels]: [usize; 2],
+    offset_of: impl Fn(usize) -> isize,
+) {
+    let mut discarded = S::zero();
+    for _ in 0..len {
+        // SAFETY: the caller vouches for the loop, and for the offset of each pixel in a plane.
+        unsafe {
+            let pixel = index.read().cast_unsigned().wrapping_sub(first as u64);
+            let place = plane.wrapping_offset(offset_of(pixel as usize));
+            // At the edge of `sums`, whether a window's pixel is inside is as good as random.
+            let sum = select_unpredictable(pixel < pixels as u64, place, &raw mut discarded);
+            *sum = *sum + S::narrow(share.read().widen());
+        }
+        (share, index) = (share.wrapping_offset(steps[0]), index.wrapping_offset(steps[1]));
+        plane = plane.wrapping_offset(steps[2]);
+    }
 }
 
 /// For a plane with gaps.

@@ -104,7 +104,12 @@ impl KernelTable {
             for_each_run(&sums, |first, len| {
                 // SAFETY: the run consists of the view's elements, which only this thread reaches.
                 let run = unsafe { std::slice::from_raw_parts_mut(first.cast::<A>(), len) };
-                run.iter_mut().for_each(|sum| *sum /= A::narrow(divisor));
+                // The inverse of a power of two is exact, and a product is several times as fast.
+                if divisor.fract() == 0.0 && (divisor as u64).is_power_of_two() {
+                    run.iter_mut().for_each(|sum| *sum *= A::narrow(divisor.recip()));
+                } else {
+                    run.iter_mut().for_each(|sum| *sum /= A::narrow(divisor));
+                }
             });
         });
     }

@@ -54,7 +54,8 @@ pub(super) fn for_each_block<const N: usize>(
         );
     };
     let cycles = CYCLES_PER_ELEMENT * shape.iter().product::<usize>() as f32;
-    if grid.count() < 2 * threads_for(cycles) {
+    let threads = threads_for(cycles);
+    if grid.count() < 2 * threads && grid.count() != threads {
         return (0..grid.count()).for_each(|index| run(cpu, index));
     }
     let alone = CpuInfo { is_serial: true, ..*cpu };
@@ -160,6 +161,7 @@ pub(in crate::cpu) fn fused_gradients<A: Real>(
             .transpose()
     };
     let mut partial = [room(&weight)?, room(&bias)?];
+    let is_in_place = dx.first() == operands[0].first();
     let sums = partial.each_mut().map(|it| it.as_mut().map(Temporary::raw_mut));
     for_each_block(cpu, (x.shape(), block), [Some(dx)], |cpu, own, [dx]| {
         let index = (0..axis).fold(0, |index, it| {
@@ -170,10 +172,19 @@ pub(in crate::cpu) fn fused_gradients<A: Real>(
         let sums = sums.each_ref().map(|it| it.as_ref().map(claim));
         let parts: [Raw; 4] =
             std::array::from_fn(|it| own.of(operands[it.min(operands.len() - 1)]));
-        cpu.sum::<A>(terms, &parts[..operands.len()], row.clone(), sums, Update::STORE);
-        let (operands, given) =
+        let (inputs, given) =
             (inputs.map(|it| it.map(|it| own.of(it))), given.map(|it| it.map(|it| part(own, it))));
-        cpu.rows::<A>(RowJob { formula, axis, operands, given, saved: [None, None] }, dx);
+        // The rows have more arithmetic to hide a wait for memory, so they go first, unless they overwrite `dy`.
+        let (first, last) = if is_in_place { (None, dx) } else { (dx, None) };
+        let rows = |dx: Option<RawMut>| {
+            let job = RowJob { formula, axis, operands: inputs, given, saved: [None, None] };
+            if dx.is_some() {
+                cpu.rows::<A>(job, dx)
+            }
+        };
+        rows(first);
+        cpu.sum::<A>(terms, &parts[..operands.len()], row.clone(), sums, Update::STORE);
+        rows(last);
     });
     for (partial, total) in partial.iter().flatten().zip([weight, bias].into_iter().flatten()) {
         cpu.sum::<A>(Terms::Plain, &[partial.raw()], 1..1 + row.len(), [Some(total), None], update);
