@@ -88,11 +88,11 @@ def test_an_unknown_name_enables_nothing():
 
 def test_the_report_gives_reasons():
     with enabled():
-        F.gelu(X), F.gelu(X[:0]), X.long().relu(), X[0, :4].tanh()
+        F.gelu(X), F.gelu(X.expand(*[1] * 7, 512, 512)), X.long().relu(), X[0, :4].tanh()
     assert [line.split() for line in report().splitlines()] == [
         ["operator", "kernel", "ran", "left", "why"],
-        ["relu", "relu", "0", "1", "type", "(1)"],
-        ["gelu", "gelu", "1", "1", "shape", "(1)"],
+        ["relu", "relu", "0", "1", "type", "or", "rank", "(1)"],
+        ["gelu", "gelu", "1", "1", "type", "or", "rank", "(1)"],
         ["tanh", "tanh", "0", "1", "too", "small", "to", "gain", "(1)"],
     ]
 

@@ -10,11 +10,16 @@ import contextlib
 import threading
 from collections.abc import Iterable, Iterator
 
+import torch
+
 from monokern import _native
 from monokern.torch import _rms_norm
 from monokern.torch._override import Override, Request
 
 __all__ = ["OPERATORS", "disable", "enable", "enabled", "report"]
+
+if torch.__version__ < (2, 12):  # type: ignore[operator]
+    raise ImportError(f"monokern.torch needs PyTorch 2.12 or later, and this is {torch.__version__}")
 
 _rms_norm.register_backward()
 _OVERRIDES = [Override(kernel) for kernel in _native.torch_kernels()]

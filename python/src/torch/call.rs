@@ -24,7 +24,7 @@ pub type Outcome<T = Py<PyAny>> = Result<T, Refusal>;
 // The reasons that the report shows.
 pub const SMALL: Refusal = Refusal::Left("too small to gain");
 pub const SLOWER: Refusal = Refusal::Left("no faster");
-pub const TYPE: Refusal = Refusal::Left("type");
+pub const TYPE: Refusal = Refusal::Left("type or rank");
 pub const SHAPE: Refusal = Refusal::Left("shape");
 pub const LAYOUT: Refusal = Refusal::Left("layout");
 pub const OPTION: Refusal = Refusal::Left("option");
@@ -115,9 +115,9 @@ impl<'py> Call<'_, 'py> {
         Ok(self.memory(&self.object(name)?)?.dtype)
     }
 
-    /// The type of the first argument, which is a tensor in every operator here.
-    pub fn first_dtype(&self) -> Outcome<DType> {
-        Ok(self.memory(&self.nth(0)?)?.dtype)
+    /// The first argument, which is a tensor in every operator here.
+    pub fn first(&self) -> Outcome<Memory> {
+        self.memory(&self.nth(0)?)
     }
 
     /// Empty tensors are left, as PyTorch has rules of its own for them and there is no time to save.

@@ -3,13 +3,15 @@
 //! PyTorch saves the logarithm of each query's sum of exponentials. We save the largest score and the
 //! inverse of the sum relative to it. Each is converted to the other, so either kernel can follow either.
 
-use monokern::{Attention, DType, Element, Layout, Result, Tensor, TensorRef, View};
+use monokern::{Attention, Element, Layout, Result, Tensor, TensorRef, View};
 
-use crate::torch::call::{Call, OPTION, Outcome, SHAPE, SLOWER, require};
+use super::gains::check_product;
+use crate::torch::call::{Call, OPTION, Outcome, SHAPE, SMALL, require};
 use crate::torch::strides::like;
 
 pub fn forward<T: Element>(call: &Call) -> Outcome {
     let (attention, [query, key, value], bias) = resolve::<T>(call)?;
+    call.unless(fills_blocks(&query, &key), SMALL)?;
     let rows = &query.shape()[..3];
     let (mut y, mut logs) =
         (call.output(like(query.layout())?)?, call.output(heads_inside(rows)?)?);
@@ -41,6 +43,8 @@ pub fn backward<T: Element>(call: &Call) -> Outcome {
     let (attention, [query, key, value], bias) = resolve::<T>(call)?;
     let (dy, y, logs) =
         (call.input("grad_out")?, call.input("out")?, call.input::<T::Acc>("logsumexp")?);
+    // The stock backward pass is slow in 16 bits at any size.
+    call.unless(fills_blocks(&query, &key) || T::DTYPE != T::Acc::DTYPE, SMALL)?;
     require(logs.shape() == &query.shape()[..3], SHAPE)?;
     let gradient = |of: &TensorRef<T>| call.output(heads_inside(of.shape())?);
     let (mut dquery, mut dkey, mut dvalue) =
@@ -70,15 +74,23 @@ type Inputs<'a, T> = (Attention, [View<'a, T>; 3], Option<View<'a, T>>);
 
 /// The descriptor, the query, the key and the value, and the additive mask.
 fn resolve<'a, T: Element>(call: &'a Call) -> Outcome<Inputs<'a, T>> {
-    call.unless(!(call.host.has_amx && T::DTYPE == DType::Bf16), SLOWER)?;
+    check_product(call, T::DTYPE)?;
     let (query, key, value) = (call.input("query")?, call.input("key")?, call.input("value")?);
     let bias = call.optional("attn_mask")?;
-    require(query.shape().len() == 4 && key.shape() == value.shape(), SHAPE)?;
+    require(
+        query.shape().len() == 4 && key.shape().len() == 4 && key.shape() == value.shape(),
+        SHAPE,
+    )?;
     require(bias.as_ref().is_none_or(|it| matches!(it.shape().len(), 2 | 4)), SHAPE)?;
     require(call.get::<f64>("dropout_p")? == 0.0, OPTION)?;
     let attention = Attention::new().causal(call.get("is_causal")?);
     let attention = call.get::<Option<f64>>("scale")?.map_or(attention, |it| attention.scale(it));
     Ok((attention, [query, key, value], bias))
+}
+
+/// The kernels work on blocks of queries, and stage each head's keys.
+fn fills_blocks<T: Element>(query: &TensorRef<T>, key: &TensorRef<T>) -> bool {
+    query.shape()[2] >= 16 && query.shape()[2].saturating_mul(key.shape()[2]) >= 64 * 64
 }
 
 /// The dense layout in which the heads, axis 1, lie inside the positions, axis 2.

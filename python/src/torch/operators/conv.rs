@@ -1,11 +1,13 @@
 //! Convolution, transposed or not.
 
-use monokern::{Conv, DType, Element, Layout, TensorRef};
+use monokern::{Conv, Element, Layout, TensorRef};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::torch::call::{Call, LAYOUT, OPTION, Outcome, SHAPE, SLOWER, require};
+use super::gains::check_product;
+use super::parameters::grads;
+use crate::torch::call::{Call, LAYOUT, OPTION, Outcome, SHAPE, require};
 use crate::torch::strides::Format;
 
 pub fn forward<T: Element>(call: &Call) -> Outcome {
@@ -27,7 +29,7 @@ pub fn backward<T: Element>(call: &Call) -> Outcome {
     let mut dweight = call.output_if(wanted[1], format.layout(weight.shape())?)?;
     let mut dbias = call.output_if(wanted[2], Layout::row_major(&y_shape[1..2])?)?;
     call.compute(|| {
-        let grads = super::parameters::grads(dweight.as_deref_mut(), dbias.as_deref_mut());
+        let grads = grads(dweight.as_deref_mut(), dbias.as_deref_mut());
         conv.backward_params_into(&x, &dy, grads)?;
         dx.as_mut().map_or(Ok(()), |dx| conv.backward_input_into(&dy, &weight, dx))
     })?;
@@ -40,7 +42,7 @@ fn resolve<T: Element>(
     x: &TensorRef<T>,
     weight: &TensorRef<T>,
 ) -> Outcome<(Conv, Format, Vec<usize>)> {
-    call.unless(!(call.host.has_amx && T::DTYPE == DType::Bf16), SLOWER)?;
+    check_product(call, T::DTYPE)?;
     let rank = x.shape().len().saturating_sub(2);
     let (stride, extra) = (call.sizes("stride", rank)?, call.sizes("output_padding", rank)?);
     // Some of PyTorch's backends refuse more.

@@ -2,7 +2,7 @@
 
 use monokern::{AdaptiveAvgPool, AvgPool, Element, Layout, MaxPool, TensorRef, View};
 
-use crate::torch::call::{Call, OPTION, Outcome, SHAPE, TYPE, require};
+use crate::torch::call::{Call, OPTION, Outcome, SHAPE, SLOWER, TYPE, require};
 use crate::torch::strides::Format;
 
 pub fn max<T: Element>(call: &Call, rank: usize) -> Outcome {
@@ -67,16 +67,20 @@ fn averaged<T: Element>(x: &TensorRef<T>, shape: &[usize]) -> monokern::Result<L
 }
 
 /// The kernel, the stride and the padding.
-fn windows(call: &Call, rank: usize) -> Outcome<[Vec<usize>; 3]> {
-    let has_stride = !call.get::<Vec<usize>>("stride")?.is_empty();
-    let stride = call.sizes(if has_stride { "stride" } else { "kernel_size" }, rank)?;
-    Ok([call.sizes("kernel_size", rank)?, stride, call.sizes("padding", rank)?])
+fn windows(call: &Call, x: &Layout) -> Outcome<[Vec<usize>; 3]> {
+    let (rank, has_stride) = (x.rank() - 2, !call.get::<Vec<usize>>("stride")?.is_empty());
+    let kernel = call.sizes("kernel_size", rank)?;
+    let stride = if has_stride { call.sizes("stride", rank)? } else { kernel.clone() };
+    // Across channels PyTorch uses vectors too, so we gain only where windows overlap far.
+    let overlap = kernel.iter().zip(&stride).any(|(kernel, stride)| kernel / 5 >= *stride);
+    call.unless(Format::suggested(x) == Format::Contiguous || overlap, SLOWER)?;
+    Ok([kernel, stride, call.sizes("padding", rank)?])
 }
 
 fn max_pool<T: Element>(call: &Call, x: &TensorRef<T>) -> Outcome<MaxPool> {
     let image = &x.shape()[2..];
     let ([kernel, stride, padding], dilation) =
-        (windows(call, image.len())?, call.sizes("dilation", image.len())?);
+        (windows(call, x.layout())?, call.sizes("dilation", image.len())?);
     // Else a window could hold only padding, for which PyTorch has an index and we have none.
     require(dilation.iter().zip(image).all(|(dilation, len)| dilation <= len), OPTION)?;
     let pool = MaxPool::new(&kernel[..]).stride(&stride[..]).padding(&padding[..]);
@@ -85,7 +89,7 @@ fn max_pool<T: Element>(call: &Call, x: &TensorRef<T>) -> Outcome<MaxPool> {
 
 fn avg_pool<T: Element>(call: &Call, x: &TensorRef<T>) -> Outcome<AvgPool> {
     let image = &x.shape()[2..];
-    let [kernel, stride, padding] = windows(call, image.len())?;
+    let [kernel, stride, padding] = windows(call, x.layout())?;
     // PyTorch refuses these in three dimensions.
     if image.len() == 3 {
         require(T::DTYPE == T::Acc::DTYPE, TYPE)?;
