@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 # It configures PyTorch's threads, so it comes first.
-from timing import keep_freed_memory, race
+from timing import Contenders, keep_freed_memory, race
 
 # isort: split
 import monokern.torch
@@ -73,7 +73,7 @@ def main() -> None:
         nhwc, matrix = x.contiguous(memory_format=torch.channels_last), x.view(-1, 4 * channels)
         for layout, calls in [("nchw", on_images(x)), ("nhwc", on_images(nhwc)), ("", on_rows(matrix))]:
             for name, *operands in (call for call in calls if re.search(args.only, call[0])):
-                call = {name: partial(getattr(ATEN, name).default, *operands)}
+                call: Contenders = {name: partial(getattr(ATEN, name).default, *operands)}
                 stock = race(call, 3, lambda: None, 0.004)[name]
                 with monokern.torch.enabled(everything=True):
                     ours = race(call, 3, lambda: None, 0.004)[name]

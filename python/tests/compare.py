@@ -1,8 +1,9 @@
 """Runs a function on PyTorch's kernels and on ours, and holds the results against each other."""
 
-import monokern.torch
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
+
+import monokern.torch
 
 # The error allowed, relative to the largest element of a result. PyTorch's hardsigmoid has a sixth in f32.
 TOLERANCE = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}

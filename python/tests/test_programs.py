@@ -11,8 +11,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from compare import ran
-from monokern.torch import OPERATORS, disable, enable, enabled, report
 from torch import nn
+
+from monokern.torch import OPERATORS, disable, enable, enabled, report
 
 X = torch.linspace(-3, 3, 1 << 18).reshape(512, 512)
 
@@ -257,3 +258,23 @@ def test_the_command_runs_a_script_as_python_would(tmp_path):
 def test_the_package_needs_no_pytorch():
     done = run_python("-c", "import sys; sys.modules['torch'] = None; import monokern; print(monokern.__version__)")
     assert (done.returncode, done.stdout.count(".")) == (0, 2)
+
+
+def test_training_follows_plain_pytorch():
+    x, labels = torch.randn(16, 3, 18, 18), torch.randint(16, (16,))
+
+    def losses():
+        torch.manual_seed(1)
+        network = Network()
+        optimizer = torch.optim.SGD(network.parameters(), lr=0.05, momentum=0.9)
+        for _ in range(30):
+            optimizer.zero_grad()
+            loss = F.nll_loss(network(x).mean(1), labels)
+            loss.backward()
+            optimizer.step()
+            yield loss.item()
+
+    with enabled():
+        got = list(losses())
+    assert got == pytest.approx(list(losses()), rel=1e-2) and got[-1] < 0.9 * got[0]
+    assert ran()["convolution_backward"] == 30

@@ -82,11 +82,12 @@ impl Exchange {
 
     /// `None` for anything but a tensor on the CPU, of a type and a rank that the kernels take.
     pub fn memory(&self, object: &Bound<PyAny>) -> Option<Memory> {
+        if !self.is_tensor(object) {
+            return None;
+        }
         let mut tensor = MaybeUninit::<DLTensor>::uninit();
         // SAFETY: the object is of the table's class, and this thread is attached to Python.
-        if !self.is_tensor(object)
-            || unsafe { (self.describe)(object.as_ptr(), tensor.as_mut_ptr()) } != 0
-        {
+        if unsafe { (self.describe)(object.as_ptr(), tensor.as_mut_ptr()) } != 0 {
             drop(PyErr::take(object.py()));
             return None;
         }

@@ -28,6 +28,7 @@ pub const SOFTMAX: Gain = Gain { least: 1 << 16, ..CURVED };
 pub const RMS_NORM: Gain = Gain { least: 1 << 14, ..CURVED };
 pub const BATCH_NORM: Gain = Gain { least: 1 << 16, ..STREAMING };
 pub const NORM: Gain = Gain { least: 1 << 20, ..STREAMING };
+pub const GROUP_NORM: Gain = Gain { wide: &[ChannelsLast], ..NORM };
 pub const WINDOWS: Gain = Gain { least: 1 << 13, ..CURVED };
 /// PyTorch's kernels for images use vectors only across channels.
 pub const PLANES: Gain = Gain { least: 1 << 13, wide: &[Contiguous], narrow: &[Contiguous] };

@@ -77,7 +77,7 @@ table! {
         "native_layer_norm_backward" => norm::layer_backward() if NORM,
     }
     group_norm {
-        "native_group_norm" => norm::group() if NORM,
+        "native_group_norm" => norm::group() if GROUP_NORM,
         "native_group_norm_backward" => norm::group_backward() if NORM,
     }
     rms_norm {
