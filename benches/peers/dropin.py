@@ -127,7 +127,7 @@ def main() -> None:
             with monokern.torch.enabled() if side else nullcontext():
                 times[side] += race({str(i): step for i, step in enumerate(steps)}, 1, lambda: None).values()
         plain, ours = map(min, times)
-        print(f"{job.__name__}.{name:12} plain {plain * 1e3:7.2f} ms  ours {ours * 1e3:7.2f} ms  ratio {plain / ours:.2f}")
+        print(f"{job.__name__}.{name:12} plain {plain * 1e3:7.2f} ms  ours {ours * 1e3:7.2f} ms  {plain / ours:.2f}")
 
 
 if __name__ == "__main__":

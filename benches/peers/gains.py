@@ -38,9 +38,9 @@ def on_images(x: torch.Tensor) -> Calls:
     yield "avg_pool2d_backward", half, x, *windows, False, True, None
     yield "_adaptive_avg_pool2d", x, [3, 3]
     yield "_adaptive_avg_pool2d_backward", ATEN._adaptive_avg_pool2d(x, [3, 3]), x
-    for name, options in [("upsample_nearest2d", []), ("upsample_bilinear2d", [False]), ("upsample_bicubic2d", [False])]:
-        yield name, half, [side, side], *options
-        yield f"{name}_backward", dy, [side, side], half.shape, *options
+    for mode, options in [("nearest", []), ("bilinear", [False]), ("bicubic", [False])]:
+        yield f"upsample_{mode}2d", half, [side, side], *options
+        yield f"upsample_{mode}2d_backward", dy, [side, side], half.shape, *options
 
 
 def on_rows(x: torch.Tensor) -> Calls:

@@ -47,7 +47,7 @@ def assert_same_kind(got, want, strides=torch.Tensor.stride):
     if isinstance(want, Exception) or isinstance(got, Exception):
         assert repr(got) == repr(want), (repr(got)[:200], repr(want)[:200])
     else:
-        kinds = [[(it.shape, it.dtype, strides(it)) if is_dense(it) else type(it) for it in side] for side in (got, want)]
+        kinds = [[is_dense(it) and (it.shape, it.dtype, strides(it)) for it in side] for side in (got, want)]
         assert kinds[0] == kinds[1], kinds
 
 

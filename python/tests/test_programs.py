@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from compare import ran
 from torch import nn
+from torch.autograd import forward_ad
 
 from monokern.torch import OPERATORS, disable, enable, enabled, report
 
@@ -74,6 +75,7 @@ def test_switches_nest():
 
 
 def test_the_dispatcher_is_restored_even_after_an_error():
+    assert threading.active_count() == 1, "beside other threads a kernel stays registered"
     before = torch._C._dispatch_dump("aten::mm")
     with pytest.raises(RuntimeError, match="cannot be multiplied"), enabled():
         assert torch._C._dispatch_dump("aten::mm") != before
@@ -152,7 +154,7 @@ def test_inference_sees_a_weight_that_was_changed_in_secret():
                 got = network(x)
             assert_close(got, network(x))
         network.image[0].weight.data.mul_(2)
-    assert {"convolution", "_fused_rms_norm"} <= set(ran())
+    assert {"convolution", "rms_norm"} <= set(ran())
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
@@ -164,6 +166,51 @@ def test_compile(backend):
         network.compile(backend=backend, fullgraph=True)
         assert_close(step(network, x), want)
     assert {"convolution", "convolution_backward"} <= set(ran())
+
+
+def test_a_trace_holds_the_operators():
+    network, x = Network().eval(), torch.randn(2, 3, 18, 18)
+    with enabled(everything=True), torch.no_grad():
+        traced = torch.jit._trace.trace(network.image, x, check_trace=False)
+    assert_close(traced(x + 1), network.image(x + 1))
+
+
+def test_an_export_is_the_same():
+    def operators():
+        graph = torch.export.export(Network().eval(), (torch.randn(2, 3, 18, 18),)).run_decompositions().graph
+        return [str(node.target) for node in graph.nodes if node.op == "call_function"]
+
+    want = operators()
+    with enabled(everything=True):
+        assert operators() == want
+
+
+def test_rms_norm_has_tangents_of_its_gradient():
+    def tangent():
+        with forward_ad.dual_level():
+            x = forward_ad.make_dual(X[:2, :8].clone().requires_grad_(), X[2:4, :8].cos())
+            return forward_ad.unpack_dual(torch.autograd.grad(F.rms_norm(x, [8]).pow(3).sum(), x)[0]).tangent
+
+    want = tangent()
+    with enabled(everything=True):
+        assert_close(tangent(), want)
+
+
+def test_rms_norm_is_restored_beside_another_thread():
+    x, is_done = X.clone().requires_grad_(), threading.Event()
+    stock, thread = F.rms_norm(x, [512]).grad_fn.name(), threading.Thread(target=is_done.wait)
+    thread.start()
+    with enabled():
+        ours = F.rms_norm(x, [512]).grad_fn.name()
+    restored = F.rms_norm(x, [512]).grad_fn.name()
+    is_done.set()
+    thread.join()
+    assert restored == stock != ours
+
+
+def test_a_number_that_overflows_is_refused():
+    with enabled(), pytest.raises(RuntimeError, match="overflow"):
+        torch.addmm(X, X, X, alpha=1e300)
 
 
 def test_another_default_device_gets_no_results():
@@ -243,14 +290,16 @@ def test_the_gil_is_released():
 def test_the_command_runs_a_script_as_python_would(tmp_path):
     (tmp_path / "beside.py").write_text("SIZE = 256\n")
     (tmp_path / "train.py").write_text(
-        "import sys, torch, beside\n"
+        "import atexit, os, pickle, sys, torch, beside\n"
         "x = torch.ones(beside.SIZE, beside.SIZE)\n"
         "print(__name__, sys.argv[1:], (x @ x)[0, 0].item())\n"
+        "class Late: pass\n"
+        "atexit.register(lambda: print(os.path.isabs(__file__), bool(pickle.dumps(Late()))))\n"
         "sys.exit(3)\n")
     for program in ([str(tmp_path / "train.py")], ["-m", "train"]):
         folder = tmp_path if "-m" in program else None
         done = run_python("-m", "monokern.torch", "--report", *program, "--report", "-h", "--", "x", cwd=folder)
-        assert (done.returncode, done.stdout) == (3, "__main__ ['--report', '-h', '--', 'x'] 256.0\n")
+        assert (done.returncode, done.stdout) == (3, "__main__ ['--report', '-h', '--', 'x'] 256.0\nTrue True\n")
         assert done.stderr.split() == ["operator", "kernel", "ran", "left", "why", "matmul", "mm", "1", "0"]
     assert "no file 'missing.py'" in run_python("-m", "monokern.torch", "missing.py").stderr
 

@@ -13,7 +13,6 @@ from collections.abc import Iterable, Iterator
 import torch
 
 from monokern import _native
-from monokern.torch import _rms_norm
 from monokern.torch._override import Override, Request
 
 __all__ = ["OPERATORS", "disable", "enable", "enabled", "report"]
@@ -21,11 +20,11 @@ __all__ = ["OPERATORS", "disable", "enable", "enabled", "report"]
 if torch.__version__ < (2, 12):  # type: ignore[operator]
     raise ImportError(f"monokern.torch needs PyTorch 2.12 or later, and this is {torch.__version__}")
 
-_rms_norm.register_backward()
-_OVERRIDES = [Override(kernel) for kernel in _native.torch_kernels()]
+_KERNELS = {kernel.name: kernel for kernel in _native.torch_kernels()}
+_OVERRIDES = [Override(kernel) for kernel in _KERNELS.values()]
 _LOCK = threading.RLock()
 
-OPERATORS: tuple[str, ...] = tuple(dict.fromkeys(override.kernel.operator for override in _OVERRIDES))
+OPERATORS: tuple[str, ...] = tuple(dict.fromkeys(kernel.operator for kernel in _KERNELS.values()))
 """The names that `only` takes. Each stands for an operator's forward and backward kernels."""
 
 
@@ -63,7 +62,7 @@ def report(*, reset: bool = False) -> str:
     It counts the calls that were made while enabled, since the last report with `reset`.
     """
     rows = [("operator", "kernel", "ran", "left", "why")]
-    for kernel in (override.kernel for override in _OVERRIDES):
+    for kernel in _KERNELS.values():
         ran, left = kernel.counts(reset)
         if ran or left:
             why = ", ".join(f"{reason} ({count})" for reason, count in left.items())

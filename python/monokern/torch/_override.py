@@ -25,11 +25,12 @@ class Override:
         self._library: torch.library.Library | None = None
 
     def update(self, requests: list[Request]) -> None:
-        if requests and self._library is None:
+        name, key = self.kernel.name, self.kernel.key
+        if requests and key and self._library is None:
             self._library = torch.library.Library("aten", "IMPL")
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-                self._library.impl(self.kernel.name, self.kernel, self.kernel.key, with_keyset=True, allow_override=True)
+                self._library.impl(name, self.kernel, key, with_keyset=True, allow_override=True)
         # The dispatcher would free a kernel that another thread is in. So beside other threads it
         # stays registered, and hands each call on.
         elif not requests and self._library is not None and len(sys._current_frames()) == 1:

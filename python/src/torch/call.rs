@@ -3,7 +3,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use monokern::{Cpu, DType, ErrorKind, Layout, Storable, TensorRef, View, ViewMut};
+use monokern::{Cpu, DType, Element, ErrorKind, Layout, Storable, TensorRef, View, ViewMut};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -96,6 +96,12 @@ impl<'py> Call<'_, 'py> {
     /// An argument that is not a tensor.
     pub fn get<V: FromPyObjectOwned<'py>>(&self, name: &str) -> Outcome<V> {
         self.object(name)?.extract().map_err(|_| OPTION)
+    }
+
+    /// A number. PyTorch refuses one that overflows the type.
+    pub fn scalar<T: Element>(&self, name: &str) -> Outcome<f64> {
+        let value: f64 = self.get(name)?;
+        require(value.abs() <= T::max_value().widen() || !value.is_finite(), OPTION).map(|()| value)
     }
 
     /// A size for each of `rank` axes, where PyTorch takes one for all too.

@@ -21,8 +21,9 @@ pub struct Host {
     pub threads: Threads,
     /// Whether the processor has AMX, which PyTorch uses for products in `bf16` and we do not.
     pub has_amx: bool,
-    /// The bits of the dispatch keys that a call on plain CPU tensors has, from autograd down.
+    /// The bits of the dispatch keys that a call on plain CPU tensors has.
     pub eager_keys: u64,
+    is_tracing: Py<PyAny>,
     empty_strided: Py<PyAny>,
     /// The keywords of `empty_strided` for each type.
     keywords: Vec<(DType, Py<PyDict>)>,
@@ -47,7 +48,7 @@ impl Host {
             ];
             let native = torch.getattr("_C")?;
             let mut eager_keys = 0;
-            for name in ["AutogradCPU", "ADInplaceOrView", "BackendSelect", "CPU"] {
+            for name in ["AutocastCPU", "AutogradCPU", "ADInplaceOrView", "BackendSelect", "CPU"] {
                 let key = native.getattr("DispatchKey")?.getattr(name)?;
                 let keys = native.call_method1("DispatchKeySet", (key,))?;
                 eager_keys |= keys.call_method0("raw_repr")?.extract::<u64>()?;
@@ -59,11 +60,17 @@ impl Host {
                     .map_err(|error| PyImportError::new_err(error.to_string()))?,
                 has_amx: capabilities.call_method1("get", ("amx_bf16", false))?.extract()?,
                 eager_keys,
+                is_tracing: native.getattr("_is_tracing")?.unbind(),
                 empty_strided: torch.getattr("empty_strided")?.unbind(),
                 keywords: types.into_iter().map(keywords).collect::<PyResult<_>>()?,
                 torch: torch.clone().unbind(),
             })
         })
+    }
+
+    /// Whether `torch.jit.trace` is recording the operators that this thread calls.
+    pub fn is_tracing(&self, py: Python) -> PyResult<bool> {
+        self.is_tracing.bind(py).call0()?.is_truthy()
     }
 
     /// A new tensor, with arbitrary elements.

@@ -35,7 +35,7 @@ pub struct Kernel {
     row: &'static Row,
     host: &'static Host,
     parameters: Vec<Parameter>,
-    stock: Py<PyAny>,
+    stock: Option<Py<PyAny>>,
     is_on: AtomicBool,
     takes_everything: AtomicBool,
     /// It is locked only under the GIL, so a forked child finds it free.
@@ -49,12 +49,17 @@ impl Kernel {
     fn new(py: Python, host: &'static Host, row: &'static Row) -> PyResult<Self> {
         let overload = host::overload(py, row.name)?;
         let arguments = overload.getattr("_schema")?.getattr("arguments")?;
-        let stock = py.import("torch.library")?.call_method1("get_kernel", (overload, row.key))?;
+        // A composite is the CPU's kernel too.
+        let stock = row.key.map(|_| {
+            py.import("torch.library")?
+                .call_method1("get_kernel", (overload, "CPU"))?
+                .getattr("call_boxed")
+        });
         Ok(Self {
             row,
             host,
             parameters: arguments.try_iter()?.map(|it| it?.extract()).collect::<PyResult<_>>()?,
-            stock: stock.getattr("call_boxed")?.unbind(),
+            stock: stock.transpose()?.map(Bound::unbind),
             is_on: AtomicBool::new(false),
             takes_everything: AtomicBool::new(false),
             counts: Mutex::default(),
@@ -82,7 +87,7 @@ impl Kernel {
 
     /// The dispatch key to register it under.
     #[getter]
-    fn key(&self) -> &str {
+    fn key(&self) -> Option<&str> {
         self.row.key
     }
 
@@ -111,9 +116,11 @@ impl Kernel {
                 kwargs,
                 takes_everything: self.takes_everything.load(Relaxed),
             };
-            // Where autograd has yet to run, a tensor may be fake or wrapped, with no memory to describe.
-            let has_memory = self.row.key == "CPU" || call.is_eager()?;
-            match if has_memory { (self.row.run)(&call) } else { Err(TRACED) } {
+            // Above the CPU's key a tensor may be fake or wrapped, with no memory to describe. And where
+            // `torch.jit.trace` looks into an operator, it would see a result that nothing writes.
+            let is_plain = (self.row.key == Some("CPU") || call.is_eager()?)
+                && !self.host.is_tracing(args.py())?;
+            match if is_plain { (self.row.run)(&call) } else { Err(TRACED) } {
                 Ok(result) => {
                     self.lock_counts().0 += 1;
                     return Ok(result);
@@ -122,6 +129,8 @@ impl Kernel {
                 Err(Refusal::Raised(error)) => return Err(error),
             }
         }
-        self.stock.call(args.py(), args, kwargs)
+        self.stock
+            .as_ref()
+            .map_or(Ok(args.py().None()), |stock| stock.call(args.py(), args, kwargs))
     }
 }

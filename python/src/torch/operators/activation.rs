@@ -43,16 +43,22 @@ macro_rules! compute {
             Kind::Hardswish => with!(kernels::Hardswish::new()),
             Kind::Hardsigmoid => with!(kernels::Hardsigmoid::new()),
             Kind::Hardtanh => {
-                with!(kernels::Clamp::new().min($call.get("min_val")?).max($call.get("max_val")?))
+                with!(
+                    kernels::Clamp::new()
+                        .min($call.scalar::<T>("min_val")?)
+                        .max($call.scalar::<T>("max_val")?)
+                )
             }
             Kind::LeakyRelu => {
-                with!(kernels::LeakyRelu::new().negative_slope($call.get("negative_slope")?))
+                with!(
+                    kernels::LeakyRelu::new().negative_slope($call.scalar::<T>("negative_slope")?)
+                )
             }
-            Kind::Elu => with!(kernels::Elu::new().alpha($call.get("alpha")?)),
+            Kind::Elu => with!(kernels::Elu::new().alpha($call.scalar::<T>("alpha")?)),
             Kind::Softplus => with!(
                 kernels::Softplus::new()
-                    .beta($call.get("beta")?)
-                    .threshold($call.get("threshold")?)
+                    .beta($call.scalar::<T>("beta")?)
+                    .threshold($call.scalar::<T>("threshold")?)
             ),
             Kind::Mish => with!(kernels::Mish::new()),
         }

@@ -22,7 +22,7 @@ pub fn product<T: Element>(call: &Call, rank: usize, factors: [&str; 2]) -> Outc
 
     let (mut addend, mut scales) = (None, [1.0; 2]);
     if factors[0] != "self" {
-        scales = [call.get("alpha")?, call.get("beta")?];
+        scales = [call.scalar::<T>("alpha")?, call.scalar::<T>("beta")?];
         // As in BLAS, a term whose factor is zero is not read.
         require(scales[0] != 0.0, OPTION)?;
         addend = Some(call.input::<T>("self")?.expand(&shape)?).filter(|_| scales[1] != 0.0);

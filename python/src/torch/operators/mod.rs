@@ -24,7 +24,8 @@ use activation::Kind::*;
 pub struct Row {
     pub operator: &'static str,
     pub name: &'static str,
-    pub key: &'static str,
+    /// With no dispatch key it is never registered, and answers `None` to a call that it leaves.
+    pub key: Option<&'static str>,
     pub run: fn(&Call) -> Outcome,
 }
 
@@ -32,12 +33,12 @@ pub struct Row {
 /// The dispatch key is `CPU` by default.
 macro_rules! table {
     ($($operator:ident {
-        $($name:literal $(at $key:literal)? => $module:ident::$handler:ident($($option:expr),*) if $gain:ident,)*
+        $($name:literal $(at $key:expr)? => $module:ident::$handler:ident($($option:expr),*) if $gain:ident,)*
     })*) => {
         pub const ROWS: &[Row] = &[$($(Row {
             operator: stringify!($operator),
             name: $name,
-            key: [$($key,)? "CPU"][0],
+            key: [$($key,)? Some("CPU")][0],
             run: |call| match gains::$gain.admit(call)? {
                 DType::F32 => $module::$handler::<f32>(call $(, $option)*),
                 DType::F64 => $module::$handler::<f64>(call $(, $option)*),
@@ -81,10 +82,8 @@ table! {
         "native_group_norm_backward" => norm::group_backward() if NORM,
     }
     rms_norm {
-        "rms_norm" at "AutogradCPU" => rms_norm::redirect() if RMS_NORM,
-        "rms_norm" => rms_norm::redirect() if RMS_NORM,
-        "_fused_rms_norm" => rms_norm::forward() if RMS_NORM,
-        "_fused_rms_norm_backward" => rms_norm::backward() if RMS_NORM,
+        "rms_norm" at Some("CompositeImplicitAutograd") => rms_norm::forward() if RMS_NORM,
+        "_fused_rms_norm_backward" at None => rms_norm::backward() if RMS_NORM,
     }
     max_pool {
         "max_pool2d_with_indices" => pool::max(2) if WINDOWS,

@@ -1,37 +1,33 @@
-//! RMS norm. On the CPU PyTorch spells it out in other operators, so it is sent to the fused one that
-//! GPUs use, whose derivatives PyTorch knows.
+//! RMS norm, which PyTorch spells out in other operators on the CPU. So the forward pass takes the place of
+//! that composite, above autograd, and `monokern.torch._rms_norm` ties the backward pass to its result.
 
-use monokern::{Element, Layout, RmsNorm, Tensor, TensorRef};
+use monokern::{Element, Layout, RmsNorm, Tensor};
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 
 use super::parameters::{Parameters, Rows, grads, result, zeros_if};
-use crate::torch::call::{Call, LAYOUT, Outcome, SHAPE, require};
-use crate::torch::host::overload;
+use crate::torch::call::{Call, LAYOUT, Outcome, TRACED, require};
 use crate::torch::strides::Format;
 
-pub fn redirect<T: Element>(call: &Call) -> Outcome {
-    static FUSED: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let (x, weight) = (call.input::<T>("input")?, call.optional::<T>("weight")?);
-    let Rows { row, .. } = rows(call, &x)?;
-    require(weight.is_none_or(|it| it.shape() == row), SHAPE)?;
-    let fused = FUSED
-        .get_or_try_init(call.py(), || overload(call.py(), "_fused_rms_norm").map(Bound::unbind))?;
-    let [x, row, weight, eps] =
-        ["input", "normalized_shape", "weight", "eps"].map(|it| call.object(it));
-    call.finish(fused.bind(call.py()).call1((x?, row?, weight?, eps?))?.get_item(0)?)
-}
-
 pub fn forward<T: Element>(call: &Call) -> Outcome {
+    let glue = call.py().import(intern!(call.py(), "monokern.torch._rms_norm"))?;
+    require(!glue.call_method0(intern!(call.py(), "has_tangents"))?.is_truthy()?, TRACED)?;
     let x = call.input::<T>("input")?;
-    let split = rows(call, &x)?;
-    let weight = Parameters::<T>::new(call, &[]).read("weight")?;
+    require(Format::suggested(x.layout()) == Format::Contiguous, LAYOUT)?;
+    let (split, weight) =
+        (Rows::new(call, x.shape())?, Parameters::<T>::new(call, &[]).read("weight")?);
     let norm = RmsNorm::new().axes(split.row.len());
     let norm = call.get::<Option<f64>>("eps")?.map_or(norm, |eps| norm.eps(eps));
     let (mut y, mut invstd) =
         (call.output(Layout::row_major(x.shape())?)?, Tensor::zeros(split.rows)?);
     call.compute(|| norm.forward_into(&x, weight.as_deref(), Some(&mut invstd), &mut y))?;
-    call.finish((y, result::<T::Acc, _>(call, &invstd, &split.kept())?))
+
+    let results = (y, result::<T::Acc, _>(call, &invstd, &split.kept())?);
+    let [x, row, weight, eps] =
+        ["input", "normalized_shape", "weight", "eps"].map(|it| call.object(it));
+    call.finish(
+        glue.call_method1(intern!(call.py(), "attach"), (results, x?, row?, weight?, eps?))?,
+    )
 }
 
 pub fn backward<T: Element>(call: &Call) -> Outcome {
@@ -50,9 +46,4 @@ pub fn backward<T: Element>(call: &Call) -> Outcome {
         }
     })?;
     call.finish((dx, parameters.optional_result(dweight)?))
-}
-
-fn rows<'a, T: Element>(call: &Call, x: &'a TensorRef<T>) -> Outcome<Rows<'a>> {
-    require(Format::suggested(x.layout()) == Format::Contiguous, LAYOUT)?;
-    Rows::new(call, x.shape())
 }
