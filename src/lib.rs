@@ -10,7 +10,7 @@
 //! | plan | a hot loop that must not allocate | [`Conv::plan_forward`] |
 //! | packed weights | inference | [`Conv::pack`] |
 //! | a layer fixed at compile time | small layers, and real-time code | [`specialize!`] |
-//! | modules | a whole model, or a PyTorch checkpoint | [`nn`] |
+//! | modules | a whole model, its training, or a PyTorch checkpoint | [`nn`] |
 //! | dynamic calls | an interpreter, which learns types and devices at run time | [`runtime`] |
 //!
 //! Arguments are [`Tensor`]s, or [`View`]s and [`ViewMut`]s of the caller's own memory. Bad input
@@ -81,5 +81,6 @@ pub use tensor::{Layout, Tensor, TensorRef, View, ViewMut};
 #[doc = include_str!("../docs/api.md")]
 #[doc = include_str!("../docs/operators.md")]
 #[doc = include_str!("../docs/nn.md")]
+#[doc = include_str!("../docs/training.md")]
 #[doc = include_str!("../docs/runtime.md")]
 struct Manual;

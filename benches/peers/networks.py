@@ -1,20 +1,24 @@
-"""Times whole ResNets in f32, beside ONNX Runtime and PyTorch, in one run.
+"""Times whole networks in f32, beside ONNX Runtime and PyTorch, in one run.
 
 A ratio is the fastest peer's time / monokern's: above 1, monokern is ahead. Every side gets the same random
 weights and row-major images, and must give the same results.
   ort           ONNX Runtime with all its optimizations
   to_mkldnn     torch.utils.mkldnn.to_mkldnn, with the conversion of the images not timed
   torch.frozen  torch.jit.optimize_for_inference, which also folds batch norm
-  torch.nchw    a training step: forward, cross-entropy, backward and fused SGD with momentum
+  torch.nchw    a training step: forward, loss, backward and a fused optimizer
   torch.nhwc    the same, channels-last
+A ResNet trains with cross-entropy and SGD with momentum, and the others with squared error and AdamW.
+A step's memory is how far three steps raise a fresh process's peak, over what it held with the model loaded.
 monokern runs in a child process, so its times include a round trip through a pipe.
 """
 
 import argparse
 import copy
+import ctypes
 import io
 import json
 import math
+import multiprocessing
 import os
 import re
 import subprocess
@@ -32,11 +36,12 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.utils import mkldnn
+from unet import UNet
 
 # The blocks in each stage, and whether they are bottlenecks.
 MODELS = {"resnet18": ((2, 2, 2, 2), False), "resnet50": ((3, 4, 6, 3), True)}
 CASES = [("resnet18", "infer", 1), ("resnet18", "infer", 8), ("resnet50", "infer", 1), ("resnet50", "infer", 8),
-         ("resnet18", "train", 8)]
+         ("resnet18", "train", 8), ("unet", "train", 2), ("transformer", "train", 4)]
 # Small enough that the one batch is never learnt, which would make the gradients subnormal.
 RATE = 1e-4
 
@@ -82,13 +87,37 @@ def resnet(depths: tuple[int, ...], has_bottlenecks: bool) -> nn.Sequential:
     return net
 
 
+class Transformer(nn.Sequential):
+    """Six causal layers of 384 channels."""
+
+    def __init__(self) -> None:
+        super().__init__(*(nn.TransformerEncoderLayer(384, 6, 1536, 0.0, "gelu", batch_first=True, norm_first=True)
+                           for _ in range(6)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        mask = nn.Transformer.generate_square_subsequent_mask(x.shape[1])
+        for layer in self:
+            x = layer(x, mask, is_causal=True)
+        return x
+
+
+def build(model: str, batch: int) -> tuple[nn.Module, dict[str, Tensor]]:
+    """The network, its input `x`, and any `target`."""
+    torch.manual_seed(0)
+    if model == "unet":
+        return UNet(), {"x": torch.randn(batch, 3, 128, 128), "target": torch.randn(batch, 4, 128, 128)}
+    if model == "transformer":
+        return Transformer(), {name: torch.randn(batch, 256, 384) for name in ("x", "target")}
+    return resnet(*MODELS[model]), {"x": torch.randn(batch, 3, 224, 224)}
+
+
 @contextmanager
-def monokern(net: nn.Module, x: Tensor, options: list[str]) -> Iterator[Callable[..., str]]:
+def monokern(net: nn.Module, tensors: dict[str, Tensor], options: list[str]) -> Iterator[Callable[..., str]]:
     """Starts networks.rs on this network and batch. Gives a function that has it run once."""
     with tempfile.TemporaryDirectory() as folder:
         weights, batch = Path(folder, "weights"), Path(folder, "batch")
         save_file(net.state_dict(), weights)
-        save_file({"x": x}, batch)
+        save_file(tensors, batch)
         command = ["cargo", "bench", "--quiet", "--features", "safetensors", "--bench", "networks", "--",
                    f"--weights={weights}", f"--batch={batch}", *options]
         environment = os.environ | {"RAYON_NUM_THREADS": str(torch.get_num_threads())}
@@ -112,29 +141,63 @@ def inference_peers(net: nn.Module, x: Tensor) -> Contenders:
             "torch.frozen": lambda: frozen(x)}
 
 
-def training_peers(net: nn.Module, x: Tensor) -> Contenders:
-    def trainer(layout: torch.memory_format) -> Callable[[], Tensor]:
-        model, images = copy.deepcopy(net).to(memory_format=layout), x.contiguous(memory_format=layout)
-        optimizer, labels = torch.optim.SGD(model.parameters(), RATE, 0.9, fused=True), torch.arange(len(x))
+def trainer(net: nn.Module, tensors: dict[str, Tensor], layout: torch.memory_format) -> Callable[[], Tensor]:
+    model, x = copy.deepcopy(net).to(memory_format=layout), tensors["x"].contiguous(memory_format=layout)
+    if "target" in tensors:
+        optimizer, objective = torch.optim.AdamW(model.parameters(), RATE, fused=True), nn.functional.mse_loss
+    else:
+        optimizer, objective = torch.optim.SGD(model.parameters(), RATE, 0.9, fused=True), nn.functional.cross_entropy
+    target = tensors.get("target", torch.arange(len(x)))
 
-        def step() -> Tensor:
-            loss = nn.functional.cross_entropy(model(images), labels)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            return loss.detach()
+    def step() -> Tensor:
+        loss = objective(model(x), target)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach()
 
-        return step
+    return step
 
-    return {"torch.nchw": trainer(torch.contiguous_format), "torch.nhwc": trainer(torch.channels_last)}
+
+def layouts(x: Tensor) -> dict[str, torch.memory_format]:
+    return {"torch.nchw": torch.contiguous_format} | ({"torch.nhwc": torch.channels_last} if x.ndim == 4 else {})
+
+
+def growth(process: int, step: Callable[[], object]) -> float:
+    """The megabytes by which three steps raise the peak of a process's resident memory, over what it has now."""
+
+    def size(field: str) -> float:
+        return float(Path(f"/proc/{process}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+    Path(f"/proc/{process}/clear_refs").write_text("5")
+    before = size("VmRSS")
+    for _ in range(3):
+        step()
+    return size("VmHWM") - before
+
+
+def peers_growth(model: str, batch: int, side: str) -> float:
+    net, tensors = build(model, batch)
+    step = trainer(net, tensors, layouts(tensors["x"])[side])
+    ctypes.CDLL(None).malloc_trim(0)
+    return growth(os.getpid(), step)
+
+
+def memory(model: str, batch: int) -> dict[str, float]:
+    (net, tensors), sizes = build(model, batch), {}
+    for side in layouts(tensors["x"]):
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            sizes[side] = pool.apply(peers_growth, (model, batch, side))
+    with monokern(net, tensors, [f"--model={model}", f"--rate={RATE}"]) as ours:
+        return sizes | {"ours": growth(int(ours("process")), ours)}
 
 
 def measure(model: str, step: str, batch: int, rounds: int) -> dict[str, float]:
-    trains = step == "train"
-    torch.manual_seed(0)
-    net, x = resnet(*MODELS[model]).train(trains), torch.randn(batch, 3, 224, 224)
-    with torch.set_grad_enabled(trains), monokern(net, x, [f"--rate={RATE}"] if trains else []) as ours:
-        peers = training_peers(net, x) if trains else inference_peers(net, x)
+    (net, tensors), trains = build(model, batch), step == "train"
+    options, x = [f"--model={model}", *[f"--rate={RATE}"] * trains], tensors["x"]
+    with torch.set_grad_enabled(trains), monokern(net.train(trains), tensors, options) as ours:
+        peers: Contenders = ({side: trainer(net, tensors, layout) for side, layout in layouts(x).items()} if trains
+                             else inference_peers(net, x))
         # These runs warm every side up too. In training, the later losses check the gradients.
         for _ in range(3):
             own = torch.tensor(json.loads(ours("report")))
@@ -160,7 +223,9 @@ def main() -> int:
             times = rows[name] = measure(model, step, batch, args.rounds)
             ratio = min(seconds for side, seconds in times.items() if side != "ours") / times["ours"]
             figures = "  ".join(f"{side} {seconds * 1e3:.1f} ms" for side, seconds in times.items())
-            print(f"{name:17} ratio {ratio:.2f}  {figures}", flush=True)
+            print(f"{name:19} ratio {ratio:.2f}  {figures}", flush=True)
+            if step == "train":
+                print(" " * 30, *(f" {side} {size:.0f} MB" for side, size in memory(model, batch).items()), flush=True)
     if args.json:
         args.json.write_text(json.dumps(rows, indent=1))
     return 0 if rows else 1

@@ -1,15 +1,15 @@
-//! Trains a small convolutional network to read handwritten digits.
+//! Trains a small network on handwritten digits.
 //!
-//! `network.rs` has the network and `training.rs` the loop, for any element type and any device.
+//! Each model has a file, and `training.rs` has the loop, for any element type and any device.
 
+mod cnn;
 mod data;
 #[cfg(all(test, feature = "cuda"))]
 #[path = "../../tests/common/gpu.rs"]
 mod gpu;
-mod loss;
-mod network;
-mod sgd;
 mod training;
+mod transformer;
+mod unet;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -23,13 +23,17 @@ use monokern::Cuda;
 use monokern::{Backend, Cpu, bf16, f16};
 
 use data::BATCH;
-use training::{STEPS, train};
+use training::{Model, STEPS, train};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Trains a small convolutional network on 8x8 handwritten digits, and tests it on others.
+/// Trains a small network on 8x8 handwritten digits, and tests it on others.
 #[derive(Parser)]
 struct Options {
+    /// The network and its task
+    #[arg(long, default_value = "cnn")]
+    model: Model,
+
     /// The element type. The 16-bit types keep f32 master weights
     #[arg(long, default_value = "f32")]
     dtype: Precision,
@@ -94,19 +98,22 @@ fn run_on(device: &impl Backend, name: &str, options: &Options, out: &mut dyn Wr
 
     let steps = options.steps.get();
     let outcome = match options.dtype {
-        Precision::F64 => train::<f64, _>(device, steps, out),
-        Precision::F32 => train::<f32, _>(device, steps, out),
-        Precision::F16 => train::<f16, _>(device, steps, out),
-        Precision::Bf16 => train::<bf16, _>(device, steps, out),
+        Precision::F64 => train::<f64, _>(options.model, device, steps, out),
+        Precision::F32 => train::<f32, _>(options.model, device, steps, out),
+        Precision::F16 => train::<f16, _>(options.model, device, steps, out),
+        Precision::Bf16 => train::<bf16, _>(options.model, device, steps, out),
     }?;
     if let Some(file) = losses_file {
         file.write(&outcome.losses)?;
     }
 
-    let (right, tested) = (outcome.right, outcome.tested);
-    let percent = 100.0 * right as f64 / tested as f64;
-    let speed = (steps * BATCH) as f64 / outcome.training_time.as_secs_f64();
-    writeln!(out, "accuracy: {right} of {tested} held-out digits ({percent:.1}%)")?;
+    let (tested, speed) =
+        (outcome.tested, (steps * BATCH) as f64 / outcome.training_time.as_secs_f64());
+    writeln!(out, "loss: {:.4} on {tested} held-out digits", outcome.test_loss)?;
+    if let Some(right) = outcome.right {
+        let percent = 100.0 * right as f64 / tested as f64;
+        writeln!(out, "accuracy: {right} of {tested} held-out digits ({percent:.1}%)")?;
+    }
     writeln!(out, "speed: {speed:.0} images per second on {name}")?;
     Ok(())
 }

@@ -137,6 +137,11 @@ table! {
         Select(condition, a, b) = [condition.if_positive(a, b)],
         /// `x` where `condition`, which is zero or one, is `wanted`. Elsewhere it is zero.
         Mask(condition, x; wanted) = [condition.if_equal(wanted, x, x.constant(0.0))],
+
+        /// Adam's running mean of squares.
+        SecondMoment(v, g; kept, root_of_share) = [(g * root_of_share).mul_add(g * root_of_share, v * kept)],
+        /// Its step.
+        AdamStep(p, m, v; kept, rate, correction, eps) = [p * kept - rate * (m / v.sqrt().mul_add(correction, eps))],
     }
 }
 

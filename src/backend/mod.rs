@@ -1,5 +1,6 @@
 //! The seam between the public API and a device's kernels, and the validated arguments that cross it.
 
+mod assignment;
 mod attention;
 mod dispatch;
 mod group_norm;
@@ -11,6 +12,7 @@ mod taps;
 mod temporary;
 mod window;
 
+pub(crate) use assignment::{Assignment, Variables};
 pub(crate) use attention::{AttentionBackward, RawAttention};
 pub(crate) use dispatch::{Argument, Dispatch, OnDevice};
 pub(crate) use group_norm::{GroupBackward, GroupForward};

@@ -5,8 +5,8 @@ use std::ops::Range;
 use monokern_formulas::{Formula, ROW_OPERANDS, RowFormula, Terms};
 
 use super::{
-    AttentionBackward, GroupBackward, GroupForward, Nonlinearity, NormBackward, NormForward,
-    Pooling, RawAttention, RawGrads, Stage, Update, Windows,
+    Assignment, AttentionBackward, GroupBackward, GroupForward, Nonlinearity, NormBackward,
+    NormForward, Pooling, RawAttention, RawGrads, Stage, Update, Variables, Windows,
 };
 use crate::device::Device;
 use crate::element::DType;
@@ -133,6 +133,8 @@ kernels! {
     /// Applies a formula to inputs of the output's shape. They and it have one element type, or are
     /// flags. A parameter that is a tensor has that type too, and a value for each index of axis 1.
     fn map(formula: Formula, inputs: &[Raw], parameters: &[ScalarOrTensor], output: RawMut);
+    /// Makes the assignments in turn. The first variable is given, and has elements.
+    fn assign(assignments: &[Assignment], variables: Variables);
     /// Sums the terms of operands of one shape over every axis but the `kept` ones, which are the
     /// axes of the outputs.
     fn sum(terms: Terms, operands: &[Raw], kept: Range<usize>, outputs: [Option<RawMut>; 2], update: Update);

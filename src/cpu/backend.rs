@@ -8,9 +8,10 @@ use super::info::CpuInfo;
 use super::parallel::WorkQueue;
 use super::{arena, attention, conv, copy, gather, gemm, norm, pool, unfold};
 use crate::backend::{
-    AttentionBackward, Backend, Bernoulli, Fusion, GroupBackward, GroupForward, Kernels,
-    NormBackward, NormForward, Operators, Pass, Pooling, Problem, RawAttention, RawEpilogue,
-    RawGrads, RowGradients, RowJob, ScalarOrTensor, Stage, Update, Weights, Windows, element_type,
+    Assignment, AttentionBackward, Backend, Bernoulli, Fusion, GroupBackward, GroupForward,
+    Kernels, NormBackward, NormForward, Operators, Pass, Pooling, Problem, RawAttention,
+    RawEpilogue, RawGrads, RowGradients, RowJob, ScalarOrTensor, Stage, Update, Variables, Weights,
+    Windows, element_type,
 };
 use crate::device::Cpu;
 use crate::error::Result;
@@ -101,6 +102,10 @@ impl Operators for Cpu {
             with_real!(element_type(inputs, &output), |A| cpu
                 .apply::<A>(formula, inputs, parameters, output))
         })
+    }
+
+    fn assign(&self, assignments: &[Assignment], variables: Variables) -> Result<()> {
+        with_arena(|cpu| norm::assign(cpu, assignments, variables))
     }
 
     fn sum(

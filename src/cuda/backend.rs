@@ -9,9 +9,10 @@ use super::memory::DeviceBuffer;
 use super::nest::address;
 use super::{Cuda, attention, conv, copy, gather, matmul, norm, rows, sliding};
 use crate::backend::{
-    AttentionBackward, Backend, Bernoulli, Fusion, GroupBackward, GroupForward, Kernels,
-    NormBackward, NormForward, Operators, Pass, Pooling, Problem, RawAttention, RawEpilogue,
-    RawGrads, RowGradients, RowJob, ScalarOrTensor, Stage, Update, Weights, Windows,
+    Assignment, AttentionBackward, Backend, Bernoulli, Fusion, GroupBackward, GroupForward,
+    Kernels, NormBackward, NormForward, Operators, Pass, Pooling, Problem, RawAttention,
+    RawEpilogue, RawGrads, RowGradients, RowJob, ScalarOrTensor, Stage, Update, Variables, Weights,
+    Windows,
 };
 use crate::error::Result;
 use crate::tensor::{Raw, RawMut};
@@ -92,6 +93,14 @@ impl Kernels for Cuda {
 }
 
 impl Operators for Cuda {
+    fn assign(&self, assignments: &[Assignment], mut variables: Variables) -> Result<()> {
+        assignments.iter().try_for_each(|it| {
+            it.run(&mut variables, |formula, inputs, parameters, output| {
+                self.map(formula, inputs, parameters, output)
+            })
+        })
+    }
+
     fn bernoulli(
         &self,
         Bernoulli { key, counter, threshold }: Bernoulli,

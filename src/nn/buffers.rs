@@ -7,7 +7,7 @@ use crate::device::Device;
 use crate::element::Storable;
 use crate::error::Result;
 use crate::sync::lock;
-use crate::tensor::{Layout, MAX_LEN, Tensor};
+use crate::tensor::{Layout, MAX_LEN, SharedTensor, Tensor};
 
 /// How many times too large a buffer may be. A small result that is kept must not pin a large one.
 const SLACK: usize = 8;
@@ -57,31 +57,26 @@ impl<T: Storable, D: Device> Buffers<T, D> {
     }
 }
 
-/// A buffer that goes back to where it came from when its last clone is dropped.
+/// A buffer that goes back to where it came from when its last clone or view is dropped.
 #[derive(Clone)]
 pub(super) struct Loan<T: Storable, D: Device> {
-    pub tensor: Buffer<T, D>,
+    pub tensor: SharedTensor<T, D>,
     pub home: Weak<Buffers<T, D>>,
 }
 
 impl<T: Storable, D: Device> Loan<T, D> {
     /// With arbitrary contents.
     pub fn new(home: &Arc<Buffers<T, D>>, layout: Layout) -> Result<Self> {
-        Ok(Self { tensor: home.take(layout)?, home: Arc::downgrade(home) })
-    }
-
-    /// The tensor, unless a clone shares it.
-    pub fn get_mut(&mut self) -> Option<&mut Tensor<T, D>> {
-        Arc::get_mut(&mut self.tensor)
+        Ok(Self { tensor: SharedTensor::new(home.take(layout)?), home: Arc::downgrade(home) })
     }
 }
 
 impl<T: Storable, D: Device> Drop for Loan<T, D> {
     fn drop(&mut self) {
-        if Arc::strong_count(&self.tensor) == 1
+        if Arc::strong_count(self.tensor.owner()) == 1
             && let Some(home) = self.home.upgrade()
         {
-            home.give_back(Arc::clone(&self.tensor));
+            home.give_back(Arc::clone(self.tensor.owner()));
         }
     }
 }

@@ -54,3 +54,21 @@ macro_rules! numbered {
 
 numbered!(Vec<M>);
 numbered!([M; N], N);
+
+macro_rules! tuples {
+    ($(($($M:ident $index:tt),*);)*) => {$(
+        /// Several models as one, for [`Context::backward`](super::Context::backward) or an optimizer. They
+        /// are named by their positions.
+        impl<T: Element, D: Backend, $($M: Module<T, D> + ?Sized),*> Module<T, D> for ($(&mut $M,)*) {
+            fn list<'a>(&'a self, _parts: &mut Parts<'a, T, D>) {
+                $(_parts.add(stringify!($index), &*self.$index);)*
+            }
+
+            fn list_mut<'a>(&'a mut self, _parts: &mut PartsMut<'a, T, D>) {
+                $(_parts.add(stringify!($index), &mut *self.$index);)*
+            }
+        }
+    )*};
+}
+
+tuples! { (); (A 0, B 1); (A 0, B 1, C 2); }

@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 
 use super::activation::Activation;
+use super::autograd::{ByHand, Graph, Operation};
 use super::history::{Histories, TIME};
 use super::layer::Layer;
 use super::memory::ActivationMemory;
-use super::record::{Key, Record};
 use super::scratch::SharedScratch;
-use super::tape::Tape;
 use super::watch::Watch;
 use crate::backend::Backend;
 use crate::device::Cpu;
@@ -17,15 +17,17 @@ use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::tensor::{Layout, TensorRef, check_distinct};
 
-/// What running a model needs besides the model: buffers, scratch, and what forward passes have
-/// saved for backward ones. Each thread has its own, which can serve any number of models.
+/// What running a model needs besides the model: buffers, scratch, and the graph of a training
+/// step. Each thread has its own, which can serve any number of models.
 ///
 /// Buffers are reused, so after the first few runs on one shape a run allocates none. They are
 /// freed with the context.
 pub struct Context<T: Element, D: Backend = Cpu> {
     pub(super) memory: ActivationMemory<T, D>,
     pub(super) scratch: SharedScratch<D>,
-    pub(super) tape: Tape<T, D>,
+    pub(super) graph: Arc<Graph<T, D>>,
+    pub(super) by_hand: ByHand<T, D>,
+    is_recording: bool,
     /// These two are idle, except in the context of a [`Stream`](super::Stream).
     pub(super) histories: Histories<T, D>,
     pub(super) watch: Watch,
@@ -39,7 +41,9 @@ impl<T: Element, D: Backend> Context<T, D> {
         Self {
             memory,
             scratch,
-            tape: Tape::new(),
+            graph: Graph::new(),
+            by_hand: ByHand::new(),
+            is_recording: false,
             histories: Histories::new(),
             watch: Watch::default(),
             random_state: [RandomState::new().hash_one(0), 0],
@@ -64,13 +68,27 @@ impl<T: Element, D: Backend> Context<T, D> {
     }
 
     /// A copy of a tensor of any type, on any device: channels-last if that is, else row-major.
+    ///
+    /// Within [`record`](Self::record), its [gradient](Self::gradients) can be asked for.
     #[track_caller]
     pub fn input(
         &self,
         tensor: &TensorRef<impl Element, impl Backend>,
     ) -> Result<Activation<T, D>> {
-        let layout = tensor.layout().result_like(tensor.shape())?;
-        self.watch.copy(&[tensor], true, || self.memory.copy(tensor, layout))
+        let (layout, operation) =
+            (tensor.layout().result_like(tensor.shape())?, Operation::copying(&[tensor], self));
+        self.watch.copy(&[tensor], true, || {
+            Ok(operation.finish(self.memory.copy(tensor, layout)?, |dy, flow| flow.give(0, dy)))
+        })
+    }
+
+    /// The same for data that has no gradient. Nothing is saved for one, in frozen layers or elsewhere.
+    #[track_caller]
+    pub fn constant(
+        &self,
+        tensor: &TensorRef<impl Element, impl Backend>,
+    ) -> Result<Activation<T, D>> {
+        Ok(self.input(tensor)?.detach())
     }
 
     /// An activation of zeros, for a layer of your own to write its result into.
@@ -78,45 +96,51 @@ impl<T: Element, D: Backend> Context<T, D> {
     pub fn zeros(&mut self, layout: Layout) -> Result<Activation<T, D>> {
         self.watch.note_write();
         check_distinct(&layout)?;
-        let mut zeros = self.memory.blank(layout)?;
-        self.memory.clear(zeros.make_mut()?)?;
-        Ok(zeros)
+        self.memory.zeros(layout)
     }
 
     /// The tensors end to end along `axis`, as `torch.cat` gives them, laid out after the first.
-    ///
-    /// For the backward pass, give slices of `dy` to [`input`](Self::input).
+    /// Gradients flow to those that are activations.
     #[track_caller]
     pub fn concat(&self, tensors: &[&TensorRef<T, D>], axis: usize) -> Result<Activation<T, D>> {
-        self.watch.copy(tensors, axis != TIME, || self.memory.concat(tensors, axis))
+        let operation = Operation::copying(tensors, self);
+        self.watch.copy(tensors, axis != TIME, || {
+            let whole = self.memory.concat(tensors, axis)?;
+            let lens = Vec::from_iter(
+                tensors.iter().filter(|_| operation.needs_any()).map(|it| it.shape()[axis]),
+            );
+            Ok(operation.finish(whole, move |dy, flow| {
+                dy.split(axis, &lens)?
+                    .into_iter()
+                    .enumerate()
+                    .try_for_each(|(index, part)| flow.give(index, part))
+            }))
+        })
     }
 
-    /// Runs a training step. Within it, forward passes save what their backward passes need.
-    /// Whatever is left of that is released when it returns.
+    /// Runs a training step. Within it, operators and layers record a graph for
+    /// [`backward`](Self::backward). Whatever is left of that is released when it returns, and its
+    /// activations are then like new inputs.
     pub fn record<R>(&mut self, step: impl FnOnce(&mut Self) -> R) -> R {
         /// Ends the recording even if the step panics.
         struct Recording<'a, T: Element, D: Backend>(&'a mut Context<T, D>);
 
         impl<T: Element, D: Backend> Drop for Recording<'_, T, D> {
             fn drop(&mut self) {
-                self.0.tape.stop();
+                (self.0.is_recording, self.0.by_hand) = (false, ByHand::new());
+                self.0.graph.clear();
             }
         }
 
-        if std::mem::replace(&mut self.tape.is_recording, true) {
+        if std::mem::replace(&mut self.is_recording, true) {
             return step(self);
         }
         step(Recording(self).0)
     }
 
-    /// Keeps `tensor` for a backward pass, if this is within [`record`](Self::record).
-    pub fn save(&mut self, key: &Key, tensor: &Activation<T, D>) {
-        self.tape.remember(key, || Record::new(tensor, tensor.layout()));
-    }
-
-    /// Takes back the last tensor that was saved under `key`.
-    pub fn restore(&mut self, key: &Key) -> Result<Activation<T, D>> {
-        Ok(self.tape.take(key, |_| Ok(()))?.tensor)
+    /// The graph, within [`record`](Self::record).
+    pub(super) fn recording(&self) -> Option<&Arc<Graph<T, D>>> {
+        self.is_recording.then_some(&self.graph)
     }
 
     /// Runs `forward(x, self)`, and says that it can [stream](super::Stream): that its outputs for
@@ -180,6 +204,6 @@ impl<T: Element, D: Backend> fmt::Debug for Context<T, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Context");
         fields.field("dtype", &T::DTYPE).field("device", self.device());
-        fields.field("is_recording", &self.tape.is_recording).finish_non_exhaustive()
+        fields.field("is_recording", &self.is_recording).finish_non_exhaustive()
     }
 }

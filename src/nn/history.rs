@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::activation::Activation;
+use super::key::{Key, Stamp};
 use super::memory::ActivationMemory;
-use super::record::{Key, Stamp};
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};

@@ -1,41 +1,33 @@
 //! Modules that map one tensor to another.
 
-use std::any::type_name;
-
 use super::activation::Activation;
+use super::autograd::no_backward;
 use super::context::Context;
+use super::key::Key;
 use super::layers::Role;
 use super::module::Module;
 use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::tensor::TensorRef;
 
 /// A [`Module`](trait@Module) with one input and one output.
 ///
-/// One `forward` serves training, evaluation and the packed form. There is no autograd: a layer
-/// that trains also has a `backward`, which calls its children's in the opposite order.
+/// One `forward` serves training, evaluation and the packed form. [`Context::backward`] finds its gradients.
 ///
 /// ```
 /// use monokern::Result;
-/// use monokern::nn::{Activation, Context, Conv2d, Layer, Module, Relu};
+/// use monokern::nn::{Activation, Context, Conv2d, Layer, Module};
 ///
 /// #[derive(Clone, Module)]
 /// struct Skip {
-///     relu: Relu,
 ///     conv: Conv2d<f32>,
 /// }
 ///
 /// impl Layer<f32> for Skip {
 ///     fn forward(&self, x: Activation<f32>, cx: &mut Context<f32>) -> Result<Activation<f32>> {
-///         let hidden = self.relu.forward(x.clone(), cx)?;
-///         self.conv.forward(hidden, cx)? + &x
-///     }
-///
-///     fn backward(&mut self, dy: Activation<f32>, cx: &mut Context<f32>) -> Result<Activation<f32>> {
-///         let hidden = self.conv.backward(dy.clone(), cx)?;
-///         self.relu.backward(hidden, cx)? + &dy
+///         self.conv.forward(x.clone().relu()?, cx)? + &x
 ///     }
 /// }
 /// ```
@@ -44,23 +36,27 @@ pub trait Layer<T: Element, D: Backend = Cpu>: Module<T, D> {
     /// is, else in row-major.
     fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>>;
 
-    /// Returns the gradient of `x`, given the output's, and adds to the parameters' gradients.
+    /// Returns the gradient of `x`, given the output's, and adds to the parameters' gradients. It answers
+    /// this layer's last unanswered `forward` within [`Context::record`].
     ///
-    /// It answers this layer's last unanswered `forward` within [`Context::record`]. Unless it is
-    /// implemented, it returns an error.
+    /// This crate's layers have it. Yours needs it only for a gradient that is written by hand, and
+    /// [`Context::backward`] then calls it if the layer is in a `Sequential` or a `Residual` of the
+    /// module that it is given. Unless it is implemented, it returns an error.
     fn backward(
         &mut self,
         dy: Activation<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let _ = (dy, cx);
-        let expected = "a layer that implements it";
-        Err(Error::new(ErrorKind::Mode, "backward", expected, type_name::<Self>()))
+        let key = self.pass_key().ok_or_else(|| no_backward(self.type_name()))?.0;
+        Ok(cx.answer((key, self), dy, true)?.expect("it was asked for"))
     }
 
     /// The same without the gradient of `x`, which a model's first layer need not compute.
     fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
-        self.backward(dy, cx).map(drop)
+        match self.pass_key().map(|key| key.0) {
+            Some(key) => cx.answer((key, self), dy, false).map(drop),
+            None => self.backward(dy, cx).map(drop),
+        }
     }
 
     /// A copy for inference, whose weights are reordered once, as by PyTorch's `to_mkldnn`. It is
@@ -84,6 +80,12 @@ pub trait Layer<T: Element, D: Backend = Cpu>: Module<T, D> {
     fn role(&self) -> Role<'_, T, D> {
         Role::Opaque
     }
+
+    /// The key under which one of this crate's layers notes its forward passes.
+    #[doc(hidden)]
+    fn pass_key(&self) -> Option<&Key> {
+        None
+    }
 }
 
 impl<T: Element, D: Backend, L: Layer<T, D> + ?Sized> Layer<T, D> for Box<L> {
@@ -106,5 +108,9 @@ impl<T: Element, D: Backend, L: Layer<T, D> + ?Sized> Layer<T, D> for Box<L> {
     #[expect(private_interfaces, reason = "sealed")]
     fn role(&self) -> Role<'_, T, D> {
         L::role(self)
+    }
+
+    fn pass_key(&self) -> Option<&Key> {
+        L::pass_key(self)
     }
 }

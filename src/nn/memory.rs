@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::activation::Activation;
-use super::buffers::Buffers;
+use super::buffers::{Buffers, Loan};
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, Result};
@@ -15,7 +15,7 @@ pub(super) struct ActivationMemory<T: Element, D: Backend> {
     pub buffers: Arc<Buffers<T, D>>,
     /// For statistics and the gradients of parameters.
     pub wide_buffers: Arc<Buffers<T::Acc, D>>,
-    /// For the indices that max pooling saves.
+    /// For the indices that max pooling and embeddings save.
     pub index_buffers: Arc<Buffers<i64, D>>,
     zero: Option<Tensor<T, D>>,
 }
@@ -52,6 +52,16 @@ impl<T: Element, D: Backend> ActivationMemory<T, D> {
         let mut copy = self.blank(layout)?;
         copy.make_mut()?.copy_from(source)?;
         Ok(copy)
+    }
+
+    pub fn zeros(&mut self, layout: Layout) -> Result<Activation<T, D>> {
+        let mut zeros = self.blank(layout)?;
+        self.clear(zeros.make_mut()?).map(|()| zeros)
+    }
+
+    pub fn copy_indices(&self, indices: &TensorRef<i64, D>) -> Result<Loan<i64, D>> {
+        let mut copy = Loan::new(&self.index_buffers, Layout::dense(indices.shape()))?;
+        copy.tensor.get_mut().expect("it is new").copy_from(indices).map(|()| copy)
     }
 
     /// Sets every element to zero.

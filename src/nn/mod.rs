@@ -22,9 +22,10 @@
 //! | item | what it is |
 //! | --- | --- |
 //! | [`Module`](trait@Module) | a tree of named [`Parameter`]s, which a struct can [derive](macro@Module) |
-//! | [`Layer`] | a module with one input and one output, and its passes |
-//! | [`Context`] | one thread's buffers, and what its forward passes saved for the backward ones |
-//! | [`Activation`] | a shared tensor that goes back to its context when dropped |
+//! | [`Layer`] | a module with one input and one output, and its forward pass |
+//! | [`Context`] | one thread's buffers, and the graph that its backward passes follow |
+//! | [`Activation`] | a shared tensor with arithmetic and views, which goes back to its context when dropped |
+//! | [`CrossEntropyLoss`], [`Optimizer`] | a loss, and what turns gradients into steps |
 //! | [`State`] | a module's tensors by name, on the host |
 //! | [`Stream`] | runs a 1-D model on a signal that arrives in chunks |
 //!
@@ -32,25 +33,26 @@
 //! [`T::Acc`](crate::Element::Acc). So a 16-bit model has `f32` master weights.
 
 mod activation;
+mod autograd;
 mod buffers;
 mod cache;
 mod collections;
 mod context;
-mod gradients;
+mod functions;
 mod history;
-mod journal;
+mod key;
 mod layer;
 mod layers;
+mod loss;
 mod memory;
 mod mode;
 mod module;
+mod optimizer;
 mod parameter;
 mod parts;
-mod record;
 mod scratch;
 mod state;
 mod stream;
-mod tape;
 mod watch;
 
 /// Implements [`Module`](trait@Module) for a struct whose fields are modules or [`Parameter`]s.
@@ -66,13 +68,17 @@ mod watch;
 pub use monokern_macros::Module;
 
 pub use activation::Activation;
+pub use autograd::check_gradients;
 pub use context::Context;
+pub use functions::Function;
+pub use key::Key;
 pub use layer::Layer;
 pub use layers::*;
+pub use loss::*;
 pub use mode::Mode;
 pub use module::Module;
+pub use optimizer::{Adam, AdamW, Method, Optimizer, Sgd};
 pub use parameter::{Init, Parameter};
 pub use parts::{Parts, PartsMut};
-pub use record::Key;
 pub use state::State;
 pub use stream::Stream;

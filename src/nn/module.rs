@@ -33,7 +33,8 @@ pub trait Module<T: Element, D: Backend = Cpu>: Send + Sync {
     /// Gives every parameter its first value, on `device`.
     ///
     /// They are drawn in the order in which they are listed. Layers that PyTorch constructs in that
-    /// order after `torch.manual_seed(seed)` get the same values there. As there, only the low 32
+    /// order after `torch.manual_seed(seed)` get the same values there, but for a normal tensor of
+    /// fewer than 16 elements. As there, only the low 32
     /// bits of the seed count.
     fn initialize(&mut self, device: &D, seed: u64) -> Result<()> {
         let mut random = Mt::new(seed as u32);

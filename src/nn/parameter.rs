@@ -5,8 +5,9 @@ use std::fmt;
 use rand_mt::Mt;
 
 use super::activation::Activation;
+use super::autograd::Operation;
 use super::context::Context;
-use super::record::Stamp;
+use super::key::{Key, Stamp};
 use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
@@ -41,6 +42,8 @@ pub struct Parameter<T: Element, D: Backend = Cpu> {
     is_trainable: bool,
     value: Option<Activation<T::Acc, D>>,
     gradient: Option<Activation<T::Acc, D>>,
+    /// Names it in a graph. A clone is another parameter.
+    pub(super) key: Key,
     /// Changes whenever the value may have, which outdates what was packed from it.
     pub(super) version: Stamp,
     /// Changes whenever the value may have moved to another device, which outdates plans.
@@ -68,6 +71,7 @@ impl<T: Element, D: Backend> Parameter<T, D> {
             is_trainable: true,
             value: None,
             gradient: None,
+            key: Key::new(),
             version: stamp,
             placement: stamp,
         }
@@ -77,7 +81,7 @@ impl<T: Element, D: Backend> Parameter<T, D> {
         Self { zeroed: Some(row), ..self }
     }
 
-    /// The value.
+    /// The value. No gradient flows through it.
     pub fn value(&self) -> Result<&TensorRef<T::Acc, D>> {
         Ok(self.shared_value()?)
     }
@@ -88,8 +92,15 @@ impl<T: Element, D: Backend> Parameter<T, D> {
         self.value.as_mut().ok_or_else(no_value)?.make_mut()
     }
 
-    /// The value as `T`, for a layer to compute with. Only a 16-bit one is a copy.
+    /// The value as `T`, to compute with. Only a 16-bit one is a copy. Within [`Context::record`] the
+    /// gradient of each use flows to the parameter, which is how weights are tied.
     pub fn rounded(&self, cx: &Context<T, D>) -> Result<Activation<T, D>> {
+        let operation = Operation::with_parameters(&mut [], &[Some(self)], cx)?;
+        Ok(operation.finish(self.untraced(cx)?, |dy, flow| flow.give(0, dy)))
+    }
+
+    /// The same, for a layer that finds the gradient itself.
+    pub(super) fn untraced(&self, cx: &Context<T, D>) -> Result<Activation<T, D>> {
         self.shared_value()?.convert(&cx.memory.buffers)
     }
 
@@ -167,28 +178,48 @@ impl<T: Element, D: Backend> Parameter<T, D> {
         self.placement = self.version;
     }
 
-    /// A first value. A uniform one is drawn as PyTorch draws an `f32` tensor on the CPU.
+    /// A first value, drawn as PyTorch draws an `f32` tensor on the CPU.
     pub(super) fn draw(&self, device: &D, random: &mut Mt) -> Result<Tensor<T::Acc, D>> {
         const STEPS: u32 = 1 << f32::MANTISSA_DIGITS;
         let mut share = || (random.next_u32() % STEPS) as f32 / STEPS as f32;
-        let row_length: usize = self.layout()?.shape().iter().skip(1).product();
-        let drawn = Tensor::from_fn(self.layout()?.shape(), |at| match self.init {
-            _ if self.zeroed.is_some_and(|row| at / row_length == row) => T::Acc::narrow(0.0),
+        let shape = self.layout()?.shape();
+        let mut drawn = Tensor::from_fn(shape, |_| match self.init {
             Init::Constant(value) => T::Acc::narrow(value),
             Init::Uniform(bound) => {
                 T::Acc::narrow(share().mul_add(2.0 * bound as f32, -bound as f32).into())
             }
-            Init::Normal(deviation) => {
-                // The transform of Box and Muller.
-                let radius = (-2.0 * f64::from(1.0 - share()).ln()).sqrt();
-                T::Acc::narrow(
-                    deviation * radius * (std::f64::consts::TAU * f64::from(share())).cos(),
-                )
-            }
+            Init::Normal(_) => T::Acc::narrow(share().into()),
         })?;
+        if let Init::Normal(deviation) = self.init {
+            make_normal(drawn.as_mut_slice().expect("it is row-major"), deviation, share);
+        }
+        if let Some(row) = self.zeroed.filter(|&row| row < shape[0]) {
+            drawn.view_mut().slice(0, row..=row)?.map_in_place(|_| T::Acc::narrow(0.0))?;
+        }
         let mut value = self.blank(device)?;
         value.copy_from(&drawn)?;
         Ok(value)
+    }
+}
+
+/// Turns uniform values into normal ones by the transform of Box and Muller. As in PyTorch, it pairs the
+/// halves of each 16, and draws the last 16 afresh if they are not a whole block.
+fn make_normal<A: Element>(values: &mut [A], deviation: f64, mut share: impl FnMut() -> f32) {
+    let transform = |block: &mut [A; 16]| {
+        for i in 0..8 {
+            let radius = deviation * (-2.0 * (1.0 - block[i].widen()).ln()).sqrt();
+            let (sin, cos) =
+                f64::from((std::f64::consts::TAU * block[i + 8].widen()) as f32).sin_cos();
+            [block[i], block[i + 8]] =
+                [cos, sin].map(|it| A::narrow(f64::from((radius * it) as f32)));
+        }
+    };
+    let (blocks, rest) = values.as_chunks_mut();
+    blocks.iter_mut().for_each(transform);
+    if !rest.is_empty() {
+        let mut last = std::array::from_fn(|_| A::narrow(share().into()));
+        transform(&mut last);
+        values.iter_mut().rev().zip(last.into_iter().rev()).for_each(|(value, new)| *value = new);
     }
 }
 

@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use super::key::Key;
+use super::layers::Child;
 use super::mode::Mode;
 use super::module::Module;
 use super::parameter::Parameter;
-use super::record::Key;
 use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
@@ -20,8 +21,19 @@ pub struct Parts<'a, T: Element, D: Backend = Cpu> {
 }
 
 /// The list to which [`Module::list_mut`] adds a module's children.
-#[derive(Debug)]
-pub struct PartsMut<'a, T: Element, D: Backend = Cpu>(Leaves<PartMut<'a, T, D>>);
+pub struct PartsMut<'a, T: Element, D: Backend = Cpu>(
+    Leaves<PartMut<'a, T, D>>,
+    Option<Sought<'a, T, D>>,
+);
+
+/// Says, by its dotted name and itself, whether a container's child is a leaf.
+type Sought<'a, T, D> = Box<dyn Fn(&str, &Child<T, D>) -> bool + 'a>;
+
+impl<T: Element, D: Backend> fmt::Debug for PartsMut<'_, T, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 #[expect(clippy::large_enum_variant, reason = "nearly all are parameters")]
 pub(super) enum Part<'a, T: Element, D: Backend> {
@@ -34,6 +46,8 @@ pub(super) enum PartMut<'a, T: Element, D: Backend> {
     Parameter(&'a mut Parameter<T, D>),
     Count(&'a mut i64),
     Mode(&'a mut Mode),
+    /// Only [`PartsMut::children`] lists them.
+    Child(&'a mut Child<T, D>),
 }
 
 struct Leaves<P> {
@@ -127,9 +141,32 @@ impl<'a, T: Element, D: Backend> PartsMut<'a, T, D> {
     pub(super) fn of(
         module: &'a mut (impl Module<T, D> + ?Sized),
     ) -> Vec<(String, PartMut<'a, T, D>)> {
-        let mut parts = Self(Leaves::new());
+        let mut parts = Self(Leaves::new(), None);
         module.list_mut(&mut parts);
         parts.0.found
+    }
+
+    /// The outermost children of containers that are `sought`.
+    pub(super) fn children(
+        module: &'a mut (impl Module<T, D> + ?Sized),
+        sought: impl Fn(&str, &Child<T, D>) -> bool + 'a,
+    ) -> Vec<(String, &'a mut Child<T, D>)> {
+        let mut parts = Self(Leaves::new(), Some(Box::new(sought)));
+        module.list_mut(&mut parts);
+        let children = parts.0.found.into_iter().filter_map(|(name, part)| match part {
+            PartMut::Child(child) => Some((name, child)),
+            _ => None,
+        });
+        children.collect()
+    }
+
+    pub(super) fn add_child(&mut self, child: &'a mut Child<T, D>) {
+        let parent = self.0.enter(&child.name);
+        match self.1.as_ref().is_some_and(|sought| sought(&self.0.path, child)) {
+            true => self.push("", PartMut::Child(child)),
+            false => child.layer_mut().list_mut(self),
+        }
+        self.0.path.truncate(parent);
     }
 }
 

@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::activation::Activation;
+use super::key::Stamp;
 use super::module::Module;
 use super::parts::Parts;
-use super::record::Stamp;
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};

@@ -46,6 +46,11 @@ enum Kind {
 
 #[operator(reduce, required)]
 impl Reduce {
+    /// Whether its gradient takes only the shape of `x`.
+    pub(crate) fn is_linear(&self) -> bool {
+        self.by_rows().is_none()
+    }
+
     const fn of(kind: Kind) -> Self {
         Self { kind, axes: None, keepdim: false, correction: 1.0 }
     }

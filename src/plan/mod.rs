@@ -7,6 +7,6 @@ mod passes;
 mod scratch;
 
 pub use packed::{PackedLayer, PackedPlan};
-pub(crate) use passes::without_weight;
 pub use passes::{BackwardInputPlan, BackwardParamsPlan, ForwardPlan};
+pub(crate) use passes::{bias_gradient_of, without_weight};
 pub use scratch::Scratch;

@@ -71,7 +71,17 @@ pub(crate) fn without_weight<T: Element, D: Backend>(
     grads: ParamGrads<T, D>,
 ) -> Result<()> {
     layer.check_without_weight(x.shape(), dy.shape())?;
-    let mut call = Dispatch::on(x.device());
+    Dispatch::on(x.device()).check_device("dy", dy.device())?;
+    bias_gradient_of(layer, dy, grads)
+}
+
+/// The same, once `dy` is known to be of the layer's output.
+pub(crate) fn bias_gradient_of<T: Element, D: Backend>(
+    layer: ConvOrLinear,
+    dy: &TensorRef<T, D>,
+    grads: ParamGrads<T, D>,
+) -> Result<()> {
+    let mut call = Dispatch::on(dy.device());
     let (dy, grads) = (call.take("dy", dy)?, call.take("grads", grads)?);
     bias_gradient(call.device(), layer.channel_axis(dy.shape().len()), dy, grads)
 }

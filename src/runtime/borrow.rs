@@ -69,7 +69,7 @@ impl<'a> MultiBorrow<'a> {
                 uses.push(Use { storage: &object.storage, tensor: None, entry });
             }
             let of_tensor = |tensor: &'a DynTensor| Use {
-                storage: &tensor.storage,
+                storage: tensor.shared.owner(),
                 tensor: Some(tensor),
                 entry,
             };
@@ -155,7 +155,9 @@ fn note_overlaps(aliases: &[Use], entries: &mut [Entry]) {
             continue;
         }
         let overlaps = |other: &&Use| {
-            own.tensor.zip(other.tensor).is_none_or(|(a, b)| a.elements.may_overlap(&b.elements))
+            own.tensor
+                .zip(other.tensor)
+                .is_none_or(|(a, b)| a.shared.elements().may_overlap(b.shared.elements()))
         };
         if let Some(other) = aliases[..i].iter().chain(&aliases[i + 1..]).find(overlaps) {
             entries[own.entry].overlaps = Some(entries[other.entry].name);

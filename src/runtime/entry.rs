@@ -107,7 +107,7 @@ impl Entry<'_> {
         let device = device.ok_or_else(|| self.mismatch(type_name::<D>(), tensor))?;
         // SAFETY: the elements are on that device, and the caller vouches for the borrow.
         let view = unsafe {
-            Strided::on::<D>(tensor.elements.address(), tensor.dtype(), *tensor.layout())
+            Strided::on::<D>(tensor.shared.elements().address(), tensor.dtype(), *tensor.layout())
         };
         Ok(OnDevice { view, device, access })
     }
@@ -167,8 +167,9 @@ impl Entry<'_> {
         self.check_shared()?;
         let device = self.device::<T, D>(tensor)?;
         // SAFETY: the storage is held, and no entry that may overlap this one can be lent for writing.
-        let raw =
-            unsafe { Raw::on::<D>(tensor.elements.address(), DType::of::<T>(), *tensor.layout()) };
+        let raw = unsafe {
+            Raw::on::<D>(tensor.shared.elements().address(), DType::of::<T>(), *tensor.layout())
+        };
         Ok(View::from_raw(raw, device))
     }
 
@@ -182,7 +183,7 @@ impl Entry<'_> {
         let device = self.device::<T, D>(tensor)?;
         // SAFETY: the elements are distinct, and nothing else reaches them until the loan ends.
         let raw = unsafe {
-            RawMut::on::<D>(tensor.elements.address(), DType::of::<T>(), *tensor.layout())
+            RawMut::on::<D>(tensor.shared.elements().address(), DType::of::<T>(), *tensor.layout())
         };
         Ok(self.lend(ViewMut::from_raw(raw, device)))
     }
@@ -196,7 +197,7 @@ impl Entry<'_> {
 
 fn owner<T: Storable, D: Backend>(tensor: &DynTensor) -> Option<D> {
     // SAFETY: nothing ever writes the content of a tensor's storage, only the elements.
-    let owner = unsafe { &*tensor.storage.content() }.downcast_ref::<Tensor<T, D>>();
+    let owner = unsafe { &*tensor.shared.owner().content() }.downcast_ref::<Tensor<T, D>>();
     owner.map(|owner| owner.device().clone())
 }
 

@@ -12,18 +12,16 @@ use super::value::Value;
 use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::{DType, Storable, with_storable};
-use crate::error::Result;
-use crate::tensor::{Layout, Raw, Tensor, TensorDesc, View, rearrange};
+use crate::error::{Error, ErrorKind, Result};
+use crate::tensor::{Layout, Raw, Shared, Tensor, TensorDesc, View};
 use crate::transfer::{copy, copy_to_new};
 
 /// A view of a storage, which it keeps alive. Clones and slices share that storage, and with it one
 /// borrow flag. The elements are reached through a [`MultiBorrow`].
 #[derive(Clone)]
 pub struct DynTensor {
-    /// It holds the [`Tensor`] that this was made from.
-    pub(super) storage: Arc<Storage>,
-    /// Some of that tensor's elements, each at one index only.
-    pub(super) elements: TensorDesc,
+    /// The storage holds the [`Tensor`] that this was made from.
+    pub(super) shared: Shared<Storage>,
     device: DynDevice,
 }
 
@@ -32,7 +30,10 @@ impl<T: Storable, D: Backend> From<Tensor<T, D>> for DynTensor {
     fn from(mut tensor: Tensor<T, D>) -> Self {
         let elements =
             TensorDesc::at(tensor.as_mut_ptr().cast(), DType::of::<T>(), *tensor.layout());
-        Self { elements, device: DynDevice::of(tensor.device()), storage: Storage::new(tensor) }
+        Self {
+            device: DynDevice::of(tensor.device()),
+            shared: Shared::at(Storage::new(tensor), elements),
+        }
     }
 }
 
@@ -40,7 +41,7 @@ impl DynTensor {
     /// A tensor with no memory, for a dry run. Whatever type it claims, it is lent as `f32`.
     pub(super) fn dry(dtype: DType, device: DynDevice, layout: Layout) -> Result<Self> {
         let storage = Storage::new(Tensor::<f32, _>::for_result(&Meta, Layout::dense(&[]))?);
-        Ok(Self { storage, elements: TensorDesc::of(dtype, layout), device })
+        Ok(Self { shared: Shared::at(storage, TensorDesc::of(dtype, layout)), device })
     }
 
     /// A view of memory on `device` that it does not own. It shares a borrow flag with no other.
@@ -56,12 +57,12 @@ impl DynTensor {
             Layout::dense(&[0])
         )
         .map(Self::from));
-        Ok(Self { elements, ..owner? })
+        owner.map(|it| it.view(Shared::at(Arc::clone(it.shared.owner()), elements)))
     }
 
     /// The element type.
     pub fn dtype(&self) -> DType {
-        self.elements.dtype()
+        self.shared.elements().dtype()
     }
 
     /// Where the elements live.
@@ -71,41 +72,44 @@ impl DynTensor {
 
     /// The shape and strides.
     pub fn layout(&self) -> &Layout {
-        self.elements.layout()
+        self.shared.elements().layout()
     }
 
     /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
-        self.elements.shape()
+        self.shared.elements().shape()
     }
 
     /// Whether the two are views of one storage, though perhaps of different elements.
     pub fn shares_storage(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.storage, &other.storage)
+        Arc::ptr_eq(self.shared.owner(), other.shared.owner())
     }
 
     /// Keeps the indices in `range` along `axis`.
     pub fn slice(&self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
-        rearrange::slice(self.elements, axis, range).map(|elements| self.view(elements))
+        self.shared.slice(axis, range).map(|shared| self.view(shared))
     }
 
     /// Keeps every `step`th index along `axis`, from the last backwards if it is negative.
     pub fn step_by(&self, axis: usize, step: isize) -> Result<Self> {
-        rearrange::step_by(self.elements, axis, step).map(|elements| self.view(elements))
+        self.shared.step_by(axis, step).map(|shared| self.view(shared))
     }
 
     /// Reorders the axes: axis `i` of the result is axis `order[i]`.
     pub fn permute(&self, order: &[usize]) -> Result<Self> {
-        rearrange::permute(self.elements, order).map(|elements| self.view(elements))
+        self.shared.permute(order).map(|shared| self.view(shared))
     }
 
-    /// Gives a row-major view another shape with as many elements.
+    /// Gives the elements, in row-major order, another shape. It is refused if no strides give that.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
-        rearrange::reshape(self.elements, shape).map(|elements| self.view(elements))
+        let expected = "a layout that can take the shape with no copy";
+        let refusal =
+            || Error::new(ErrorKind::Layout, "view", expected, format_args!("{:?}", self.layout()));
+        self.shared.reshape(shape)?.map(|shared| self.view(shared)).ok_or_else(refusal)
     }
 
-    fn view(&self, elements: TensorDesc) -> Self {
-        Self { elements, ..self.clone() }
+    fn view(&self, shared: Shared<Storage>) -> Self {
+        Self { shared, device: self.device }
     }
 
     /// A dense copy on the host, with each element [cast](crate::TensorRef::cast) to `T`.

@@ -57,7 +57,8 @@ impl Workspace {
     /// An object cannot be copied, so it stays shared.
     pub fn feed(&self, name: &str, value: impl Into<Value>) -> Result<()> {
         let mut value = value.into();
-        for tensor in value.tensors_mut().iter_mut().filter(|it| Arc::strong_count(&it.storage) > 1)
+        for tensor in
+            value.tensors_mut().iter_mut().filter(|it| Arc::strong_count(it.shared.owner()) > 1)
         {
             *tensor = tensor.duplicate()?;
         }

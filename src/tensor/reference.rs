@@ -13,11 +13,11 @@ use crate::element::{DType, Storable};
 
 /// Where a tensor's elements are. Its holder decides who may touch them.
 #[derive(Clone)]
-pub(super) struct Parts<T, D> {
-    pub first: *mut u8,
-    pub layout: Layout,
-    pub device: D,
-    pub element: PhantomData<T>,
+pub(crate) struct Parts<T, D> {
+    pub(super) first: *mut u8,
+    pub(super) layout: Layout,
+    pub(super) device: D,
+    pub(super) element: PhantomData<T>,
 }
 
 // SAFETY: the holders of `Parts` follow the rules of `Vec<T>`, `&[T]` and `&mut [T]`.

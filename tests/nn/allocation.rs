@@ -143,3 +143,39 @@ fn a_small_result_that_is_kept_pins_no_large_buffer() {
     let usage = steady_usage(3, 20, |_| net.forward(cx.input(&x)?, &mut cx).map(|y| kept.push(y)));
     assert!(usage.held < 20_000, "{} more bytes are held", usage.held);
 }
+
+/// The bytes that a new context has allocated by the end of a step, in activations of the input's size.
+fn activations_in_a_step(
+    step: impl Fn(Activation<f32>, &mut Context<f32>) -> Result<()> + Sync,
+) -> isize {
+    let (x, mut kept) = (noise::<f32>(&[4096, 16], 0), Vec::new());
+    let usage = steady_usage(1, 1, |_| {
+        let mut cx = Context::new(&Cpu);
+        cx.record(|cx| step(cx.constant(&x)?, cx)).map(|()| kept.push(cx))
+    });
+    usage.held / (4 * 4096 * 16)
+}
+
+#[test]
+fn only_what_a_gradient_needs_is_saved_and_only_until_then() {
+    let deep = |learns: fn(usize) -> bool| {
+        let mut net = Sequential::from_iter(
+            (0..20).map(|_| Sequential::new().then(Linear::new(16, 16)).then(Relu::new())),
+        );
+        net.initialize(&Cpu, 0).unwrap();
+        net.parameters_mut()
+            .into_iter()
+            .enumerate()
+            .for_each(|(i, (_, it))| it.set_trainable(learns(i)));
+        activations_in_a_step(|x, cx| {
+            let mut net = net.clone();
+            // The second pass finds the first one's buffers free.
+            (0..2).try_for_each(|_| {
+                let loss = net.forward(x.clone(), cx)?.sum()?;
+                cx.backward(&loss, &mut net)
+            })
+        })
+    };
+    let (all, head) = (deep(|_| true), deep(|i| i >= 38));
+    assert!((20..=24).contains(&all) && head <= 5, "{all} and {head}");
+}

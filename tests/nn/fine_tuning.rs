@@ -89,10 +89,10 @@ fn layers_that_a_block_skips_do_not_answer_its_next_backward_pass() -> Result<()
     let [alone, interrupted] = Context::new(&Cpu).record(|cx| -> Result<_> {
         block.forward(cx.input(&first)?, cx)?;
         let alone = block.backward(cx.input(&dy)?, cx)?;
-        block.forward(cx.input(&first)?, cx)?;
-        block.forward(cx.input(&second)?, cx)?;
-        block.backward_params(cx.input(&dy)?, cx)?;
-        Ok([alone, block.backward(cx.input(&dy)?, cx)?])
+        let first = block.forward(cx.input(&first)?, cx)?.zip(&dy, |_, dy| dy)?;
+        let second = block.forward(cx.input(&second)?, cx)?.zip(&dy, |_, dy| dy)?;
+        block.backward_params(second, cx)?;
+        Ok([alone, block.backward(first, cx)?])
     })?;
     assert_eq!(values(&interrupted), values(&alone));
     Ok(())

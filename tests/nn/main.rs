@@ -1,6 +1,9 @@
 //! The modules, as a user meets them.
 
 mod allocation;
+mod attention;
+mod autograd;
+mod by_hand;
 #[path = "../common/mod.rs"]
 mod common;
 mod concat;
@@ -11,8 +14,11 @@ mod fine_tuning;
 #[cfg(feature = "cuda")]
 #[path = "../common/gpu.rs"]
 mod gpu;
+mod graphs;
+mod losses;
 mod map;
 mod operators;
+mod optimizers;
 mod packing;
 #[cfg(feature = "safetensors")]
 mod pytorch;

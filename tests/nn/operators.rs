@@ -127,9 +127,11 @@ fn an_embeddings_padding_row_starts_at_zero_and_gets_no_gradient() -> Result<()>
     embedding.initialize(&Cpu, 0)?;
     let tokens = Tensor::from_vec(vec![2i64, 1, 2], &[3])?;
     Context::new(&Cpu).record(|cx| {
-        let y = values(&*embedding.forward(&tokens, cx)?);
+        let rows = embedding.forward(&tokens, cx)?;
+        let y = values(&rows);
         assert!(y[..2] == y[4..] && y[0] != 0.0 && y[2..4] == [0.0; 2], "{y:?}");
-        embedding.backward(Tensor::from_fn(&[3, 2], |i| i as f64)?.into(), cx)
+        let loss = (rows * cx.constant(&*Tensor::from_fn(&[3, 2], |i| i as f64)?)?)?.sum()?;
+        cx.backward(&loss, &mut embedding)
     })?;
     let (name, weight) = embedding.parameters().remove(0);
     assert_eq!(name, "weight");

@@ -50,3 +50,31 @@ fn many_records_that_are_answered_oldest_first() -> Result<()> {
     assert!(cx.restore(&keys[0]).is_err());
     Ok(())
 }
+
+#[test]
+fn a_deep_graph_on_a_small_stack() {
+    let deep = || {
+        Context::<f32>::new(&Cpu).record(|cx| {
+            let x = cx.input(&*Tensor::full(&[1], 1.0f32)?)?;
+            let y = (0..100_000).try_fold(x.clone(), |y, _| (y.relu()? + &x)? * 1.0)?;
+            // Another is dropped with no backward pass.
+            (0..100_000).try_fold(y.clone(), |y, _| y.tanh())?;
+            cx.gradients(&y, &mut (), [&x])?[0].item()
+        })
+    };
+    let thread = std::thread::Builder::new().stack_size(256 << 10).spawn(deep).unwrap();
+    assert_eq!(thread.join().unwrap(), Ok(100_001.0));
+}
+
+#[test]
+fn a_long_sequence_is_taken_apart_and_joined_again() -> Result<()> {
+    const STEPS: usize = 200_000;
+    Context::<f32>::new(&Cpu).record(|cx| {
+        let x = cx.input(&*Tensor::full(&[STEPS, 16], 1.0f32)?)?;
+        let steps = x.split(0, &vec![1; STEPS])?;
+        let joined = cx.concat(&Vec::from_iter(steps.iter().rev().map(|it| &**it)), 0)?;
+        let [dx] = cx.gradients(&joined.sum()?, &mut (), [&x])?;
+        assert!(dx.iter().all(|it| it == 1.0));
+        Ok(())
+    })
+}

@@ -169,12 +169,13 @@ fn a_backward_pass_needs_its_own_forward_pass() -> Result<()> {
         assert_refused(twin.backward(cx.input(&dy)?, cx), ErrorKind::Mode, "backward");
         // A refusal leaves what was saved.
         assert_refused(net.backward(cx.input(&x)?, cx), ErrorKind::Shape, "dy");
-        net.backward(cx.input(&dy)?, cx)?;
+        let dx = net.backward(cx.input(&dy)?, cx)?;
         assert_refused(net.backward(cx.input(&dy)?, cx), ErrorKind::Mode, "backward");
 
+        // The gradient is that of the weight which the forward pass read.
         net.forward(cx.input(&x)?, cx)?;
         disturb(&mut net);
-        assert_refused(net.backward(cx.input(&dy)?, cx), ErrorKind::Mode, "weight");
+        assert_eq!(net.backward(cx.input(&dy)?, cx)?, dx);
         Ok(())
     })
 }
@@ -186,12 +187,11 @@ fn layers_that_a_backward_pass_skips_do_not_answer_the_next_one() -> Result<()> 
     net.initialize(&Cpu, 0)?;
     let [first, second] =
         [[1.0, -1.0], [-1.0, 1.0]].map(|x| Tensor::from_vec(x.to_vec(), &[1, 2]).unwrap());
-    let dy = Tensor::full(&[1, 1], 1.0)?;
     let dx = Context::new(&Cpu).record(|cx| {
-        net.forward(cx.input(&first)?, cx)?;
-        net.forward(cx.input(&second)?, cx)?;
-        net.backward_params(cx.input(&dy)?, cx)?;
-        net.backward(cx.input(&dy)?, cx)
+        let first = net.forward(cx.input(&first)?, cx)?;
+        let second = net.forward(cx.input(&second)?, cx)?;
+        net.backward_params(second.map(|_| 1.0)?, cx)?;
+        net.backward(first.map(|_| 1.0)?, cx)
     })?;
     assert_eq!(values(&dx), [values(net.parameters()[0].1.value()?)[0], 0.0]);
     Ok(())

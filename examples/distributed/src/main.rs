@@ -7,28 +7,24 @@
 //!
 //! Each process takes a shard of every batch. The losses are those of one process on the whole.
 
+#[path = "../../train/cnn.rs"]
+mod cnn;
 #[path = "../../train/data.rs"]
 mod data;
-#[path = "../../train/loss.rs"]
-mod loss;
-#[path = "../../train/network.rs"]
-mod network;
-#[path = "../../train/sgd.rs"]
-mod sgd;
 
 use std::ops::Range;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use monokern::nn::{BatchNorm2d, Context, Layer, Module};
+use monokern::nn::{BatchNorm2d, Context, CrossEntropyLoss, Layer, Module, Optimizer, Reduction, Sgd};
 use monokern::{Cpu, Tensor, TensorRef, View};
 use mpi::Threading;
 use mpi::collective::SystemOperation;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives};
 
-use data::{BATCH, BATCHES, Digits};
+use data::{BATCH, BATCHES, Batch};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -71,21 +67,21 @@ fn run(options: &Options, world: &SimpleCommunicator) -> Result<()> {
     // A file that cannot be written is refused before the training.
     write("")?;
 
-    let Digits { images, labels } = Digits::<f64>::load()?;
-    let mut network =
-        network::network::<f64, Cpu>(|channels| BatchNorm2d::new(channels).synchronized(gather));
+    let digits = data::load()?;
+    let mut network = cnn::cnn::<f64, Cpu>(|channels| BatchNorm2d::new(channels).synchronized(gather));
     // The seed gives every process the same weights, and the same gradients keep them so.
     network.initialize(&Cpu, 0)?;
-    let (mut sgd, mut cx, mut losses) =
-        (sgd::Sgd::new(0.02, 0.9), Context::new(&Cpu), String::new());
-    let share = shard.len() as f64 / BATCH as f64;
+    let (mut sgd, mut cx, mut losses) = (Optimizer::new(Sgd::new(0.02).momentum(0.9)), Context::new(&Cpu), String::new());
     for step in 0..options.steps {
         let start = step % BATCHES * BATCH;
-        let own = start + shard.start..start + shard.end;
-        let mean = cx.record(|cx| {
-            let logits = network.forward(cx.input(&*images.view().slice(0, own.clone())?)?, cx)?;
-            let (mean, gradient) = loss::cross_entropy(&logits, &labels[own], share)?;
-            network.backward_params(cx.input(&gradient)?, cx).map(|()| mean)
+        let own = Batch(digits.view().slice(0, start + shard.start..start + shard.end)?);
+        // This process's share of the whole batch's mean.
+        let share = cx.record(|cx| {
+            let logits = network.forward(own.images(cx)?, cx)?;
+            let total = CrossEntropyLoss::new().reduction(Reduction::Sum).forward(logits, &*own.labels()?)?;
+            let share = (total / BATCH as f64)?;
+            cx.backward(&share, &mut network)?;
+            share.item()
         })?;
         for (_, parameter) in network.parameters_mut() {
             if let Some(gradient) = parameter.gradient_mut() {
@@ -96,7 +92,7 @@ fn run(options: &Options, world: &SimpleCommunicator) -> Result<()> {
         }
         sgd.step(&mut network)?;
 
-        let loss = sum(&[if shard.is_empty() { 0.0 } else { mean * share }])[0];
+        let loss = sum(&[share])[0];
         losses += &format!("{loss}\n");
         if is_first && (step + 1) % BATCHES == 0 {
             println!("step {:3}/{}  loss {loss:.4}", step + 1, options.steps);

@@ -1,10 +1,13 @@
 //! Takes several steps on a block while that is in the cache: a norm with a sum before it and an
-//! activation after it, or all the gradients of a norm.
+//! activation after it, all the gradients of a norm, or an optimizer's step.
 #![expect(unsafe_code, reason = "each task borrows its own block of the outputs")]
 
 use monokern_formulas::{Formula, Terms};
 
-use crate::backend::{Fusion, RawGrads, RowGradients, RowJob, ScalarOrTensor, Temporary, Update};
+use crate::backend::{
+    Assignment, Fusion, RawGrads, RowGradients, RowJob, ScalarOrTensor, Temporary, Update,
+    Variables,
+};
 use crate::cpu::grid::{Block, Grid, fill_block_in_order};
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Real;
@@ -190,4 +193,19 @@ pub(in crate::cpu) fn fused_gradients<A: Real>(
         cpu.sum::<A>(Terms::Plain, &[partial.raw()], 1..1 + row.len(), [Some(total), None], update);
     }
     Ok(())
+}
+
+pub(in crate::cpu) fn assign(cpu: &CpuInfo, assignments: &[Assignment], variables: Variables) {
+    /// The elements of a block. Those of four variables stay in the second-level cache.
+    const BLOCK: usize = 1 << 13;
+    let first = variables[0].as_ref().expect("the first is given");
+    let (layout, dtype, block) =
+        (*first.layout(), first.dtype(), block_before(first, first.shape().len(), [1, BLOCK]));
+    for_each_block(cpu, (layout.shape(), &block), variables, |cpu, _, mut parts| {
+        for assignment in assignments {
+            assignment.run(&mut parts, |formula, inputs, parameters, output| {
+                with_real!(dtype, |A| cpu.apply::<A>(formula, inputs, parameters, output));
+            });
+        }
+    });
 }

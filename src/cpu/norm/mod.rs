@@ -5,7 +5,7 @@ pub(super) mod group;
 mod partial;
 mod serial;
 
-pub(super) use fused::{fused_gradients, fused_rows, gradient_block};
+pub(super) use fused::{assign, fused_gradients, fused_rows, gradient_block};
 pub(crate) use serial::SerialNorm;
 
 use std::ops::Range;

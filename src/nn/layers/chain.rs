@@ -3,7 +3,7 @@
 use std::iter::Peekable;
 
 use super::child::Child;
-use super::fusion::{Fusible, Fusion, Role};
+use super::fusion::{Fusion, Role};
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
@@ -60,20 +60,21 @@ pub(super) fn forward<'a, T: Element, D: Backend>(
                     fusion.is_inner = !ends_row_major || steps.peek().is_some();
                     layer.forward_fused(x, fusion, cx)
                 }
-                _ => cx.forward_watched(child.layer(), x),
+                _ => cx.pass_of_child(child, x),
             }
             .map_err(|error| error.within(&child.name))?,
         };
     }
     if ends_row_major && !x.layout().is_row_major() {
-        return cx.streamable(x, |x, cx| cx.memory.copy(&x, Layout::row_major(x.shape())?));
+        let layout = Layout::row_major(x.shape())?;
+        return cx.streamable(x, |x, _| x.laid_out(layout));
     }
     Ok(x)
 }
 
 /// Takes from `steps` those that a layer can do itself, if its output has this rank and these
 /// channels. One that would refuse that output is left to do so, and so is one that a gradient
-/// must reach or cross: a fused step saves nothing for a backward pass.
+/// must reach or cross: a fused step has none.
 fn fuse<'a, T: Element, D: Backend>(
     steps: &mut Peekable<impl Iterator<Item = Step<'a, T, D>>>,
     rank: usize,
@@ -84,19 +85,19 @@ fn fuse<'a, T: Element, D: Backend>(
         Role::Norm(norm, axes) if norm.folds(channels) && rank.max(3) == axes + 2 => Ok(norm),
         _ => Err(step),
     });
+    let is_recording = cx.recording().is_some();
     // In a stream the two sides of a sum may be out of step.
-    let sum = steps.next_if_map(|step| match step {
-        Step::Add { other, from, .. } if !cx.is_streaming() => Ok((&**other, from)),
+    let residual = steps.next_if_map(|step| match step {
+        Step::Add { other, from, .. }
+            if !(cx.is_streaming() || is_recording && from.is_some_and(Child::learns)) =>
+        {
+            Ok(other)
+        }
         _ => Err(step),
     });
-    let (residual, shortcut) = sum.unzip();
-    let needs_backward = |activation: &Fusible<T, D>| {
-        cx.tape.is_recording
-            && (activation.learns() || shortcut.flatten().is_some_and(Child::learns))
-    };
     let activation = steps.next_if_map(|step| match step.role() {
         Role::Activation(activation)
-            if activation.fits(channels) && !needs_backward(&activation) =>
+            if activation.fits(channels) && !(is_recording && activation.learns()) =>
         {
             Ok(activation)
         }

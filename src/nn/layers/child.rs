@@ -4,11 +4,11 @@ use std::fmt;
 
 use crate::backend::Backend;
 use crate::element::Element;
-use crate::error::Result;
-use crate::nn::{Activation, Context, Layer, Module, Parts, PartsMut};
+use crate::nn::{Key, Layer, Module, Parts, PartsMut};
 
-pub(super) struct Child<T: Element, D: Backend> {
+pub(in crate::nn) struct Child<T: Element, D: Backend> {
     pub name: String,
+    pub key: Key,
     layer: Box<dyn CloneLayer<T, D>>,
 }
 
@@ -24,13 +24,13 @@ impl<T: Element, D: Backend, L: Layer<T, D> + Clone + 'static> CloneLayer<T, D> 
 
 impl<T: Element, D: Backend> Clone for Child<T, D> {
     fn clone(&self) -> Self {
-        Self { name: self.name.clone(), layer: self.layer.boxed_clone() }
+        Self { name: self.name.clone(), key: Key::new(), layer: self.layer.boxed_clone() }
     }
 }
 
 impl<T: Element, D: Backend> Child<T, D> {
     pub fn new<L: Layer<T, D> + Clone + 'static>(name: impl Into<String>, layer: L) -> Self {
-        Self { name: name.into(), layer: Box::new(layer) }
+        Self { name: name.into(), key: Key::new(), layer: Box::new(layer) }
     }
 
     pub fn layer(&self) -> &dyn Layer<T, D> {
@@ -41,33 +41,15 @@ impl<T: Element, D: Backend> Child<T, D> {
         &mut *self.layer
     }
 
+    /// Whether it is not one of this crate's layers.
+    pub fn is_users(&self) -> bool {
+        self.layer.pass_key().is_none()
+    }
+
     /// Whether it has a trainable parameter.
     pub fn learns(&self) -> bool {
         self.layer.parameters().iter().any(|(_, parameter)| parameter.is_trainable())
     }
-}
-
-/// Takes `dy` back through children that ran in a row.
-pub(super) fn backward<T: Element, D: Backend>(
-    children: &mut [Child<T, D>],
-    dy: Activation<T, D>,
-    cx: &mut Context<T, D>,
-) -> Result<Activation<T, D>> {
-    children.iter_mut().rev().try_fold(dy, |dy, Child { name, layer }| {
-        layer.backward(dy, cx).map_err(|error| error.within(name))
-    })
-}
-
-/// The same, but only as far as the first that has a trainable parameter.
-pub(super) fn backward_params<T: Element, D: Backend>(
-    children: &mut [Child<T, D>],
-    dy: Activation<T, D>,
-    cx: &mut Context<T, D>,
-) -> Result<()> {
-    let frozen = children.iter().take_while(|child| !child.learns()).count();
-    let [first, rest @ ..] = &mut children[frozen..] else { return Ok(()) };
-    let dy = backward(rest, dy, cx)?;
-    first.layer.backward_params(dy, cx).map_err(|error| error.within(&first.name))
 }
 
 impl<T: Element, D: Backend> Module<T, D> for Child<T, D> {
@@ -76,7 +58,7 @@ impl<T: Element, D: Backend> Module<T, D> for Child<T, D> {
     }
 
     fn list_mut<'a>(&'a mut self, parts: &mut PartsMut<'a, T, D>) {
-        parts.add(&self.name, &mut self.layer);
+        parts.add_child(self);
     }
 }
 

@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use super::PaddingMode;
 use super::fusion::Fusion;
-use super::image::Resampling;
 use super::weights::Weights;
 use crate::backend::{Backend, Window};
 use crate::element::Element;
@@ -89,9 +88,10 @@ impl Chunked {
         let amounts = [known.start - reads.start, reads.end - known.end].map(|n| n.max(0) as usize);
         let samples = match amounts {
             [0, 0] => history.samples.clone(),
-            _ => {
-                crate::op::Pad::new(&amounts).mode(self.padding_mode).apply(&history.samples, cx)?
-            }
+            _ => history
+                .samples
+                .clone()
+                .apply(crate::op::Pad::new(&amounts).mode(self.padding_mode))?,
         };
         let x = samples.view().slice(TIME, indices(reads, known.start - amounts[0] as i64))?;
         let y = weights.apply(self.unpadded(), &x, fusion, cx)?;

@@ -2,7 +2,6 @@
 
 use super::PaddingMode;
 use super::fusion::{Fusing, Fusion};
-use super::image::Resampling;
 use super::weights::Weights;
 use super::{assert_rank, check_channels, check_rank, chunked};
 use crate::backend::{Algorithm, Backend};
@@ -10,7 +9,7 @@ use crate::const_error::ConstError;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
-use crate::nn::{Activation, Context, Layer, Module};
+use crate::nn::{Activation, Context, Layer, Module, Parameter};
 use crate::op::{self, ConvOrLinear, PerAxis};
 use crate::tensor::Layout;
 
@@ -108,6 +107,11 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend>
         Self { weights: self.size.weights(&self.conv, RANK, bias), ..self }
     }
 
+    /// The weight, for another use of it.
+    pub fn weight(&self) -> &Parameter<T, D> {
+        &self.weights.weight
+    }
+
     /// The operation that the weights take part in. Padding that is not zeros comes before it.
     fn operation(&self) -> ConvOrLinear {
         ConvOrLinear::Conv(match self.padding_mode {
@@ -153,26 +157,7 @@ impl<const RANK: usize, T: Element, D: Backend> Conv<RANK, true, T, D> {
 impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Layer<T, D>
     for Conv<RANK, TRANSPOSED, T, D>
 {
-    forward_by_fusing!();
-
-    fn backward(
-        &mut self,
-        dy: Activation<T, D>,
-        cx: &mut Context<T, D>,
-    ) -> Result<Activation<T, D>> {
-        let dx = self.weights.backward(self.operation(), &dy, cx)?;
-        match self.separate_padding()? {
-            Some(padding) => {
-                let mut unpadded = cx.memory.blank(padding.backward_layout_of_dx(dx.layout())?)?;
-                padding.backward_into(&dx, unpadded.make_mut()?).map(|()| unpadded)
-            }
-            None => Ok(dx),
-        }
-    }
-
-    fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
-        self.weights.learn(self.operation(), &dy, cx).map(drop)
-    }
+    passes_by_fusing!(self.weights.key);
 }
 
 impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Fusing<T, D>
@@ -204,8 +189,8 @@ impl<const RANK: usize, const TRANSPOSED: bool, T: Element, D: Backend> Fusing<T
         }
         cx.check_whole_signal("a convolution over several axes")?;
         if let Some(padding) = self.separate_padding()? {
-            x = padding.apply(&x, cx)?;
+            x = x.apply(padding)?;
         }
-        self.weights.forward(self.operation(), &x, fusion, cx)
+        self.weights.forward(self.operation(), x, fusion, cx)
     }
 }

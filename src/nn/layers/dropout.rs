@@ -3,7 +3,6 @@
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
-use crate::nn::record::Record;
 use crate::nn::{Activation, Context, Key, Layer, Mode, Module};
 use crate::op;
 
@@ -23,31 +22,28 @@ impl Dropout {
     pub fn new(p: f64) -> Self {
         Self { p, mode: Mode::new(), key: Key::new() }
     }
-}
 
-impl<T: Element, D: Backend> Layer<T, D> for Dropout {
-    fn forward(&self, mut x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+    /// Whether it drops anything now.
+    pub(super) fn is_on(&self) -> bool {
+        self.mode.is_training() && self.p != 0.0
+    }
+
+    fn run<T: Element, D: Backend>(
+        &self,
+        x: Activation<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
         let [seed, counter] = cx.random_state();
         let dropout = op::Dropout::new(self.p, seed, counter);
         dropout.check()?;
-        let dropout = Some(dropout).filter(|_| self.mode.is_training() && self.p > 0.0);
-        if let Some(dropout) = dropout {
-            cx.check_whole_signal("Dropout in training mode")?;
-            dropout.forward_in_place(x.make_mut()?)?;
-            cx.set_random_state([seed, counter.wrapping_add(1)]);
+        if !self.is_on() {
+            return Ok(x);
         }
-        cx.tape.remember(&self.key, || Record { dropout, ..Record::new(&x, x.layout()) });
-        Ok(x)
+        cx.check_whole_signal("Dropout in training mode")?;
+        x.apply(dropout).inspect(|_| cx.set_random_state([seed, counter.wrapping_add(1)]))
     }
+}
 
-    fn backward(
-        &mut self,
-        mut dy: Activation<T, D>,
-        cx: &mut Context<T, D>,
-    ) -> Result<Activation<T, D>> {
-        if let Some(dropout) = cx.tape.recall(&self.key, &dy, None)?.dropout {
-            dropout.backward_in_place(dy.make_mut()?)?;
-        }
-        Ok(dy)
-    }
+impl<T: Element, D: Backend> Layer<T, D> for Dropout {
+    passes!(self.key, |x, cx| self.run(x, cx));
 }

@@ -8,7 +8,7 @@ use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::Parameter;
-use crate::nn::record::Stamp;
+use crate::nn::key::Stamp;
 use crate::op::{ConvOrLinear, Statistics};
 use crate::tensor::{Layout, Tensor, TensorRef};
 

@@ -5,7 +5,6 @@ use crate::backend::{Backend, Nonlinearity};
 use crate::element::Element;
 use crate::error::Result;
 use crate::nn::{Activation, Context, Parameter};
-use crate::tensor::TensorRef;
 
 /// The part that a layer can play in a container.
 pub(in crate::nn) enum Role<'a, T: Element, D: Backend> {
@@ -55,7 +54,7 @@ pub(in crate::nn) trait Fusing<T: Element, D: Backend> {
 /// `activation(norm(layer(x)) + residual)`.
 pub(in crate::nn) struct Fusion<'a, T: Element, D: Backend> {
     pub norm: Option<&'a Norm<T, D>>,
-    pub residual: Option<&'a TensorRef<T, D>>,
+    pub residual: Option<&'a Activation<T, D>>,
     pub activation: Option<Fusible<'a, T, D>>,
     /// Whether the output stays within a container, where channels-last is wanted whatever `x` is.
     pub is_inner: bool,

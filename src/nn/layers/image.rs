@@ -4,25 +4,12 @@ use super::{PaddingMode, assert_rank, check_rank};
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
-use crate::nn::record::Record;
 use crate::nn::{Activation, Context, Key, Layer, Module};
 use crate::op::{self, Interpolation, PerAxis};
-use crate::tensor::TensorRef;
 
-/// The passes of a descriptor, as a layer runs them.
-pub(super) trait Resampling<T: Element, D: Backend> {
-    fn apply(&self, x: &TensorRef<T, D>, cx: &Context<T, D>) -> Result<Activation<T, D>>;
-    fn differentiate(
-        &self,
-        x: &TensorRef<T, D>,
-        dy: &TensorRef<T, D>,
-        dx: &mut TensorRef<T, D>,
-    ) -> Result<()>;
-}
-
-/// Defines a layer around the descriptor `$op`, whose backward pass takes `$x` if that is named.
+/// Defines a layer around the descriptor `$op`.
 macro_rules! layer {
-    ($(#[$doc:meta])* $layer:ident $(<$rank:ident>)?: $op:ident $(, $x:ident)?) => {
+    ($(#[$doc:meta])* $layer:ident $(<$rank:ident>)?: $op:ident) => {
         $(#[$doc])*
         #[derive(Clone, Debug, Module)]
         #[must_use]
@@ -32,32 +19,12 @@ macro_rules! layer {
             key: Key,
         }
 
-        impl<T: Element, D: Backend> Resampling<T, D> for op::$op {
-            fn apply(&self, x: &TensorRef<T, D>, cx: &Context<T, D>) -> Result<Activation<T, D>> {
-                let mut y = cx.memory.blank(self.forward_layout_of_y(x.layout())?)?;
-                self.forward_into(x, y.make_mut()?).map(|()| y)
-            }
-
-            fn differentiate(&self, _x: &TensorRef<T, D>, dy: &TensorRef<T, D>, dx: &mut TensorRef<T, D>) -> Result<()> {
-                $(let $x = _x;)?
-                self.backward_into($($x,)? dy, dx)
-            }
-        }
-
         impl<$(const $rank: usize,)? T: Element, D: Backend> Layer<T, D> for $layer $(<$rank>)? {
-            fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+            passes!(self.key, |x, cx| {
                 $(check_rank(x.shape(), $rank)?;)?
                 cx.check_whole_signal(stringify!($layer))?;
-                let y = self.op.apply(&x, cx)?;
-                cx.tape.remember(&self.key, || Record::new(&x, y.layout()));
-                Ok(y)
-            }
-
-            fn backward(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
-                let x = cx.tape.recall(&self.key, &dy, None)?.tensor;
-                let mut dx = cx.memory.blank_like(&x, x.shape())?;
-                self.op.differentiate(&x, &dy, dx.make_mut()?).map(|()| dx)
-            }
+                x.apply(self.op)
+            });
         }
     };
 }
@@ -130,10 +97,10 @@ macro_rules! shuffles {
 shuffles!(PixelShuffle(upscale_factor), PixelUnshuffle(downscale_factor));
 
 macro_rules! adaptive {
-    ($layer:ident $(, $x:ident)?: $($alias:ident = $rank:literal),*) => {
+    ($layer:ident: $($alias:ident = $rank:literal),*) => {
         layer! {
             #[doc = concat!("[`", stringify!($layer), "`](op::", stringify!($layer), ") over `RANK` spatial axes, usually named by an alias.")]
-            $layer<RANK>: $layer $(, $x)?
+            $layer<RANK>: $layer
         }
 
         impl<const RANK: usize> $layer<RANK> {
@@ -150,4 +117,4 @@ macro_rules! adaptive {
 }
 
 adaptive!(AdaptiveAvgPool: AdaptiveAvgPool1d = 1, AdaptiveAvgPool2d = 2, AdaptiveAvgPool3d = 3);
-adaptive!(AdaptiveMaxPool, x: AdaptiveMaxPool1d = 1, AdaptiveMaxPool2d = 2, AdaptiveMaxPool3d = 3);
+adaptive!(AdaptiveMaxPool: AdaptiveMaxPool1d = 1, AdaptiveMaxPool2d = 2, AdaptiveMaxPool3d = 3);

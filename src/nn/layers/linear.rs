@@ -6,7 +6,7 @@ use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
-use crate::nn::{Activation, Context, Layer, Module};
+use crate::nn::{Activation, Context, Init, Layer, Module, Parameter};
 use crate::op::{self, ConvOrLinear};
 use crate::tensor::Layout;
 
@@ -41,25 +41,25 @@ impl<T: Element, D: Backend> Linear<T, D> {
         Self { operation: ConvOrLinear::Linear(op::Linear::new().allow_tf32(allows_tf32)), ..self }
     }
 
+    /// The weight, for another use of it.
+    pub fn weight(&self) -> &Parameter<T, D> {
+        &self.weights.weight
+    }
+
+    /// Starts the bias at zero. It draws its random numbers all the same, as it does in PyTorch.
+    pub(super) fn with_zero_bias(mut self) -> Self {
+        self.weights.bias =
+            self.weights.bias.map(|_| Parameter::new(&self.shape[..1], Init::Uniform(0.0)));
+        self
+    }
+
     fn weights(shape: [usize; 2], bias: bool) -> Weights<T, D> {
         Weights::new(Layout::row_major(&shape), bias.then_some(shape[0]))
     }
 }
 
 impl<T: Element, D: Backend> Layer<T, D> for Linear<T, D> {
-    forward_by_fusing!();
-
-    fn backward(
-        &mut self,
-        dy: Activation<T, D>,
-        cx: &mut Context<T, D>,
-    ) -> Result<Activation<T, D>> {
-        self.weights.backward(self.operation, &dy, cx)
-    }
-
-    fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
-        self.weights.learn(self.operation, &dy, cx).map(drop)
-    }
+    passes_by_fusing!(self.weights.key);
 }
 
 impl<T: Element, D: Backend> Fusing<T, D> for Linear<T, D> {
@@ -78,6 +78,6 @@ impl<T: Element, D: Backend> Fusing<T, D> for Linear<T, D> {
         if cx.watch.is_on() {
             cx.check_whole_signal("Linear, which would mix the samples of a chunk")?;
         }
-        self.weights.forward(self.operation, &x, fusion, cx)
+        self.weights.forward(self.operation, x, fusion, cx)
     }
 }

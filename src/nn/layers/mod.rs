@@ -1,15 +1,26 @@
 //! The layers.
 
-/// The methods of `Layer` that are the same for every layer that implements `Fusing`.
-macro_rules! forward_by_fusing {
-    () => {
-        fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
-            self.forward_fused(x, Fusion::NONE, cx)
+/// The methods of `Layer` for one of this crate's layers, given its key and its forward pass.
+macro_rules! passes {
+    ($this:ident $(. $key:tt)+, |$x:ident, $cx:ident| $forward:expr) => {
+        fn forward(&$this, $x: Activation<T, D>, $cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+            $cx.pass(&$this$(.$key)+, $x, |$x, $cx| $forward)
         }
 
+        fn pass_key(&$this) -> Option<&crate::nn::Key> {
+            Some(&$this$(.$key)+)
+        }
+    };
+}
+
+/// The same for a layer that implements `Fusing`.
+macro_rules! passes_by_fusing {
+    ($this:ident $(. $key:tt)+) => {
+        passes!($this$(.$key)+, |x, cx| $this.forward_fused(x, Fusion::NONE, cx));
+
         #[expect(private_interfaces, reason = "sealed")]
-        fn role(&self) -> super::Role<'_, T, D> {
-            super::Role::Fusing(self)
+        fn role(&$this) -> super::Role<'_, T, D> {
+            super::Role::Fusing($this)
         }
     };
 }
@@ -25,10 +36,12 @@ macro_rules! descriptor_options {
 }
 
 mod activation;
+mod attention;
 mod chain;
 mod child;
 mod chunked;
 mod conv;
+mod correlation;
 mod dropout;
 mod embedding;
 mod flatten;
@@ -44,10 +57,14 @@ mod row_norm;
 mod running;
 mod sequential;
 mod softmax;
+mod transformer;
 mod weights;
 
 pub use activation::*;
+pub use attention::MultiheadAttention;
+pub(super) use child::Child;
 pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
+pub(super) use correlation::Correlation;
 pub use dropout::Dropout;
 pub use embedding::Embedding;
 pub use flatten::Flatten;
@@ -63,6 +80,7 @@ pub use residual::Residual;
 pub use row_norm::*;
 pub use sequential::Sequential;
 pub use softmax::*;
+pub use transformer::TransformerEncoderLayer;
 
 pub use crate::op::PaddingMode;
 

@@ -10,9 +10,8 @@ use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
-use crate::nn::gradients::Gradients;
+use crate::nn::autograd::{Flow, Operation};
 use crate::nn::mode::Holder;
-use crate::nn::record::{Moments, Record, Stamp};
 use crate::nn::{Activation, Context, Init, Key, Layer, Mode, Module, Parameter};
 use crate::op::{self, SavedStatistics, Statistics};
 use crate::tensor::{Layout, Tensor, TensorRef};
@@ -126,20 +125,12 @@ impl<const RANK: usize, T: Element, D: Backend> BatchNorm<RANK, T, D> {
 }
 
 impl<const RANK: usize, T: Element, D: Backend> Layer<T, D> for BatchNorm<RANK, T, D> {
-    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+    passes!(self.0.key, |x, cx| {
         if (RANK, x.shape().len()) != (1, 2) {
             check_rank(x.shape(), RANK)?;
         }
         cx.streamable(x, |x, cx| self.0.forward(x, cx))
-    }
-
-    fn backward(
-        &mut self,
-        dy: Activation<T, D>,
-        cx: &mut Context<T, D>,
-    ) -> Result<Activation<T, D>> {
-        self.0.backward(&dy, cx)
-    }
+    });
 
     #[expect(private_interfaces, reason = "sealed")]
     fn role(&self) -> Role<'_, T, D> {
@@ -157,15 +148,16 @@ impl<T: Element, D: Backend> Norm<T, D> {
         Ok([weight.transpose()?, bias.transpose()?])
     }
 
-    fn weight_version(&self) -> Option<Stamp> {
-        self.weight.as_ref().map(|weight| weight.version)
-    }
-
-    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+    fn forward(&self, mut x: Activation<T, D>, cx: &Context<T, D>) -> Result<Activation<T, D>> {
         check_channels(x.shape(), self.channels)?;
         if self.mode.is_packed {
             self.mode.check_packable()?;
         }
+        let operation = Operation::with_parameters(
+            &mut [&mut x],
+            &[self.weight.as_ref(), self.bias.as_ref()],
+            cx,
+        )?;
         let mut y = cx.memory.blank_like(&x, x.shape())?;
         let moments = match &self.running {
             Some(running) if !self.mode.is_training => {
@@ -176,9 +168,10 @@ impl<T: Element, D: Backend> Norm<T, D> {
             }
             _ => self.normalize_batch(&x, y.make_mut()?, cx)?,
         };
-        let (weight, moments) = (self.weight_version(), Some(moments));
-        cx.tape.remember(&self.key, || Record { weight, moments, ..Record::new(&x, y.layout()) });
-        Ok(y)
+        let weight = self.weight.as_ref().map(|it| it.shared_value().cloned()).transpose()?;
+        let saved =
+            Saved { norm: self.descriptor(), gather: self.gather.clone(), x, weight, moments };
+        Ok(operation.finish(y, |dy, flow| saved.backward(dy, flow)))
     }
 
     /// Normalizes with the batch's own statistics, and updates any running ones.
@@ -210,29 +203,51 @@ impl<T: Element, D: Backend> Norm<T, D> {
         }
         Ok(Moments::Batch { mean, invstd })
     }
+}
 
-    fn backward(
-        &mut self,
-        dy: &TensorRef<T, D>,
-        cx: &mut Context<T, D>,
-    ) -> Result<Activation<T, D>> {
-        let Record { tensor: x, moments, .. } =
-            cx.tape.recall(&self.key, dy, self.weight_version())?;
-        let moments = moments.as_ref().expect("the forward pass saved them");
-        let mut saved = match moments {
-            Moments::Batch { mean, invstd } => SavedStatistics::batch(mean, invstd),
-            Moments::Running { mean, var } => SavedStatistics::running(mean, var),
-        };
-        let parameters = [self.weight.as_ref(), self.bias.as_ref()];
-        let mut gradients = Gradients::new(parameters, &cx.memory.wide_buffers)?;
-        let (norm, mut grads, parts) = (self.descriptor(), gradients.destinations()?, &mut None);
-        if let (Some(Gather(gather)), Moments::Batch { mean, invstd }) = (&self.gather, moments) {
-            let part = norm.partial_gradient(&x, dy, saved, mem::take(&mut grads))?;
-            saved = SavedStatistics::merged(mean, invstd, parts.insert(gather(&part)?));
-        }
-        let ([weight, _], mut dx) = (self.weight_and_bias()?, cx.memory.blank_like(&x, x.shape())?);
-        norm.backward_into(&x, dy, weight, saved, grads, dx.make_mut()?)?;
-        gradients.add_to([self.weight.as_mut(), self.bias.as_mut()], cx)?;
-        Ok(dx)
+/// The statistics that a forward pass normalized with.
+enum Moments<A: Element, D: Backend> {
+    Batch { mean: Activation<A, D>, invstd: Activation<A, D> },
+    Running { mean: Activation<A, D>, var: Activation<A, D> },
+}
+
+/// What a forward pass leaves for its backward pass.
+struct Saved<T: Element, D: Backend> {
+    norm: op::BatchNorm,
+    gather: Option<Gather<D>>,
+    x: Activation<T, D>,
+    weight: Option<Activation<T::Acc, D>>,
+    moments: Moments<T::Acc, D>,
+}
+
+impl<T: Element, D: Backend> Saved<T, D> {
+    fn backward(self, mut dy: Activation<T, D>, flow: &mut Flow<T, D>) -> Result<()> {
+        let (Self { norm, gather, x, weight, moments }, wants_input) = (&self, flow.wants(0));
+        let (channels, home) =
+            (Layout::dense(&x.shape()[1..2]), Arc::clone(&flow.cx.memory.wide_buffers));
+        flow.write_parameters([Some(channels); 2], &home, |mut grads, cx| {
+            let parts = &mut None;
+            let mut saved = match moments {
+                Moments::Batch { mean, invstd } => SavedStatistics::batch(mean, invstd),
+                Moments::Running { mean, var } => SavedStatistics::running(mean, var),
+            };
+            if let (Some(Gather(gather)), Moments::Batch { mean, invstd }) = (gather, moments) {
+                let part = norm.partial_gradient(x, &dy, saved, mem::take(&mut grads))?;
+                saved = SavedStatistics::merged(mean, invstd, parts.insert(gather(&part)?));
+            }
+            if !wants_input {
+                return norm.backward_params_into(x, &dy, saved, grads);
+            }
+            let layout = x.layout().result_like(x.shape())?;
+            match dy.reusable().filter(|it| it.layout().same_addresses(&layout)) {
+                Some(dy) => norm.backward_in_place(x, dy, weight.as_deref(), saved, grads),
+                None => {
+                    let mut dx = cx.memory.blank(layout)?;
+                    norm.backward_into(x, &dy, weight.as_deref(), saved, grads, dx.make_mut()?)
+                        .map(|()| dy = dx)
+                }
+            }
+        })?;
+        flow.give(0, dy)
     }
 }

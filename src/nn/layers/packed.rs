@@ -7,9 +7,9 @@ use super::weights::Weights;
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
-use crate::nn::Context;
 use crate::nn::cache::{Cache, Plans};
-use crate::nn::record::Stamp;
+use crate::nn::key::Stamp;
+use crate::nn::{Activation, Context};
 use crate::op::{ConvOrLinear, Epilogue};
 use crate::plan::{PackedLayer, PackedPlan};
 use crate::tensor::{Layout, Tensor, TensorRef};
@@ -57,11 +57,12 @@ impl<T: Element, D: Backend> Packing<T, D> {
         let plan = packed.plans.get(layouts, || packed.layer.plan(x.layout(), y.layout()))?;
 
         let slopes;
-        let mut epilogue = Epilogue { residual: fusion.residual, ..Epilogue::new() };
+        let mut epilogue =
+            Epilogue { residual: fusion.residual.map(Activation::tensor), ..Epilogue::new() };
         match fusion.activation {
             Some(Fusible::Function(function)) => epilogue = epilogue.activation(function),
             Some(Fusible::PRelu(weight)) => {
-                slopes = weight.rounded(cx)?;
+                slopes = weight.untraced(cx)?;
                 epilogue = epilogue.prelu(&slopes);
             }
             None => {}

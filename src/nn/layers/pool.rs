@@ -4,11 +4,10 @@ use super::{assert_rank, check_rank};
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
+use crate::nn::autograd::Operation;
 use crate::nn::buffers::Loan;
-use crate::nn::record::Record;
 use crate::nn::{Activation, Context, Key, Layer, Module};
 use crate::op::{self, PerAxis};
-use crate::tensor::TensorRef;
 
 /// `torch.nn.MaxPool1d`.
 pub type MaxPool1d = MaxPool<1>;
@@ -112,102 +111,46 @@ impl<const RANK: usize> AvgPool<RANK> {
     }
 }
 
-/// The passes of a pooling descriptor, as a layer runs them.
-trait Passes<T: Element, D: Backend> {
-    /// Returns any indices that the backward pass will need.
-    fn pool(
-        &self,
-        x: &TensorRef<T, D>,
-        y: &mut TensorRef<T, D>,
-        cx: &Context<T, D>,
-    ) -> Result<Option<Loan<i64, D>>>;
-    fn unpool(
-        &self,
-        dy: &TensorRef<T, D>,
-        record: &Record<T, D>,
-        dx: &mut TensorRef<T, D>,
-    ) -> Result<()>;
+fn average<T: Element, D: Backend>(
+    pool: op::AvgPool,
+    x: Activation<T, D>,
+    _: &Context<T, D>,
+) -> Result<Activation<T, D>> {
+    x.apply(pool)
 }
 
-impl<T: Element, D: Backend> Passes<T, D> for op::AvgPool {
-    fn pool(
-        &self,
-        x: &TensorRef<T, D>,
-        y: &mut TensorRef<T, D>,
-        _: &Context<T, D>,
-    ) -> Result<Option<Loan<i64, D>>> {
-        self.forward_into(x, y).map(|()| None)
+/// Saving the indices costs less than keeping `x` and searching it again.
+fn maximum<T: Element, D: Backend>(
+    pool: op::MaxPool,
+    mut x: Activation<T, D>,
+    cx: &Context<T, D>,
+) -> Result<Activation<T, D>> {
+    let operation = Operation::new(&mut [&mut x])?;
+    let mut y = cx.memory.blank(pool.forward_layout_of_y(x.layout())?)?;
+    let mut indices =
+        operation.needs(0).then(|| Loan::new(&cx.memory.index_buffers, *y.layout())).transpose()?;
+    match indices.as_mut().and_then(|it| it.tensor.get_mut()) {
+        Some(indices) => pool.forward_with_indices_into(&x, y.make_mut()?, indices)?,
+        None => pool.forward_into(&x, y.make_mut()?)?,
     }
-
-    fn unpool(
-        &self,
-        dy: &TensorRef<T, D>,
-        _: &Record<T, D>,
-        dx: &mut TensorRef<T, D>,
-    ) -> Result<()> {
-        self.backward_into(dy, dx)
-    }
+    let layout = x.layout().result_like(x.shape())?;
+    Ok(operation.finish(y, move |dy, flow| {
+        flow.write(0, layout, |dx| {
+            pool.backward_with_indices_into(&dy, &indices.expect("they are needed").tensor, dx)
+        })
+    }))
 }
 
-/// Saving the indices costs less than searching `x` again.
-impl<T: Element, D: Backend> Passes<T, D> for op::MaxPool {
-    fn pool(
-        &self,
-        x: &TensorRef<T, D>,
-        y: &mut TensorRef<T, D>,
-        cx: &Context<T, D>,
-    ) -> Result<Option<Loan<i64, D>>> {
-        if !cx.tape.is_recording {
-            return self.forward_into(x, y).map(|()| None);
-        }
-        let mut indices = Loan::new(&cx.memory.index_buffers, *y.layout())?;
-        self.forward_with_indices_into(x, y, indices.get_mut().expect("they are new"))?;
-        Ok(Some(indices))
-    }
-
-    fn unpool(
-        &self,
-        dy: &TensorRef<T, D>,
-        record: &Record<T, D>,
-        dx: &mut TensorRef<T, D>,
-    ) -> Result<()> {
-        let indices = record.indices.as_ref().expect("only the forward pass has the layer's key");
-        self.backward_with_indices_into(dy, &indices.tensor, dx)
-    }
-}
-
-/// Implements the passes of a pooling layer.
-macro_rules! passes {
-    ($layer:ident $(<$rank:ident>)?) => {
+macro_rules! layers {
+    ($($layer:ident $(<$rank:ident>)?: $pool:ident),*) => {$(
         impl<$(const $rank: usize,)? T: Element, D: Backend> Layer<T, D> for $layer $(<$rank>)? {
-            fn forward(
-                &self,
-                x: Activation<T, D>,
-                cx: &mut Context<T, D>,
-            ) -> Result<Activation<T, D>> {
+            passes!(self.key, |x, cx| {
                 let pool = self.descriptor(x.shape())?;
                 cx.check_whole_signal("pooling")?;
-                let mut y = cx.memory.blank_like(&x, pool.resolve(x.shape())?.1.shape())?;
-                let indices = pool.pool(&x, y.make_mut()?, cx)?;
-                cx.tape.remember(&self.key, || Record { indices, ..Record::new(&x, y.layout()) });
-                Ok(y)
-            }
-
-            fn backward(
-                &mut self,
-                dy: Activation<T, D>,
-                cx: &mut Context<T, D>,
-            ) -> Result<Activation<T, D>> {
-                let record = cx.tape.recall(&self.key, &dy, None)?;
-                let mut dx = cx.memory.blank_like(&record.tensor, record.tensor.shape())?;
-                self.descriptor(dx.shape())?.unpool(&dy, &record, dx.make_mut()?)?;
-                Ok(dx)
-            }
+                $pool(pool, x, cx)
+            });
         }
-    };
+    )*};
 }
 
-passes!(MaxPool<RANK>);
-passes!(GlobalMaxPool);
-passes!(AvgPool<RANK>);
-passes!(GlobalAvgPool);
+layers!(MaxPool<RANK>: maximum, GlobalMaxPool: maximum, AvgPool<RANK>: average, GlobalAvgPool: average);

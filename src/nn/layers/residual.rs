@@ -1,7 +1,7 @@
 //! The residual block.
 
 use super::chain::{self, Step};
-use super::child::{Child, backward, backward_params};
+use super::child::Child;
 use super::fusion::{Fusing, Fusion};
 use super::sequential::Sequential;
 use crate::backend::Backend;
@@ -64,32 +64,7 @@ impl<T: Element, D: Backend> Residual<T, D> {
 }
 
 impl<T: Element, D: Backend> Layer<T, D> for Residual<T, D> {
-    forward_by_fusing!();
-
-    fn backward(
-        &mut self,
-        dy: Activation<T, D>,
-        cx: &mut Context<T, D>,
-    ) -> Result<Activation<T, D>> {
-        let dsum = backward(self.activation.as_mut_slice(), dy, cx)?;
-        let dx = self.body.backward(dsum.clone(), cx)?;
-        let dx = (dx + &backward(self.shortcut.as_mut_slice(), dsum, cx)?)?;
-        cx.tape.drop_span(&self.key);
-        Ok(dx)
-    }
-
-    /// Follows each side only as far as its first layer that has a trainable parameter.
-    fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
-        if self.body.learns() || self.shortcut.as_ref().is_some_and(Child::learns) {
-            let dsum = backward(self.activation.as_mut_slice(), dy, cx)?;
-            self.body.backward_params(dsum.clone(), cx)?;
-            backward_params(self.shortcut.as_mut_slice(), dsum, cx)?;
-        } else {
-            backward_params(self.activation.as_mut_slice(), dy, cx)?;
-        }
-        cx.tape.drop_span(&self.key);
-        Ok(())
-    }
+    passes_by_fusing!(self.key);
 }
 
 impl<T: Element, D: Backend> Fusing<T, D> for Residual<T, D> {
@@ -99,11 +74,10 @@ impl<T: Element, D: Backend> Fusing<T, D> for Residual<T, D> {
         fusion: Fusion<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let span = cx.tape.start();
         let shortcut = self.shortcut.iter().map(Step::Child);
         let residual = chain::forward(shortcut, x.clone(), fusion.is_inner, cx)?;
         let add = Step::Add { other: &residual, from: self.shortcut.as_ref(), key: &self.key };
         let steps = self.body.steps().chain([add]).chain(self.activation.iter().map(Step::Child));
-        chain::forward(steps, x, fusion.is_inner, cx).inspect(|_| cx.tape.end_span(&self.key, span))
+        chain::forward(steps, x, fusion.is_inner, cx)
     }
 }

@@ -5,8 +5,7 @@ use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, Result};
-use crate::nn::gradients::Gradients;
-use crate::nn::record::{Moments, Record};
+use crate::nn::autograd::Operation;
 use crate::nn::{Activation, Context, Init, Key, Layer, Module, Parameter};
 use crate::op;
 use crate::tensor::{Layout, MAX_RANK};
@@ -94,70 +93,64 @@ impl<T: Element, D: Backend> RowNorm<T, D> {
         Ok((order, Layout::dense(rows)))
     }
 
-    fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
-        if !self.is_over_channels {
-            cx.check_whole_signal("a norm that is not over the channels alone")?;
-        }
-        cx.streamable(x, |x, cx| {
-            let (order, statistics) = self.arrange(x.shape())?;
-            let [weight, bias] =
-                [&self.weight, &self.bias].map(|it| it.as_ref().map(Parameter::value).transpose());
-            let (weight, bias, order) = (weight?, bias?, &order[..x.shape().len()]);
-            let blank = || Activation::blank(&cx.memory.wide_buffers, statistics);
-            let (mut mean, mut invstd, mut y) =
-                (blank()?, blank()?, cx.memory.blank_like(&x, x.shape())?);
-            let (input, output) =
-                (&x.view().permute(order)?, &mut y.make_mut()?.view_mut().permute(order)?);
-            let saved = (Some(mean.make_mut()?), Some(invstd.make_mut()?));
-            let outcome = match self.kind {
-                Kind::Layer(norm) => {
-                    norm.forward_into(input, weight, bias, saved.0, saved.1, output)
-                }
-                Kind::Rms(norm) => norm.forward_into(input, weight, saved.1, output),
-                Kind::Group(norm) => {
-                    norm.forward_into(input, weight, bias, saved.0, saved.1, output)
-                }
-            };
-            outcome.map_err(|error| error.renamed("axes", "normalized_shape"))?;
-            let (weight, moments) =
-                (self.weight.as_ref().map(|it| it.version), Some(Moments::Batch { mean, invstd }));
-            cx.tape.remember(&self.key, || Record {
-                weight,
-                moments,
-                ..Record::new(&x, y.layout())
-            });
-            Ok(y)
-        })
-    }
-
-    fn backward(
-        &mut self,
-        mut dy: Activation<T, D>,
-        cx: &mut Context<T, D>,
-    ) -> Result<Activation<T, D>> {
-        let record = cx.tape.recall(&self.key, &dy, self.weight.as_ref().map(|it| it.version))?;
-        let Record { tensor: x, moments: Some(Moments::Batch { mean, invstd }), .. } = record
-        else {
-            unreachable!("the forward pass saved them");
+    fn forward(&self, mut x: Activation<T, D>, cx: &Context<T, D>) -> Result<Activation<T, D>> {
+        let (parameters, kind, rank) =
+            ([self.weight.as_ref(), self.bias.as_ref()], self.kind, x.shape().len());
+        let operation = Operation::with_parameters(&mut [&mut x], &parameters, cx)?;
+        let (order, statistics) = self.arrange(x.shape())?;
+        let [weight, bias] =
+            parameters.map(|it| it.map(|it| it.shared_value().cloned()).transpose());
+        let (weight, bias) = (weight?, bias?);
+        let blank = || Activation::blank(&cx.memory.wide_buffers, statistics);
+        let (mut mean, mut invstd, mut y) =
+            (blank()?, blank()?, cx.memory.blank_like(&x, x.shape())?);
+        let (input, output) = (
+            &x.view().permute(&order[..rank])?,
+            &mut y.make_mut()?.view_mut().permute(&order[..rank])?,
+        );
+        let (scale, shift, saved) = (
+            weight.as_deref(),
+            bias.as_deref(),
+            (Some(mean.make_mut()?), Some(invstd.make_mut()?)),
+        );
+        let outcome = match kind {
+            Kind::Layer(norm) => norm.forward_into(input, scale, shift, saved.0, saved.1, output),
+            Kind::Rms(norm) => norm.forward_into(input, scale, saved.1, output),
+            Kind::Group(norm) => norm.forward_into(input, scale, shift, saved.0, saved.1, output),
         };
-        let (weight, order) = (
-            self.weight.as_ref().map(Parameter::value).transpose()?,
-            &self.arrange(x.shape())?.0[..x.shape().len()],
-        );
-        let mut gradients =
-            Gradients::new([self.weight.as_ref(), self.bias.as_ref()], &cx.memory.wide_buffers)?;
-        let (x, flow, grads) = (
-            &x.view().permute(order)?,
-            &mut dy.make_mut()?.view_mut().permute(order)?,
-            gradients.destinations()?,
-        );
-        match self.kind {
-            Kind::Layer(norm) => norm.backward_in_place(x, flow, weight, &mean, &invstd, grads),
-            Kind::Rms(norm) => norm.backward_in_place(x, flow, weight, &invstd, grads),
-            Kind::Group(norm) => norm.backward_in_place(x, flow, weight, &mean, &invstd, grads),
-        }?;
-        gradients.add_to([self.weight.as_mut(), self.bias.as_mut()], cx)?;
-        Ok(dy)
+        outcome.map_err(|error| error.renamed("axes", "normalized_shape"))?;
+
+        Ok(operation.finish(y, move |mut dy, flow| {
+            let (layout, home) =
+                (weight.as_ref().map(|it| *it.layout()), flow.cx.memory.wide_buffers.clone());
+            let (x, weight, wants_input) =
+                (&x.view().permute(&order[..rank])?, weight.as_deref(), flow.wants(0));
+            flow.write_parameters([layout; 2], &home, |grads, _| {
+                if !wants_input {
+                    let dy = &dy.view().permute(&order[..rank])?;
+                    return match kind {
+                        Kind::Layer(norm) => {
+                            norm.backward_params_into(x, dy, &mean, &invstd, grads)
+                        }
+                        Kind::Rms(norm) => norm.backward_params_into(x, dy, &invstd, grads),
+                        Kind::Group(norm) => {
+                            norm.backward_params_into(x, dy, &mean, &invstd, grads)
+                        }
+                    };
+                }
+                let dy = &mut dy.make_mut()?.view_mut().permute(&order[..rank])?;
+                match kind {
+                    Kind::Layer(norm) => {
+                        norm.backward_in_place(x, dy, weight, &mean, &invstd, grads)
+                    }
+                    Kind::Rms(norm) => norm.backward_in_place(x, dy, weight, &invstd, grads),
+                    Kind::Group(norm) => {
+                        norm.backward_in_place(x, dy, weight, &mean, &invstd, grads)
+                    }
+                }
+            })?;
+            flow.give(0, dy)
+        }))
     }
 }
 
@@ -185,14 +178,13 @@ macro_rules! layer {
         }
 
         impl<$(const $rank: usize,)? T: Element, D: Backend> Layer<T, D> for $layer<$($rank,)? T, D> {
-            fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+            passes!(self.norm.key, |x, cx| {
                 $(check_rank(x.shape(), $rank)?;)?
-                self.norm.forward(x, cx)
-            }
-
-            fn backward(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
-                self.norm.backward(dy, cx)
-            }
+                if !self.norm.is_over_channels {
+                    cx.check_whole_signal("a norm that is not over the channels alone")?;
+                }
+                cx.streamable(x, |x, cx| self.norm.forward(x, cx))
+            });
         }
     };
 }
@@ -232,11 +224,7 @@ layer! {
     /// let mut mlp = Sequential::new().then(norm).then(Linear::new(8, 4)).then(Gelu::new());
     /// mlp.initialize(&Cpu, 0)?;
     /// let (x, mut cx) = (Tensor::from_fn(&[2, 5, 8], |i| (i % 7) as f32)?, Context::new(&Cpu));
-    /// let dx = cx.record(|cx| {
-    ///     let y = mlp.forward(cx.input(&x)?, cx)?;
-    ///     mlp.backward(y, cx)
-    /// })?;
-    /// assert_eq!(dx.shape(), x.shape());
+    /// assert_eq!(mlp.forward(cx.input(&x)?, &mut cx)?.shape(), [2, 5, 4]);
     /// # Ok::<(), monokern::Error>(())
     /// ```
     LayerNorm, elementwise_affine

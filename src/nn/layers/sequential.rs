@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::chain::{self, Step};
-use super::child::{Child, backward, backward_params};
+use super::child::Child;
 use super::fusion::{Fusing, Fusion};
 use crate::backend::Backend;
 use crate::device::Cpu;
@@ -49,13 +49,12 @@ impl<T: Element, D: Backend> Sequential<T, D> {
         self.children.iter().map(|child| (child.name.as_str(), child.layer()))
     }
 
-    /// The layer called `name`, to initialize, load or freeze alone.
+    /// The layer called `name`, to initialize, load or freeze alone. A dotted name, such as `layer4.1`,
+    /// finds one in a `Sequential` or a `Residual` at any depth.
     pub fn get_mut(&mut self, name: &str) -> Option<&mut dyn Layer<T, D>> {
-        self.children.iter_mut().find(|child| child.name == name).map(Child::layer_mut)
-    }
-
-    pub(super) fn learns(&self) -> bool {
-        self.children.iter().any(Child::learns)
+        let name = name.to_owned();
+        let found = PartsMut::children(self, move |path, _| path == name);
+        found.into_iter().next().map(|(_, child)| child.layer_mut())
     }
 
     pub(super) fn steps(&self) -> impl Iterator<Item = Step<'_, T, D>> {
@@ -95,24 +94,7 @@ impl<T: Element, D: Backend> Module<T, D> for Sequential<T, D> {
 }
 
 impl<T: Element, D: Backend> Layer<T, D> for Sequential<T, D> {
-    forward_by_fusing!();
-
-    fn backward(
-        &mut self,
-        dy: Activation<T, D>,
-        cx: &mut Context<T, D>,
-    ) -> Result<Activation<T, D>> {
-        let dx = backward(&mut self.children, dy, cx)?;
-        cx.tape.drop_span(&self.key);
-        Ok(dx)
-    }
-
-    /// Stops at the first layer that has a trainable parameter.
-    fn backward_params(&mut self, dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<()> {
-        backward_params(&mut self.children, dy, cx)?;
-        cx.tape.drop_span(&self.key);
-        Ok(())
-    }
+    passes_by_fusing!(self.key);
 }
 
 impl<T: Element, D: Backend> Fusing<T, D> for Sequential<T, D> {
@@ -122,8 +104,6 @@ impl<T: Element, D: Backend> Fusing<T, D> for Sequential<T, D> {
         fusion: Fusion<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let span = cx.tape.start();
         chain::forward(self.steps(), x, fusion.is_inner, cx)
-            .inspect(|_| cx.tape.end_span(&self.key, span))
     }
 }

@@ -27,21 +27,12 @@ macro_rules! layers {
         }
 
         impl<T: Element, D: Backend> Layer<T, D> for $Type {
-            fn forward(&self, x: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
+            passes!(self.key, |x, cx| {
                 if resolve_axis(self.op.axis, x.shape())? != 1 {
                     cx.check_whole_signal("a softmax that is not over the channels")?;
                 }
-                cx.streamable(x, |mut x, cx| {
-                    self.op.forward_in_place(x.make_mut()?)?;
-                    cx.save(&self.key, &x);
-                    Ok(x)
-                })
-            }
-
-            fn backward(&mut self, mut dy: Activation<T, D>, cx: &mut Context<T, D>) -> Result<Activation<T, D>> {
-                let y = cx.tape.recall(&self.key, &dy, None)?.tensor;
-                self.op.backward_in_place(&y, dy.make_mut()?).map(|()| dy)
-            }
+                cx.streamable(x, |x, _| x.apply(self.op))
+            });
         }
     )*};
 }

@@ -1,22 +1,20 @@
-//! What convolution and linear layers share: a weight, a bias, and their three passes.
+//! What convolution and linear layers share: a weight, a bias, and the forward pass.
 
 use std::fmt;
+use std::sync::Arc;
 
+use super::correlation::{BackwardPlans, Correlation, PlanKey};
 use super::fusion::Fusion;
 use super::packed::Packing;
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::Result;
+use crate::nn::autograd::Operation;
 use crate::nn::cache::Plans;
-use crate::nn::gradients::Gradients;
-use crate::nn::record::{Record, Stamp};
 use crate::nn::{Activation, Context, Init, Key, Mode, Module, Parameter};
 use crate::op::{ConvOrLinear, Epilogue};
-use crate::plan::{BackwardInputPlan, BackwardParamsPlan, ForwardPlan};
+use crate::plan::ForwardPlan;
 use crate::tensor::{Layout, TensorRef};
-
-/// All that a plan depends on: the operation, the weight's placement, and two activations' layouts.
-type PlanKey = (ConvOrLinear, Stamp, [Layout; 2]);
 
 #[derive(Clone, Module)]
 pub(super) struct Weights<T: Element, D: Backend> {
@@ -28,9 +26,7 @@ pub(super) struct Weights<T: Element, D: Backend> {
     #[module(skip)]
     forward: Plans<PlanKey, ForwardPlan<T, D>>,
     #[module(skip)]
-    backward_input: Plans<PlanKey, BackwardInputPlan<T, D>>,
-    #[module(skip)]
-    backward_params: Plans<PlanKey, BackwardParamsPlan<T, D>>,
+    backward: Arc<BackwardPlans<T, D>>,
     /// For whole signals, and for chunks, whose operation has other padding.
     #[module(skip)]
     packings: [Packing<T, D>; 2],
@@ -48,8 +44,7 @@ impl<T: Element, D: Backend> Weights<T, D> {
             mode: Mode::new(),
             key: Key::new(),
             forward: Plans::default(),
-            backward_input: Plans::default(),
-            backward_params: Plans::default(),
+            backward: Arc::default(),
             packings: Default::default(),
         }
     }
@@ -63,92 +58,75 @@ impl<T: Element, D: Backend> Weights<T, D> {
         }
     }
 
-    /// Runs the layer, and saves `x` for the backward pass.
+    /// Runs the layer, and records that.
     pub fn forward(
         &self,
-        operation: ConvOrLinear,
-        x: &Activation<T, D>,
+        layer: ConvOrLinear,
+        mut x: Activation<T, D>,
         fusion: Fusion<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let y = self.apply(operation, x, fusion, cx)?;
-        if !self.mode.is_packed {
-            let weight = Some(self.weight.version);
-            cx.tape.remember(&self.key, || Record { weight, ..Record::new(x, y.layout()) });
+        let [weight, bias] = [Some(&self.weight), self.bias.as_ref()];
+        if self.mode.is_packed {
+            let mut residual = fusion.residual.unwrap_or(&x).clone();
+            let [scale, shift] =
+                fusion.norm.map_or([None; 2], |it| [it.weight.as_ref(), it.bias.as_ref()]);
+            let operation = Operation::with_parameters(
+                &mut [&mut x, &mut residual],
+                &[weight, bias, scale, shift],
+                cx,
+            )?;
+            return Ok(operation.finish_packed(self.apply(layer, &x, fusion, cx)?));
         }
-        Ok(y)
+        let operation = Operation::with_parameters(&mut [&mut x], &[weight, bias], cx)?;
+        let (y, weight) = self.apply_dense(layer, &x, fusion.is_inner, cx)?;
+        let correlation = Correlation::new(&operation, layer, [&x, &weight], || {
+            (Arc::clone(&self.backward), self.weight.placement)
+        });
+        Ok(operation.finish(y, |dy, flow| correlation.expect("it is needed").backward(&dy, flow)))
     }
 
     /// Runs the layer. Only a packed one is given further work to fuse.
     pub fn apply(
         &self,
-        operation: ConvOrLinear,
+        layer: ConvOrLinear,
         x: &TensorRef<T, D>,
         fusion: Fusion<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let mut y = cx.memory.blank(self.output(operation, x.layout(), fusion.is_inner)?)?;
-        if self.mode.is_packed {
-            let packing = &self.packings[usize::from(cx.is_streaming())];
-            packing.run(self, operation, x, fusion, y.make_mut()?, cx)?;
-            return Ok(y);
+        if !self.mode.is_packed {
+            return Ok(self.apply_dense(layer, x, fusion.is_inner, cx)?.0);
         }
-        let weight = self.weight.rounded(cx)?;
-        let bias = self.bias.as_ref().map(|bias| bias.rounded(cx)).transpose()?;
-        let plan = self.forward.get(self.plan_key(operation, x, &y), || {
-            ForwardPlan::new(weight.device(), operation, [x.layout(), weight.layout(), y.layout()])
-        })?;
-        let scratch = cx.scratch.get(|threads| plan.scratch_size(threads))?;
-        plan.run(x, &weight, bias.as_deref(), &Epilogue::new(), y.make_mut()?, scratch)?;
+        let mut y = cx.memory.blank(self.output(layer, x.layout(), fusion.is_inner)?)?;
+        self.packings[usize::from(cx.is_streaming())].run(
+            self,
+            layer,
+            x,
+            fusion,
+            y.make_mut()?,
+            cx,
+        )?;
         Ok(y)
     }
 
-    /// Adds to the parameters' gradients, and returns the `x` that the forward pass saved.
-    pub fn learn(
-        &mut self,
-        operation: ConvOrLinear,
-        dy: &TensorRef<T, D>,
-        cx: &mut Context<T, D>,
-    ) -> Result<Activation<T, D>> {
-        let x = cx.tape.recall(&self.key, dy, Some(self.weight.version))?.tensor;
-        let parameters = [Some(&self.weight), self.bias.as_ref()];
-        let mut gradients = Gradients::new(parameters, &cx.memory.buffers)?;
-        let (device, weight) = (self.weight.value()?.device(), self.weight.layout()?);
-        let plan = self.backward_params.get(self.plan_key(operation, &x, dy), || {
-            BackwardParamsPlan::new(device, operation, [x.layout(), weight, dy.layout()])
-        })?;
-        let scratch = cx.scratch.get(|threads| plan.scratch_size(threads))?;
-        plan.run(&x, dy, gradients.destinations()?, scratch)?;
-        gradients.add_to([Some(&mut self.weight), self.bias.as_mut()], cx)?;
-        Ok(x)
-    }
-
-    /// The same, but returns the gradient of that `x`.
-    pub fn backward(
-        &mut self,
-        operation: ConvOrLinear,
-        dy: &TensorRef<T, D>,
-        cx: &mut Context<T, D>,
-    ) -> Result<Activation<T, D>> {
-        let x = *self.learn(operation, dy, cx)?.layout();
-        let mut dx = cx.memory.blank(operation.result_like(&x, x.shape())?)?;
-        let weight = self.weight.rounded(cx)?;
-        let plan = self.backward_input.get(self.plan_key(operation, &dx, dy), || {
-            let layouts = [dx.layout(), weight.layout(), dy.layout()];
-            BackwardInputPlan::new(weight.device(), operation, layouts)
-        })?;
-        let scratch = cx.scratch.get(|threads| plan.scratch_size(threads))?;
-        plan.run(dy, &weight, dx.make_mut()?, scratch)?;
-        Ok(dx)
-    }
-
-    fn plan_key(
+    /// Returns the output, and the weight as it was multiplied.
+    fn apply_dense(
         &self,
-        operation: ConvOrLinear,
+        layer: ConvOrLinear,
         x: &TensorRef<T, D>,
-        y: &TensorRef<T, D>,
-    ) -> PlanKey {
-        (operation, self.weight.placement, [*x.layout(), *y.layout()])
+        is_inner: bool,
+        cx: &mut Context<T, D>,
+    ) -> Result<(Activation<T, D>, Activation<T, D>)> {
+        let mut y = cx.memory.blank(self.output(layer, x.layout(), is_inner)?)?;
+        let weight = self.weight.untraced(cx)?;
+        let bias = self.bias.as_ref().map(|bias| bias.untraced(cx)).transpose()?;
+        let plan =
+            self.forward.get((layer, self.weight.placement, [*x.layout(), *y.layout()]), || {
+                ForwardPlan::new(weight.device(), layer, [x.layout(), weight.layout(), y.layout()])
+            })?;
+        let scratch = cx.scratch.get(|threads| plan.scratch_size(threads))?;
+        plan.run(x, &weight, bias.as_deref(), &Epilogue::new(), y.make_mut()?, scratch)?;
+        Ok((y, weight))
     }
 }
 

@@ -42,8 +42,7 @@ impl State {
 
     /// A copy of an entry, converted to `T`.
     pub fn get<T: Element>(&self, name: &str) -> Result<Tensor<T>> {
-        let missing = || Error::new(ErrorKind::State, "name", "that of an entry", name);
-        self.entries.get(name).ok_or_else(missing)?.to_tensor()
+        self.entry(name)?.to_tensor()
     }
 
     /// Adds a copy of `tensor`, or replaces the entry of that name.
@@ -76,6 +75,25 @@ impl State {
             let entry = entry.map_err(|error| error.within(&name))?;
             Ok((name, entry))
         }))
+    }
+
+    pub(super) fn count(&self, name: &str) -> Result<i64> {
+        let entry = self.entry(name)?;
+        entry.count().ok_or_else(|| {
+            Error::new(ErrorKind::State, "entry", "one number", format_args!("{entry:?}"))
+                .within(name)
+        })
+    }
+
+    pub(super) fn insert_count(&mut self, name: String, count: i64) -> Result<()> {
+        self.entries.insert(name, Entry::of_count(count)?);
+        Ok(())
+    }
+
+    fn entry(&self, name: &str) -> Result<&Entry> {
+        self.entries
+            .get(name)
+            .ok_or_else(|| Error::new(ErrorKind::State, "name", "that of an entry", name))
     }
 
     fn from_entries(named: impl IntoIterator<Item = Result<(String, Entry)>>) -> Result<Self> {

@@ -30,7 +30,7 @@ pub(in crate::nn) fn replace<T: Element, D: Backend>(
                 values.push((parameter, value));
             }
             PartMut::Count(slot) => counts.push((slot, count(&name))),
-            PartMut::Mode(_) => {}
+            PartMut::Mode(_) | PartMut::Child(_) => {}
         }
     }
     values.into_iter().for_each(|(parameter, value)| parameter.replace(value));

@@ -1,4 +1,4 @@
-//! The network.
+//! A convolutional network that reads the digits.
 
 use monokern::nn::{AvgPool2d, BatchNorm2d, Conv2d, Flatten, Linear, Relu, Sequential};
 use monokern::{Backend, Element};
@@ -6,9 +6,7 @@ use monokern::{Backend, Element};
 use crate::data::{CLASSES, SIDE};
 
 /// `norm` makes the batch norm of so many channels.
-pub fn network<T: Element, D: Backend>(
-    norm: impl Fn(usize) -> BatchNorm2d<T, D>,
-) -> Sequential<T, D> {
+pub fn cnn<T: Element, D: Backend>(norm: impl Fn(usize) -> BatchNorm2d<T, D>) -> Sequential<T, D> {
     Sequential::new()
         .then(Conv2d::new(1, 32, 3).padding(1))
         .then(norm(32))
