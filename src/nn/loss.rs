@@ -163,7 +163,7 @@ impl CrossEntropyLoss {
             let by_class = Vec::from_iter(
                 (0..shape.len()).map(|it| if it == axis { self.weight.len() } else { 1 }),
             );
-            let all = weighted(logs, &*Tensor::from_vec(self.weight.clone(), &by_class)?)?;
+            let all = weighted(logs, &Tensor::from_vec(self.weight.clone(), &by_class)?)?;
             each = (each
                 - (all.apply(Reduce::mean().axes(&[axis as isize]).keepdim(true))? * smoothing)?)?;
         }

@@ -35,7 +35,6 @@ impl<T: Element, D: Backend> fmt::Debug for PartsMut<'_, T, D> {
     }
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly all are parameters")]
 pub(super) enum Part<'a, T: Element, D: Backend> {
     /// One that is behind a lock is a clone.
     Parameter(Cow<'a, Parameter<T, D>>),

@@ -17,7 +17,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use monokern::nn::{BatchNorm2d, Context, CrossEntropyLoss, Layer, Module, Optimizer, Reduction, Sgd};
+use monokern::nn::{
+    BatchNorm2d, Context, CrossEntropyLoss, Layer, Module, Optimizer, Reduction, Sgd,
+};
 use monokern::{Cpu, Tensor, TensorRef, View};
 use mpi::Threading;
 use mpi::collective::SystemOperation;
@@ -68,17 +70,21 @@ fn run(options: &Options, world: &SimpleCommunicator) -> Result<()> {
     write("")?;
 
     let digits = data::load()?;
-    let mut network = cnn::cnn::<f64, Cpu>(|channels| BatchNorm2d::new(channels).synchronized(gather));
+    let mut network =
+        cnn::cnn::<f64, Cpu>(|channels| BatchNorm2d::new(channels).synchronized(gather));
     // The seed gives every process the same weights, and the same gradients keep them so.
     network.initialize(&Cpu, 0)?;
-    let (mut sgd, mut cx, mut losses) = (Optimizer::new(Sgd::new(0.02).momentum(0.9)), Context::new(&Cpu), String::new());
+    let (mut sgd, mut cx, mut losses) =
+        (Optimizer::new(Sgd::new(0.02).momentum(0.9)), Context::new(&Cpu), String::new());
     for step in 0..options.steps {
         let start = step % BATCHES * BATCH;
         let own = Batch(digits.view().slice(0, start + shard.start..start + shard.end)?);
         // This process's share of the whole batch's mean.
         let share = cx.record(|cx| {
             let logits = network.forward(own.images(cx)?, cx)?;
-            let total = CrossEntropyLoss::new().reduction(Reduction::Sum).forward(logits, &*own.labels()?)?;
+            let total = CrossEntropyLoss::new()
+                .reduction(Reduction::Sum)
+                .forward(logits, &*own.labels()?)?;
             let share = (total / BATCH as f64)?;
             cx.backward(&share, &mut network)?;
             share.item()

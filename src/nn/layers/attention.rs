@@ -9,6 +9,9 @@ use crate::nn::{Activation, Context, Init, Key, Layer, Module, Parameter};
 use crate::op::Attention;
 use crate::tensor::{Tensor, TensorRef};
 
+/// A weight, and any bias.
+type Projection<T, D> = (Activation<T, D>, Option<Activation<T, D>>);
+
 /// `torch.nn.MultiheadAttention` with `batch_first=True`, so sequences are `(N, L, E)`. Its parameters are
 /// `in_proj_weight`, `in_proj_bias`, `out_proj.weight` and `out_proj.bias`.
 ///
@@ -91,10 +94,7 @@ impl<T: Element, D: Backend> MultiheadAttention<T, D> {
         self.mix([project(query, 0)?, project(key, 1)?, project(value, 2)?], mask, cx)
     }
 
-    fn projection(
-        &self,
-        cx: &Context<T, D>,
-    ) -> Result<(Activation<T, D>, Option<Activation<T, D>>)> {
+    fn projection(&self, cx: &Context<T, D>) -> Result<Projection<T, D>> {
         Ok((
             self.in_proj_weight.rounded(cx)?,
             self.in_proj_bias.as_ref().map(|it| it.rounded(cx)).transpose()?,

@@ -185,7 +185,8 @@ impl<T: Element, D: Backend> Optimizer<T, D> {
         let norm =
             scale * joint_norm(parameters.iter().filter_map(|it| it.1.gradient()).collect())?;
         // A scale that has shrunk to nothing was not the cause.
-        if !norm.is_finite() && !(self.is_scaled && self.loss_scale > MOST_SCALE.recip()) {
+        let can_shrink = self.is_scaled && self.loss_scale > MOST_SCALE.recip();
+        if !(norm.is_finite() || can_shrink) {
             return Err(Error::new(ErrorKind::State, "gradient", "a finite norm", norm));
         }
         if std::mem::take(&mut self.is_scaled) {
