@@ -194,8 +194,7 @@ impl<T: Element, D: Backend> Deref for Activation<T, D> {
         if let Some(mark) = &self.mark {
             mark.note_read(self.tensor());
         }
-        self.trace.read(self.tensor(), Location::caller());
-        self.tensor()
+        self.tensor().tagged(self.trace.read(Location::caller()))
     }
 }
 

@@ -28,6 +28,8 @@ pub struct Context<T: Element, D: Backend = Cpu> {
     pub(super) graph: Arc<Graph<T, D>>,
     pub(super) by_hand: ByHand<T, D>,
     is_recording: bool,
+    /// The factor that the loss of the running backward pass was scaled by.
+    pub(super) loss_scale: f64,
     /// These two are idle, except in the context of a [`Stream`](super::Stream).
     pub(super) histories: Histories<T, D>,
     pub(super) watch: Watch,
@@ -44,6 +46,7 @@ impl<T: Element, D: Backend> Context<T, D> {
             graph: Graph::new(),
             by_hand: ByHand::new(),
             is_recording: false,
+            loss_scale: 1.0,
             histories: Histories::new(),
             watch: Watch::default(),
             random_state: [RandomState::new().hash_one(0), 0],
@@ -69,14 +72,17 @@ impl<T: Element, D: Backend> Context<T, D> {
 
     /// A copy of a tensor of any type, on any device: channels-last if that is, else row-major.
     ///
-    /// Within [`record`](Self::record), its [gradient](Self::gradients) can be asked for.
+    /// Within [`record`](Self::record), its [gradient](Self::gradients) can be asked for. It flows on to an
+    /// activation of this context that it is a copy of.
     #[track_caller]
     pub fn input(
         &self,
         tensor: &TensorRef<impl Element, impl Backend>,
     ) -> Result<Activation<T, D>> {
-        let (layout, operation) =
-            (tensor.layout().result_like(tensor.shape())?, Operation::copying(&[tensor], self));
+        let (layout, operation) = (
+            tensor.layout().result_like(tensor.shape())?,
+            Operation::copying(&[tensor], self).for_input(),
+        );
         self.watch.copy(&[tensor], true, || {
             Ok(operation.finish(self.memory.copy(tensor, layout)?, |dy, flow| flow.give(0, dy)))
         })

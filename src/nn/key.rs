@@ -11,6 +11,11 @@ impl Stamp {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Relaxed))
     }
+
+    /// Its low bits.
+    pub fn number(self) -> usize {
+        self.0 as usize
+    }
 }
 
 /// The name under which a layer [saves](super::Context::save) tensors for its backward pass.

@@ -135,6 +135,8 @@ impl<T: Element, D: Backend> Parameter<T, D> {
         drop(given);
         check_shape("gradient", gradient.shape(), self.layout()?.shape())?;
         if self.is_trainable {
+            let gradient =
+                if cx.loss_scale == 1.0 { gradient } else { (gradient / cx.loss_scale)? };
             self.gradient = Some(match &self.gradient {
                 Some(earlier) => (gradient + earlier)?,
                 None => gradient,

@@ -29,26 +29,42 @@ unsafe impl<T: Sync, D: Sync> Sync for Parts<T, D> {}
 ///
 /// Operations take `&TensorRef` and `&mut TensorRef`. A reference to a `Tensor`, a [`View`] or a
 /// [`ViewMut`] coerces to one.
-#[repr(transparent)]
+#[repr(C)]
 pub struct TensorRef<T: Storable, D: Device = Cpu>(
-    // Always one long. Being unsized stops `mem::swap` from trading the memory of two owners.
-    [Parts<T, D>],
+    Parts<T, D>,
+    // Being unsized stops `mem::swap` from trading the memory of two owners. The length, which is held in
+    // the reference, is its tag.
+    [()],
 );
 
 impl<T: Storable, D: Device> TensorRef<T, D> {
     pub(super) fn new(parts: &Parts<T, D>) -> &Self {
-        // SAFETY: `Self` is a transparent wrapper of the slice.
-        unsafe { &*(std::ptr::from_ref(std::slice::from_ref(parts)) as *const Self) }
+        Self::with_tag(parts, 0)
+    }
+
+    fn with_tag(parts: &Parts<T, D>, tag: usize) -> &Self {
+        // SAFETY: `Self` begins with the parts, and the rest has no size at any length.
+        unsafe { &*(std::ptr::slice_from_raw_parts(parts, tag) as *const Self) }
     }
 
     /// The holder of `parts` must have the elements to itself.
     pub(super) fn new_mut(parts: &mut Parts<T, D>) -> &mut Self {
-        // SAFETY: `Self` is a transparent wrapper of the slice.
-        unsafe { &mut *(std::ptr::from_mut(std::slice::from_mut(parts)) as *mut Self) }
+        // SAFETY: as above.
+        unsafe { &mut *(std::ptr::slice_from_raw_parts_mut(parts, 0) as *mut Self) }
+    }
+
+    /// The same reference with a number, by which its lender can know it again. A view of it has none.
+    pub(crate) fn tagged(&self, tag: usize) -> &Self {
+        Self::with_tag(self.parts(), tag)
+    }
+
+    /// That number, or zero.
+    pub(crate) fn tag(&self) -> usize {
+        self.1.len()
     }
 
     fn parts(&self) -> &Parts<T, D> {
-        &self.0[0]
+        &self.0
     }
 
     /// The shape and strides.

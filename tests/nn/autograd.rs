@@ -88,6 +88,7 @@ fn a_loss_is_one_recorded_number() -> Result<()> {
         );
         // What an earlier recording made is an input like any other.
         let loss = layer.forward(stale, cx)?;
+        assert_refused(cx.backward(&loss, &mut layer.clone()), ErrorKind::Mode, "module");
         cx.backward(&loss, &mut layer)
     })?;
     assert_eq!(gradient(&layer), Some(1.0));
@@ -137,6 +138,45 @@ fn work_by_hand_that_no_gradient_crosses_is_no_error() -> Result<()> {
         cx.backward(&loss, &mut layer)
     })?;
     assert_eq!(gradient(&layer), Some(18.0));
+    Ok(())
+}
+
+#[test]
+fn copies_pass_gradients_to_the_very_activations_that_were_lent() -> Result<()> {
+    type Deed = fn(&Activation<f64>, &mut Context<f64>) -> Result<Activation<f64>>;
+    let deeds: [(f64, Deed); 6] = [
+        (8.0, |x, cx| cx.concat(&[&**x; 8], 0)),
+        (2.0, |x, cx| [&**x; 2].map(|it| cx.input(it)).into_iter().reduce(|a, b| a? + b?).unwrap()),
+        (3.0, |x, cx| cx.concat(&[x, &(x * 2.0)?], 0)),
+        (1.0, |x, cx| {
+            let weights = cx.constant(&Tensor::from_vec(vec![1.0, 10.0], &[2, 1])?)?;
+            cx.concat(&[x, &x.detach()], 0)? * weights
+        }),
+        (1.0, |x, cx| x.to_vec().and_then(|_| cx.input(&x.detach())? + x)),
+        (1.0, |x, cx| cx.concat(&[x, &cx.constant(&number(x.to_vec()?[0]))?], 0)),
+    ];
+    for (expected, deed) in deeds {
+        Context::new(&Cpu).record(|cx| {
+            let x = cx.input(&number(3.0))?;
+            let loss = deed(&x, cx)?.sum()?;
+            cx.gradients(&loss, &mut (), [&x])?[0].item().map(|dx| assert_eq!(dx, expected))
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn what_a_gradient_reads_does_not_hinder_the_next_pass() -> Result<()> {
+    let mut layer = unit();
+    Context::new(&Cpu).record(|cx| {
+        (0..2).try_for_each(|_| {
+            let x = layer.forward(cx.input(&number(3.0))?, cx)?;
+            let (y, kept) = (x.detach().map(|x| x * x)?, x.clone());
+            let y = y.with_gradient([&x], move |dy| Ok([dy.zip(&kept, |dy, x| dy * 2.0 * x)?]))?;
+            cx.backward(&y, &mut layer)
+        })
+    })?;
+    assert_eq!(gradient(&layer), Some(36.0));
     Ok(())
 }
 

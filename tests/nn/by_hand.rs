@@ -139,6 +139,64 @@ fn calls_that_are_swapped_or_left_out_are_refused() -> Result<()> {
 }
 
 #[test]
+fn a_first_layer_that_is_left_out_is_refused_beside_a_skip_too() -> Result<()> {
+    #[derive(Clone, Module)]
+    struct Forgetful(Pair);
+
+    impl Layer<f64> for Forgetful {
+        fn forward(&self, x: Activation<f64>, cx: &mut Context<f64>) -> Result<Activation<f64>> {
+            self.0.forward(x.clone(), cx)? + &x
+        }
+
+        fn backward(
+            &mut self,
+            dy: Activation<f64>,
+            cx: &mut Context<f64>,
+        ) -> Result<Activation<f64>> {
+            self.0.backward(dy.clone(), cx)? + &dy
+        }
+    }
+
+    let mut net = Sequential::new().then(Forgetful(pair("tanh")));
+    net.initialize(&Cpu, 0)?;
+    Context::new(&Cpu).record(|cx| {
+        let loss = net.forward(cx.input(&noise::<f64>(&[3, 2], 0))?, cx)?.sum()?;
+        assert_mentions(cx.backward(&loss, &mut net), &["leaves some out"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_reversed_gradient_is_not_passed_over() -> Result<()> {
+    #[derive(Clone, Module)]
+    struct Reverse;
+
+    impl Layer<f64> for Reverse {
+        fn forward(&self, x: Activation<f64>, _: &mut Context<f64>) -> Result<Activation<f64>> {
+            Ok(x)
+        }
+
+        fn backward(
+            &mut self,
+            dy: Activation<f64>,
+            _: &mut Context<f64>,
+        ) -> Result<Activation<f64>> {
+            -dy
+        }
+    }
+
+    let (mut maker, mut critic) = (unit(), Sequential::new().then(Reverse));
+    Context::new(&Cpu).record(|cx| {
+        let [first, second] =
+            [(); 2].map(|()| critic.forward(maker.forward(cx.constant(&number(3.0))?, cx)?, cx));
+        assert_mentions(cx.backward(&first?, &mut maker), &["returns its input"]);
+        cx.backward(&second?, &mut (&mut maker, &mut critic))
+    })?;
+    assert_eq!(gradient(&maker), Some(-3.0));
+    Ok(())
+}
+
+#[test]
 fn gradients_that_may_be_of_another_pass_are_refused() -> Result<()> {
     let (mut layer, mut cx) = (unit(), Context::new(&Cpu));
     let both = |layer: &Linear<f64>, cx: &mut Context<f64>| {

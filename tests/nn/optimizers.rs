@@ -154,6 +154,28 @@ fn a_scaled_loss_keeps_small_gradients_and_skips_overflows() -> Result<()> {
 }
 
 #[test]
+fn a_scaled_loss_gives_true_gradients_to_any_optimizer() -> Result<()> {
+    let (mut net, first) = (net::<f16>(0), Optimizer::new(Sgd::new(1.0)));
+    let bias = weights(&net)[3][0];
+    Context::new(&Cpu).record(|cx| {
+        let y = net.forward(cx.constant(&noise::<f64>(&[16, 4], 0))?, cx)?;
+        cx.backward(&first.scaled(&(y.mean()? * 0.25)?)?, &mut net)
+    })?;
+    assert!(Optimizer::new(Sgd::new(1.0)).step(&mut net)?);
+    assert!((bias - weights(&net)[3][0] - 0.25).abs() < 1e-3);
+    Ok(())
+}
+
+#[test]
+fn moments_serve_only_their_own_parameter() -> Result<()> {
+    let (mut first, mut second, mut cx) = (net::<f32>(0), net(1), Context::new(&Cpu));
+    let mut optimizer = Optimizer::new(Adam::new(0.1));
+    train(&mut first, &mut optimizer, 1.0, &mut cx)?;
+    assert_refused(train(&mut second, &mut optimizer, 1.0, &mut cx), ErrorKind::State, "parameter");
+    Ok(())
+}
+
+#[test]
 fn a_refused_step_changes_nothing() {
     let refusals = [
         (Optimizer::new(Sgd::new(-1.0)), 1.0, ErrorKind::InvalidOption, "rate"),

@@ -76,7 +76,18 @@ impl Choice {
             && Self::cheapest(model, example, lowering, Origin::Dense)?.path == Path::Winograd;
         let model = &if transforms { model.widened() } else { *model };
         let lowering = lowering.without_transforms();
-        let mut best = Self::cheapest(model, example, lowering, Origin::Ready)?;
+        let blocked = Self::cheapest(model, example, lowering, Origin::Ready)?;
+        Self::or_tabulated(blocked, model, example, lowering)
+    }
+
+    // Out of line, it takes no stack from `cheapest`.
+    #[inline(never)]
+    fn or_tabulated(
+        mut best: Self,
+        model: &Model,
+        example: &Problem,
+        lowering: Lowering,
+    ) -> Result<Self> {
         let (blocked, mut least) = ((best.path, best.cycles), f32::INFINITY);
         let paths = [Path::Direct, Path::Planar].into_iter();
         for path in paths.filter(|_| Draft::may_apply(model, example, &lowering)) {

@@ -14,15 +14,17 @@ use crate::lower::Correlation;
 use crate::tensor::{Raw, RawMut};
 
 pub(super) struct GuardedCorrelation {
-    pub fast: forward::Plan,
-    exact: Option<(OutputGuard, forward::Plan)>,
+    // Boxed, as planning would hold several copies on the stack.
+    pub fast: Box<forward::Plan>,
+    exact: Option<(OutputGuard, Box<forward::Plan>)>,
 }
 
 impl GuardedCorrelation {
     pub fn new(model: &Model, problem: &Correlation, formats: Formats) -> Result<Self> {
-        let fast = forward::Plan::new(model, problem, formats.fast)?;
+        let plan = |format| forward::Plan::new(model, problem, format).map(Box::new);
+        let fast = plan(formats.fast)?;
         let Some(exact) = formats.exact else { return Ok(Self { fast, exact: None }) };
-        let exact = forward::Plan::new(model, problem, exact)?;
+        let exact = plan(exact)?;
         // Suspects are computed twice, which must not cost more than the transform saves.
         let spent = if model.insists_on(Path::Winograd) { 0.0 } else { fast.cycles() };
         let most = 0.75 * exact.share_within(problem, exact.cycles() - spent);

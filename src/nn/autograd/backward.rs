@@ -20,6 +20,7 @@ impl<T: Element, D: Backend> Context<T, D> {
     ///
     /// Call it within [`record`](Self::record). It computes only what those parameters need, and frees
     /// each saved tensor once it has used it. For several models, give a tuple: `&mut (&mut a, &mut b)`.
+    /// A loss that depends on none of the parameters is an error.
     pub fn backward(
         &mut self,
         loss: &Activation<T, D>,
@@ -42,7 +43,15 @@ impl<T: Element, D: Backend> Context<T, D> {
         let root = self.node_of("loss", loss)?;
         let nodes =
             values.iter().map(|it| self.node_of("values", it)).collect::<Result<Vec<_>>>()?;
-        let found = self.flow_back((root, loss.filled(loss.shape(), 1.0)?), 0, module, &nodes)?;
+        let course = self.course(root, 0, module, &nodes);
+        if N == 0 && !course.needed.contains(&Edge::Node(root)) {
+            let expected = "one with a trainable parameter that the loss depends on";
+            return Err(Error::new(ErrorKind::Mode, "module", expected, "one with none"));
+        }
+        self.graph.lock().settle_reads();
+        let found = self.flow_back(course, loss.filled(loss.shape(), 1.0)?, module);
+        self.loss_scale = 1.0;
+        let found = found?;
         let gradient = |(node, value): (&usize, &Activation<T, D>)| {
             self.returned(found.get(node).cloned(), value.layout(), root)
         };
@@ -54,8 +63,9 @@ impl<T: Element, D: Backend> Context<T, D> {
         let expected = "a value that this `Context::record` has recorded, from an input or a trainable parameter";
         let node =
             value.trace.live().map(|_| self.graph.admit(&mut value.trace.clone())).transpose()?;
+        let got = if self.recording().is_some() { "another" } else { "a call outside `record`" };
         node.and_then(Edge::node)
-            .ok_or_else(|| Error::new(ErrorKind::Mode, argument, expected, "another"))
+            .ok_or_else(|| Error::new(ErrorKind::Mode, argument, expected, got))
     }
 
     /// A gradient for the caller, which is zeros if none arrived. It stems from the node `source`.
@@ -71,21 +81,15 @@ impl<T: Element, D: Backend> Context<T, D> {
         Ok(Activation { trace: Trace::Node(Arc::clone(&self.graph), node), ..gradient })
     }
 
-    /// Takes a node's gradient back through the nodes from `floor` on, to the parameters of `module` and to
-    /// the `wanted` nodes, whose gradients it returns.
+    /// Takes `dy` along a course, to the parameters of `module`. Returns the gradients of the wanted nodes.
     pub(super) fn flow_back(
         &mut self,
-        (root, dy): (usize, Activation<T, D>),
-        floor: usize,
+        Course { root, floor, wanted, needed }: Course,
+        dy: Activation<T, D>,
         module: &mut (impl Module<T, D> + ?Sized),
-        wanted: &[usize],
     ) -> Result<HashMap<usize, Activation<T, D>>> {
-        let parameters = module.parameters().into_iter().filter(|it| it.1.is_trainable());
-        let targets = parameters
-            .map(|it| Edge::Parameter(it.1.key.0))
-            .chain(wanted.iter().map(|&it| Edge::Node(it)));
-        let needed = self.leading_to(targets.collect(), root, floor);
-        let (mut children, mut found) = (users_children(module), HashMap::new());
+        let (mut children, mut plain, mut found) =
+            (users_children(module), HashSet::new(), HashMap::new());
         let mut sums = Sums { nodes: BTreeMap::from([(root, dy)]), parameters: BTreeMap::new() };
 
         while let Some((node, dy)) = sums.nodes.pop_last() {
@@ -107,27 +111,32 @@ impl<T: Element, D: Backend> Context<T, D> {
             }
             let rule = mem::replace(&mut graph[node].rule, Rule::Missing(Cause::Spent));
             drop(graph);
-            let flow = &mut Flow { cx: self, edges, sums: &mut sums };
-            match rule {
-                Rule::Gradient(gradient) => gradient(dy, flow)?,
-                Rule::Child(key, start) => {
-                    let Some((name, child)) = children.remove(&key) else {
-                        flow.give(0, dy)?;
-                        continue;
-                    };
-                    // With no `backward` of its own it is like any other nodes, among which are its children.
-                    if !flow
-                        .call_backward(child, start..node, &dy)
-                        .map_err(|error| error.within(&name))?
-                    {
-                        flow.give(0, dy)?;
-                        children.extend(users_children(child.layer_mut()));
+            self.with_own_reads(|cx| {
+                let flow = &mut Flow { cx, edges, sums: &mut sums };
+                let (key, start) = match rule {
+                    Rule::Gradient(gradient) => return gradient(dy, flow),
+                    Rule::Child(key, start) => (key, start),
+                    Rule::Missing(_) => unreachable!("it was refused"),
+                };
+                let Some((name, child)) = children.remove(&key) else {
+                    return if plain.contains(&key) {
+                        flow.give(0, dy)
                     } else {
-                        children.insert(key, (name, child));
-                    }
+                        flow.pass_over(node, dy)
+                    };
+                };
+                if flow
+                    .call_backward(child, start..node, &needed, &dy)
+                    .map_err(|error| error.within(&name))?
+                {
+                    children.insert(key, (name, child));
+                    return Ok(());
                 }
-                Rule::Missing(_) => unreachable!("it was refused"),
-            }
+                // With no `backward` of its own it is like any other nodes, among which are its children.
+                children.extend(users_children(child.layer_mut()));
+                plain.insert(key);
+                flow.give(0, dy)
+            })?;
         }
         drop(children);
         for (_, parameter) in module.parameters_mut() {
@@ -138,8 +147,17 @@ impl<T: Element, D: Backend> Context<T, D> {
         Ok(found)
     }
 
-    /// Adds to `targets` the nodes between them and `root`.
-    fn leading_to(&self, mut targets: HashSet<Edge>, root: usize, floor: usize) -> HashSet<Edge> {
+    /// Finds the nodes from `floor` on that lead from `root` to the parameters of `module` or to `wanted`.
+    pub(super) fn course<'a>(
+        &self,
+        root: usize,
+        floor: usize,
+        module: &mut (impl Module<T, D> + ?Sized),
+        wanted: &'a [usize],
+    ) -> Course<'a> {
+        let parameters = module.parameters_mut().into_iter().filter(|it| it.1.is_trainable());
+        let mut needed = HashSet::from_iter(parameters.map(|it| Edge::Parameter(it.1.key.0)));
+        needed.extend(wanted.iter().map(|&it| Edge::Node(it)));
         let (graph, mut reached, mut frontier) =
             (self.graph.lock(), Vec::new(), BTreeSet::from([root]));
         while let Some(node) = frontier.pop_last().filter(|&node| node >= floor) {
@@ -147,12 +165,20 @@ impl<T: Element, D: Backend> Context<T, D> {
             frontier.extend(graph.edges(node).iter().filter_map(|edge| edge.node()));
         }
         for node in reached.into_iter().rev() {
-            if graph.edges(node).iter().any(|edge| targets.contains(edge)) {
-                targets.insert(Edge::Node(node));
+            if graph.edges(node).iter().any(|edge| needed.contains(edge)) {
+                needed.insert(Edge::Node(node));
             }
         }
-        targets
+        Course { root, floor, wanted, needed }
     }
+}
+
+/// Where a backward pass goes.
+pub(super) struct Course<'a> {
+    root: usize,
+    floor: usize,
+    wanted: &'a [usize],
+    needed: HashSet<Edge>,
 }
 
 /// The outermost children of containers that are not this crate's own layers, by their keys.

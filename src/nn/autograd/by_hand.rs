@@ -3,6 +3,7 @@
 //! [`Layer::backward`] on one of this crate's layers takes a gradient through the nodes of its last pass.
 //! The other way round, a backward pass that reaches a container's child calls any `backward` that it has.
 
+use std::collections::HashSet;
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
@@ -124,7 +125,9 @@ impl<T: Element, D: Backend> Context<T, D> {
         Ok(Activation { trace: Trace::Node(Arc::clone(&self.graph), node), ..y })
     }
 
-    /// What is read by hand within a span can reach later values only through its output.
+    /// Runs a forward pass, and notes where it begins and ends.
+    // Out of line, it takes no stack from inference.
+    #[inline(never)]
     fn span(
         &mut self,
         is_ours: bool,
@@ -133,17 +136,13 @@ impl<T: Element, D: Backend> Context<T, D> {
     ) -> Result<(Activation<T, D>, Pass)> {
         let input = (self.graph.admit(&mut x.trace)?, *x.layout());
         let mut graph = self.graph.lock();
-        graph.settle_reads();
-        let (start, was_in_layer, reads) = (
-            graph.next(),
-            mem::replace(&mut graph.is_in_layer, is_ours),
-            graph.reads.settled.take(),
-        );
+        let (start, was_in_layer) = (graph.next(), mem::replace(&mut graph.is_in_layer, is_ours));
         drop(graph);
-        let outcome = forward(x, self).and_then(|mut y| Ok((self.graph.admit(&mut y.trace)?, y)));
+        let outcome = self.with_own_reads(|cx| {
+            forward(x, cx).and_then(|mut y| Ok((cx.graph.admit(&mut y.trace)?, y)))
+        });
         let mut graph = self.graph.lock();
-        graph.settle_reads();
-        (graph.is_in_layer, graph.reads.settled) = (was_in_layer, reads);
+        graph.is_in_layer = was_in_layer;
         let (output, y) = outcome?;
         let pass = Pass {
             nodes: start..graph.next(),
@@ -171,7 +170,10 @@ impl<T: Element, D: Backend> Context<T, D> {
         let (input, nodes) = (input.node(), nodes.clone());
         check_shape("dy", dy.shape(), y.shape())?;
         if wants_input && input.is_none() {
-            return Err(slip("a pass whose input may have a gradient", "one on a constant"));
+            return Err(slip(
+                "a pass whose input may have a gradient",
+                "one on a constant: use `Context::input` for it",
+            ));
         }
         output.node().map_or(Ok(()), |output| self.check_order(output, &dy, slot, slots[1]))?;
         self.by_hand.passes.entries.remove(&slot);
@@ -179,7 +181,8 @@ impl<T: Element, D: Backend> Context<T, D> {
 
         let (dy, wanted) =
             (Activation { trace: Trace::Unknown, ..dy }, input.filter(|_| wants_input));
-        let mut found = self.flow_back((output, dy), nodes.start, layer, wanted.as_slice())?;
+        let course = self.course(output, nodes.start, layer, wanted.as_slice());
+        let mut found = self.flow_back(course, dy, layer)?;
         self.graph.lock().spend(nodes);
         input.inspect(|&input| self.graph.lock().open(input));
         wanted.map(|input| self.returned(found.remove(&input), &x, input)).transpose()
@@ -224,19 +227,34 @@ impl<T: Element, D: Backend> Context<T, D> {
 }
 
 impl<T: Element, D: Backend> Flow<'_, T, D> {
-    /// Answers the pass of `child` that made `nodes`. Returns `false` if it has no `backward`.
+    /// Takes a gradient into the nodes of a child that is not of the given model, and so cannot be called.
+    pub(super) fn pass_over(&mut self, node: usize, dy: Activation<T, D>) -> Result<()> {
+        // A layer that returns its input, as one that reverses a gradient does, is nothing but its `backward`.
+        if matches!(self.cx.graph.lock().edges(node), [output, input, ..] if output == input) {
+            let expected =
+                "each model that the gradient crosses, if it has a layer that returns its input";
+            return Err(slip(
+                expected,
+                "one without such a layer, whose `backward` cannot be called",
+            ));
+        }
+        self.give(0, dy)
+    }
+
+    /// Answers the pass of `child` that made `nodes`, of which it must answer those that are `needed`.
+    /// Returns `false` if it has no `backward`.
     pub(super) fn call_backward(
         &mut self,
         child: &mut Child<T, D>,
         nodes: Range<usize>,
+        needed: &HashSet<Edge>,
         dy: &Activation<T, D>,
     ) -> Result<bool> {
         let (wants_input, cx) = (self.wants(1), &mut *self.cx);
         let mut graph = cx.graph.lock();
-        let [output, input] = [0, 1].map(|it| graph.edges(nodes.end)[it].node());
-        output.inspect(|&output| graph.open(output));
+        graph.edges(nodes.end)[0].node().inspect(|&output| graph.open(output));
         let scope = Scope { pass: nodes.start..nodes.end + 1, since: graph.next() };
-        let (outer, reads) = (mem::replace(&mut cx.by_hand.scope, scope), graph.reads.settled);
+        let outer = mem::replace(&mut cx.by_hand.scope, scope);
         drop(graph);
         let slot = cx.by_hand.inputs.slots(child.key.0, &cx.by_hand.scope).next();
         let x = slot
@@ -248,23 +266,17 @@ impl<T: Element, D: Backend> Flow<'_, T, D> {
             false => child.layer_mut().backward_params(dy.clone(), cx).map(|()| None),
         };
         cx.by_hand.scope = outer;
-        let mut graph = cx.graph.lock();
-        graph.settle_reads();
-        graph.reads.settled = reads;
         if outcome.as_ref().is_err_and(|error| *error == no_backward(child.layer().type_name())) {
             return Ok(false);
         }
-        graph.spend(nodes);
-        let (Some(dx), Some(input)) = (outcome?, input) else { return Ok(true) };
-        if !graph[input].is_open
-            && output.is_some_and(|it| graph.component(it) == graph.component(input))
-        {
-            return Err(slip(
-                "one that answers each layer that the forward pass called",
-                "one that leaves some out",
-            ));
+        let (dx, mut graph) = (outcome?, cx.graph.lock());
+        if nodes.clone().any(|it| graph.is_unanswered(it) && needed.contains(&Edge::Node(it))) {
+            let expected = "one that answers each layer that the forward pass called";
+            return Err(slip(expected, "one that leaves some out"));
         }
+        graph.spend(nodes);
         drop(graph);
+        let Some(dx) = dx else { return Ok(true) };
         check_shape("dx", dx.shape(), x.shape())?;
         self.give(1, dx).map(|()| true)
     }

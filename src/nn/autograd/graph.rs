@@ -1,18 +1,18 @@
 //! The nodes of a recording.
 
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut, Range};
 use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::backward::Flow;
-use super::reads::Reads;
+use super::reads::{CONSTANT, Reads};
 use crate::backend::Backend;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::nn::Activation;
 use crate::nn::key::Stamp;
 use crate::sync::lock;
-use crate::tensor::TensorRef;
 
 pub(super) type Place = &'static Location<'static>;
 
@@ -46,11 +46,14 @@ impl<T: Element, D: Backend> Trace<T, D> {
         }
     }
 
-    /// Notes that they are being read by hand.
+    /// Notes that they are being read by hand, and returns the tag to lend them with.
     #[inline]
-    pub fn read(&self, tensor: &TensorRef<T, D>, place: Place) {
-        if let Some((graph, node)) = self.live() {
-            graph.lock().read(node, matches!(self, Self::Node(..)).then_some(tensor), place);
+    pub fn read(&self, place: Place) -> usize {
+        let tag = self.live().map_or(0, |(graph, node)| graph.lock().read(node, place));
+        match self {
+            Self::Node(..) => tag,
+            Self::Constant => CONSTANT,
+            Self::Unknown | Self::Changed(..) => 0,
         }
     }
 }
@@ -94,8 +97,7 @@ pub(in crate::nn) enum Cause {
 
 impl Cause {
     pub fn error(self) -> Error {
-        const BY_HAND: &str =
-            "use operators, `with_gradient` or a layer with a `backward` in a `Sequential`";
+        const BY_HAND: &str = "use operators, `with_gradient` or a layer with a `backward` in a `Sequential` of the given model";
         let got = match self {
             Self::Changed(place) => format!("one that was changed by hand at {place}: {BY_HAND}"),
             Self::Read(place) => format!(
@@ -117,6 +119,8 @@ impl Cause {
 pub(in crate::nn) struct Node<T: Element, D: Backend> {
     edges: Range<usize>,
     pub(super) rule: Rule<T, D>,
+    /// What its value is lent with, once it has been.
+    pub(super) tag: usize,
     // The rest serves to find slips in backward passes that are written by hand.
     /// An earlier node that it is connected with, or itself.
     relative: usize,
@@ -134,6 +138,8 @@ pub(in crate::nn) struct Nodes<T: Element, D: Backend> {
     nodes: Vec<Node<T, D>>,
     edges: Vec<Edge>,
     pub(super) reads: Reads,
+    /// The nodes, by their tags.
+    pub(super) lent: BTreeMap<usize, usize>,
     /// Whether one of this crate's layers is running.
     pub(super) is_in_layer: bool,
     /// The nodes before this have been through [`open_ends`](Self::open_ends).
@@ -142,12 +148,13 @@ pub(in crate::nn) struct Nodes<T: Element, D: Backend> {
 
 impl<T: Element, D: Backend> Graph<T, D> {
     pub fn new() -> Arc<Self> {
-        let (nodes, edges, reads) = Default::default();
+        let (nodes, edges, reads, lent) = Default::default();
         Arc::new(Self(Mutex::new(Nodes {
             first: 0,
             nodes,
             edges,
             reads,
+            lent,
             is_in_layer: false,
             ends_opened: 0,
         })))
@@ -164,6 +171,7 @@ impl<T: Element, D: Backend> Graph<T, D> {
         (graph.first, graph.ends_opened, graph.is_in_layer) = (next, next, false);
         graph.nodes.clear();
         graph.edges.clear();
+        graph.lent.clear();
         graph.reads = Reads::default();
     }
 
@@ -203,7 +211,6 @@ impl<T: Element, D: Backend> Nodes<T, D> {
 
     /// Adds a node that is computed from `edges`.
     pub(super) fn push(&mut self, edges: &[Edge], rule: Rule<T, D>) -> usize {
-        self.settle_reads();
         let node = self.push_apart(edges, rule);
         for input in edges.iter().filter_map(|edge| edge.node()) {
             self[input].is_used = true;
@@ -220,12 +227,18 @@ impl<T: Element, D: Backend> Nodes<T, D> {
         self.nodes.push(Node {
             edges,
             rule,
+            tag: 0,
             relative,
             is_in_layer,
             is_used: false,
             is_open: false,
         });
         relative
+    }
+
+    /// Whether a node is of a pass of one of this crate's layers, and no gradient has gone through it.
+    pub(super) fn is_unanswered(&self, node: usize) -> bool {
+        self[node].is_in_layer && matches!(self[node].rule, Rule::Gradient(_))
     }
 
     /// Frees what some nodes have saved.

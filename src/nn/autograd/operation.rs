@@ -59,15 +59,21 @@ impl<T: Element, D: Backend> Operation<T, D> {
         let (graph, mut edges) = (cx.recording().cloned(), Vec::new());
         if let Some(graph) = &graph {
             let mut graph = graph.lock();
-            let nodes = Vec::from_iter(tensors.iter().rev().map(|it| graph.take_read(it)));
+            let lent = Vec::from_iter(tensors.iter().map(|it| graph.take_read(it.tag())));
             edges.extend(
-                nodes
-                    .into_iter()
-                    .rev()
-                    .map(|it| Edge::Node(it.unwrap_or_else(|| graph.made_by_hand(None, false)))),
+                lent.into_iter()
+                    .map(|it| it.unwrap_or_else(|| Edge::Node(graph.made_by_hand(None, false)))),
             );
         }
         Self { graph, edges, is_constant: false, mark: None }
+    }
+
+    /// Treats a constant as an input, whose gradient can be asked for.
+    pub fn for_input(mut self) -> Self {
+        if let (Some(graph), [edge @ Edge::None]) = (&self.graph, &mut self.edges[..]) {
+            *edge = Edge::Node(graph.lock().push(&[], Rule::Missing(Cause::Spent)));
+        }
+        self
     }
 
     #[track_caller]

@@ -3,70 +3,69 @@
 //! Nothing tells what a program does with the elements that it reads. So each activation that it makes
 //! afterwards depends on them, by a node with no gradient. That is an error only if a backward pass needs it.
 
+use std::collections::BTreeMap;
+use std::mem;
+
 use super::graph::{Cause, Edge, Nodes, Place, Rule};
 use crate::backend::Backend;
-use crate::element::{DType, Element};
-use crate::tensor::{Layout, TensorRef};
+use crate::element::Element;
+use crate::nn::Context;
+use crate::nn::key::Stamp;
 
-/// A loop may read a few activations in turn, an element at a time.
-const ALTERNATING: usize = 8;
-
-type Elements = (usize, DType, Layout);
+/// The [tag](crate::TensorRef::tag) that a constant is lent with. Recorded values have higher ones.
+pub(super) const CONSTANT: usize = 1;
 
 #[derive(Default)]
 pub(super) struct Reads {
-    /// Those since the last node was added. `Context::input` and `concat` can take them back.
-    fresh: Vec<Read>,
-    pub settled: Option<Settled>,
+    /// Those that nothing depends on yet, by node. `Context::input` and `concat` can take them back.
+    fresh: BTreeMap<usize, Read>,
+    settled: Option<Settled>,
+    time: usize,
 }
 
 struct Read {
-    node: usize,
-    /// Unless they have been changed since the node made them.
-    elements: Option<Elements>,
     place: Place,
     count: usize,
+    time: usize,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Settled {
+struct Settled {
     /// A node that depends on every value that has been read.
     all: usize,
     last: usize,
     place: Place,
 }
 
-fn elements<U: Element>(tensor: &TensorRef<U, impl Backend>) -> Elements {
-    (tensor.as_ptr().addr(), U::DTYPE, *tensor.layout())
-}
-
 impl<T: Element, D: Backend> Nodes<T, D> {
-    pub(super) fn read(&mut self, node: usize, unchanged: Option<&TensorRef<T, D>>, place: Place) {
-        let (fresh, elements) = (&mut self.reads.fresh, unchanged.map(elements));
-        match fresh
-            .iter_mut()
-            .rev()
-            .take(ALTERNATING)
-            .find(|it| (it.node, it.elements) == (node, elements))
-        {
-            Some(read) => read.count += 1,
-            None => fresh.push(Read { node, elements, place, count: 1 }),
+    /// Notes a read of a node's value, and returns the tag to lend it with.
+    pub(super) fn read(&mut self, node: usize, place: Place) -> usize {
+        self.reads.time += 1;
+        let read = self.reads.fresh.entry(node).or_insert(Read { place, count: 0, time: 0 });
+        (read.count, read.time) = (read.count + 1, self.reads.time);
+        if self[node].tag == 0 {
+            self[node].tag = Stamp::new().number().saturating_add(CONSTANT + 1);
+            self.lent.insert(self[node].tag, node);
         }
+        self[node].tag
     }
 
-    /// The node whose value was just lent as `tensor`. That no longer counts as a read.
-    pub(super) fn take_read(
-        &mut self,
-        tensor: &TensorRef<impl Element, impl Backend>,
-    ) -> Option<usize> {
-        let (fresh, wanted) = (&mut self.reads.fresh, Some(elements(tensor)));
-        let index = fresh.iter().rposition(|it| it.elements == wanted)?;
-        fresh[index].count -= 1;
-        Some(if fresh[index].count == 0 { fresh.remove(index).node } else { fresh[index].node })
+    /// The edge to the activation that was lent with `tag`, if any was. That no longer counts as a read.
+    pub(super) fn take_read(&mut self, tag: usize) -> Option<Edge> {
+        let Some(&node) = self.lent.get(&tag) else {
+            return (tag == CONSTANT).then_some(Edge::None);
+        };
+        match self.reads.fresh.get_mut(&node) {
+            Some(read) if read.count > 1 => read.count -= 1,
+            _ => drop(self.reads.fresh.remove(&node)),
+        }
+        Some(Edge::Node(node))
     }
 
     pub(super) fn settle_reads(&mut self) {
-        for Read { node, place, .. } in std::mem::take(&mut self.reads.fresh) {
+        let mut fresh = Vec::from_iter(mem::take(&mut self.reads.fresh));
+        fresh.sort_by_key(|it| it.1.time);
+        for (node, Read { place, .. }) in fresh {
             let earlier = self.reads.settled.map_or(Edge::None, |it| Edge::Node(it.all));
             let all =
                 self.push_apart(&[earlier, Edge::Node(node)], Rule::Missing(Cause::Read(place)));
@@ -88,5 +87,17 @@ impl<T: Element, D: Backend> Nodes<T, D> {
         let relatives = [changed.map(|it| it.0), reads.filter(|_| follows).map(|it| it.last)];
         relatives.into_iter().flatten().for_each(|it| self.connect(node, it));
         node
+    }
+}
+
+impl<T: Element, D: Backend> Context<T, D> {
+    /// Runs a layer's pass or a gradient. What it reads can reach later values only through its result.
+    pub(super) fn with_own_reads<R>(&mut self, run: impl FnOnce(&mut Self) -> R) -> R {
+        let outer = mem::take(&mut self.graph.lock().reads);
+        let outcome = run(self);
+        let mut graph = self.graph.lock();
+        graph.settle_reads();
+        graph.reads = outer;
+        outcome
     }
 }

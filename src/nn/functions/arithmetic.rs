@@ -142,7 +142,7 @@ signs! {
     Add::add, |x, number| x.with_number(Binary::Add, number, false), x.with_number(Binary::Add, number, true);
     Sub::sub, |x, number| x.with_number(Binary::Sub, number, false), x.with_number(Binary::Sub, number, true);
     Mul::mul, |x, number| x.scaled(number), x.scaled(number);
-    Div::div, |x, number| x.scaled(number.recip()), x.with_number(Binary::Div, number, true);
+    Div::div, |x, number| x.scaled(number.recip()), x.with_number(Binary::Div, 1.0, true)?.scaled(number);
 }
 
 impl<T: Element, D: Backend> From<&Self> for Activation<T, D> {

@@ -1,4 +1,6 @@
 //! Runs the steps of a container in turn, fusing those that a packed layer can take on.
+//!
+//! Each level of nesting has a frame of [`forward`] on the stack, so what would enlarge it is out of line.
 
 use std::iter::Peekable;
 
@@ -6,7 +8,7 @@ use super::child::Child;
 use super::fusion::{Fusion, Role};
 use crate::backend::Backend;
 use crate::element::Element;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::nn::{Activation, Context, Key};
 use crate::op::check_shape;
 use crate::tensor::Layout;
@@ -29,6 +31,24 @@ impl<'a, T: Element, D: Backend> Step<'a, T, D> {
             Self::Add { .. } => Role::Opaque,
         }
     }
+
+    #[inline(never)]
+    fn run(
+        &self,
+        x: Activation<T, D>,
+        fusion: Fusion<T, D>,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        match (self, self.role()) {
+            (_, Role::Fusing(layer)) => layer.forward_fused(x, fusion, cx),
+            (Self::Child(child), _) => cx.pass_of_child(child, x),
+            (Self::Add { other, key, .. }, _) => add(x, other, key, cx),
+        }
+    }
+
+    fn naming(&self, error: Error) -> Error {
+        if let Self::Child(child) = self { error.within(&child.name) } else { error }
+    }
 }
 
 /// Takes `x` through the steps, channels-last on the way. Unless the output `is_inner` to another
@@ -42,34 +62,46 @@ pub(super) fn forward<'a, T: Element, D: Backend>(
     let ends_row_major = !is_inner && !x.layout().is_channels_last();
     let mut steps = steps.peekable();
     while let Some(step) = steps.next() {
-        x = match step {
-            Step::Add { other, key, .. } if cx.is_streaming() => cx.streamable(x, |x, cx| {
-                cx.histories.add_in_step(key, [x, other.clone()], &cx.memory)
-            })?,
-            Step::Add { other, .. } => {
-                check_shape("residual", other.shape(), x.shape())?;
-                (x + other)?
-            }
-            Step::Child(child) => match child.layer().role() {
-                Role::Fusing(layer) => {
-                    let rank = x.layout().rank();
-                    let mut fusion = match layer.fusible_channels(rank) {
-                        Some(channels) => fuse(&mut steps, rank, channels, cx),
-                        None => Fusion::NONE,
-                    };
-                    fusion.is_inner = !ends_row_major || steps.peek().is_some();
-                    layer.forward_fused(x, fusion, cx)
-                }
-                _ => cx.pass_of_child(child, x),
-            }
-            .map_err(|error| error.within(&child.name))?,
+        let (rank, mut fusion) = (x.layout().rank(), Fusion::NONE);
+        if let Role::Fusing(layer) = step.role()
+            && let Some(channels) = layer.fusible_channels(rank)
+        {
+            fusion = fuse(&mut steps, rank, channels, cx);
+        }
+        fusion.is_inner = !ends_row_major || steps.peek().is_some();
+        x = match step.run(x, fusion, cx) {
+            Ok(y) => y,
+            Err(error) => return Err(step.naming(error)),
         };
     }
-    if ends_row_major && !x.layout().is_row_major() {
-        let layout = Layout::row_major(x.shape())?;
-        return cx.streamable(x, |x, _| x.laid_out(layout));
+    if ends_row_major { row_major(x, cx) } else { Ok(x) }
+}
+
+#[inline(never)]
+fn add<T: Element, D: Backend>(
+    x: Activation<T, D>,
+    other: &Activation<T, D>,
+    key: &Key,
+    cx: &mut Context<T, D>,
+) -> Result<Activation<T, D>> {
+    if cx.is_streaming() {
+        return cx
+            .streamable(x, |x, cx| cx.histories.add_in_step(key, [x, other.clone()], &cx.memory));
     }
-    Ok(x)
+    check_shape("residual", other.shape(), x.shape())?;
+    x + other
+}
+
+#[inline(never)]
+fn row_major<T: Element, D: Backend>(
+    x: Activation<T, D>,
+    cx: &mut Context<T, D>,
+) -> Result<Activation<T, D>> {
+    if x.layout().is_row_major() {
+        return Ok(x);
+    }
+    let layout = Layout::row_major(x.shape())?;
+    cx.streamable(x, |x, _| x.laid_out(layout))
 }
 
 /// Takes from `steps` those that a layer can do itself, if its output has this rank and these

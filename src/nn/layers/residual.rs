@@ -7,7 +7,7 @@ use super::sequential::Sequential;
 use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::nn::{Activation, Context, Key, Layer, Module};
 
 /// `activation(body(x) + shortcut(x))`. The shortcut and the activation are optional.
@@ -61,6 +61,17 @@ impl<T: Element, D: Backend> Residual<T, D> {
     ) -> Self {
         Self { activation: Some(Child::new(name, layer)), ..self }
     }
+
+    // Out of line, it takes no stack from the body.
+    #[inline(never)]
+    fn through_shortcut(
+        &self,
+        x: &Activation<T, D>,
+        is_inner: bool,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        chain::forward(self.shortcut.iter().map(Step::Child), x.clone(), is_inner, cx)
+    }
 }
 
 impl<T: Element, D: Backend> Layer<T, D> for Residual<T, D> {
@@ -74,9 +85,9 @@ impl<T: Element, D: Backend> Fusing<T, D> for Residual<T, D> {
         fusion: Fusion<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let shortcut = self.shortcut.iter().map(Step::Child);
-        let residual = chain::forward(shortcut, x.clone(), fusion.is_inner, cx)?;
-        let add = Step::Add { other: &residual, from: self.shortcut.as_ref(), key: &self.key };
+        let residual = self.through_shortcut(&x, fusion.is_inner, cx);
+        let other = residual.as_ref().map_err(Error::clone)?;
+        let add = Step::Add { other, from: self.shortcut.as_ref(), key: &self.key };
         let steps = self.body.steps().chain([add]).chain(self.activation.iter().map(Step::Child));
         chain::forward(steps, x, fusion.is_inner, cx)
     }

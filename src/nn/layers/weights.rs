@@ -66,20 +66,32 @@ impl<T: Element, D: Backend> Weights<T, D> {
         fusion: Fusion<T, D>,
         cx: &mut Context<T, D>,
     ) -> Result<Activation<T, D>> {
-        let [weight, bias] = [Some(&self.weight), self.bias.as_ref()];
-        if self.mode.is_packed {
-            let mut residual = fusion.residual.unwrap_or(&x).clone();
-            let [scale, shift] =
-                fusion.norm.map_or([None; 2], |it| [it.weight.as_ref(), it.bias.as_ref()]);
-            let operation = Operation::with_parameters(
-                &mut [&mut x, &mut residual],
-                &[weight, bias, scale, shift],
-                cx,
-            )?;
-            return Ok(operation.finish_packed(self.apply(layer, &x, fusion, cx)?));
+        if !self.mode.is_packed {
+            return self.forward_dense(layer, x, fusion.is_inner, cx);
         }
-        let operation = Operation::with_parameters(&mut [&mut x], &[weight, bias], cx)?;
-        let (y, weight) = self.apply_dense(layer, &x, fusion.is_inner, cx)?;
+        let mut residual = fusion.residual.unwrap_or(&x).clone();
+        let [scale, shift] =
+            fusion.norm.map_or([None; 2], |it| [it.weight.as_ref(), it.bias.as_ref()]);
+        let parameters = [Some(&self.weight), self.bias.as_ref(), scale, shift];
+        let operation = Operation::with_parameters(&mut [&mut x, &mut residual], &parameters, cx)?;
+        Ok(operation.finish_packed(self.apply(layer, &x, fusion, cx)?))
+    }
+
+    // Out of line, it takes no stack from packing, which is the deepest call.
+    #[inline(never)]
+    fn forward_dense(
+        &self,
+        layer: ConvOrLinear,
+        mut x: Activation<T, D>,
+        is_inner: bool,
+        cx: &mut Context<T, D>,
+    ) -> Result<Activation<T, D>> {
+        let operation = Operation::with_parameters(
+            &mut [&mut x],
+            &[Some(&self.weight), self.bias.as_ref()],
+            cx,
+        )?;
+        let (y, weight) = self.apply_dense(layer, &x, is_inner, cx)?;
         let correlation = Correlation::new(&operation, layer, [&x, &weight], || {
             (Arc::clone(&self.backward), self.weight.placement)
         });

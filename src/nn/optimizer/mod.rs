@@ -10,6 +10,8 @@ use monokern_formulas::Terms;
 
 pub use methods::{Adam, AdamW, Method, Sgd};
 
+use super::autograd::Operation;
+use super::key::Stamp;
 use super::{Activation, Module, Parameter};
 use crate::backend::{Backend, Dispatch, Update};
 use crate::device::Cpu;
@@ -23,7 +25,7 @@ const MOST_SCALE: f64 = 32768.0;
 /// The steps with no overflow after which the scale doubles.
 const PATIENCE: i64 = 2000;
 
-/// Updates a module's parameters by [`Sgd`], [`Adam`] or [`AdamW`]. It knows them by their names.
+/// Updates a module's parameters by [`Sgd`], [`Adam`] or [`AdamW`]. It serves one module, which may be a tuple.
 ///
 /// On the CPU a parameter's step is one threaded trip through memory.
 ///
@@ -42,8 +44,6 @@ pub struct Optimizer<T: Element, D: Backend = Cpu> {
     max_norm: Option<f64>,
     slots: BTreeMap<String, Slot<T::Acc, D>>,
     loss_scale: f64,
-    /// Whether the gradients that are waiting come from a [scaled](Self::scaled) loss.
-    is_scaled: bool,
     steps_since_overflow: i64,
 }
 
@@ -54,6 +54,7 @@ struct Group {
 
 /// What is kept for one parameter.
 struct Slot<A: Element, D: Backend> {
+    parameter: Stamp,
     steps: i64,
     moments: Vec<Tensor<A, D>>,
 }
@@ -67,7 +68,6 @@ impl<T: Element, D: Backend> Optimizer<T, D> {
             max_norm: None,
             slots: BTreeMap::new(),
             loss_scale: if T::DTYPE == DType::F16 { MOST_SCALE } else { 1.0 },
-            is_scaled: false,
             steps_since_overflow: 0,
         }
     }
@@ -100,14 +100,20 @@ impl<T: Element, D: Backend> Optimizer<T, D> {
     }
 
     /// The loss to take the gradients of. In `f16` it is a multiple, so that small gradients do not round to
-    /// zero, and [`step`](Self::step) divides that out again. In the other types it is the loss itself.
+    /// zero. It is divided out again as they reach the parameters. In the other types it is the loss itself.
     ///
     /// The factor halves when a gradient overflows, and that step is skipped. It doubles after 2,000 steps
     /// without, up to 32,768.
     #[track_caller]
-    pub fn scaled(&mut self, loss: &Activation<T, D>) -> Result<Activation<T, D>> {
-        self.is_scaled = T::DTYPE == DType::F16;
-        if self.is_scaled { loss * self.loss_scale } else { Ok(loss.clone()) }
+    pub fn scaled(&self, loss: &Activation<T, D>) -> Result<Activation<T, D>> {
+        if T::DTYPE != DType::F16 {
+            return Ok(loss.clone());
+        }
+        let (scale, mut scaled) = (self.loss_scale, (loss * self.loss_scale)?);
+        Ok(Operation::new(&mut [&mut scaled])?.finish(scaled, move |dy, flow| {
+            flow.cx.loss_scale = scale;
+            flow.give(0, dy)
+        }))
     }
 
     /// Uses up the gradients of `module` to update its trainable parameters. One with no gradient is left alone.
@@ -155,6 +161,15 @@ impl<T: Element, D: Backend> Optimizer<T, D> {
             .gradient()
             .map_or(Ok(()), |it| check_shape("gradient", it.shape(), value.shape()))?;
         if let Some(slot) = self.slots.get(name) {
+            if slot.parameter != parameter.key.0 && !slot.moments.is_empty() {
+                let expected = "the one that it has moments for: step several models as a tuple, and `load_state` for a clone";
+                return Err(Error::new(
+                    ErrorKind::State,
+                    "parameter",
+                    expected,
+                    "another of the same name",
+                ));
+            }
             return slot
                 .moments
                 .iter()
@@ -165,8 +180,10 @@ impl<T: Element, D: Backend> Optimizer<T, D> {
             .moments()
             .iter()
             .map(|_| Tensor::zeros_on(value.device(), *value.layout()));
-        self.slots
-            .insert(name.to_owned(), Slot { steps: 0, moments: zeros.collect::<Result<_>>()? });
+        self.slots.insert(
+            name.to_owned(),
+            Slot { parameter: parameter.key.0, steps: 0, moments: zeros.collect::<Result<_>>()? },
+        );
         Ok(())
     }
 
@@ -178,18 +195,17 @@ impl<T: Element, D: Backend> Optimizer<T, D> {
         if let Some(max_norm) = self.max_norm.filter(|it| it.is_nan() || *it <= 0.0) {
             return Err(Error::option("max_norm", "a positive number", max_norm));
         }
-        if self.max_norm.is_none() && !self.is_scaled {
+        let is_scaled = T::DTYPE == DType::F16;
+        if self.max_norm.is_none() && !is_scaled {
             return Ok(Some(1.0));
         }
-        let scale = if self.is_scaled { self.loss_scale.recip() } else { 1.0 };
-        let norm =
-            scale * joint_norm(parameters.iter().filter_map(|it| it.1.gradient()).collect())?;
+        let norm = joint_norm(parameters.iter().filter_map(|it| it.1.gradient()).collect())?;
         // A scale that has shrunk to nothing was not the cause.
-        let can_shrink = self.is_scaled && self.loss_scale > MOST_SCALE.recip();
+        let can_shrink = is_scaled && self.loss_scale > MOST_SCALE.recip();
         if !(norm.is_finite() || can_shrink) {
             return Err(Error::new(ErrorKind::State, "gradient", "a finite norm", norm));
         }
-        if std::mem::take(&mut self.is_scaled) {
+        if is_scaled {
             self.steps_since_overflow =
                 if norm.is_finite() { self.steps_since_overflow.saturating_add(1) } else { 0 };
             if self.steps_since_overflow % PATIENCE == 0 {
@@ -199,7 +215,7 @@ impl<T: Element, D: Backend> Optimizer<T, D> {
         }
         Ok(norm
             .is_finite()
-            .then(|| scale * self.max_norm.map_or(1.0, |most| (most / (norm + 1e-6)).min(1.0))))
+            .then(|| self.max_norm.map_or(1.0, |most| (most / (norm + 1e-6)).min(1.0))))
     }
 }
 

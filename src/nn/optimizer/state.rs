@@ -25,7 +25,7 @@ impl<T: Element, D: Backend> Optimizer<T, D> {
         for (name, count) in COUNTS.into_iter().zip([self.steps_since_overflow, seed, counter]) {
             state.insert_count(name.to_owned(), count)?;
         }
-        for (name, Slot { steps, moments }) in &self.slots {
+        for (name, Slot { steps, moments, .. }) in &self.slots {
             state.insert_count(format!("{name}.step"), *steps)?;
             for (kind, moment) in self.method_of(name).moments().iter().zip(moments) {
                 state.insert(format!("{name}.{kind}"), moment)?;
@@ -60,8 +60,14 @@ impl<T: Element, D: Backend> Optimizer<T, D> {
             if !unread.remove(step.as_str()) {
                 continue;
             }
-            let (value, mut slot) =
-                (parameter.value()?, Slot { steps: state.count(&step)?, moments: Vec::new() });
+            let (value, mut slot) = (
+                parameter.value()?,
+                Slot {
+                    parameter: parameter.key.0,
+                    steps: state.count(&step)?,
+                    moments: Vec::new(),
+                },
+            );
             if slot.steps < 0 {
                 return Err(
                     Error::new(ErrorKind::State, "step", "a count", slot.steps).within(&name)
