@@ -47,7 +47,7 @@ impl Work {
     /// The `draft` if it beats the `blocked` path, whose estimate comes with the way to plan it.
     fn cheaper<F: FnOnce() -> Result<Self>>(
         model: &Model,
-        draft: Option<Draft>,
+        draft: Option<Box<Draft>>,
         blocked: impl FnOnce() -> Result<(Path, f32, F)>,
     ) -> Result<Self> {
         let draft = match draft {
@@ -57,14 +57,14 @@ impl Work {
                 (_, (.., plan)) => return plan(),
             },
         };
-        Ok(Self::Tabulated(Box::new(Tabulated::new(draft)?)))
+        Tabulated::new(&draft).map(Self::Tabulated)
     }
 
     /// The cheaper of `draft` and of what `choose` finds.
     fn correlations(
         model: &Model,
         layer: &Problem,
-        draft: Option<Draft>,
+        draft: Option<Box<Draft>>,
         choose: impl FnOnce() -> Result<Choice>,
     ) -> Result<Self> {
         Self::cheaper(model, draft, || {
@@ -131,7 +131,7 @@ impl Plan {
         let formats: Option<PhaseFormats> = Some(&|phase| packed.stored[phase].format);
         let work = match Draft::cheapest(model, layer, lowering, Form::CORRELATIONS, formats) {
             // The other paths have lost to it already.
-            Some(draft) if packed.is_tabulated => Work::Tabulated(Box::new(Tabulated::new(draft)?)),
+            Some(draft) if packed.is_tabulated => Work::Tabulated(Tabulated::new(&draft)?),
             draft => {
                 let choose = || Choice::of_stored(model, layer, lowering, &packed.stored);
                 Work::correlations(model, layer, draft, choose)?

@@ -118,7 +118,7 @@ impl Draft {
         lowering: Lowering,
         forms: &[Form],
         packed: Option<PhaseFormats>,
-    ) -> Option<Self> {
+    ) -> Option<Box<Self>> {
         if !Self::may_apply(model, problem, &lowering) {
             return None;
         }
@@ -129,10 +129,10 @@ impl Draft {
         let phases = (0..lowering.phase_count()).map(|index| (index, lowering.phase(index)));
         let phases = phases.filter(|(_, phase)| !phase.is_empty() && !phase.is_fill);
         let phases = try_collect(lowering.phase_count(), phases.map(Ok)).ok()?;
-        let mut best: Option<Self> = None;
+        let mut best: Option<Box<Self>> = None;
         for &form in forms {
             let draft = Self::new(model, (lowering, &phases), &tensors, form, packed)
-                .filter(Self::is_small);
+                .filter(|it| it.is_small());
             if draft
                 .as_ref()
                 .is_some_and(|it| best.as_ref().is_none_or(|best| it.cycles < best.cycles))
@@ -178,7 +178,7 @@ impl Draft {
         tensors: &[TensorDesc; 3],
         form: Form,
         packed: Option<PhaseFormats>,
-    ) -> Option<Self> {
+    ) -> Option<Box<Self>> {
         let [source, _, target] = tensors;
         let (inputs, outputs) = (source.shape()[CHANNEL], target.shape()[CHANNEL]);
         let mut margins = [NO_MARGINS; 3];
@@ -207,7 +207,8 @@ impl Draft {
         }
         let len = tensors.iter().map(|tensor| tensor.layout().len() as f32).sum();
         cycles += model.missing(len, 0.0) * model.far(len);
-        let mut draft = Self { lowering, form, arrays, products: Vec::new(), cycles };
+        // Unboxed, its copies would be most of the stack that planning takes.
+        let mut draft = Box::new(Self { lowering, form, arrays, products: Vec::new(), cycles });
         if form == Form::Dot {
             let rows = target.layout().len() / outputs;
             draft.cycles += model.dot_products([rows, outputs, inputs]) + 4.0 * CALL;

@@ -34,7 +34,9 @@ pub(super) struct Tabulated {
 }
 
 impl Tabulated {
-    pub fn new(Draft { lowering, form, arrays, products, .. }: Draft) -> Result<Self> {
+    // Out of line, it takes no stack from the planning of other paths.
+    #[inline(never)]
+    pub fn new(&Draft { lowering, form, arrays, ref products, .. }: &Draft) -> Result<Box<Self>> {
         let tables = products.iter().map(|(phase, loops)| Ok((*phase, loops.tabulate()?)));
         // Only a run knows whether it may overwrite a gradient, and dot products add to a slice.
         let is_in_place = |i: usize, array: Array| {
@@ -43,7 +45,7 @@ impl Tabulated {
         let buffers = [SOURCE, WEIGHT, TARGET]
             .map(|i| arrays[i].filter(|&it| !is_in_place(i, it)).map_or(0, |it| it.len()));
         let (has_gaps, products) = (lowering.needs_fill(), try_collect(products.len(), tables)?);
-        Ok(Self { lowering, form, has_gaps, arrays, buffers, products })
+        Ok(Box::new(Self { lowering, form, has_gaps, arrays, buffers, products }))
     }
 
     pub fn scratch_len(&self) -> usize {
