@@ -19,6 +19,8 @@ import torch
 
 ATEN = torch.ops.aten
 SIZES = [(1, 8, 4), (2, 16, 8), (2, 32, 16), (2, 96, 32), (8, 64, 56)]
+# In seconds. A shorter round may end before the heap has stopped growing.
+SPAN = 0.03
 ACTIVATIONS = ["relu", "gelu", "silu", "sigmoid", "tanh", "hardswish", "hardtanh", "elu", "softplus", "mish"]
 Calls = Iterator[tuple[Any, ...]]
 
@@ -74,9 +76,9 @@ def main() -> None:
         for layout, calls in [("nchw", on_images(x)), ("nhwc", on_images(nhwc)), ("", on_rows(matrix))]:
             for name, *operands in (call for call in calls if re.search(args.only, call[0])):
                 call: Contenders = {name: partial(getattr(ATEN, name).default, *operands)}
-                stock = race(call, 3, lambda: None, 0.004)[name]
+                stock = race(call, 3, lambda: None, SPAN)[name]
                 with monokern.torch.enabled(everything=True):
-                    ours = race(call, 3, lambda: None, 0.004)[name]
+                    ours = race(call, 3, lambda: None, SPAN)[name]
                 rows[f"{name} {layout}"].append(f"{stock * 1e6:6.0f}{ours * 1e6:6.0f}{stock / ours:6.2f}")
     for name, cells in rows.items():
         print(f"{name:38}", *cells)
