@@ -11,6 +11,7 @@
 //! | packed weights | inference | [`Conv::pack`] |
 //! | a layer fixed at compile time | small layers, and real-time code | [`specialize!`] |
 //! | modules | a whole model, its training, or a PyTorch checkpoint | [`nn`] |
+//! | a compiled graph | inference with fused steps and one arena, as for an ONNX file | [`graph`] |
 //! | dynamic calls | an interpreter, which learns types and devices at run time | [`runtime`] |
 //!
 //! Arguments are [`Tensor`]s, or [`View`]s and [`ViewMut`]s of the caller's own memory. Bad input
@@ -39,6 +40,7 @@ mod element;
 mod error;
 #[cfg(any(feature = "capi", all(feature = "thnn", target_os = "linux")))]
 mod foreign;
+pub mod graph;
 #[cfg(feature = "ndarray-0_17")]
 mod interop;
 mod lower;

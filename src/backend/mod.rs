@@ -12,7 +12,7 @@ mod taps;
 mod temporary;
 mod window;
 
-pub(crate) use assignment::{Assignment, Variables};
+pub(crate) use assignment::{Assignment, VARIABLES, Variables};
 pub(crate) use attention::{AttentionBackward, RawAttention};
 pub(crate) use dispatch::{Argument, Dispatch, OnDevice};
 pub(crate) use group_norm::{GroupBackward, GroupForward};

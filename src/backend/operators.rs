@@ -133,8 +133,8 @@ kernels! {
     /// Applies a formula to inputs of the output's shape. They and it have one element type, or are
     /// flags. A parameter that is a tensor has that type too, and a value for each index of axis 1.
     fn map(formula: Formula, inputs: &[Raw], parameters: &[ScalarOrTensor], output: RawMut);
-    /// Makes the assignments in turn. The first variable is given, and has elements.
-    fn assign(assignments: &[Assignment], variables: Variables);
+    /// Makes the assignments in turn. The first variable is given, and has elements. The inputs have its shape.
+    fn assign(assignments: &[Assignment], variables: Variables, inputs: &[Raw]);
     /// Sums the terms of operands of one shape over every axis but the `kept` ones, which are the
     /// axes of the outputs.
     fn sum(terms: Terms, operands: &[Raw], kept: Range<usize>, outputs: [Option<RawMut>; 2], update: Update);

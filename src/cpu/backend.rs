@@ -104,8 +104,8 @@ impl Operators for Cpu {
         })
     }
 
-    fn assign(&self, assignments: &[Assignment], variables: Variables) -> Result<()> {
-        with_arena(|cpu| norm::assign(cpu, assignments, variables))
+    fn assign(&self, assignments: &[Assignment], variables: Variables, inputs: &[Raw]) -> Result<()> {
+        with_arena(|cpu| norm::assign(cpu, assignments, variables, inputs))
     }
 
     fn sum(

@@ -83,6 +83,16 @@ impl Cpu {
         parallel::set_thread_limit(count);
     }
 
+    /// Runs `work`, whose calls on this thread use at most `count` of the threads that they
+    /// otherwise would. Zero sets no limit.
+    ///
+    /// ```
+    /// assert_eq!(monokern::Cpu::with_max_threads(1, monokern::Cpu::num_threads), 1);
+    /// ```
+    pub fn with_max_threads<R>(count: usize, work: impl FnOnce() -> R) -> R {
+        parallel::with_thread_limit(count, work)
+    }
+
     /// Runs `work`, whose calls on this thread use the threads of `pool` and start none of their own.
     /// [`set_num_threads`](Self::set_num_threads) still limits them.
     ///

@@ -9,12 +9,12 @@ use super::autograd::{ByHand, Graph, Operation};
 use super::history::{Histories, TIME};
 use super::layer::Layer;
 use super::memory::ActivationMemory;
-use super::scratch::SharedScratch;
 use super::watch::Watch;
 use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
+use crate::plan::SharedScratch;
 use crate::tensor::{Layout, TensorRef, check_distinct};
 
 /// What running a model needs besides the model: buffers, scratch, and the graph of a training
@@ -134,6 +134,7 @@ impl<T: Element, D: Backend> Context<T, D> {
         impl<T: Element, D: Backend> Drop for Recording<'_, T, D> {
             fn drop(&mut self) {
                 (self.0.is_recording, self.0.by_hand) = (false, ByHand::new());
+                self.0.loss_scale = 1.0;
                 self.0.graph.clear();
             }
         }

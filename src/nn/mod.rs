@@ -50,7 +50,6 @@ mod module;
 mod optimizer;
 mod parameter;
 mod parts;
-mod scratch;
 mod state;
 mod stream;
 mod watch;

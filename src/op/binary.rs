@@ -6,7 +6,6 @@ use monokern_macros::operator;
 use super::broadcast::{self, gradient};
 use super::check_shape;
 use super::kinds::{BoolIn, BoolOut, In, Out};
-use super::unary::map;
 use crate::backend::Backend;
 use crate::backend::ScalarOrTensor::Scalar;
 use crate::error::Result;
@@ -65,17 +64,9 @@ impl Binary {
     /// Returns the result for each pair of elements.
     #[pass(y = broadcast::result([("a", a), ("b", b)]), in_place = a)]
     fn forward(&self, device: &impl Backend, a: In, b: In, y: Out) -> Result<()> {
-        let (inputs, sign) = (operands(&y, [a, b])?, self.sign());
-        let formula = match self {
-            Self::Add | Self::Sub => {
-                return device.map(Formula::WeightedSum, &inputs, &[Scalar(1.0), Scalar(sign)], y);
-            }
-            Self::Mul => Formula::Product,
-            Self::Div => Formula::Quotient,
-            Self::Pow => Formula::Pow,
-            Self::Minimum | Self::Maximum => Formula::Extreme,
-        };
-        map(device, (formula, sign), &inputs, y)
+        let (formula, parameters) = self.formula();
+        let parameters = &parameters.map(Scalar)[..formula.parameters()];
+        device.map(formula, &operands(&y, [a, b])?, parameters, y)
     }
 
     /// Returns the gradient of `a`, given the output's.
@@ -113,6 +104,18 @@ impl Binary {
             }
         };
         gradient(device, (formula, 1.0), ([dy, a, b], dy.shape()), db)
+    }
+
+    /// That of the forward pass, with any parameters.
+    pub(crate) fn formula(self) -> (Formula, [f64; 2]) {
+        let formula = match self {
+            Self::Add | Self::Sub => return (Formula::WeightedSum, [1.0, self.sign()]),
+            Self::Mul => Formula::Product,
+            Self::Div => Formula::Quotient,
+            Self::Pow => Formula::Pow,
+            Self::Minimum | Self::Maximum => Formula::Extreme,
+        };
+        (formula, [self.sign(); 2])
     }
 
     /// What tells apart two operators that share their formulas.
@@ -158,16 +161,19 @@ impl Compare {
     /// Returns whether it holds for each pair of elements.
     #[pass(y = broadcast::result([("a", a), ("b", b)]))]
     fn forward(&self, device: &impl Backend, a: In, b: In, y: BoolOut) -> Result<()> {
-        // Where `a` is less, equal or greater, and where the two have no order.
-        let holds = match self {
+        device.map(Formula::Compare, &operands(&y, [a, b])?, &self.holds().map(Scalar), y)
+    }
+
+    /// Whether it holds where `a` is less, equal or greater, and where the two have no order.
+    pub(crate) fn holds(self) -> [f64; 4] {
+        match self {
             Self::Eq => [0., 1., 0., 0.],
             Self::Ne => [1., 0., 1., 1.],
             Self::Lt => [1., 0., 0., 0.],
             Self::Le => [1., 1., 0., 0.],
             Self::Gt => [0., 0., 1., 0.],
             Self::Ge => [0., 1., 1., 0.],
-        };
-        device.map(Formula::Compare, &operands(&y, [a, b])?, &holds.map(Scalar), y)
+        }
     }
 }
 

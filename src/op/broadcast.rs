@@ -9,7 +9,7 @@ use crate::tensor::rearrange::expand;
 use crate::tensor::{Layout, MAX_RANK, Raw, RawMut, Strided};
 
 /// The row-major layout of the shape that the named shapes broadcast to.
-pub(super) fn common(shapes: &[(&'static str, &[usize])]) -> Result<Layout> {
+pub(crate) fn common(shapes: &[(&'static str, &[usize])]) -> Result<Layout> {
     let (mut common, mut start) = ([1; MAX_RANK], MAX_RANK);
     for &(name, shape) in shapes {
         Layout::row_major(shape).map_err(|error| error.renamed("shape", name))?;

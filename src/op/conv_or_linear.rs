@@ -26,7 +26,7 @@ pub(crate) const fn check_weight_size(weight: &Layout) -> ConstResult<()> {
 }
 
 /// The operators that have plans.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(clippy::large_enum_variant, reason = "a box could not be copied")]
 pub(crate) enum ConvOrLinear {
     Conv(Conv),

@@ -155,6 +155,11 @@ impl GroupNorm {
         [0, 1].map(|it| sums.raw().index(0, it)).into_iter().zip(outputs).try_for_each(total)
     }
 
+    /// The same with so many groups.
+    pub(crate) const fn regrouped(self, groups: usize) -> Self {
+        Self { groups: Some(groups), ..self }
+    }
+
     /// Checks the options and `x`, and returns the layout of a statistic.
     pub(crate) fn statistics(&self, x: &[usize]) -> Result<Layout> {
         check_eps(self.eps)?;

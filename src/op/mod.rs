@@ -132,7 +132,7 @@ mod add;
 mod attention;
 mod axes;
 mod binary;
-mod broadcast;
+pub(crate) mod broadcast;
 mod conv;
 mod conv_or_linear;
 mod dropout;

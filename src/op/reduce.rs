@@ -51,6 +51,11 @@ impl Reduce {
         self.by_rows().is_none()
     }
 
+    /// Whether it is a mean.
+    pub(crate) fn is_mean(&self) -> bool {
+        self.kind == Kind::Mean
+    }
+
     const fn of(kind: Kind) -> Self {
         Self { kind, axes: None, keepdim: false, correction: 1.0 }
     }

@@ -114,7 +114,7 @@ impl RmsNorm {
     }
 
     /// Checks the options, and finds the rows of `x`.
-    fn split<'a>(&self, x: &'a [usize]) -> Result<Split<'a>> {
+    pub(crate) fn split<'a>(&self, x: &'a [usize]) -> Result<Split<'a>> {
         check_eps(self.eps.unwrap_or(0.0)).and_then(|()| Split::new(x, self.axes))
     }
 }

@@ -82,7 +82,7 @@ impl Unary {
     }
 
     /// Its formula and that of its gradient, each with any parameter.
-    fn formulas(self) -> [(Formula, f64); 2] {
+    pub(crate) fn formulas(self) -> [(Formula, f64); 2] {
         use Formula::*;
         let (formulas, parameter) = match self {
             Self::Neg => ([Scale, Scale], -1.0),

@@ -10,3 +10,4 @@ pub use packed::{PackedLayer, PackedPlan};
 pub use passes::{BackwardInputPlan, BackwardParamsPlan, ForwardPlan};
 pub(crate) use passes::{bias_gradient_of, without_weight};
 pub use scratch::Scratch;
+pub(crate) use scratch::SharedScratch;

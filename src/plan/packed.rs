@@ -64,6 +64,10 @@ impl<T: Element, D: Backend> PackedLayer<T, D> {
         Ok(Self { device, layer, weight: dense, packed, element: PhantomData })
     }
 
+    pub(crate) fn into_weights(self) -> Arc<D::Packed> {
+        self.packed
+    }
+
     /// The shape of `y`, for an `x` of the given shape.
     pub fn output_shape(&self, x: &[usize]) -> Result<Vec<usize>> {
         Ok(self.layer.output(&Layout::row_major(x)?, self.weight.shape())?.shape().to_vec())

@@ -30,6 +30,11 @@ impl<D: Device> Scratch<D> {
         Ok(Self { device: device.clone(), buffer, size })
     }
 
+    /// The first byte, in the device's address space.
+    pub(crate) fn address(&self) -> *mut u8 {
+        D::address(&self.buffer)
+    }
+
     /// The size in bytes.
     pub fn size(&self) -> usize {
         self.size
@@ -38,7 +43,7 @@ impl<D: Device> Scratch<D> {
 
 impl<D: Backend> Scratch<D> {
     /// Its memory, for a call that needs so many bytes.
-    pub(super) fn admit(
+    pub(crate) fn admit(
         &mut self,
         call: &mut Dispatch<D>,
         needed: usize,
@@ -56,6 +61,22 @@ impl<D: Backend> Scratch<D> {
         let size = D::scratch_size(plan, None);
         let buffer = device.allocate(size, Contents::Leftovers)?;
         Ok(Self { device: device.clone(), buffer, size })
+    }
+}
+
+/// Scratch that grows to the largest size that is asked for.
+pub(crate) struct SharedScratch<D: Device>(D, Option<Scratch<D>>);
+
+impl<D: Device> SharedScratch<D> {
+    pub fn new(device: &D) -> Self {
+        Self(device.clone(), None)
+    }
+
+    /// Scratch that is as large as `size` asks for, given the number of threads.
+    pub fn get(&mut self, size: impl FnOnce(usize) -> usize) -> Result<&mut Scratch<D>> {
+        let (Self(device, scratch), size) = (self, size(Cpu::num_threads()));
+        let kept = scratch.take().filter(|scratch| scratch.size() >= size);
+        Ok(scratch.insert(kept.map_or_else(|| Scratch::new_on(device, size), Ok)?))
     }
 }
 

@@ -20,7 +20,7 @@ pub(crate) use overlap::gcd;
 pub use owned::Tensor;
 pub(crate) use raw::{Raw, RawMut, RawSums, Strided, TensorDesc};
 pub use reference::TensorRef;
-pub(crate) use shared::{Shared, SharedTensor};
+pub(crate) use shared::{Shared, SharedTensor, reshaped};
 pub(crate) use storage::{HostBuffer, Spare, check_room};
 #[cfg(any(feature = "capi", all(feature = "thnn", target_os = "linux")))]
 pub(crate) use view::check_address;

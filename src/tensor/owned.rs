@@ -101,6 +101,11 @@ impl<T: Storable, D: Device> Tensor<T, D> {
         D::address(buffer).wrapping_add(layout.span().0 * size_of::<T>())
     }
 
+    /// The memory, which stays where it is.
+    pub(crate) fn into_buffer(self) -> D::Buffer {
+        self.buffer
+    }
+
     pub(crate) fn capacity(&self) -> usize {
         self.capacity
     }

@@ -342,6 +342,13 @@ impl<'a> Raw<'a> {
         Self::of(data, Layout::dense(&[data.len()]))
     }
 
+    /// The bytes of a row-major view.
+    pub fn bytes(&self) -> &'a [u8] {
+        assert!(self.layout.is_row_major());
+        // SAFETY: such a view has no gaps, no element type has padding, and `first` is the host's.
+        unsafe { std::slice::from_raw_parts(self.first(), self.layout.len() * self.dtype.size()) }
+    }
+
     /// The same bits, as floats of the same size.
     #[cfg(feature = "cuda")]
     pub fn bits_as(self, dtype: DType) -> Self {

@@ -120,7 +120,7 @@ impl<T: Storable, D: Device> Deref for SharedTensor<T, D> {
 }
 
 /// The addresses of `old` in the shape of `new`, which has as many elements.
-fn reshaped(old: &Layout, mut new: Layout) -> Option<Layout> {
+pub(crate) fn reshaped(old: &Layout, mut new: Layout) -> Option<Layout> {
     let mut axes = old.axes().rev().filter(|&(len, _)| len > 1);
     // The evenly spaced elements that the old axes have given and the new ones have yet to take.
     let (mut left, mut step) = (1usize, 1);

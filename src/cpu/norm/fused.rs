@@ -1,5 +1,5 @@
 //! Takes several steps on a block while that is in the cache: a norm with a sum before it and an
-//! activation after it, all the gradients of a norm, or an optimizer's step.
+//! activation after it, all the gradients of a norm, an optimizer's step, or a chain of elementwise operators.
 #![expect(unsafe_code, reason = "each task borrows its own block of the outputs")]
 
 use monokern_formulas::{Formula, Terms};
@@ -195,15 +195,15 @@ pub(in crate::cpu) fn fused_gradients<A: Real>(
     Ok(())
 }
 
-pub(in crate::cpu) fn assign(cpu: &CpuInfo, assignments: &[Assignment], variables: Variables) {
+pub(in crate::cpu) fn assign(cpu: &CpuInfo, assignments: &[Assignment], variables: Variables, inputs: &[Raw]) {
     /// The elements of a block. Those of four variables stay in the second-level cache.
     const BLOCK: usize = 1 << 13;
     let first = variables[0].as_ref().expect("the first is given");
     let (layout, dtype, block) =
         (*first.layout(), first.dtype(), block_before(first, first.shape().len(), [1, BLOCK]));
-    for_each_block(cpu, (layout.shape(), &block), variables, |cpu, _, mut parts| {
+    for_each_block(cpu, (layout.shape(), &block), variables, |cpu, block, mut parts| {
         for assignment in assignments {
-            assignment.run(&mut parts, |formula, inputs, parameters, output| {
+            assignment.run(&mut parts, |index| block.of(inputs[index]), |formula, inputs, parameters, output| {
                 with_real!(dtype, |A| cpu.apply::<A>(formula, inputs, parameters, output));
             });
         }

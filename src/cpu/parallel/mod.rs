@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
 pub use lent::ThreadPool;
 pub(super) use lent::scope as lend;
-pub(super) use pool::{available_threads, set_thread_limit};
+pub(super) use pool::{available_threads, set_thread_limit, with_thread_limit};
 
 use super::grid::{Block, Grid};
 use crate::tensor::RawMut;

@@ -1,6 +1,7 @@
 //! The rayon pool that helpers come from: the caller's, or else the global one, or under a limit
 //! set for this crate a pool of its own.
 
+use std::cell::Cell;
 use std::error::Error;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
@@ -12,7 +13,7 @@ use super::affinity::{Affinity, is_confined_to_one_core};
 use super::float_mode::FloatMode;
 use super::lent;
 use crate::cpu::info::CpuInfo;
-use crate::sync::lock;
+use crate::sync::{lock, with_local};
 use crate::tensor::check_room;
 
 pub(super) const MOST_THREADS: usize = 1024;
@@ -29,6 +30,15 @@ static POOL: Mutex<(usize, Option<ThreadPool>)> = Mutex::new((0, None));
 /// The process that first used threads, or zero.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
 
+thread_local! {
+    /// The limit of the innermost [`with_thread_limit`].
+    static SCOPED_LIMIT: Cell<usize> = const { Cell::new(MOST_THREADS) };
+}
+
+pub(in crate::cpu) fn with_thread_limit<R>(count: usize, work: impl FnOnce() -> R) -> R {
+    with_local(&SCOPED_LIMIT, if count == 0 { MOST_THREADS } else { count }, work)
+}
+
 pub(in crate::cpu) fn set_thread_limit(count: usize) {
     LIMIT.store(count.min(MOST_THREADS), Relaxed);
 }
@@ -36,16 +46,17 @@ pub(in crate::cpu) fn set_thread_limit(count: usize) {
 /// The most threads that a call from this thread may use.
 pub(in crate::cpu) fn available_threads() -> usize {
     // WebAssembly's standard library has neither the clock nor the process ID that a region needs.
-    if cfg!(target_family = "wasm") || CpuInfo::current_is_serial() {
+    if cfg!(target_family = "wasm") || CpuInfo::current_is_serial() || SCOPED_LIMIT.get() == 1 {
         return 1;
     }
     let callers = lent::with_pool(|pool| pool.num_threads().clamp(1, MOST_THREADS))
         .or_else(|| is_in_pool().then(rayon::current_num_threads));
-    match (LIMIT.load(Relaxed), callers) {
+    let count = match (LIMIT.load(Relaxed), callers) {
         (0, None) => default_threads().unwrap_or(1),
         (0, Some(count)) | (count, None) => count,
         (limit, Some(count)) => limit.min(count),
-    }
+    };
+    count.min(SCOPED_LIMIT.get())
 }
 
 pub(super) fn is_in_pool() -> bool {

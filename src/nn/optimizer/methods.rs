@@ -141,7 +141,7 @@ impl Method {
     pub(super) fn assignments(&self, step: i64, mut scale: f64) -> Vec<Assignment> {
         let (Self { rate, weight_decay, kind }, mut list) = (*self, Vec::new());
         let mut assign = |formula: Formula, inputs: &'static [usize], parameters: &[f64]| {
-            list.push(Assignment::new(formula, inputs, parameters))
+            list.push(Assignment::new(inputs[0], formula, inputs, parameters))
         };
         let is_decoupled = matches!(kind, Kind::Adam { is_decoupled: true, .. });
         if weight_decay != 0.0 && !is_decoupled {

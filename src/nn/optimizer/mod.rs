@@ -144,7 +144,7 @@ impl<T: Element, D: Backend> Optimizer<T, D> {
                     call.take("state", moments.next())?,
                     call.take("state", moments.next())?,
                 ];
-                call.device().assign(&method.assignments(slot.steps, scale), variables)?;
+                call.device().assign(&method.assignments(slot.steps, scale), variables, &[])?;
             }
         }
         Ok(scale.is_some())
