@@ -1,4 +1,4 @@
-"""Fast CPU kernels for neural networks. `monokern.torch` puts them under PyTorch."""
+"""Fast CPU kernels for neural networks. `monokern.torch` puts them under PyTorch, and `monokern.onnx` runs ONNX files."""
 
 from monokern._native import __version__
 

@@ -1,9 +1,12 @@
 //! The native part of the Python package.
 
+mod onnx;
 mod torch;
 
 #[pyo3::pymodule]
 mod _native {
+    #[pymodule_export]
+    use crate::onnx::{InvalidArgument, InvalidModel, OnnxError, OnnxModel, RunFailed, UnsupportedModel};
     #[pymodule_export]
     use crate::torch::{Kernel, torch_kernels};
 

@@ -104,7 +104,12 @@ impl Operators for Cpu {
         })
     }
 
-    fn assign(&self, assignments: &[Assignment], variables: Variables, inputs: &[Raw]) -> Result<()> {
+    fn assign(
+        &self,
+        assignments: &[Assignment],
+        variables: Variables,
+        inputs: &[Raw],
+    ) -> Result<()> {
         with_arena(|cpu| norm::assign(cpu, assignments, variables, inputs))
     }
 

@@ -93,11 +93,18 @@ impl Kernels for Cuda {
 }
 
 impl Operators for Cuda {
-    fn assign(&self, assignments: &[Assignment], mut variables: Variables, inputs: &[Raw]) -> Result<()> {
+    fn assign(
+        &self,
+        assignments: &[Assignment],
+        mut variables: Variables,
+        inputs: &[Raw],
+    ) -> Result<()> {
         assignments.iter().try_for_each(|it| {
-            it.run(&mut variables, |index| inputs[index], |formula, inputs, parameters, output| {
-                self.map(formula, inputs, parameters, output)
-            })
+            it.run(
+                &mut variables,
+                |index| inputs[index],
+                |formula, inputs, parameters, output| self.map(formula, inputs, parameters, output),
+            )
         })
     }
 

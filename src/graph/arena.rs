@@ -16,7 +16,8 @@ struct Gaps(Vec<Range<usize>>);
 impl Gaps {
     /// The lowest stretch that is long enough, which is also the likeliest to be in the cache.
     fn find(&self, len: usize) -> Result<Range<usize>> {
-        let gap = self.0.iter().find(|gap| gap.len() >= len).ok_or_else(|| Error::out_of_memory(len))?;
+        let gap =
+            self.0.iter().find(|gap| gap.len() >= len).ok_or_else(|| Error::out_of_memory(len))?;
         Ok(gap.start..gap.start + len)
     }
 
@@ -37,7 +38,12 @@ impl Gaps {
 }
 
 /// Places the new buffers, and returns the arena's size. Those of `kept` outlast the tasks.
-pub(super) fn allocate(nodes: &[Node], tasks: &[Task], kept: &[Slot], buffers: &mut [Buffer]) -> Result<usize> {
+pub(super) fn allocate(
+    nodes: &[Node],
+    tasks: &[Task],
+    kept: &[Slot],
+    buffers: &mut [Buffer],
+) -> Result<usize> {
     let mut last_use = vec![None; buffers.len()];
     for (index, task) in tasks.iter().enumerate() {
         task.slots().for_each(|slot| last_use[slot.buffer] = Some(index));
@@ -59,7 +65,12 @@ pub(super) fn allocate(nodes: &[Node], tasks: &[Task], kept: &[Slot], buffers: &
             let len = len.next_multiple_of(ALIGNMENT);
             let is_done = |input: &&Slot| last_use[input.buffer] == Some(index);
             let mut replaced = task.replaceable(&nodes[task.node].kind).filter(is_done);
-            let replaced = replaced.find_map(|input| Some((input.buffer, stretch_of(&buffers[input.buffer]).filter(|it| it.len() == len)?)));
+            let replaced = replaced.find_map(|input| {
+                Some((
+                    input.buffer,
+                    stretch_of(&buffers[input.buffer]).filter(|it| it.len() == len)?,
+                ))
+            });
             let stretch = match replaced {
                 Some((input, stretch)) => {
                     last_use[input] = None;
@@ -72,7 +83,9 @@ pub(super) fn allocate(nodes: &[Node], tasks: &[Task], kept: &[Slot], buffers: &
         }
         for slot in task.slots() {
             if last_use[slot.buffer].take_if(|last| *last == index).is_some() {
-                stretch_of(&buffers[slot.buffer]).into_iter().for_each(|stretch| gaps.give_back(stretch));
+                stretch_of(&buffers[slot.buffer])
+                    .into_iter()
+                    .for_each(|stretch| gaps.give_back(stretch));
             }
         }
     }

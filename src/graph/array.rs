@@ -10,7 +10,9 @@ use crate::device::{Contents, Cpu, Device};
 use crate::element::{DType, Storable, with_storable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::tensor::rearrange::expand;
-use crate::tensor::{HostBuffer, Layout, Raw, RawMut, Tensor, TensorDesc, TensorRef, View, ViewMut};
+use crate::tensor::{
+    HostBuffer, Layout, Raw, RawMut, Tensor, TensorDesc, TensorRef, View, ViewMut,
+};
 use crate::transfer::copy;
 
 /// A tensor of any element type that never changes. Its clones share the elements.
@@ -30,14 +32,19 @@ pub struct ArrayRef<'a, D: Device = Cpu> {
 
 impl<D: Device> Clone for Array<D> {
     fn clone(&self) -> Self {
-        Self { device: self.device.clone(), buffer: Arc::clone(&self.buffer), elements: self.elements }
+        Self {
+            device: self.device.clone(),
+            buffer: Arc::clone(&self.buffer),
+            elements: self.elements,
+        }
     }
 }
 
 impl<T: Storable, D: Device> From<Tensor<T, D>> for Array<D> {
     /// Takes over the tensor, with no copy.
     fn from(mut tensor: Tensor<T, D>) -> Self {
-        let elements = TensorDesc::at(tensor.as_mut_ptr().cast(), DType::of::<T>(), *tensor.layout());
+        let elements =
+            TensorDesc::at(tensor.as_mut_ptr().cast(), DType::of::<T>(), *tensor.layout());
         Self { device: tensor.device().clone(), buffer: Arc::new(tensor.into_buffer()), elements }
     }
 }
@@ -86,7 +93,9 @@ impl Array {
             return Ok(same.clone());
         }
         let once = |raw: Raw<'_>, axis| raw.strides()[axis] == 0 && raw.shape()[axis] > 1;
-        let raw = (0..self.shape().len()).fold(self.raw(), |raw, axis| if once(raw, axis) { raw.narrow(axis, 0..1) } else { raw });
+        let raw = (0..self.shape().len()).fold(self.raw(), |raw, axis| {
+            if once(raw, axis) { raw.narrow(axis, 0..1) } else { raw }
+        });
         let copy = ArrayRef { device: Cpu, raw }.to_device(device)?;
         Ok(Array { elements: expand(copy.elements, self.shape())?, ..copy })
     }
@@ -167,6 +176,14 @@ impl<D: Backend> Array<D> {
         elements.resize(len, T::default());
         copy(&self.device, self.raw(), &Cpu, RawMut::dense(&mut elements, self.shape()))?;
         Ok(elements)
+    }
+
+    /// A row-major copy, with each element [cast](TensorRef::cast) to another type.
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        let result = (dtype, Layout::dense(self.shape()));
+        Self::computed(&self.device, result, |target| {
+            copy(&self.device, self.raw(), &self.device, target)
+        })
     }
 
     /// A row-major copy on `device`.
@@ -252,6 +269,9 @@ impl<D: Device> fmt::Debug for Array<D> {
 /// It prints the elements, as a tensor does.
 impl fmt::Display for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        with_storable!(self.dtype(), |T| fmt::Display::fmt(&*View::<T>::from_raw(self.raw(), Cpu), f))
+        with_storable!(self.dtype(), |T| fmt::Display::fmt(
+            &*View::<T>::from_raw(self.raw(), Cpu),
+            f
+        ))
     }
 }

@@ -149,7 +149,11 @@ impl Graph {
             let expected = format_args!("{} results, as the first has", first.len());
             return Err(Error::option("side", expected, second.len()).within(&self.label).into());
         }
-        Ok(self.add_node(Action::Join(branch), &[&decision, &first, &second].map(Vec::as_slice).concat(), first.len()))
+        Ok(self.add_node(
+            Action::Join(branch),
+            &[&decision, &first, &second].map(Vec::as_slice).concat(),
+            first.len(),
+        ))
     }
 
     pub(super) fn add_value(&mut self, source: Source) -> Value {
@@ -159,32 +163,45 @@ impl Graph {
 
     fn add_node(&mut self, action: Action, inputs: &[Value], outputs: usize) -> Vec<Value> {
         if let Some(arrays) = self.folded(&action, inputs).filter(|it| it.len() == outputs) {
-            return arrays.into_iter().map(|array| self.add_value(Source::Constant(array))).collect();
+            return arrays
+                .into_iter()
+                .map(|array| self.add_value(Source::Constant(array)))
+                .collect();
         }
         let (first, label) = (self.values.len(), Arc::clone(&self.label));
-        self.nodes.push(Node { action, inputs: inputs.to_vec(), outputs: first..first + outputs, scope: self.scope, label });
+        self.nodes.push(Node {
+            action,
+            inputs: inputs.to_vec(),
+            outputs: first..first + outputs,
+            scope: self.scope,
+            label,
+        });
         (0..outputs).map(|_| self.add_value(Source::Computed)).collect()
     }
 
     /// The results, if they follow from constants. One that fails is left for a run to report, which
     /// may never come to it.
     fn folded(&mut self, action: &Action, inputs: &[Value]) -> Option<Vec<Array>> {
-        let arrays: Vec<_> = inputs.iter().map(|&input| self.known(input).cloned()).collect::<Option<_>>()?;
+        let arrays: Vec<_> =
+            inputs.iter().map(|&input| self.known(input).cloned()).collect::<Option<_>>()?;
         let mut trace = Trace::new(self.budget, None);
-        let inputs: Vec<_> = arrays.into_iter().map(|array| trace.constant(array).ok()).collect::<Option<_>>()?;
+        let inputs: Vec<_> =
+            arrays.into_iter().map(|array| trace.constant(array).ok()).collect::<Option<_>>()?;
         let results = match action {
             Action::Apply(op) => trace.apply(op.clone(), &inputs).map(|it| vec![it]),
             Action::Expand(expansion) => expansion(&mut trace, &inputs),
             Action::Decide(_) | Action::Join(_) => return None,
         };
         // Its nodes count too, so that the time to build a graph is bounded.
-        self.budget = trace.budget.saturating_sub(trace.nodes.len() * size_of::<super::trace::Node>());
+        self.budget =
+            trace.budget.saturating_sub(trace.nodes.len() * size_of::<super::trace::Node>());
         results.ok()?.into_iter().map(|result| trace.known(result).cloned()).collect()
     }
 
     /// Drops the nodes and the constants that no output needs, and returns how often each value is used.
     pub(super) fn prune(&mut self, outputs: &[Value]) -> Result<Vec<usize>> {
-        let foreign = || Error::new(ErrorKind::NotFound, "value", "one of this graph", "one from elsewhere");
+        let foreign =
+            || Error::new(ErrorKind::NotFound, "value", "one of this graph", "one from elsewhere");
         let mut uses = vec![0; self.values.len()];
         for output in outputs {
             *uses.get_mut(output.0).ok_or_else(foreign)? += 1;
@@ -209,6 +226,9 @@ impl Graph {
 
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Graph").field("inputs", &self.inputs).field("nodes", &self.nodes.len()).finish_non_exhaustive()
+        f.debug_struct("Graph")
+            .field("inputs", &self.inputs)
+            .field("nodes", &self.nodes.len())
+            .finish_non_exhaustive()
     }
 }

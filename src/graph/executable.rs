@@ -78,7 +78,15 @@ impl Graph {
         let uses = self.prune(outputs)?;
         let weights = weights::extract(&mut self, &uses);
         let (uses, programs, idle) = (self.prune(outputs)?, Mutex::default(), Mutex::default());
-        Ok(Executable { device: device.clone(), graph: self, outputs: outputs.to_vec(), uses, weights, programs, idle })
+        Ok(Executable {
+            device: device.clone(),
+            graph: self,
+            outputs: outputs.to_vec(),
+            uses,
+            weights,
+            programs,
+            idle,
+        })
     }
 }
 
@@ -100,7 +108,11 @@ impl<D: Backend> Executable<D> {
         self.run_timed(inputs, Some(&mut times)).map(|_| times)
     }
 
-    fn run_timed(&self, inputs: &[ArrayRef<D>], times: Option<&mut Vec<StepTime>>) -> Result<Vec<Array<D>>> {
+    fn run_timed(
+        &self,
+        inputs: &[ArrayRef<D>],
+        times: Option<&mut Vec<StepTime>>,
+    ) -> Result<Vec<Array<D>>> {
         let mut workspace = lock(&self.idle).pop().unwrap_or_else(|| Workspace::new(&self.device));
         let outputs = Run::new(self, &mut workspace, inputs, times).and_then(Run::finish);
         lock(&self.idle).push(workspace);
@@ -132,7 +144,10 @@ impl<D: Backend> Executable<D> {
 
 impl<D: Backend> fmt::Debug for Executable<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Executable").field("device", &self.device).field("graph", &self.graph).finish_non_exhaustive()
+        f.debug_struct("Executable")
+            .field("device", &self.device)
+            .field("graph", &self.graph)
+            .finish_non_exhaustive()
     }
 }
 
@@ -162,12 +177,22 @@ impl<'a, D: Backend> Run<'a, D> {
         let mut call = Dispatch::on(&executable.device);
         inputs.iter().try_for_each(|input| call.admit("inputs", &input.device, Access::Read))?;
         let program = Program { inputs: Vec::new(), stages: Vec::new(), guards: Vec::new() };
-        Ok(Self { executable, call, workspace, inputs, outputs: Vec::new(), times, program, reached: 0 })
+        Ok(Self {
+            executable,
+            call,
+            workspace,
+            inputs,
+            outputs: Vec::new(),
+            times,
+            program,
+            reached: 0,
+        })
     }
 
     fn finish(mut self) -> Result<Vec<Array<D>>> {
         let (inputs, mut done) = (self.inputs.iter().map(|it| (it.dtype(), *it.raw.layout())), 0);
-        let mut next = self.executable.find(|program| program.inputs.iter().copied().eq(inputs.clone()));
+        let mut next =
+            self.executable.find(|program| program.inputs.iter().copied().eq(inputs.clone()));
         while let Some(program) = next {
             let stage = &program.stages[done];
             let Some(guard) = program.guards.get(done) else {
@@ -178,7 +203,8 @@ impl<'a, D: Backend> Run<'a, D> {
             if !self.gives(stage, guard)? {
                 let value = self.read(stage)?;
                 let follows = |it: &Program<D>| {
-                    it.stages.get(done).is_some_and(|it| Arc::ptr_eq(it, stage)) && it.guards[done].bytes() == value.bytes()
+                    it.stages.get(done).is_some_and(|it| Arc::ptr_eq(it, stage))
+                        && it.guards[done].bytes() == value.bytes()
                 };
                 next = self.executable.find(follows);
                 self.program.stages = program.stages[..=done].to_vec();
@@ -194,11 +220,14 @@ impl<'a, D: Backend> Run<'a, D> {
     #[inline(never)]
     fn trace(mut self) -> Result<Vec<Array<D>>> {
         let executable @ Executable { graph, outputs, uses, .. } = self.executable;
-        let inputs = Vec::from_iter(self.program.inputs.iter().map(|&(dtype, layout)| TensorDesc::of(dtype, layout)));
+        let inputs = Vec::from_iter(
+            self.program.inputs.iter().map(|&(dtype, layout)| TensorDesc::of(dtype, layout)),
+        );
         let mut trace = Trace::new(FOLDING_BUDGET, Some(&mut self));
         let mut results = tracer::trace(graph, (outputs, uses), &inputs, &mut trace)?;
         for (index, result) in results.iter_mut().enumerate() {
-            *result = trace.lower(Kind::Output(index, Box::new(Layout::dense(result.shape()))), &[*result])?;
+            *result = trace
+                .lower(Kind::Output(index, Box::new(Layout::dense(result.shape()))), &[*result])?;
         }
         let nodes = trace.nodes;
         let stage = self.compile(&nodes, &results)?;
@@ -211,7 +240,8 @@ impl<'a, D: Backend> Run<'a, D> {
     fn compile(&self, nodes: &[Node], results: &[Traced]) -> Result<Arc<Stage<D>>> {
         let executable @ Executable { device, weights, graph, .. } = self.executable;
         let (nodes, results) = fuse::fuse(nodes, results, graph.fuses)?;
-        let layers = Layers { device, weights, blame: &|error, origin| executable.blame(error, origin) };
+        let layers =
+            Layers { device, weights, blame: &|error, origin| executable.blame(error, origin) };
         Stage::new(&layers, &nodes, &results).map(Arc::new)
     }
 
@@ -219,13 +249,23 @@ impl<'a, D: Backend> Run<'a, D> {
         self.outputs.reserve_exact(stage.results.len());
         for Place { elements, .. } in &stage.results {
             // SAFETY: the stage writes all of each output, which is handed out only if it succeeds.
-            self.outputs.push(unsafe { Array::blank(&self.executable.device, elements.dtype(), *elements.layout()) }?);
+            self.outputs.push(unsafe {
+                Array::blank(&self.executable.device, elements.dtype(), *elements.layout())
+            }?);
         }
         self.run_stage(stage)
     }
 
     fn run_stage(&mut self, stage: &Stage<D>) -> Result<()> {
-        let Self { executable, call, workspace: Workspace { arena, scratch }, inputs, outputs, times, .. } = self;
+        let Self {
+            executable,
+            call,
+            workspace: Workspace { arena, scratch },
+            inputs,
+            outputs,
+            times,
+            ..
+        } = self;
         let arena = match arena {
             Some(arena) if arena.size() >= stage.arena_size => arena,
             _ => grow(call.device(), arena, stage)?,
@@ -240,11 +280,23 @@ impl<'a, D: Backend> Run<'a, D> {
             let start = times.is_some().then(Instant::now);
             // SAFETY: the stage was compiled for inputs and outputs of these layouts, the arena is as
             // large as it needs, and that holds what the stages before it have left there.
-            unsafe { step.run(call, &bases, scratch) }.map_err(|error| executable.blame(error, step.origin))?;
+            unsafe { step.run(call, &bases, scratch) }
+                .map_err(|error| executable.blame(error, step.origin))?;
             if let (Some(times), Some(time)) = (times.as_mut(), start.map(|it| it.elapsed())) {
-                let label = executable.graph.nodes.get(step.origin).map(|it| it.label.to_string()).unwrap_or_default();
+                let label = executable
+                    .graph
+                    .nodes
+                    .get(step.origin)
+                    .map(|it| it.label.to_string())
+                    .unwrap_or_default();
                 let shape = step.output.elements.shape().to_vec();
-                times.push(StepTime { operation: step.kind.name(), path: step.path(), label, shape, time });
+                times.push(StepTime {
+                    operation: step.kind.name(),
+                    path: step.path(),
+                    label,
+                    shape,
+                    time,
+                });
             }
         }
         Ok(())
@@ -253,7 +305,11 @@ impl<'a, D: Backend> Run<'a, D> {
     /// The row-major value that a stage was run for, once it has run.
     fn wanted(&self, stage: &Stage<D>) -> Raw<'_> {
         let arena = self.workspace.arena.as_ref().expect("a stage has run").address();
-        let bases = Bases { arena, input: &|index| self.inputs[index].raw.address(), output: &|_| unreachable!() };
+        let bases = Bases {
+            arena,
+            input: &|index| self.inputs[index].raw.address(),
+            output: &|_| unreachable!(),
+        };
         // SAFETY: the stage has written it, and no step runs while this run is borrowed.
         unsafe { bases.view::<D, _>(&stage.results[0].operand()) }
     }
@@ -275,9 +331,19 @@ impl<'a, D: Backend> Run<'a, D> {
 }
 
 impl<D: Backend> Runner for Run<'_, D> {
-    fn run(&mut self, nodes: &[Node], wanted: Traced, kept: &[Traced]) -> Result<(Array, Vec<Place>)> {
+    fn run(
+        &mut self,
+        nodes: &[Node],
+        wanted: Traced,
+        kept: &[Traced],
+    ) -> Result<(Array, Vec<Place>)> {
         if self.reached == MOST_READS {
-            return Err(Error::new(ErrorKind::TooLarge, "graph", "at most 1024 shapes that depend on data", "more"));
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                "graph",
+                "at most 1024 shapes that depend on data",
+                "more",
+            ));
         }
         let results = [&[wanted], kept].concat();
         if self.reached == self.program.stages.len() {
@@ -286,10 +352,17 @@ impl<D: Backend> Runner for Run<'_, D> {
             self.program.guards.push(self.read(&stage)?);
             self.program.stages.push(stage);
         }
-        let (stage, guard) = (&self.program.stages[self.reached], &self.program.guards[self.reached]);
-        let fits = |(place, value): (&Place, &Traced)| (place.elements.dtype(), place.elements.shape()) == (value.dtype(), value.shape());
+        let (stage, guard) =
+            (&self.program.stages[self.reached], &self.program.guards[self.reached]);
+        let fits = |(place, value): (&Place, &Traced)| {
+            (place.elements.dtype(), place.elements.shape()) == (value.dtype(), value.shape())
+        };
         if stage.results.len() != results.len() || !stage.results.iter().zip(&results).all(fits) {
-            return Err(Error::option("expansion", "one that does the same whenever it sees the same", "another"));
+            return Err(Error::option(
+                "expansion",
+                "one that does the same whenever it sees the same",
+                "another",
+            ));
         }
         self.reached += 1;
         Ok((guard.clone(), stage.results[1..].to_vec()))
@@ -298,13 +371,22 @@ impl<D: Backend> Runner for Run<'_, D> {
 
 /// Makes the arena as large as `stage` needs, and keeps what earlier stages have left in it.
 #[cold]
-fn grow<'a, D: Backend>(device: &D, arena: &'a mut Option<Scratch<D>>, stage: &Stage<D>) -> Result<&'a mut Scratch<D>> {
+fn grow<'a, D: Backend>(
+    device: &D,
+    arena: &'a mut Option<Scratch<D>>,
+    stage: &Stage<D>,
+) -> Result<&'a mut Scratch<D>> {
     let old = arena.take().filter(|_| stage.has_predecessor);
     let new = Scratch::new_on(device, stage.arena_size)?;
     if let Some(old) = old.filter(|it| it.size() > 0) {
         let layout = Layout::dense(&[old.size()]);
         // SAFETY: both buffers have these bytes, which are initialized, and nothing else borrows them.
-        let (from, to) = unsafe { (Raw::on::<D>(old.address(), DType::U8, layout), RawMut::on::<D>(new.address(), DType::U8, layout)) };
+        let (from, to) = unsafe {
+            (
+                Raw::on::<D>(old.address(), DType::U8, layout),
+                RawMut::on::<D>(new.address(), DType::U8, layout),
+            )
+        };
         device.copy(from, to)?;
     }
     Ok(arena.insert(new))

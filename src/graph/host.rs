@@ -60,17 +60,25 @@ impl Wrapping for bool {
 
 /// Applies a function to integers or flags.
 pub(super) fn map(function: Function, inputs: &[Raw], y: RawMut) -> Result<()> {
-    let operand = |index: usize| inputs.get(index).map(|&it| expand(it, y.shape()).map(integers)).transpose();
+    let operand =
+        |index: usize| inputs.get(index).map(|&it| expand(it, y.shape()).map(integers)).transpose();
     let mut operands = [operand(0)?, operand(1)?, operand(2)?];
     let mut next = || {
-        let [a, b, c] = operands.each_mut().map(|it| it.as_mut().and_then(Iterator::next).unwrap_or(0));
+        let [a, b, c] =
+            operands.each_mut().map(|it| it.as_mut().and_then(Iterator::next).unwrap_or(0));
         Ok(match function {
             Function::Unary(Unary::Neg) => a.wrapping_neg(),
             Function::Unary(_) => a.wrapping_abs(),
             Function::Activation(_) => a.max(0),
             Function::Binary(binary) => return arithmetic(binary, a, b),
             Function::Compare(compare) => compare.holds()[(a.cmp(&b) as isize + 1) as usize] as i64,
-            Function::Select => if a != 0 { b } else { c },
+            Function::Select => {
+                if a != 0 {
+                    b
+                } else {
+                    c
+                }
+            }
         })
     };
     with_integral!(y.dtype(), |T| zeroed::<T>(y).iter_mut().try_for_each(|y| next().map(|it| *y = T::wrap(it))),
@@ -82,7 +90,9 @@ fn arithmetic(binary: Binary, a: i64, b: i64) -> Result<i64> {
         Binary::Add => a.wrapping_add(b),
         Binary::Sub => a.wrapping_sub(b),
         Binary::Mul => a.wrapping_mul(b),
-        Binary::Div if b == 0 => return Err(Error::option("divisor", "an integer other than zero", 0)),
+        Binary::Div if b == 0 => {
+            return Err(Error::option("divisor", "an integer other than zero", 0));
+        }
         Binary::Div => a.wrapping_div(b),
         Binary::Pow if b < 0 => arithmetic(Binary::Div, 1, a)?.pow((b & 1) as u32 + 2),
         Binary::Pow => (0..64 - b.leading_zeros()).rfold(1i64, |power, bit| {
@@ -105,13 +115,18 @@ pub(super) fn take(axis: isize, [x, indices]: [Raw; 2], y: RawMut) -> Result<()>
     assert!(x.layout().is_row_major() && y.layout().is_row_major() && x.dtype() == y.dtype());
     let axis = resolve_axis(axis, x.shape())?;
     let (outer, len) = (x.shape()[..axis].iter().product::<usize>(), x.shape()[axis]);
-    let (count, size) = (indices.layout().len(), x.shape()[axis + 1..].iter().product::<usize>() * x.dtype().size());
+    let (count, size) = (
+        indices.layout().len(),
+        x.shape()[axis + 1..].iter().product::<usize>() * x.dtype().size(),
+    );
     assert!(outer * count * size == y.layout().len() * y.dtype().size());
     for block in 0..outer {
         for (place, index) in integers(indices).enumerate() {
             let (from, to) = (block * len + position(index, len)?, block * count + place);
             // SAFETY: both parts lie in their tensors, and an output overlaps no input.
-            unsafe { y.first().add(to * size).copy_from_nonoverlapping(x.first().add(from * size), size) };
+            unsafe {
+                y.first().add(to * size).copy_from_nonoverlapping(x.first().add(from * size), size)
+            };
         }
     }
     Ok(())

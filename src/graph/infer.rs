@@ -34,11 +34,14 @@ pub(super) fn result(kind: &Kind, inputs: &[Traced]) -> Result<(DType, Layout)> 
         &Kind::Rank(rank) if inputs[0].rank() != rank => {
             return Err(Error::shape("x", format_args!("{rank} axes"), inputs[0].shape()));
         }
-        Kind::Output(..) | Kind::Rank(_) | Kind::Cast(_) | Kind::PRelu | Kind::BatchNorm(_) => layout(0),
+        Kind::Output(..) | Kind::Rank(_) | Kind::Cast(_) | Kind::PRelu | Kind::BatchNorm(_) => {
+            layout(0)
+        }
         Kind::View(view) => *view.check(TensorDesc::of(dtype, layout(0)))?.layout(),
         Kind::Concat(axis) => concatenated(*axis, inputs)?,
         Kind::Map(_) | Kind::Chain(_) | Kind::Integer(_) => {
-            let shapes: [_; MOST_INPUTS] = std::array::from_fn(|i| ("operand", inputs[i.min(inputs.len() - 1)].shape()));
+            let shapes: [_; MOST_INPUTS] =
+                std::array::from_fn(|i| ("operand", inputs[i.min(inputs.len() - 1)].shape()));
             broadcast::common(&shapes[..inputs.len()])?
         }
         Kind::Product(product) => {
@@ -63,7 +66,11 @@ pub(super) fn result(kind: &Kind, inputs: &[Traced]) -> Result<(DType, Layout)> 
             for stage in stages.iter() {
                 let (axis, len) = (stage.axis, stage.taps.inputs());
                 if shape.get(axis) != Some(&len) || std::mem::replace(&mut seen[axis], true) {
-                    return Err(Error::shape("x", format_args!("{len} on axis {axis}, named once"), &shape));
+                    return Err(Error::shape(
+                        "x",
+                        format_args!("{len} on axis {axis}, named once"),
+                        &shape,
+                    ));
                 }
                 shape[axis] = stage.taps.outputs();
             }
@@ -81,12 +88,15 @@ pub(super) fn result(kind: &Kind, inputs: &[Traced]) -> Result<(DType, Layout)> 
 fn check_count(kind: &Kind, count: usize) -> Result<()> {
     let (least, most) = match kind {
         Kind::Concat(_) => (1, usize::MAX),
-        Kind::Map(function) | Kind::Integer(function) => (function.formula().0.inputs(), function.formula().0.inputs()),
+        Kind::Map(function) | Kind::Integer(function) => {
+            (function.formula().0.inputs(), function.formula().0.inputs())
+        }
         Kind::Chain(_) => (1, MOST_INPUTS),
         Kind::Custom(_) => (0, MOST_INPUTS),
         Kind::Product(product) => {
             let has_slopes = matches!(product.activation, Activation::PRelu(()));
-            let others = [product.packed.is_none(), product.has_bias, product.has_residual, has_slopes];
+            let others =
+                [product.packed.is_none(), product.has_bias, product.has_residual, has_slopes];
             let count = 1 + others.into_iter().filter(|&it| it).count();
             (count, count)
         }
@@ -98,38 +108,55 @@ fn check_count(kind: &Kind, count: usize) -> Result<()> {
         _ => (1, 1),
     };
     if !(least..=most).contains(&count) {
-        let expected = if count < least { format!("at least {least}") } else { format!("at most {most}") };
+        let expected =
+            if count < least { format!("at least {least}") } else { format!("at most {most}") };
         return Err(Error::option("inputs", format_args!("{expected} for {}", kind.name()), count));
     }
     Ok(())
 }
 
 fn result_type(kind: &Kind, inputs: &[Traced]) -> Result<DType> {
-    let all_are = |dtype: DType, inputs: &[Traced]| match inputs.iter().find(|it| it.dtype() != dtype) {
-        Some(other) => Err(Error::new(ErrorKind::Type, "inputs", dtype, other.dtype())),
-        None => Ok(dtype),
-    };
+    let all_are =
+        |dtype: DType, inputs: &[Traced]| match inputs.iter().find(|it| it.dtype() != dtype) {
+            Some(other) => Err(Error::new(ErrorKind::Type, "inputs", dtype, other.dtype())),
+            None => Ok(dtype),
+        };
     let alike = |inputs: &[Traced]| all_are(inputs[0].dtype(), inputs);
-    let floats = |inputs: &[Traced]| inputs[0].dtype().check_float("inputs").and_then(|()| alike(inputs));
+    let floats =
+        |inputs: &[Traced]| inputs[0].dtype().check_float("inputs").and_then(|()| alike(inputs));
     match kind {
         Kind::Cast(dtype) => Ok(*dtype),
         Kind::Custom(custom) => Ok(custom.dtype),
         Kind::Output(..) | Kind::Rank(_) | Kind::View(_) | Kind::Concat(_) => alike(inputs),
-        Kind::Take(_) if matches!(inputs[1].dtype(), DType::I32 | DType::I64) => Ok(inputs[0].dtype()),
-        Kind::Take(_) => Err(Error::new(ErrorKind::Type, "indices", "i32 or i64", inputs[1].dtype())),
+        Kind::Take(_) if matches!(inputs[1].dtype(), DType::I32 | DType::I64) => {
+            Ok(inputs[0].dtype())
+        }
+        Kind::Take(_) => {
+            Err(Error::new(ErrorKind::Type, "indices", "i32 or i64", inputs[1].dtype()))
+        }
         Kind::Map(function) | Kind::Integer(function) => match function {
-            Function::Select => all_are(DType::Bool, &inputs[..1]).and_then(|_| alike(&inputs[1..])),
+            Function::Select => {
+                all_are(DType::Bool, &inputs[..1]).and_then(|_| alike(&inputs[1..]))
+            }
             Function::Compare(_) => alike(inputs).map(|_| DType::Bool),
-            Function::Binary(_) | Function::Unary(crate::Unary::Neg | crate::Unary::Abs) => alike(inputs),
+            Function::Binary(_) | Function::Unary(crate::Unary::Neg | crate::Unary::Abs) => {
+                alike(inputs)
+            }
             Function::Activation(it) if it.check()?.formula == Formula::Relu => alike(inputs),
             _ => floats(inputs),
         },
         // Its links have been checked, and only a condition is of another type.
-        Kind::Chain(_) => Ok(inputs.iter().map(Traced::dtype).find(|it| it.is_float()).expect("it has one")),
-        Kind::Product(product) => all_are(product.packed.map_or(floats(inputs)?, |it| it.1), inputs),
+        Kind::Chain(_) => {
+            Ok(inputs.iter().map(Traced::dtype).find(|it| it.is_float()).expect("it has one"))
+        }
+        Kind::Product(product) => {
+            all_are(product.packed.map_or(floats(inputs)?, |it| it.1), inputs)
+        }
         Kind::Norm(..) | Kind::BatchNorm(_) => floats(&inputs[..1]),
         Kind::ArgMax(_) => floats(inputs).map(|_| DType::I64),
-        Kind::Attention(..) if inputs.get(3).is_some_and(|it| it.dtype() == DType::Bool) => floats(&inputs[..3]),
+        Kind::Attention(..) if inputs.get(3).is_some_and(|it| it.dtype() == DType::Bool) => {
+            floats(&inputs[..3])
+        }
         _ => floats(inputs),
     }
 }
@@ -139,7 +166,9 @@ fn concatenated(axis: isize, parts: &[Traced]) -> Result<Layout> {
     let mut shape = [0; MAX_RANK];
     shape[..first.len()].copy_from_slice(first);
     for part in parts[1..].iter().map(Traced::shape) {
-        if part.len() != first.len() || (0..first.len()).any(|it| it != axis && part[it] != first[it]) {
+        if part.len() != first.len()
+            || (0..first.len()).any(|it| it != axis && part[it] != first[it])
+        {
             let expected = format_args!("shape {first:?}, with any length on axis {axis}");
             return Err(Error::shape("inputs", expected, part));
         }

@@ -18,7 +18,13 @@ use crate::tensor::rearrange::expand;
 use crate::tensor::{Layout, Raw, RawMut};
 
 /// Computes `y`, which has elements. `spare` is the room that [`spare`] asks for.
-pub(super) fn run(device: &impl Backend, kind: &Kind, inputs: &[Raw], spare: Option<RawMut>, y: RawMut) -> Result<()> {
+pub(super) fn run(
+    device: &impl Backend,
+    kind: &Kind,
+    inputs: &[Raw],
+    spare: Option<RawMut>,
+    y: RawMut,
+) -> Result<()> {
     let (x, optional) = (|| inputs[0], |index: usize| inputs.get(index).copied());
     match kind {
         Kind::Output(..) | Kind::View(_) | Kind::Cast(_) | Kind::Concat(_) => device.copy(x(), y),
@@ -36,9 +42,33 @@ pub(super) fn run(device: &impl Backend, kind: &Kind, inputs: &[Raw], spare: Opt
         &Kind::Norm(norm, activation) => {
             let (weight, bias) = (optional(1), optional(2));
             match norm {
-                Norm::Layer(it) => it.forward_fused_pass(device, x(), None, weight, bias, activation, None, None, None, y),
-                Norm::Group(it) => it.forward_fused_pass(device, x(), None, weight, bias, activation, None, None, None, y),
-                Norm::Rms(it) => it.forward_fused_pass(device, x(), None, weight, activation, None, None, y),
+                Norm::Layer(it) => it.forward_fused_pass(
+                    device,
+                    x(),
+                    None,
+                    weight,
+                    bias,
+                    activation,
+                    None,
+                    None,
+                    None,
+                    y,
+                ),
+                Norm::Group(it) => it.forward_fused_pass(
+                    device,
+                    x(),
+                    None,
+                    weight,
+                    bias,
+                    activation,
+                    None,
+                    None,
+                    None,
+                    y,
+                ),
+                Norm::Rms(it) => {
+                    it.forward_fused_pass(device, x(), None, weight, activation, None, None, y)
+                }
             }
         }
         Kind::Softmax(it) => it.forward_pass(device, x(), y),
@@ -47,13 +77,22 @@ pub(super) fn run(device: &impl Backend, kind: &Kind, inputs: &[Raw], spare: Opt
         Kind::ArgMax(it) => it.forward_pass(device, x(), y),
         Kind::AvgPool(it) => it.forward_pass(device, x(), y),
         Kind::MaxPool(it) => it.forward_pass(device, x(), y),
-        &Kind::Attention(attention, undefined) => attend(device, (attention, undefined), inputs, spare, y),
-        Kind::Resample(_) if x().layout().is_empty() => device.map(Formula::Fill, &[], &[Scalar(0.0)], y),
+        &Kind::Attention(attention, undefined) => {
+            attend(device, (attention, undefined), inputs, spare, y)
+        }
+        Kind::Resample(_) if x().layout().is_empty() => {
+            device.map(Formula::Fill, &[], &[Scalar(0.0)], y)
+        }
         Kind::Resample(stages) => device.gather(stages, x(), y),
         Kind::Integer(function) => host::map(*function, inputs, y),
         Kind::Take(axis) => host::take(*axis, [x(), inputs[1]], y),
         Kind::Custom(custom) => (custom.kernel)(inputs, y),
-        Kind::Constant(_) | Kind::Stored(_) | Kind::Gone | Kind::Rank(_) | Kind::BatchNorm(_) | Kind::Product(_) => {
+        Kind::Constant(_)
+        | Kind::Stored(_)
+        | Kind::Gone
+        | Kind::Rank(_)
+        | Kind::BatchNorm(_)
+        | Kind::Product(_) => {
             unreachable!("it is no step, or it has a plan")
         }
     }
@@ -81,7 +120,9 @@ pub(super) fn fold(kind: &Kind, inputs: &[Raw], result: (DType, Layout)) -> Resu
 /// The inputs broadcast to `shape`, and then the last one again.
 fn repeated<'a, const N: usize>(inputs: &[Raw<'a>], shape: &[usize]) -> [Raw<'a>; N] {
     from_fn(|index| match inputs.get(index) {
-        Some(&input) if input.shape() != shape => expand(input, shape).expect("the trace has checked it"),
+        Some(&input) if input.shape() != shape => {
+            expand(input, shape).expect("the trace has checked it")
+        }
         input => *input.unwrap_or(&inputs[0]),
     })
 }
@@ -94,15 +135,28 @@ fn attend<D: Backend>(
     mut statistics: Option<RawMut>,
     mut y: RawMut,
 ) -> Result<()> {
-    let extra = |is_mask: bool| inputs.get(3).copied().filter(|it| (it.dtype() == DType::Bool) == is_mask);
+    let extra =
+        |is_mask: bool| inputs.get(3).copied().filter(|it| (it.dtype() == DType::Bool) == is_mask);
     let saved = statistics.as_mut().map(RawMut::reborrow);
-    attention.forward_pass(device, inputs[0], inputs[1], inputs[2], extra(true), extra(false), saved, y.reborrow())?;
+    attention.forward_pass(
+        device,
+        inputs[0],
+        inputs[1],
+        inputs[2],
+        extra(true),
+        extra(false),
+        saved,
+        y.reborrow(),
+    )?;
     let Some(statistics) = statistics.as_ref().map(RawMut::as_raw) else { return Ok(()) };
 
     // The inverse of a query's sum is zero if it sees no key, and NaN if a score is.
-    let are_all_defined = D::IS_HOST && with_element!(statistics.dtype(), |A| {
-        statistics.dense_slice::<A>().is_some_and(|all| all.chunks(2).all(|it| it[1] > A::default()))
-    });
+    let are_all_defined = D::IS_HOST
+        && with_element!(statistics.dtype(), |A| {
+            statistics
+                .dense_slice::<A>()
+                .is_some_and(|all| all.chunks(2).all(|it| it[1] > A::default()))
+        });
     if are_all_defined {
         return Ok(());
     }

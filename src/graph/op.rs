@@ -169,7 +169,9 @@ impl Op {
     ) -> Result<Self> {
         let stage = |&(axis, lens @ [inputs, outputs]): &(usize, [usize; 2])| {
             super::infer::checked(&[outputs])?;
-            let inside = move |(index, weight): (usize, f64)| Some((index.min(inputs.checked_sub(1)?), weight));
+            let inside = move |(index, weight): (usize, f64)| {
+                Some((index.min(inputs.checked_sub(1)?), weight))
+            };
             let taps = Taps::new(lens, |output| taps(axis, output).into_iter().filter_map(inside))?;
             Ok(Stage { axis, taps })
         };
@@ -205,7 +207,10 @@ impl Op {
         kernel: impl Fn(&[ArrayRef], &mut [T]) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         let kernel = Box::new(move |inputs: &[Raw], y: RawMut| {
-            let lend = |i| ArrayRef { device: Cpu, raw: inputs.get(i).copied().unwrap_or(Raw::flat::<u8>(&[])) };
+            let lend = |i| ArrayRef {
+                device: Cpu,
+                raw: inputs.get(i).copied().unwrap_or(Raw::flat::<u8>(&[])),
+            };
             let lent: [_; MOST_INPUTS] = std::array::from_fn(lend);
             kernel(&lent[..inputs.len()], super::host::zeroed(y))
         });
@@ -217,7 +222,13 @@ impl Op {
 impl Kind {
     pub fn product(layer: ConvOrLinear, packed: Option<(usize, DType, Layout)>) -> Self {
         let activation = Activation::Identity;
-        Self::Product(Box::new(Product { layer, packed, has_bias: false, has_residual: false, activation }))
+        Self::Product(Box::new(Product {
+            layer,
+            packed,
+            has_bias: false,
+            has_residual: false,
+            activation,
+        }))
     }
 
     pub fn runs_on_host(&self) -> bool {
@@ -232,10 +243,12 @@ impl Kind {
         let name = match self {
             Self::Map(function) | Self::Integer(function) => return function.name(),
             Self::Chain(links) => {
-                return Vec::from_iter(links.iter().map(|it| format!("{:?}", it.formula()))).join("+");
+                return Vec::from_iter(links.iter().map(|it| format!("{:?}", it.formula())))
+                    .join("+");
             }
             Self::Product(product) => {
-                let layer = if let ConvOrLinear::Conv(_) = product.layer { "Conv" } else { "Linear" };
+                let layer =
+                    if let ConvOrLinear::Conv(_) = product.layer { "Conv" } else { "Linear" };
                 let activation = match product.activation {
                     Activation::Identity => String::new(),
                     Activation::Clamp(0.0, f64::INFINITY) => "+Relu".into(),
@@ -243,13 +256,20 @@ impl Kind {
                     Activation::PRelu(()) => "+PRelu".into(),
                     Activation::Function(function) => then(Some(function)),
                 };
-                return [layer, if product.has_residual { "+Add" } else { "" }, &activation].concat();
+                return [layer, if product.has_residual { "+Add" } else { "" }, &activation]
+                    .concat();
             }
-            Self::Norm(Norm::Layer(_), activation) => return format!("LayerNorm{}", then(*activation)),
+            Self::Norm(Norm::Layer(_), activation) => {
+                return format!("LayerNorm{}", then(*activation));
+            }
             Self::Norm(Norm::Rms(_), activation) => return format!("RmsNorm{}", then(*activation)),
-            Self::Norm(Norm::Group(_), activation) => return format!("GroupNorm{}", then(*activation)),
+            Self::Norm(Norm::Group(_), activation) => {
+                return format!("GroupNorm{}", then(*activation));
+            }
             Self::Constant(_) | Self::Stored(_) | Self::Gone => "Value",
-            Self::Output(..) | Self::Rank(_) | Self::View(_) | Self::Cast(_) | Self::Concat(_) => "Copy",
+            Self::Output(..) | Self::Rank(_) | Self::View(_) | Self::Cast(_) | Self::Concat(_) => {
+                "Copy"
+            }
             Self::PRelu => "PRelu",
             Self::MatMul => "MatMul",
             Self::BatchNorm(_) => "BatchNorm",

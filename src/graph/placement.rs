@@ -71,7 +71,8 @@ pub(super) fn parts<'a, B>(
     axis: isize,
     shapes: impl Iterator<Item = &'a [usize]>,
 ) -> impl Iterator<Item = Strided<B>> {
-    let (axis, mut rest) = (resolve_axis(axis, whole.shape()).expect("the trace has checked it"), Some(whole));
+    let (axis, mut rest) =
+        (resolve_axis(axis, whole.shape()).expect("the trace has checked it"), Some(whole));
     shapes.map_while(move |shape| {
         let (part, after) = rest.take()?.split_at(axis, shape[axis]);
         rest = Some(after);
@@ -81,10 +82,14 @@ pub(super) fn parts<'a, B>(
 
 impl<'a> Placement<'a> {
     pub fn new(nodes: &'a [Node]) -> Self {
-        let (slots, is_view, views_of) = (vec![None; nodes.len()], vec![false; nodes.len()], vec![Vec::new(); nodes.len()]);
+        let (slots, is_view, views_of) =
+            (vec![None; nodes.len()], vec![false; nodes.len()], vec![Vec::new(); nodes.len()]);
         let mut placement = Self { nodes, slots, is_view, views_of, buffers: Vec::new() };
-        let (used, feeds_convolution) = (|| (0..nodes.len()).filter(|&id| nodes[id].uses > 0), feeding_convolutions(nodes));
-        used().for_each(|id| placement.slots[id] = Some(placement.first_slot(id, feeds_convolution[id])));
+        let (used, feeds_convolution) =
+            (|| (0..nodes.len()).filter(|&id| nodes[id].uses > 0), feeding_convolutions(nodes));
+        used().for_each(|id| {
+            placement.slots[id] = Some(placement.first_slot(id, feeds_convolution[id]))
+        });
         let mut is_settled = vec![false; nodes.len()];
         for id in used().rev() {
             for (source, target) in placement.copies(id) {
@@ -110,9 +115,17 @@ impl<'a> Placement<'a> {
             match node.kind {
                 Kind::Constant(_) | Kind::Stored(_) => {}
                 Kind::View(_) | Kind::Concat(_) | Kind::Output(..) => {
-                    let copies = self.copies(id).into_iter().map(|(source, target)| (self.slot(source), target));
+                    let copies = self
+                        .copies(id)
+                        .into_iter()
+                        .map(|(source, target)| (self.slot(source), target));
                     let copies = copies.filter(|(source, target)| !source.is(target));
-                    tasks.extend(copies.map(|(source, output)| Task { node: id, inputs: vec![source], spare: None, output }));
+                    tasks.extend(copies.map(|(source, output)| Task {
+                        node: id,
+                        inputs: vec![source],
+                        spare: None,
+                        output,
+                    }));
                 }
                 _ => {
                     let spare = kernel::spare(&node.kind, node.value.dtype(), node.value.shape());
@@ -137,13 +150,20 @@ impl<'a> Placement<'a> {
         }
         let (memory, elements) = match kind {
             Kind::Stored(place) => (place.memory.clone(), place.elements),
-            Kind::Constant(array) => (Memory::Constant(array.clone()), TensorDesc::of(array.dtype(), *array.elements().layout())),
-            Kind::Output(index, layout) => (Memory::Output(*index), TensorDesc::of(value.dtype(), **layout)),
+            Kind::Constant(array) => (
+                Memory::Constant(array.clone()),
+                TensorDesc::of(array.dtype(), *array.elements().layout()),
+            ),
+            Kind::Output(index, layout) => {
+                (Memory::Output(*index), TensorDesc::of(value.dtype(), **layout))
+            }
             _ => return self.new_slot(value.dtype(), self.layout(id, feeds_convolution)),
         };
         // Values that an earlier stage has kept may be views of one buffer.
         let is_same = |buffer: &Buffer| matches!((buffer, &memory), (Buffer::At(Memory::Arena(a)), Memory::Arena(b)) if a == b);
-        let known = matches!(memory, Memory::Arena(_)).then(|| self.buffers.iter().position(is_same)).flatten();
+        let known = matches!(memory, Memory::Arena(_))
+            .then(|| self.buffers.iter().position(is_same))
+            .flatten();
         Slot { buffer: known.unwrap_or_else(|| self.add_buffer(Buffer::At(memory))), elements }
     }
 
@@ -168,9 +188,14 @@ impl<'a> Placement<'a> {
         let (shape, row_major) = (value.shape(), Layout::dense(value.shape()));
         let channels_last = Layout::channels_last(shape).expect("the shape is that of a layout");
         match kind {
-            Kind::Product(product) if matches!(product.layer, ConvOrLinear::Conv(_)) => channels_last,
+            Kind::Product(product) if matches!(product.layer, ConvOrLinear::Conv(_)) => {
+                channels_last
+            }
             Kind::View(view @ View::Reshape(_))
-                if feeds_convolution && view.undo(TensorDesc::of(value.dtype(), channels_last), inputs[0].shape()).is_some() =>
+                if feeds_convolution
+                    && view
+                        .undo(TensorDesc::of(value.dtype(), channels_last), inputs[0].shape())
+                        .is_some() =>
             {
                 channels_last
             }
@@ -180,10 +205,17 @@ impl<'a> Placement<'a> {
             _ => {
                 let layouts = inputs.iter().map(|&input| *self.slot(input).elements.layout());
                 let repeats = |it: &Layout| it.axes().any(|(len, stride)| len > 1 && stride == 0);
-                let largest = layouts.filter(|it| it.rank() == shape.len() && !repeats(it)).rev().max_by_key(Layout::len);
-                let spans = |it: &Layout| it.shape().iter().zip(shape).all(|(&own, &len)| own > 1 || len == 1);
+                let largest = layouts
+                    .filter(|it| it.rank() == shape.len() && !repeats(it))
+                    .rev()
+                    .max_by_key(Layout::len);
+                let spans = |it: &Layout| {
+                    it.shape().iter().zip(shape).all(|(&own, &len)| own > 1 || len == 1)
+                };
                 match largest {
-                    Some(largest) if spans(&largest) => Layout::dense_in_order(shape, largest.memory_order()),
+                    Some(largest) if spans(&largest) => {
+                        Layout::dense_in_order(shape, largest.memory_order())
+                    }
                     _ if feeds_convolution => channels_last,
                     _ => row_major,
                 }
@@ -198,16 +230,28 @@ impl<'a> Placement<'a> {
         let to = |(&source, elements)| (source, Slot { buffer, elements });
         match kind {
             Kind::Output(..) => vec![to((&inputs[0], elements))],
-            Kind::Concat(axis) => inputs.iter().zip(parts(elements, *axis, inputs.iter().map(Traced::shape))).map(to).collect(),
+            Kind::Concat(axis) => inputs
+                .iter()
+                .zip(parts(elements, *axis, inputs.iter().map(Traced::shape)))
+                .map(to)
+                .collect(),
             Kind::View(view) if !self.is_view[id] => {
-                vec![to((&inputs[0], view.undo(elements, inputs[0].shape()).expect("its layout was chosen so")))]
+                vec![to((
+                    &inputs[0],
+                    view.undo(elements, inputs[0].shape()).expect("its layout was chosen so"),
+                ))]
             }
             _ => Vec::new(),
         }
     }
 
     /// Moves the result that `source` is a view of, so that `source` is `target`, if nothing speaks against it.
-    fn compute_in_place(&mut self, mut source: Traced, mut target: Slot, is_settled: &mut [bool]) -> Option<()> {
+    fn compute_in_place(
+        &mut self,
+        mut source: Traced,
+        mut target: Slot,
+        is_settled: &mut [bool],
+    ) -> Option<()> {
         let mut is_shared = false;
         for _ in 0..MOST_VIEWS {
             let node = &self.nodes[source.id];
@@ -220,18 +264,28 @@ impl<'a> Placement<'a> {
         let can_write = match &node.kind {
             Kind::Constant(_) | Kind::Stored(_) => false,
             Kind::View(View::Dense) => !self.is_view[source.id] && layout.is_row_major(),
-            Kind::View(view) => !self.is_view[source.id] && view.undo(target.elements, node.inputs[0].shape()).is_some(),
+            Kind::View(view) => {
+                !self.is_view[source.id]
+                    && view.undo(target.elements, node.inputs[0].shape()).is_some()
+            }
             kind => !kind.runs_on_host() || layout.is_row_major(),
         };
         // Its other readers have chosen their own layouts by the order that it has.
-        let suits = !is_shared || layout.memory_order().eq(self.slot(source).elements.layout().memory_order());
-        if !can_write || !suits || source.is_empty() || std::mem::replace(&mut is_settled[source.id], true) {
+        let suits = !is_shared
+            || layout.memory_order().eq(self.slot(source).elements.layout().memory_order());
+        if !can_write
+            || !suits
+            || source.is_empty()
+            || std::mem::replace(&mut is_settled[source.id], true)
+        {
             return None;
         }
         let mut pending = vec![(source.id, target.elements)];
         while let Some((id, elements)) = pending.pop() {
             for &other in &self.views_of[id] {
-                let Kind::View(view) = &self.nodes[other].kind else { unreachable!("it is a view") };
+                let Kind::View(view) = &self.nodes[other].kind else {
+                    unreachable!("it is a view")
+                };
                 pending.push((other, view.apply(elements)?));
             }
         }
@@ -243,7 +297,8 @@ impl<'a> Placement<'a> {
 impl Slot {
     /// Whether the two have the same elements at the same indices.
     pub fn is(&self, other: &Self) -> bool {
-        let [own, others] = [self, other].map(|it| (it.buffer, it.elements.address(), it.elements.dtype()));
+        let [own, others] =
+            [self, other].map(|it| (it.buffer, it.elements.address(), it.elements.dtype()));
         own == others && self.elements.layout().same_addresses(other.elements.layout())
     }
 }
@@ -253,9 +308,16 @@ fn feeding_convolutions(nodes: &[Node]) -> Vec<bool> {
     let mut feeds = vec![false; nodes.len()];
     for (id, node) in nodes.iter().enumerate().rev().filter(|(_, node)| node.uses > 0) {
         match &node.kind {
-            Kind::Product(product) if matches!(product.layer, ConvOrLinear::Conv(_)) => feeds[node.inputs[0].id] = true,
-            Kind::Map(_) | Kind::Chain(_) | Kind::Concat(_) | Kind::View(View::Slice { .. }) if feeds[id] => {
-                node.inputs.iter().filter(|it| it.rank() == node.value.rank()).for_each(|it| feeds[it.id] = true);
+            Kind::Product(product) if matches!(product.layer, ConvOrLinear::Conv(_)) => {
+                feeds[node.inputs[0].id] = true
+            }
+            Kind::Map(_) | Kind::Chain(_) | Kind::Concat(_) | Kind::View(View::Slice { .. })
+                if feeds[id] =>
+            {
+                node.inputs
+                    .iter()
+                    .filter(|it| it.rank() == node.value.rank())
+                    .for_each(|it| feeds[it.id] = true);
             }
             _ => {}
         }

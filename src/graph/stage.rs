@@ -87,8 +87,10 @@ impl<D: Backend> Stage<D> {
     /// Compiles the `nodes` that are used, which end in these `results`.
     pub fn new(layers: &Layers<D>, nodes: &[Node], results: &[Traced]) -> Result<Self> {
         let mut placement = Placement::new(nodes);
-        let (tasks, kept) = (placement.tasks(), Vec::from_iter(results.iter().map(|&it| placement.slot(it))));
-        let has_predecessor = placement.buffers.iter().any(|it| matches!(it, Buffer::At(Memory::Arena(_))));
+        let (tasks, kept) =
+            (placement.tasks(), Vec::from_iter(results.iter().map(|&it| placement.slot(it))));
+        let has_predecessor =
+            placement.buffers.iter().any(|it| matches!(it, Buffer::At(Memory::Arena(_))));
         let arena_size = arena::allocate(nodes, &tasks, &kept, &mut placement.buffers)?;
         let place = |slot: &Slot| match &placement.buffers[slot.buffer] {
             Buffer::At(memory) => Place { memory: memory.clone(), elements: slot.elements },
@@ -96,28 +98,50 @@ impl<D: Backend> Stage<D> {
             Buffer::New(_) => Place { memory: Memory::Arena(0..0), elements: slot.elements },
         };
         let (steps, results) = (Vec::with_capacity(tasks.len()), kept.iter().map(place).collect());
-        let mut stage = Self { steps, arena_size, has_predecessor, results, plans: Vec::new(), on_host: Vec::new(), on_device: Vec::new() };
+        let mut stage = Self {
+            steps,
+            arena_size,
+            has_predecessor,
+            results,
+            plans: Vec::new(),
+            on_host: Vec::new(),
+            on_device: Vec::new(),
+        };
         // An unrolled loop has the same product many times.
         let mut plans = HashMap::new();
         for task in &tasks {
             let Node { kind, origin, .. } = &nodes[task.node];
-            let mut bind = |slot: &Slot| stage.bind(layers.device, place(slot), kind.runs_on_host());
-            let (inputs, output) = (task.inputs.iter().map(&mut bind).collect::<Result<Vec<_>>>()?, bind(&task.output)?);
+            let mut bind =
+                |slot: &Slot| stage.bind(layers.device, place(slot), kind.runs_on_host());
+            let (inputs, output) = (
+                task.inputs.iter().map(&mut bind).collect::<Result<Vec<_>>>()?,
+                bind(&task.output)?,
+            );
             let spare = task.spare.as_ref().map(bind).transpose()?.map(Box::new);
             let mut plan = None;
             if let Kind::Product(product) = kind {
-                let weight = product.packed.map_or_else(|| *inputs[1].elements.layout(), |(.., weight)| weight);
+                let weight = product
+                    .packed
+                    .map_or_else(|| *inputs[1].elements.layout(), |(.., weight)| weight);
                 let layouts = [*inputs[0].elements.layout(), weight, *output.elements.layout()];
                 let key = (product.layer, product.packed, output.elements.dtype(), layouts);
                 plan = Some(match plans.get(&key) {
                     Some(known) => Arc::clone(known),
                     None => {
-                        let made = Plan::new(layers, product, key.2, layouts).map_err(|it| (layers.blame)(it, *origin));
+                        let made = Plan::new(layers, product, key.2, layouts)
+                            .map_err(|it| (layers.blame)(it, *origin));
                         Arc::clone(plans.entry(key).or_insert(Arc::new(made?)))
                     }
                 });
             }
-            stage.steps.push(Step { kind: kind.clone(), origin: *origin, output, inputs, spare, plan });
+            stage.steps.push(Step {
+                kind: kind.clone(),
+                origin: *origin,
+                output,
+                inputs,
+                spare,
+                plan,
+            });
         }
         stage.plans.extend(plans.into_values());
         Ok(stage)
@@ -136,7 +160,10 @@ impl<D: Backend> Stage<D> {
             return Ok(Operand { base: Base::Host, elements: *view.elements() });
         }
         self.on_device.push(view.on(device)?);
-        Ok(Operand { base: Base::Device, elements: *self.on_device[self.on_device.len() - 1].elements() })
+        Ok(Operand {
+            base: Base::Device,
+            elements: *self.on_device[self.on_device.len() - 1].elements(),
+        })
     }
 }
 
@@ -145,8 +172,12 @@ impl Place {
     pub fn operand(&self) -> Operand {
         let (base, start) = match self.memory {
             Memory::Arena(ref stretch) => {
-                let ((origin, span), size) = (self.elements.layout().span(), self.elements.dtype().size());
-                assert!(span == 0 || self.elements.address().addr() + (span - origin) * size <= stretch.len());
+                let ((origin, span), size) =
+                    (self.elements.layout().span(), self.elements.dtype().size());
+                assert!(
+                    span == 0
+                        || self.elements.address().addr() + (span - origin) * size <= stretch.len()
+                );
                 (Base::Arena, stretch.start)
             }
             Memory::Input(index) => (Base::Input(index), 0),
@@ -154,7 +185,10 @@ impl Place {
             Memory::Constant(_) => unreachable!("a constant is bound to a device"),
         };
         let address = self.elements.address().wrapping_add(start);
-        Operand { base, elements: TensorDesc::at(address, self.elements.dtype(), *self.elements.layout()) }
+        Operand {
+            base,
+            elements: TensorDesc::at(address, self.elements.dtype(), *self.elements.layout()),
+        }
     }
 }
 
@@ -162,7 +196,10 @@ impl Bases<'_> {
     /// # Safety
     /// The operand must be one of the stage that these are the memory for, and be borrowed as `B` is.
     #[inline]
-    pub unsafe fn view<D: Backend, B>(&self, &Operand { base, ref elements }: &Operand) -> Strided<B> {
+    pub unsafe fn view<D: Backend, B>(
+        &self,
+        &Operand { base, ref elements }: &Operand,
+    ) -> Strided<B> {
         let (address, dtype, layout) = (elements.address(), elements.dtype(), *elements.layout());
         let first = match base {
             Base::Arena => self.arena.wrapping_add(address.addr()),
@@ -180,17 +217,29 @@ impl Bases<'_> {
 impl<D: Backend> Step<D> {
     /// # Safety
     /// `bases` must be the memory of a run of its stage, in which the steps before it have run.
-    pub unsafe fn run(&self, call: &mut Dispatch<D>, bases: &Bases, scratch: &mut Scratch<D>) -> Result<()> {
+    pub unsafe fn run(
+        &self,
+        call: &mut Dispatch<D>,
+        bases: &Bases,
+        scratch: &mut Scratch<D>,
+    ) -> Result<()> {
         // SAFETY: the inputs have been written, and the placement keeps them apart from the two that
         // are written now, except where the kernel may work in place.
         let (inputs, spare, y): ([Raw; MOST_INPUTS], Option<RawMut>, RawMut) = unsafe {
-            let input = |index: usize| bases.view::<D, _>(self.inputs.get(index).unwrap_or(&self.output));
-            (from_fn(input), self.spare.as_ref().map(|it| bases.view::<D, _>(it)), bases.view::<D, _>(&self.output))
+            let input =
+                |index: usize| bases.view::<D, _>(self.inputs.get(index).unwrap_or(&self.output));
+            (
+                from_fn(input),
+                self.spare.as_ref().map(|it| bases.view::<D, _>(it)),
+                bases.view::<D, _>(&self.output),
+            )
         };
         let inputs = &inputs[..self.inputs.len()];
         match (&self.kind, &self.plan) {
             (Kind::Product(product), Some(plan)) => plan.run(call, product, inputs, y, scratch),
-            (kind, _) if kind.runs_on_host() && !D::IS_HOST => self.by_way_of_host(call.device(), inputs, y),
+            (kind, _) if kind.runs_on_host() && !D::IS_HOST => {
+                self.by_way_of_host(call.device(), inputs, y)
+            }
             (kind, _) => kernel::run(call.device(), kind, inputs, spare, y),
         }
     }
@@ -200,10 +249,14 @@ impl<D: Backend> Step<D> {
         let dense = |view: &Raw| (view.dtype(), Layout::dense(view.shape()));
         let fetch = |(&input, operand): (&Raw, &Operand)| match operand.base {
             Base::Host => Ok(None),
-            _ => Array::computed(&Cpu, dense(&input), |copy| device.download(input, copy)).map(Some),
+            _ => {
+                Array::computed(&Cpu, dense(&input), |copy| device.download(input, copy)).map(Some)
+            }
         };
         let copies = inputs.iter().zip(&self.inputs).map(fetch).collect::<Result<Vec<_>>>()?;
-        let inputs = Vec::from_iter(copies.iter().zip(inputs).map(|(copy, &it)| copy.as_ref().map_or(it, Array::raw)));
+        let inputs = Vec::from_iter(
+            copies.iter().zip(inputs).map(|(copy, &it)| copy.as_ref().map_or(it, Array::raw)),
+        );
         device.upload(kernel::fold(&self.kind, &inputs, dense(&y.as_raw()))?.raw(), y)
     }
 
@@ -214,26 +267,46 @@ impl<D: Backend> Step<D> {
 }
 
 impl<D: Backend> Plan<D> {
-    fn new(layers: &Layers<D>, product: &Product, dtype: DType, [x, weight, y]: [Layout; 3]) -> Result<Self> {
-        let (device, problem) = (layers.device, product.layer.problem(dtype, [&x, &weight, &y], "y")?);
+    fn new(
+        layers: &Layers<D>,
+        product: &Product,
+        dtype: DType,
+        [x, weight, y]: [Layout; 3],
+    ) -> Result<Self> {
+        let (device, problem) =
+            (layers.device, product.layer.problem(dtype, [&x, &weight, &y], "y")?);
         let Some((number, ..)) = product.packed else {
             return Ok(Self { plan: device.plan(&problem, Pass::Forward)?, problem, packed: None });
         };
         let example = match (product.layer, weight.shape()[1]) {
-            (ConvOrLinear::Linear(_), inputs) => Layout::row_major(&[(x.len() / inputs).max(TYPICAL_ROWS), inputs])?,
+            (ConvOrLinear::Linear(_), inputs) => {
+                Layout::row_major(&[(x.len() / inputs).max(TYPICAL_ROWS), inputs])?
+            }
             (ConvOrLinear::Conv(_), _) => Layout::channels_last(x.shape())?,
         };
         let packed = layers.weights[number].packed(device, product.layer, &example)?;
         Ok(Self { plan: device.plan_packed(&problem, &packed)?, problem, packed: Some(packed) })
     }
 
-    fn run(&self, call: &mut Dispatch<D>, product: &Product, inputs: &[Raw], y: RawMut, scratch: &mut Scratch<D>) -> Result<()> {
+    fn run(
+        &self,
+        call: &mut Dispatch<D>,
+        product: &Product,
+        inputs: &[Raw],
+        y: RawMut,
+        scratch: &mut Scratch<D>,
+    ) -> Result<()> {
         let mut inputs = inputs.iter().copied();
         let mut next = || inputs.next().expect("the trace has counted them");
         let x = next();
-        let weights = self.packed.as_deref().map_or_else(|| backend::Weights::Dense(next()), backend::Weights::Packed);
-        let (bias, residual) = (product.has_bias.then(&mut next), product.has_residual.then(&mut next));
-        let epilogue = RawEpilogue { bias, residual, activation: product.activation.map(|()| next()) };
+        let weights = self
+            .packed
+            .as_deref()
+            .map_or_else(|| backend::Weights::Dense(next()), backend::Weights::Packed);
+        let (bias, residual) =
+            (product.has_bias.then(&mut next), product.has_residual.then(&mut next));
+        let epilogue =
+            RawEpilogue { bias, residual, activation: product.activation.map(|()| next()) };
         let (epilogue, scratch) = (epilogue.check(&self.problem)?, scratch.admit(call, 0)?);
         call.device().correlate(&self.plan, x, weights, epilogue, y, scratch)
     }

@@ -79,7 +79,12 @@ pub(super) struct Node {
 /// Computes the nodes so far, when a trace needs elements that only a run can give.
 pub(super) trait Runner {
     /// Returns the elements of `wanted`, and where each of `kept` is left.
-    fn run(&mut self, nodes: &[Node], wanted: Traced, kept: &[Traced]) -> Result<(Array, Vec<Place>)>;
+    fn run(
+        &mut self,
+        nodes: &[Node],
+        wanted: Traced,
+        kept: &[Traced],
+    ) -> Result<(Array, Vec<Place>)>;
 }
 
 /// The operators of a graph, for one set of input shapes. A function that is given to
@@ -136,7 +141,12 @@ impl<'a> Trace<'a> {
         }
         let wanted = self.apply(Op(Kind::View(View::Dense)), &[value])?;
         let Some(runner) = &mut self.runner else {
-            return Err(Error::new(ErrorKind::Unsupported, "value", "a constant", "one that takes a run"));
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "value",
+                "a constant",
+                "one that takes a run",
+            ));
         };
         let is_computed = |node: &Node| !matches!(node.kind, Kind::Constant(_) | Kind::Gone);
         let is_needed = |node: &Node| node.holders > 0 || node.value.id >= self.current.1;
@@ -158,7 +168,12 @@ impl<'a> Trace<'a> {
     pub(super) fn check(&self, value: Traced) -> Result<()> {
         match self.nodes.get(value.id) {
             Some(node) if node.value == value && !matches!(node.kind, Kind::Gone) => Ok(()),
-            _ => Err(Error::new(ErrorKind::NotFound, "value", "one of this trace", "one from elsewhere")),
+            _ => Err(Error::new(
+                ErrorKind::NotFound,
+                "value",
+                "one of this trace",
+                "one from elsewhere",
+            )),
         }
     }
 
@@ -170,11 +185,17 @@ impl<'a> Trace<'a> {
     /// Adds an operator in the one form that patterns and kernels expect of it.
     pub(super) fn lower(&mut self, mut kind: Kind, inputs: &[Traced]) -> Result<Traced> {
         match (&mut kind, inputs) {
-            (Kind::Product(product), [_, _, _]) if product.packed.is_none() && !product.has_residual => {
+            (Kind::Product(product), [_, _, _])
+                if product.packed.is_none() && !product.has_residual =>
+            {
                 product.has_bias |= matches!(product.activation, Activation::Identity);
             }
-            (Kind::MatMul, &[a, b]) if a.rank() == 1 || b.rank() == 1 => return self.product_of_vectors(a, b),
-            (&mut Kind::Map(function), [.., last]) if !last.dtype().is_float() => kind = Kind::Integer(function),
+            (Kind::MatMul, &[a, b]) if a.rank() == 1 || b.rank() == 1 => {
+                return self.product_of_vectors(a, b);
+            }
+            (&mut Kind::Map(function), [.., last]) if !last.dtype().is_float() => {
+                kind = Kind::Integer(function)
+            }
             _ => {}
         }
         let (dtype, layout) = infer::result(&kind, inputs)?;
@@ -187,11 +208,13 @@ impl<'a> Trace<'a> {
             Kind::Concat(_) if inputs.len() == 1 => return Ok(inputs[0]),
             Kind::Resample(ref stages) if stages.is_empty() => return Ok(inputs[0]),
             Kind::BatchNorm(norm) => return self.batch_norm(norm, &inputs),
-            Kind::Map(Function::Binary(Binary::Pow)) if keeps_shape => match (inputs[0], self.number(inputs[1])) {
-                (x, Some(2.0)) => return self.mul(x, x),
-                (x, Some(3.0)) => return self.mul(x, x).and_then(|square| self.mul(square, x)),
-                _ => {}
-            },
+            Kind::Map(Function::Binary(Binary::Pow)) if keeps_shape => {
+                match (inputs[0], self.number(inputs[1])) {
+                    (x, Some(2.0)) => return self.mul(x, x),
+                    (x, Some(3.0)) => return self.mul(x, x).and_then(|square| self.mul(square, x)),
+                    _ => {}
+                }
+            }
             Kind::Take(axis) => match self.known(inputs[1]).filter(|_| inputs[1].len() == 1) {
                 Some(index) => {
                     let len = inputs[0].shape()[resolve_axis(axis, inputs[0].shape())?];
@@ -242,7 +265,9 @@ impl<'a> Trace<'a> {
             _ => inputs.iter().map(Traced::len).sum(),
         };
         let cost = (len * y.dtype().size()).saturating_add(read / 4);
-        let Some(left) = self.budget.checked_sub(if cost > FREE { cost } else { 0 }) else { return Ok(None) };
+        let Some(left) = self.budget.checked_sub(if cost > FREE { cost } else { 0 }) else {
+            return Ok(None);
+        };
         let operands: Vec<Raw> = inputs.iter().map(|&input| known(input).raw()).collect();
         let array = kernel::fold(kind, &operands, (y.dtype(), *y.layout()))?;
         self.budget = left;
@@ -250,14 +275,33 @@ impl<'a> Trace<'a> {
     }
 
     /// Adds a node as it is.
-    pub(super) fn add_node(&mut self, kind: Kind, inputs: &[Traced], dtype: DType, shape: &[usize]) -> Result<Traced> {
+    pub(super) fn add_node(
+        &mut self,
+        kind: Kind,
+        inputs: &[Traced],
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Traced> {
         if self.nodes.len() == MOST_NODES {
-            return Err(Error::new(ErrorKind::TooLarge, "graph", "at most 2^20 traced operators", "more"));
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                "graph",
+                "at most 2^20 traced operators",
+                "more",
+            ));
         }
-        let mut value = Traced { id: self.nodes.len(), dtype, rank: shape.len() as u8, shape: [0; MAX_RANK] };
+        let mut value =
+            Traced { id: self.nodes.len(), dtype, rank: shape.len() as u8, shape: [0; MAX_RANK] };
         value.shape[..shape.len()].copy_from_slice(shape);
         inputs.iter().for_each(|input| self.nodes[input.id].uses += 1);
-        self.nodes.push(Node { kind, inputs: inputs.to_vec(), value, uses: 0, holders: 0, origin: self.current.0 });
+        self.nodes.push(Node {
+            kind,
+            inputs: inputs.to_vec(),
+            value,
+            uses: 0,
+            holders: 0,
+            origin: self.current.0,
+        });
         Ok(value)
     }
 
@@ -267,7 +311,10 @@ impl<'a> Trace<'a> {
         let column = if b.rank() == 1 { self.reshape(b, &[b.len(), 1])? } else { b };
         let y = self.lower(Kind::MatMul, &[row, column])?;
         let (batch, last) = y.shape().split_at(y.rank() - 2);
-        self.reshape(y, &[batch, &last[usize::from(a.rank() == 1)..2 - usize::from(b.rank() == 1)]].concat())
+        self.reshape(
+            y,
+            &[batch, &last[usize::from(a.rank() == 1)..2 - usize::from(b.rank() == 1)]].concat(),
+        )
     }
 
     /// Batch norm that no layer has taken on is a chain of elementwise operators.

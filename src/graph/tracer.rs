@@ -31,7 +31,8 @@ pub(super) fn trace(
         if let &Source::Input(index) = source {
             let (elements, shape) = (inputs[index], super::infer::checked(inputs[index].shape())?);
             let place = Box::new(Place { memory: Memory::Input(index), elements });
-            let traced = tracer.trace.add_node(Kind::Stored(place), &[], elements.dtype(), shape.shape())?;
+            let traced =
+                tracer.trace.add_node(Kind::Stored(place), &[], elements.dtype(), shape.shape())?;
             tracer.define(value, traced);
         }
     }
@@ -80,8 +81,15 @@ impl Tracer<'_, '_> {
     fn get(&mut self, Value(value): Value) -> Result<Traced> {
         match (self.values[value], &self.graph.values[value]) {
             (Some(traced), _) => Ok(traced),
-            (None, Source::Constant(array)) => self.trace.constant(array.clone()).inspect(|&it| self.define(value, it)),
-            _ => Err(Error::new(ErrorKind::NotFound, "value", "one that has been computed", "one from a side not taken")),
+            (None, Source::Constant(array)) => {
+                self.trace.constant(array.clone()).inspect(|&it| self.define(value, it))
+            }
+            _ => Err(Error::new(
+                ErrorKind::NotFound,
+                "value",
+                "one that has been computed",
+                "one from a side not taken",
+            )),
         }
     }
 

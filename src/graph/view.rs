@@ -9,7 +9,12 @@ use crate::tensor::{Layout, TensorDesc, reshaped};
 pub(super) enum View {
     Permute(Vec<usize>),
     Reshape(Vec<usize>),
-    Slice { axis: isize, start: usize, step: isize, len: usize },
+    Slice {
+        axis: isize,
+        start: usize,
+        step: isize,
+        len: usize,
+    },
     Expand(Vec<usize>),
     /// The same value, in row-major order with no gaps.
     Dense,
@@ -25,7 +30,8 @@ impl View {
             Self::Dense => Ok(x),
             Self::Slice { axis, start, step, len } => {
                 let axis = resolve_axis(axis, x.shape())?;
-                let (bound, last) = (x.shape()[axis], start as i128 + (len as i128 - 1) * step as i128);
+                let (bound, last) =
+                    (x.shape()[axis], start as i128 + (len as i128 - 1) * step as i128);
                 if step == 0 || len > 0 && !(start < bound && (0..bound as i128).contains(&last)) {
                     let got = format_args!("{len} from {start}, {step} apart");
                     return Err(Error::option("slice", format_args!("indices in 0..{bound}"), got));

@@ -52,18 +52,29 @@ pub(super) fn extract<D: Backend>(graph: &mut Graph, uses: &[usize]) -> Vec<Weig
     // Each group is one product, which runs at the place of its first member.
     let (mut groups, mut open) = (Vec::<Vec<(usize, Affine)>>::new(), HashMap::new());
     for index in 0..nodes.len() {
-        let Some(mut affine) = nodes[index].as_ref().and_then(|node| Affine::of(graph, node)) else { continue };
+        let Some(mut affine) = nodes[index].as_ref().and_then(|node| Affine::of(graph, node))
+        else {
+            continue;
+        };
         let mut node = nodes[index].take().expect("it is a layer");
-        let (rank, x) = ranks.get(&node.inputs[0]).map_or((None, node.inputs[0]), |&(rank, x)| (Some(rank), x));
-        while let Some(next) = users[node.outputs.start].filter(|_| graph.fuses && uses[node.outputs.start] == 1)
-            && let Some(next) = nodes[next].take_if(|next| next.scope == node.scope && affine.absorb(graph, rank, next).is_some())
+        let (rank, x) =
+            ranks.get(&node.inputs[0]).map_or((None, node.inputs[0]), |&(rank, x)| (Some(rank), x));
+        while let Some(next) =
+            users[node.outputs.start].filter(|_| graph.fuses && uses[node.outputs.start] == 1)
+            && let Some(next) = nodes[next].take_if(|next| {
+                next.scope == node.scope && affine.absorb(graph, rank, next).is_some()
+            })
         {
             node.outputs = next.outputs;
         }
         // One that could take on a residual or an activation gains more from that.
-        let next = users[node.outputs.start].and_then(|next| nodes[next].as_ref()).and_then(kind_of);
-        let joins = graph.fuses && matches!(affine.layer, ConvOrLinear::Linear(_)) && !matches!(next, Some(Kind::Map(_)));
-        let key = (x, rank, node.scope, affine.layer, affine.weight.dtype(), affine.weight.shape()[1]);
+        let next =
+            users[node.outputs.start].and_then(|next| nodes[next].as_ref()).and_then(kind_of);
+        let joins = graph.fuses
+            && matches!(affine.layer, ConvOrLinear::Linear(_))
+            && !matches!(next, Some(Kind::Map(_)));
+        let key =
+            (x, rank, node.scope, affine.layer, affine.weight.dtype(), affine.weight.shape()[1]);
         let group = match open.get(&key) {
             Some(&group) if joins && Vec::len(&groups[group]) < PROJECTIONS => group,
             _ => {
@@ -78,11 +89,13 @@ pub(super) fn extract<D: Backend>(graph: &mut Graph, uses: &[usize]) -> Vec<Weig
         nodes[index] = Some(node);
     }
 
-    let (mut products, mut lists, mut known) = (HashMap::new(), Vec::<Vec<Affine>>::new(), HashMap::new());
+    let (mut products, mut lists, mut known) =
+        (HashMap::new(), Vec::<Vec<Affine>>::new(), HashMap::new());
     for group in groups {
         let (members, parts): (Vec<usize>, Vec<Affine>) = group.into_iter().unzip();
         // The two sides of a branch often share their weights.
-        let number = *known.entry(Vec::from_iter(parts.iter().map(Affine::identity))).or_insert(lists.len());
+        let number =
+            *known.entry(Vec::from_iter(parts.iter().map(Affine::identity))).or_insert(lists.len());
         let mut shape = parts[0].weight.shape().to_vec();
         shape[0] = parts.iter().map(|part| part.weight.shape()[0]).sum();
         let packed = (number, parts[0].weight.dtype(), Layout::dense(&shape));
@@ -90,18 +103,23 @@ pub(super) fn extract<D: Backend>(graph: &mut Graph, uses: &[usize]) -> Vec<Weig
         let (whole, mut start) = (graph.add_value(Source::Computed), 0);
         let first = nodes[members[0]].as_ref().expect("it was put back");
         let (inputs, label) = (vec![first.inputs[0]], Arc::clone(&first.label));
-        products.insert(members[0], Node { action, inputs, outputs: whole.0..whole.0 + 1, scope: first.scope, label });
+        products.insert(
+            members[0],
+            Node { action, inputs, outputs: whole.0..whole.0 + 1, scope: first.scope, label },
+        );
         for (&member, part) in members.iter().zip(&parts) {
             let (node, len) = (nodes[member].as_mut().expect("it was put back"), part.scale.len());
             let axis = if let ConvOrLinear::Conv(_) = part.layer { 1 } else { -1 };
-            (node.action, node.inputs) = (Action::Apply(Op::slice(axis, start, 1, len)), vec![whole]);
+            (node.action, node.inputs) =
+                (Action::Apply(Op::slice(axis, start, 1, len)), vec![whole]);
             start += len;
         }
         if number == lists.len() {
             lists.push(parts);
         }
     }
-    let nodes = nodes.into_iter().enumerate().flat_map(|(index, node)| [products.remove(&index), node]);
+    let nodes =
+        nodes.into_iter().enumerate().flat_map(|(index, node)| [products.remove(&index), node]);
     graph.nodes = nodes.flatten().collect();
     lists.into_iter().map(|parts| Weights(Mutex::new(State::Loose(parts)))).collect()
 }
@@ -115,12 +133,16 @@ impl Affine {
     fn of(graph: &Graph, node: &Node) -> Option<Self> {
         let weight = graph.known(*node.inputs.get(1)?).filter(|it| it.dtype().is_float())?;
         let (layer, weight) = match (kind_of(node)?, weight.shape().len(), node.inputs.len()) {
-            (Kind::MatMul, 2, 2) => (ConvOrLinear::Linear(Linear::new()), weight.viewed(&View::Permute(vec![1, 0]))?),
+            (Kind::MatMul, 2, 2) => {
+                (ConvOrLinear::Linear(Linear::new()), weight.viewed(&View::Permute(vec![1, 0]))?)
+            }
             (Kind::Product(product), 2.., ..=3) => (product.layer, weight.clone()),
             _ => return None,
         };
         let channels = match layer {
-            ConvOrLinear::Conv(conv) if conv.transposed => weight.shape()[1].checked_mul(conv.groups)?,
+            ConvOrLinear::Conv(conv) if conv.transposed => {
+                weight.shape()[1].checked_mul(conv.groups)?
+            }
             _ => weight.shape()[0],
         };
         // A weight that repeats its elements could be of any size.
@@ -129,7 +151,11 @@ impl Affine {
             return None;
         }
         let shift = match node.inputs.get(2) {
-            Some(&bias) => graph.known(bias).filter(|it| it.shape() == [channels] && it.dtype() == weight.dtype())?.to_vec().ok()?,
+            Some(&bias) => graph
+                .known(bias)
+                .filter(|it| it.shape() == [channels] && it.dtype() == weight.dtype())?
+                .to_vec()
+                .ok()?,
             None => vec![0.0; channels],
         };
         Some(Self { layer, weight, scale: vec![1.0; channels], shift })
@@ -145,9 +171,14 @@ impl Affine {
         };
         let (scale, shift): (Vec<f64>, Vec<f64>) = match (kind_of(next)?, &next.inputs[..]) {
             (&Kind::Map(Function::Binary(binary)), &[a, b]) => {
-                let constant = graph.known(b).or(graph.known(a).filter(|_| matches!(binary, Binary::Add | Binary::Mul)))?;
-                let shape = Vec::from_iter((0..rank).map(|it| if it == axis { channels } else { 1 }));
-                let values = constant.viewed(&View::Expand(shape)).filter(|it| it.dtype() == self.weight.dtype())?;
+                let constant = graph
+                    .known(b)
+                    .or(graph.known(a).filter(|_| matches!(binary, Binary::Add | Binary::Mul)))?;
+                let shape =
+                    Vec::from_iter((0..rank).map(|it| if it == axis { channels } else { 1 }));
+                let values = constant
+                    .viewed(&View::Expand(shape))
+                    .filter(|it| it.dtype() == self.weight.dtype())?;
                 let pair = |value: f64| match binary {
                     Binary::Add => Some((1.0, value)),
                     Binary::Sub => Some((1.0, -value)),
@@ -157,24 +188,39 @@ impl Affine {
                 };
                 values.to_vec().ok()?.into_iter().map(pair).collect::<Option<_>>()?
             }
-            (Kind::BatchNorm(norm), &[_, weight, bias, mean, var]) if axis == 1 && norm.check(&[1, channels]).is_ok() => {
-                let values = |it| graph.known(it).filter(|it| it.shape() == [channels])?.to_vec::<f64>().ok();
-                let [weight, bias, mean, var] = [values(weight)?, values(bias)?, values(mean)?, values(var)?];
+            (Kind::BatchNorm(norm), &[_, weight, bias, mean, var])
+                if axis == 1 && norm.check(&[1, channels]).is_ok() =>
+            {
+                let values = |it| {
+                    graph.known(it).filter(|it| it.shape() == [channels])?.to_vec::<f64>().ok()
+                };
+                let [weight, bias, mean, var] =
+                    [values(weight)?, values(bias)?, values(mean)?, values(var)?];
                 let scale = |i: usize| weight[i] / (var[i] + norm.eps).sqrt();
                 (0..channels).map(|i| (scale(i), bias[i] - mean[i] * scale(i))).unzip()
             }
             _ => return None,
         };
-        let (scale, shift): (Vec<f64>, Vec<f64>) =
-            (0..channels).map(|i| (self.scale[i] * scale[i], self.shift[i] * scale[i] + shift[i])).unzip();
+        let (scale, shift): (Vec<f64>, Vec<f64>) = (0..channels)
+            .map(|i| (self.scale[i] * scale[i], self.shift[i] * scale[i] + shift[i]))
+            .unzip();
         let largest = with_element!(self.weight.dtype(), |T| f64::from(T::MAX));
-        scale.iter().chain(&shift).all(|it| it.abs() <= largest).then(|| (self.scale, self.shift) = (scale, shift))
+        scale
+            .iter()
+            .chain(&shift)
+            .all(|it| it.abs() <= largest)
+            .then(|| (self.scale, self.shift) = (scale, shift))
     }
 
     /// It is the same for two that would pack the same.
     fn identity(&self) -> impl Eq + std::hash::Hash + use<> {
         let (weight, numbers) = (self.weight.elements(), self.scale.iter().chain(&self.shift));
-        (self.layer, weight.address().addr(), *weight.layout(), Vec::from_iter(numbers.map(|it| it.to_bits())))
+        (
+            self.layer,
+            weight.address().addr(),
+            *weight.layout(),
+            Vec::from_iter(numbers.map(|it| it.to_bits())),
+        )
     }
 
     /// The weight with its scale, which is applied in the type of sums and rounded once.
@@ -186,10 +232,15 @@ impl Affine {
         let (shape, wide) = (weight.shape(), weight.dtype().accumulator());
         // A transposed convolution has its output channels on axis 1, one group after another along axis 0.
         let [groups, inputs, outputs] = match self.layer {
-            ConvOrLinear::Conv(conv) if conv.transposed => [conv.groups, shape[0] / conv.groups, shape[1]],
+            ConvOrLinear::Conv(conv) if conv.transposed => {
+                [conv.groups, shape[0] / conv.groups, shape[1]]
+            }
             _ => [1, 1, shape[0]],
         };
-        let grouped = trace.reshape(weight, &[groups, inputs, outputs, weight.len() / (groups * inputs * outputs).max(1)])?;
+        let grouped = trace.reshape(
+            weight,
+            &[groups, inputs, outputs, weight.len() / (groups * inputs * outputs).max(1)],
+        )?;
         let scale = trace.constant(Array::from_slice(&self.scale, &[groups, 1, outputs, 1])?)?;
         let (grouped, scale) = (trace.cast(grouped, wide)?, trace.cast(scale, wide)?);
         let scaled = trace.mul(grouped, scale).and_then(|it| trace.cast(it, weight.dtype()))?;
@@ -205,7 +256,13 @@ impl<D: Backend> Weights<D> {
             State::Packed(packed) => return Ok(Arc::clone(packed)),
             State::Loose(parts) => {
                 let (weight, bias) = joined(parts)?;
-                with_element!(weight.dtype(), |T| pack::<T, D>(device, layer, x, &weight, bias.as_ref()))?
+                with_element!(weight.dtype(), |T| pack::<T, D>(
+                    device,
+                    layer,
+                    x,
+                    &weight,
+                    bias.as_ref()
+                ))?
             }
         };
         *state = State::Packed(Arc::clone(&packed));
@@ -217,10 +274,16 @@ impl<D: Backend> Weights<D> {
 fn joined(parts: &[Affine]) -> Result<(Array, Option<Array>)> {
     let mut trace = Trace::new(usize::MAX, None);
     let weights = parts.iter().map(|part| part.scaled(&mut trace)).collect::<Result<Vec<_>>>()?;
-    let (weight, shift) = (trace.concat(&weights, 0)?, Vec::from_iter(parts.iter().flat_map(|it| &it.shift).copied()));
+    let (weight, shift) = (
+        trace.concat(&weights, 0)?,
+        Vec::from_iter(parts.iter().flat_map(|it| &it.shift).copied()),
+    );
     let bias = trace.constant(Array::from_slice(&shift, &[shift.len()])?)?;
     let bias = trace.cast(bias, weight.dtype())?;
-    Ok((trace.read(weight)?, shift.iter().any(|&it| it != 0.0).then(|| trace.read(bias)).transpose()?))
+    Ok((
+        trace.read(weight)?,
+        shift.iter().any(|&it| it != 0.0).then(|| trace.read(bias)).transpose()?,
+    ))
 }
 
 fn pack<T: Element, D: Backend>(
@@ -232,5 +295,6 @@ fn pack<T: Element, D: Backend>(
 ) -> Result<Arc<D::Packed>> {
     let (weight, bias) = (weight.on(device)?, bias.map(|it| it.on(device)).transpose()?);
     let bias = bias.as_ref().map(Array::view::<T>).transpose()?;
-    PackedLayer::new(layer, x, &*weight.view::<T>()?, bias.as_deref()).map(PackedLayer::into_weights)
+    PackedLayer::new(layer, x, &*weight.view::<T>()?, bias.as_deref())
+        .map(PackedLayer::into_weights)
 }

@@ -195,7 +195,12 @@ pub(in crate::cpu) fn fused_gradients<A: Real>(
     Ok(())
 }
 
-pub(in crate::cpu) fn assign(cpu: &CpuInfo, assignments: &[Assignment], variables: Variables, inputs: &[Raw]) {
+pub(in crate::cpu) fn assign(
+    cpu: &CpuInfo,
+    assignments: &[Assignment],
+    variables: Variables,
+    inputs: &[Raw],
+) {
     /// The elements of a block. Those of four variables stay in the second-level cache.
     const BLOCK: usize = 1 << 13;
     let first = variables[0].as_ref().expect("the first is given");
@@ -203,9 +208,13 @@ pub(in crate::cpu) fn assign(cpu: &CpuInfo, assignments: &[Assignment], variable
         (*first.layout(), first.dtype(), block_before(first, first.shape().len(), [1, BLOCK]));
     for_each_block(cpu, (layout.shape(), &block), variables, |cpu, block, mut parts| {
         for assignment in assignments {
-            assignment.run(&mut parts, |index| block.of(inputs[index]), |formula, inputs, parameters, output| {
-                with_real!(dtype, |A| cpu.apply::<A>(formula, inputs, parameters, output));
-            });
+            assignment.run(
+                &mut parts,
+                |index| block.of(inputs[index]),
+                |formula, inputs, parameters, output| {
+                    with_real!(dtype, |A| cpu.apply::<A>(formula, inputs, parameters, output));
+                },
+            );
         }
     });
 }

@@ -15,7 +15,8 @@ const X: Pattern = Any(0);
 const ONE: Pattern = Number(1.0);
 const ERF: Function = Function::Unary(Unary::Erf);
 const TANH: Function = Function::activation(Formula::Tanh);
-const SOFTPLUS: Function = Function::Activation(Nonlinearity { formula: Formula::Softplus, parameters: [1.0, 20.0] });
+const SOFTPLUS: Function =
+    Function::Activation(Nonlinearity { formula: Formula::Softplus, parameters: [1.0, 20.0] });
 /// The two numbers in GELU's approximation.
 const SLOPE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 const CUBIC: f64 = 0.044715;
@@ -35,6 +36,8 @@ const FORMS: &[(Formula, Pattern)] = &[
 ];
 
 pub(super) fn spelled_out(trace: &mut Trace, y: Traced) -> Option<Traced> {
-    let (formula, x) = FORMS.iter().find_map(|(formula, form)| Some((*formula, *form.find(trace, y)?.values[0]?)))?;
+    let (formula, x) = FORMS
+        .iter()
+        .find_map(|(formula, form)| Some((*formula, *form.find(trace, y)?.values[0]?)))?;
     trace.lower(Kind::Map(Function::activation(formula)), &[x]).ok()
 }

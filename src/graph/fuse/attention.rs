@@ -15,15 +15,21 @@ const ABSORBING: f64 = -1e30;
 const MOST_ADJUSTMENTS: usize = 8;
 
 /// PyTorch gives zeros for a query that sees no key.
-const ZEROS_FOR_NAN: Pattern =
-    Call(Function::Select, &[Call(Function::Compare(Compare::Ne), &[Any(0), Any(0)]), Number(0.0), Any(0)]);
+const ZEROS_FOR_NAN: Pattern = Call(
+    Function::Select,
+    &[Call(Function::Compare(Compare::Ne), &[Any(0), Any(0)]), Number(0.0), Any(0)],
+);
 
 /// What happens to the scores on their way to the softmax.
 enum Adjustment {
     Scale(f64),
     Add(Traced),
     /// They stay where the condition is as given. Elsewhere they are replaced.
-    Mask { condition: Traced, stays_if: bool, replacement: Traced },
+    Mask {
+        condition: Traced,
+        stays_if: bool,
+        replacement: Traced,
+    },
     /// Their batch axes are split or joined.
     Reshape,
 }
@@ -35,12 +41,19 @@ pub(super) fn spelled_out(trace: &mut Trace, y: Traced) -> Option<Traced> {
     while let Some((Adjustment::Reshape, before)) = adjustment(trace, weights) {
         weights = before;
     }
-    let guarded = trace.sole(weights).and(ZEROS_FOR_NAN.find(trace, weights)).and_then(|found| found.values[0]);
+    let guarded = trace
+        .sole(weights)
+        .and(ZEROS_FOR_NAN.find(trace, weights))
+        .and_then(|found| found.values[0]);
     let (softmax, undefined) = match guarded {
-        Some(&weights) => (Some(&trace.nodes[weights]).filter(|it| it.uses == 3)?, Undefined::Zeros),
+        Some(&weights) => {
+            (Some(&trace.nodes[weights]).filter(|it| it.uses == 3)?, Undefined::Zeros)
+        }
         None => (trace.sole(weights)?, Undefined::Nan),
     };
-    let (Kind::Softmax(along), &[mut scores]) = (&softmax.kind, &softmax.inputs[..]) else { return None };
+    let (Kind::Softmax(along), &[mut scores]) = (&softmax.kind, &softmax.inputs[..]) else {
+        return None;
+    };
     resolve_axis(along.axis, scores.shape()).ok().filter(|axis| axis + 1 == scores.rank())?;
     let mut adjustments = Vec::new();
     while adjustments.len() < MOST_ADJUSTMENTS
@@ -63,10 +76,14 @@ pub(super) fn spelled_out(trace: &mut Trace, y: Traced) -> Option<Traced> {
             (Adjustment::Reshape, bias) => bias,
             (Adjustment::Scale(factor), bias) => {
                 scale *= factor;
-                bias.map(|bias| trace.scalar(y.dtype(), factor).and_then(|it| trace.mul(bias, it))).transpose().ok()?
+                bias.map(|bias| trace.scalar(y.dtype(), factor).and_then(|it| trace.mul(bias, it)))
+                    .transpose()
+                    .ok()?
             }
             (Adjustment::Add(term), None) if is_zero(trace, term) => None,
-            (Adjustment::Add(term), bias) => Some(bias.map_or(Ok(term), |bias| trace.add(bias, term)).ok()?),
+            (Adjustment::Add(term), bias) => {
+                Some(bias.map_or(Ok(term), |bias| trace.add(bias, term)).ok()?)
+            }
             (Adjustment::Mask { condition, stays_if, replacement }, bias) => {
                 let kept = bias.map_or_else(|| trace.scalar(y.dtype(), 0.0), Ok).ok()?;
                 let (a, b) = if stays_if { (kept, replacement) } else { (replacement, kept) };
@@ -79,12 +96,19 @@ pub(super) fn spelled_out(trace: &mut Trace, y: Traced) -> Option<Traced> {
     }
     let key = trace.transpose(key).ok()?;
     let mut rebatched = |operand: Traced, like: Traced| {
-        let with_batch = |of: Traced| [&of.shape()[..of.rank() - 2], &operand.shape()[operand.rank() - 2..]].concat();
-        trace.expand(operand, &with_batch(like)).and_then(|it| trace.reshape(it, &with_batch(shaped))).ok()
+        let with_batch = |of: Traced| {
+            [&of.shape()[..of.rank() - 2], &operand.shape()[operand.rank() - 2..]].concat()
+        };
+        trace
+            .expand(operand, &with_batch(like))
+            .and_then(|it| trace.reshape(it, &with_batch(shaped)))
+            .ok()
     };
-    let operands = [rebatched(query, scores)?, rebatched(key, scores)?, rebatched(value, batch_of_value)?];
+    let operands =
+        [rebatched(query, scores)?, rebatched(key, scores)?, rebatched(value, batch_of_value)?];
     let inputs = Vec::from_iter(operands.into_iter().chain(bias));
-    let fused = trace.lower(Kind::Attention(Attention::new().scale(scale), undefined), &inputs).ok()?;
+    let fused =
+        trace.lower(Kind::Attention(Attention::new().scale(scale), undefined), &inputs).ok()?;
     trace.reshape(fused, y.shape()).ok()
 }
 
@@ -93,25 +117,38 @@ fn adjustment(trace: &Trace, scores: Traced) -> Option<(Adjustment, Traced)> {
     let Node { kind, inputs, .. } = trace.sole(scores)?;
     let is_whole = |it: &Traced| it.shape() == scores.shape();
     match (kind, &inputs[..]) {
-        (Kind::View(View::Reshape(_)), &[before]) => {
-            (before.shape().last_chunk::<2>()? == scores.shape().last_chunk()?).then_some((Adjustment::Reshape, before))
-        }
+        (Kind::View(View::Reshape(_)), &[before]) => (before.shape().last_chunk::<2>()?
+            == scores.shape().last_chunk()?)
+        .then_some((Adjustment::Reshape, before)),
         (Kind::Map(Function::Binary(Binary::Add)), &[a, b]) => {
-            let is_product = |it: Traced| trace.sole(it).is_some_and(|it| matches!(it.kind, Kind::MatMul));
-            let (before, term) = if is_whole(&a) && (is_product(a) || !is_product(b) || !is_whole(&b)) { (a, b) } else { (b, a) };
+            let is_product =
+                |it: Traced| trace.sole(it).is_some_and(|it| matches!(it.kind, Kind::MatMul));
+            let (before, term) =
+                if is_whole(&a) && (is_product(a) || !is_product(b) || !is_whole(&b)) {
+                    (a, b)
+                } else {
+                    (b, a)
+                };
             is_whole(&before).then_some((Adjustment::Add(term), before))
         }
-        (Kind::Map(Function::Select), &[condition, a, b]) => [(a, b, true), (b, a, false)].into_iter().find_map(|(before, replacement, stays_if)| {
-            let absorbs = trace.number(replacement).is_some_and(|it| it <= ABSORBING && (it.is_infinite() || scores.dtype().size() < 8));
-            (absorbs && is_whole(&before)).then_some((Adjustment::Mask { condition, stays_if, replacement }, before))
-        }),
+        (Kind::Map(Function::Select), &[condition, a, b]) => {
+            [(a, b, true), (b, a, false)].into_iter().find_map(|(before, replacement, stays_if)| {
+                let absorbs = trace.number(replacement).is_some_and(|it| {
+                    it <= ABSORBING && (it.is_infinite() || scores.dtype().size() < 8)
+                });
+                (absorbs && is_whole(&before))
+                    .then_some((Adjustment::Mask { condition, stays_if, replacement }, before))
+            })
+        }
         _ => scaled(trace, scores).map(|(before, factor)| (Adjustment::Scale(factor), before)),
     }
 }
 
 /// What a value is a multiple of, and the factor, if nothing else reads it.
 fn scaled(trace: &Trace, value: Traced) -> Option<(Traced, f64)> {
-    let Node { kind: Kind::Map(Function::Binary(binary)), inputs, .. } = trace.sole(value)? else { return None };
+    let Node { kind: Kind::Map(Function::Binary(binary)), inputs, .. } = trace.sole(value)? else {
+        return None;
+    };
     let (before, factor) = match (binary, trace.number(inputs[0]), trace.number(inputs[1])) {
         (Binary::Mul, _, Some(factor)) => (inputs[0], factor),
         (Binary::Mul, Some(factor), _) => (inputs[1], factor),
@@ -131,8 +168,12 @@ fn unscaled(trace: &mut Trace, operand: Traced) -> Option<(Traced, f64)> {
 }
 
 fn is_zero(trace: &Trace, value: Traced) -> bool {
-    let is_zero = |array: &Array| with_element!(array.dtype(), |T| {
-        array.view::<T>().is_ok_and(|view| view.iter().all(|it| it == T::default()))
-    });
-    trace.number(value).map_or_else(|| trace.known(value).is_some_and(is_zero), |number| number == 0.0)
+    let is_zero = |array: &Array| {
+        with_element!(array.dtype(), |T| {
+            array.view::<T>().is_ok_and(|view| view.iter().all(|it| it == T::default()))
+        })
+    };
+    trace
+        .number(value)
+        .map_or_else(|| trace.known(value).is_some_and(is_zero), |number| number == 0.0)
 }

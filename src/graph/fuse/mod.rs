@@ -22,13 +22,23 @@ type Rule = fn(&mut Trace, Traced) -> Option<Traced>;
 
 /// The first pass finds operators that are spelled out. The second would hide their parts in chains.
 const PASSES: [&[Rule]; 2] = [
-    &[activation::spelled_out, norm::spelled_out, norm::regrouped, norm::affine, attention::spelled_out],
+    &[
+        activation::spelled_out,
+        norm::spelled_out,
+        norm::regrouped,
+        norm::affine,
+        attention::spelled_out,
+    ],
     &[product::linear, product::padding, product::epilogue, norm::activation, chain::extend],
 ];
 
 /// Returns the nodes that `results` need, fused if that is wanted, and the results among them.
 /// A node that nothing needs has no uses.
-pub(super) fn fuse(nodes: &[Node], results: &[Traced], fuses: bool) -> Result<(Vec<Node>, Vec<Traced>)> {
+pub(super) fn fuse(
+    nodes: &[Node],
+    results: &[Traced],
+    fuses: bool,
+) -> Result<(Vec<Node>, Vec<Traced>)> {
     if !fuses {
         return pass(nodes, results, &[]);
     }
@@ -46,16 +56,20 @@ fn pass(nodes: &[Node], results: &[Traced], rules: &[Rule]) -> Result<(Vec<Node>
     }
 
     // A copy counts the uses that are still to be copied, so a rule can tell what only it reads.
-    let (mut trace, mut copies, mut inputs) = (Trace::new(FOLDING_BUDGET, None), vec![0; nodes.len()], Vec::new());
+    let (mut trace, mut copies, mut inputs) =
+        (Trace::new(FOLDING_BUDGET, None), vec![0; nodes.len()], Vec::new());
     trace.nodes.reserve(uses.iter().filter(|&&count| count > 0).count() * 5 / 4);
     for node in nodes.iter().filter(|node| uses[node.value.id] > 0) {
         inputs.clear();
         inputs.extend(node.inputs.iter().map(|input| trace.nodes[copies[input.id]].value));
         trace.current.0 = node.origin;
-        let mut value = trace.add_node(node.kind.clone(), &inputs, node.value.dtype(), node.value.shape())?;
+        let mut value =
+            trace.add_node(node.kind.clone(), &inputs, node.value.dtype(), node.value.shape())?;
         inputs.iter().for_each(|input| trace.nodes[input.id].uses -= 1);
         trace.nodes[value.id].uses += 1;
-        while let Some(better) = rules.iter().filter(|_| !inputs.is_empty()).find_map(|&rule| trace.attempt(rule, value)) {
+        while let Some(better) =
+            rules.iter().filter(|_| !inputs.is_empty()).find_map(|&rule| trace.attempt(rule, value))
+        {
             value = better;
         }
         trace.nodes[value.id].uses += uses[node.value.id] - 1;
@@ -69,12 +83,14 @@ impl Trace<'_> {
     /// Offers a rule a value that has one use, and moves that use to what the rule returns.
     fn attempt(&mut self, rule: Rule, value: Traced) -> Option<Traced> {
         let first_new = self.nodes.len();
-        let better = rule(self, value).filter(|it| (it.dtype(), it.shape()) == (value.dtype(), value.shape()));
+        let better = rule(self, value)
+            .filter(|it| (it.dtype(), it.shape()) == (value.dtype(), value.shape()));
         if let Some(better) = better {
             self.nodes[better.id].uses += 1;
             self.nodes[value.id].uses -= 1;
         }
-        let mut unused = Vec::from_iter((first_new..self.nodes.len()).chain(better.map(|_| value.id)));
+        let mut unused =
+            Vec::from_iter((first_new..self.nodes.len()).chain(better.map(|_| value.id)));
         while let Some(id) = unused.pop() {
             if self.nodes[id].uses == 0 {
                 for input in std::mem::take(&mut self.nodes[id].inputs) {
@@ -96,7 +112,11 @@ impl Trace<'_> {
     fn behind_views(&self, mut value: Traced) -> (Traced, Vec<(View, Traced)>) {
         let mut views = Vec::new();
         while views.len() < 8
-            && let Some(Node { kind: Kind::View(view @ (View::Permute(_) | View::Reshape(_))), inputs, .. }) = self.sole(value)
+            && let Some(Node {
+                kind: Kind::View(view @ (View::Permute(_) | View::Reshape(_))),
+                inputs,
+                ..
+            }) = self.sole(value)
         {
             value = inputs[0];
             views.push((view.clone(), value));
@@ -106,6 +126,8 @@ impl Trace<'_> {
 
     /// Applies such views to another value.
     fn through_views(&mut self, value: Traced, views: Vec<(View, Traced)>) -> Option<Traced> {
-        views.into_iter().try_rfold(value, |value, (view, _)| self.lower(Kind::View(view), &[value]).ok())
+        views
+            .into_iter()
+            .try_rfold(value, |value, (view, _)| self.lower(Kind::View(view), &[value]).ok())
     }
 }

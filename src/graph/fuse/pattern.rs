@@ -46,23 +46,47 @@ impl Pattern {
         self.extend(trace, &trace.nodes[value].value, Match::default())
     }
 
-    fn extend<'a>(&self, trace: &'a Trace, value: &'a Traced, mut found: Match<'a>) -> Option<Match<'a>> {
+    fn extend<'a>(
+        &self,
+        trace: &'a Trace,
+        value: &'a Traced,
+        mut found: Match<'a>,
+    ) -> Option<Match<'a>> {
         let node = &trace.nodes[value.id];
         let all = |patterns: &[Pattern], found| {
-            patterns.iter().zip(&node.inputs).try_fold(found, |found, (pattern, input)| pattern.extend(trace, input, found))
+            patterns
+                .iter()
+                .zip(&node.inputs)
+                .try_fold(found, |found, (pattern, input)| pattern.extend(trace, input, found))
         };
         match (*self, &node.kind) {
-            (Self::Any(slot), _) => (found.values[slot].get_or_insert(value).id == value.id).then_some(found),
-            (Self::Number(number), _) => is_close(trace.number(*value)?, number, value).then_some(found),
-            (Self::Call(function, operands), Kind::Map(own)) if function == *own => all(operands, found),
-            (Self::Sum(&a, &b), Kind::Map(Function::Binary(Binary::Add))) => all(&[a, b], found).or_else(|| all(&[b, a], found)),
-            (Self::Product(number, patterns), Kind::Map(Function::Binary(Binary::Mul | Binary::Div))) => {
+            (Self::Any(slot), _) => {
+                (found.values[slot].get_or_insert(value).id == value.id).then_some(found)
+            }
+            (Self::Number(number), _) => {
+                is_close(trace.number(*value)?, number, value).then_some(found)
+            }
+            (Self::Call(function, operands), Kind::Map(own)) if function == *own => {
+                all(operands, found)
+            }
+            (Self::Sum(&a, &b), Kind::Map(Function::Binary(Binary::Add))) => {
+                all(&[a, b], found).or_else(|| all(&[b, a], found))
+            }
+            (
+                Self::Product(number, patterns),
+                Kind::Map(Function::Binary(Binary::Mul | Binary::Div)),
+            ) => {
                 let mut factors = Factors { number: 1.0, others: [None; MOST_FACTORS] };
                 factors.split(trace, (value, false), 0)?;
-                factors.assign(trace, patterns, found).filter(|_| is_close(factors.number, number, value))
+                factors
+                    .assign(trace, patterns, found)
+                    .filter(|_| is_close(factors.number, number, value))
             }
-            (Self::Mean(&operand), Kind::Reduce(reduce)) if reduce.is_mean() && value.rank() == node.inputs[0].rank() => {
-                (found.mean.get_or_insert(value).shape() == value.shape()).then(|| all(&[operand], found))?
+            (Self::Mean(&operand), Kind::Reduce(reduce))
+                if reduce.is_mean() && value.rank() == node.inputs[0].rank() =>
+            {
+                (found.mean.get_or_insert(value).shape() == value.shape())
+                    .then(|| all(&[operand], found))?
             }
             _ => None,
         }
@@ -71,17 +95,29 @@ impl Pattern {
 
 /// Whether two numbers differ by no more than a few roundings to the type of `value`.
 fn is_close(number: f64, wanted: f64, value: &Traced) -> bool {
-    (number - wanted).abs() <= wanted.abs() * 2.0 * with_element!(value.dtype(), |T| f64::from(T::EPSILON))
+    (number - wanted).abs()
+        <= wanted.abs() * 2.0 * with_element!(value.dtype(), |T| f64::from(T::EPSILON))
 }
 
 impl<'a> Factors<'a> {
     /// Adds the factors of a value. A product within it that something else reads stays whole.
-    fn split(&mut self, trace: &'a Trace, (value, divides): (&'a Traced, bool), depth: usize) -> Option<()> {
+    fn split(
+        &mut self,
+        trace: &'a Trace,
+        (value, divides): (&'a Traced, bool),
+        depth: usize,
+    ) -> Option<()> {
         let node = &trace.nodes[value.id];
         match node.kind {
-            Kind::Map(Function::Binary(binary @ (Binary::Mul | Binary::Div))) if depth == 0 || node.uses == 1 && depth < MOST_FACTORS => {
+            Kind::Map(Function::Binary(binary @ (Binary::Mul | Binary::Div)))
+                if depth == 0 || node.uses == 1 && depth < MOST_FACTORS =>
+            {
                 self.split(trace, (&node.inputs[0], divides), depth + 1)?;
-                self.split(trace, (&node.inputs[1], divides != (binary == Binary::Div)), depth + 1)?;
+                self.split(
+                    trace,
+                    (&node.inputs[1], divides != (binary == Binary::Div)),
+                    depth + 1,
+                )?;
             }
             _ => match trace.number(*value) {
                 Some(number) => self.number *= if divides { number.recip() } else { number },
@@ -96,7 +132,8 @@ impl<'a> Factors<'a> {
         let [pattern, rest @ ..] = patterns else {
             return self.others.iter().all(Option::is_none).then_some(found);
         };
-        let (pattern, should_divide) = if let Pattern::Over(divisor) = pattern { (*divisor, true) } else { (pattern, false) };
+        let (pattern, should_divide) =
+            if let Pattern::Over(divisor) = pattern { (*divisor, true) } else { (pattern, false) };
         (0..MOST_FACTORS).find_map(|index| {
             let mut left = self;
             let (factor, _) = left.others[index].take().filter(|it| it.1 == should_divide)?;

@@ -1,0 +1,258 @@
+//! Builds a graph from a model's messages, and lists all that is lacking for it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::RangeInclusive;
+
+use monokern::graph::{Graph, Value};
+use rten_onnx::onnx::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
+
+use crate::error::{Error, Result};
+use crate::model::Info;
+use crate::node::Node;
+use crate::ops;
+use crate::port::Port;
+use crate::tensor::Tensors;
+
+/// The versions of ONNX's own operators that this crate knows.
+const OPSETS: RangeInclusive<i64> = 11..=29;
+
+pub struct Imported {
+    pub info: Info,
+    pub graph: Graph,
+    pub outputs: Vec<Value>,
+}
+
+struct Importer {
+    info: Info,
+    tensors: Tensors,
+    lacks: BTreeSet<String>,
+    /// The values by name, for each graph from the outermost to the one that is being read.
+    scopes: Vec<HashMap<String, Value>>,
+}
+
+fn is_standard(domain: &Option<String>) -> bool {
+    matches!(domain.as_deref(), None | Some("" | "ai.onnx"))
+}
+
+pub fn import(model: ModelProto, tensors: Tensors) -> Result<Imported> {
+    let proto = model
+        .graph
+        .ok_or_else(|| Error::format("it is empty, or in another format: it has no graph"))?;
+    if model.opset_import.is_empty() {
+        return Err(Error::format("it is cut short: it names no opset"));
+    }
+    let opset =
+        model.opset_import.iter().find(|it| is_standard(&it.domain)).and_then(|it| it.version);
+    let metadata = model.metadata_props.into_iter().filter_map(|it| it.key.zip(it.value)).collect();
+    let info = Info { opset: opset.unwrap_or(*OPSETS.end()), metadata, ..Info::default() };
+    let (mut importer, mut graph) =
+        (Importer { info, tensors, lacks: BTreeSet::new(), scopes: Vec::new() }, Graph::new());
+    if !OPSETS.contains(&importer.info.opset) {
+        let (opset, first, last) = (importer.info.opset, OPSETS.start(), OPSETS.end());
+        importer.lacks.insert(format!(
+            "opset {opset} (it has {first} to {last}, and `onnx.version_converter` converts others)"
+        ));
+    }
+    let outputs = importer.graph(&mut graph, proto)?;
+    Ok(Imported {
+        info: Info { lacks: importer.lacks.into_iter().collect(), ..importer.info },
+        graph,
+        outputs,
+    })
+}
+
+impl Importer {
+    /// Notes what is lacking, so that the import can go on to find the rest.
+    fn noting<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(Error::Unsupported(lacks)) => {
+                self.lacks.extend(lacks);
+                Ok(None)
+            }
+            _ => outcome.map(Some),
+        }
+    }
+
+    fn graph(&mut self, graph: &mut Graph, proto: GraphProto) -> Result<Vec<Value>> {
+        self.scopes.push(HashMap::new());
+        for tensor in proto.initializer {
+            let (name, array) =
+                (tensor.name.clone().unwrap_or_default(), self.tensors.array(tensor));
+            let value = match self.noting(array)? {
+                Some(array) => graph.constant(array),
+                // A model that lacks something is never run, so any value can stand in.
+                None => graph.input(),
+            };
+            self.define(name, value)?;
+        }
+        // Older models list their weights among the inputs.
+        let is_weight = |input: &&ValueInfoProto| {
+            self.scopes
+                .last()
+                .is_some_and(|it| it.contains_key(input.name.as_deref().unwrap_or("")))
+        };
+        let inputs = self.ports(Vec::from_iter(proto.input.iter().filter(|it| !is_weight(it))))?;
+        inputs.iter().try_for_each(|port| self.define(port.name.clone(), graph.input()))?;
+        for node in sorted(proto.node)? {
+            self.node(graph, node)?;
+        }
+        let outputs = self.ports(&proto.output)?;
+        let values = outputs.iter().map(|port| self.value(&port.name)).collect();
+        self.scopes.pop();
+        if self.scopes.is_empty() {
+            (self.info.inputs, self.info.outputs) = (inputs, outputs);
+        }
+        values
+    }
+
+    fn ports<'a>(
+        &mut self,
+        infos: impl IntoIterator<Item = &'a ValueInfoProto>,
+    ) -> Result<Vec<Port>> {
+        infos
+            .into_iter()
+            .map(Port::new)
+            .map(|(port, outcome)| self.noting(outcome).map(|_| port))
+            .collect()
+    }
+
+    fn node(&mut self, graph: &mut Graph, mut proto: NodeProto) -> Result<()> {
+        let operator = match proto.op_type.unwrap_or_default() {
+            operator if is_standard(&proto.domain) => operator,
+            operator => format!("{}.{operator}", proto.domain.unwrap_or_default()),
+        };
+        *self.info.operators.entry(operator.clone()).or_default() += 1;
+        let name = proto.name.as_ref().filter(|it| !it.is_empty()).or(proto.output.first());
+        let label = format!("{operator} {}", name.map_or("", String::as_str));
+        graph.set_label(&label);
+        let inputs = proto
+            .input
+            .iter()
+            .map(|name| (!name.is_empty()).then(|| self.value(name)).transpose())
+            .collect::<Result<Vec<_>>>()?;
+        let outputs =
+            proto.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let bodies = Vec::from_iter(
+            proto.attribute.extract_if(.., |it| it.g.is_some()).filter_map(|it| it.name.zip(it.g)),
+        );
+
+        let results = match (operator.as_str(), &inputs[..], ops::find(&operator)) {
+            ("If", &[Some(condition)], _) if proto.attribute.is_empty() => {
+                self.branch(graph, condition, bodies)
+            }
+            (_, _, Some(translate)) if bodies.is_empty() => Node::new(
+                graph,
+                &mut self.tensors,
+                (&operator, self.info.opset),
+                proto.attribute,
+                (inputs, outputs),
+            )
+            .translate(translate),
+            _ => {
+                // What its own graphs lack is listed too.
+                bodies.into_iter().try_for_each(|(_, body)| self.graph(graph, body).map(drop))?;
+                Err(Error::lacks(format_args!("the operator {operator}")))
+            }
+        };
+        let results = self.noting(results).map_err(|error| match error {
+            Error::Format(message) => Error::format(format_args!("{label}: {message}")),
+            error => error,
+        })?;
+        let results = results.unwrap_or_else(|| vec![graph.input(); outputs]);
+        if results.len() != outputs {
+            return Err(Error::format(format_args!(
+                "{label} has {outputs} outputs, where it gives {}",
+                results.len()
+            )));
+        }
+        proto
+            .output
+            .into_iter()
+            .zip(results)
+            .filter(|(name, _)| !name.is_empty())
+            .try_for_each(|(name, value)| self.define(name, value))
+    }
+
+    fn branch(
+        &mut self,
+        graph: &mut Graph,
+        condition: Value,
+        mut bodies: Vec<(String, GraphProto)>,
+    ) -> Result<Vec<Value>> {
+        graph.branch(condition, |graph, holds| {
+            let name = if holds { "then_branch" } else { "else_branch" };
+            let index = bodies.iter().position(|(own, body)| own == name && body.input.is_empty());
+            let index = index.ok_or_else(|| {
+                Error::format(format_args!("it has no `{name}` that takes no inputs"))
+            })?;
+            self.graph(graph, bodies.swap_remove(index).1)
+        })
+    }
+
+    fn define(&mut self, name: String, value: Value) -> Result<()> {
+        let scope = self.scopes.last_mut().expect("a graph is being read");
+        if scope.contains_key(&name) {
+            return Err(Error::format(format_args!("{name:?} is defined twice")));
+        }
+        scope.insert(name, value);
+        Ok(())
+    }
+
+    fn value(&self, name: &str) -> Result<Value> {
+        let found = self.scopes.iter().rev().find_map(|scope| scope.get(name));
+        found
+            .copied()
+            .ok_or_else(|| Error::format(format_args!("{name:?} is used, and never defined")))
+    }
+}
+
+/// Adds the names that a node reads, with those that its own graphs read.
+fn reads<'a>(node: &'a NodeProto, names: &mut Vec<&'a str>) {
+    names.extend(node.input.iter().map(String::as_str));
+    for body in node.attribute.iter().filter_map(|it| it.g.as_ref()) {
+        let mut inner = Vec::from_iter(body.output.iter().filter_map(|it| it.name.as_deref()));
+        body.node.iter().for_each(|node| reads(node, &mut inner));
+        let own = body
+            .initializer
+            .iter()
+            .map(|it| &it.name)
+            .chain(body.input.iter().map(|it| &it.name))
+            .flatten();
+        let own = BTreeSet::from_iter(
+            own.chain(body.node.iter().flat_map(|it| &it.output)).map(String::as_str),
+        );
+        names.extend(inner.into_iter().filter(|name| !own.contains(name)));
+    }
+}
+
+/// The nodes, each after those that it reads. They keep their order if it is so, as the format demands.
+fn sorted(nodes: Vec<NodeProto>) -> Result<Vec<NodeProto>> {
+    let outputs = nodes
+        .iter()
+        .enumerate()
+        .flat_map(|(index, node)| node.output.iter().map(move |name| (name.as_str(), index)));
+    let producers: HashMap<_, _> = outputs.filter(|(name, _)| !name.is_empty()).collect();
+    // A node is entered, and is then done once all that it reads is.
+    let (mut is_entered, mut is_done, mut order) =
+        (vec![false; nodes.len()], vec![false; nodes.len()], Vec::new());
+    let (mut pending, mut names) = (Vec::from_iter((0..nodes.len()).rev()), Vec::new());
+    while let Some(&index) = pending.last() {
+        if std::mem::replace(&mut is_entered[index], true) {
+            order.extend(pending.pop().filter(|_| !std::mem::replace(&mut is_done[index], true)));
+            continue;
+        }
+        reads(&nodes[index], &mut names);
+        for (name, &producer) in
+            names.drain(..).filter_map(|name| Some((name, producers.get(name)?)))
+        {
+            if is_entered[producer] && !is_done[producer] {
+                return Err(Error::format(format_args!(
+                    "it has a cycle: {name:?} depends on itself"
+                )));
+            }
+            pending.extend((!is_done[producer]).then_some(producer));
+        }
+    }
+    let mut nodes = Vec::from_iter(nodes.into_iter().map(Some));
+    Ok(order.into_iter().filter_map(|index| nodes[index].take()).collect())
+}
