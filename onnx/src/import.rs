@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
-use monokern::graph::{Graph, Value};
+use monokern::graph::{Graph, Subgraph, Value};
 use rten_onnx::onnx::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
 
 use crate::error::{Error, Result};
@@ -13,8 +13,9 @@ use crate::ops;
 use crate::port::Port;
 use crate::tensor::Tensors;
 
-/// The versions of ONNX's own operators that this crate knows.
-const OPSETS: RangeInclusive<i64> = 11..=29;
+/// The versions of ONNX's own operators that this crate knows. Where an operator had another form
+/// before 11, that shows in attributes that are lacking.
+const OPSETS: RangeInclusive<i64> = 1..=29;
 
 pub struct Imported {
     pub info: Info,
@@ -48,10 +49,8 @@ pub fn import(model: ModelProto, tensors: Tensors) -> Result<Imported> {
     let (mut importer, mut graph) =
         (Importer { info, tensors, lacks: BTreeSet::new(), scopes: Vec::new() }, Graph::new());
     if !OPSETS.contains(&importer.info.opset) {
-        let (opset, first, last) = (importer.info.opset, OPSETS.start(), OPSETS.end());
-        importer.lacks.insert(format!(
-            "opset {opset} (it has {first} to {last}, and `onnx.version_converter` converts others)"
-        ));
+        let (opset, last) = (importer.info.opset, OPSETS.end());
+        importer.lacks.insert(format!("opset {opset} (the newest that it has is {last})"));
     }
     let outputs = importer.graph(&mut graph, proto)?;
     Ok(Imported {
@@ -132,13 +131,24 @@ impl Importer {
             .collect::<Result<Vec<_>>>()?;
         let outputs =
             proto.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        let bodies = Vec::from_iter(
+        let mut bodies = Vec::from_iter(
             proto.attribute.extract_if(.., |it| it.g.is_some()).filter_map(|it| it.name.zip(it.g)),
         );
 
         let results = match (operator.as_str(), &inputs[..], ops::find(&operator)) {
             ("If", &[Some(condition)], _) if proto.attribute.is_empty() => {
                 self.branch(graph, condition, bodies)
+            }
+            ("Scan", ..) if self.info.opset >= 9 && bodies.len() == 1 => {
+                let (body, captured) = self.body(graph, bodies.remove(0).1)?;
+                let node = Node::new(
+                    graph,
+                    &mut self.tensors,
+                    (&operator, self.info.opset),
+                    proto.attribute,
+                    (inputs, outputs),
+                );
+                node.translate(|node| ops::scan(node, body, &captured))
             }
             (_, _, Some(translate)) if bodies.is_empty() => Node::new(
                 graph,
@@ -189,6 +199,21 @@ impl Importer {
         })
     }
 
+    /// The body of a loop. Its first inputs are the values that it captures, which it returns too.
+    fn body(&mut self, outer: &Graph, proto: GraphProto) -> Result<(Subgraph, Vec<Value>)> {
+        let (mut graph, mut scope, mut captured) = (Graph::new(), HashMap::new(), Vec::new());
+        for name in captures(&proto).into_iter().filter(|name| !name.is_empty()) {
+            let value = self.value(name)?;
+            let own = outer.known(value).map(|array| graph.constant(array.clone()));
+            captured.extend(own.is_none().then_some(value));
+            scope.insert(name.to_owned(), own.unwrap_or_else(|| graph.input()));
+        }
+        self.scopes.push(scope);
+        let outputs = self.graph(&mut graph, proto)?;
+        self.scopes.pop();
+        Ok((graph.into_subgraph(&outputs)?, captured))
+    }
+
     fn define(&mut self, name: String, value: Value) -> Result<()> {
         let scope = self.scopes.last_mut().expect("a graph is being read");
         if scope.contains_key(&name) {
@@ -206,23 +231,25 @@ impl Importer {
     }
 }
 
-/// Adds the names that a node reads, with those that its own graphs read.
-fn reads<'a>(node: &'a NodeProto, names: &mut Vec<&'a str>) {
-    names.extend(node.input.iter().map(String::as_str));
-    for body in node.attribute.iter().filter_map(|it| it.g.as_ref()) {
-        let mut inner = Vec::from_iter(body.output.iter().filter_map(|it| it.name.as_deref()));
-        body.node.iter().for_each(|node| reads(node, &mut inner));
-        let own = body
-            .initializer
-            .iter()
-            .map(|it| &it.name)
-            .chain(body.input.iter().map(|it| &it.name))
-            .flatten();
-        let own = BTreeSet::from_iter(
-            own.chain(body.node.iter().flat_map(|it| &it.output)).map(String::as_str),
-        );
-        names.extend(inner.into_iter().filter(|name| !own.contains(name)));
-    }
+/// The names that a node reads, with those that its own graphs capture.
+fn reads(node: &NodeProto) -> impl Iterator<Item = &str> {
+    let bodies = node.attribute.iter().filter_map(|it| it.g.as_ref());
+    node.input.iter().map(String::as_str).chain(bodies.flat_map(captures))
+}
+
+/// The names that a graph reads from those around it.
+fn captures(body: &GraphProto) -> BTreeSet<&str> {
+    let own = body
+        .initializer
+        .iter()
+        .map(|it| &it.name)
+        .chain(body.input.iter().map(|it| &it.name))
+        .flatten();
+    let own = BTreeSet::from_iter(
+        own.chain(body.node.iter().flat_map(|it| &it.output)).map(String::as_str),
+    );
+    let outputs = body.output.iter().filter_map(|it| it.name.as_deref());
+    outputs.chain(body.node.iter().flat_map(reads)).filter(|name| !own.contains(name)).collect()
 }
 
 /// The nodes, each after those that it reads. They keep their order if it is so, as the format demands.
@@ -235,15 +262,14 @@ fn sorted(nodes: Vec<NodeProto>) -> Result<Vec<NodeProto>> {
     // A node is entered, and is then done once all that it reads is.
     let (mut is_entered, mut is_done, mut order) =
         (vec![false; nodes.len()], vec![false; nodes.len()], Vec::new());
-    let (mut pending, mut names) = (Vec::from_iter((0..nodes.len()).rev()), Vec::new());
+    let mut pending = Vec::from_iter((0..nodes.len()).rev());
     while let Some(&index) = pending.last() {
         if std::mem::replace(&mut is_entered[index], true) {
             order.extend(pending.pop().filter(|_| !std::mem::replace(&mut is_done[index], true)));
             continue;
         }
-        reads(&nodes[index], &mut names);
         for (name, &producer) in
-            names.drain(..).filter_map(|name| Some((name, producers.get(name)?)))
+            reads(&nodes[index]).filter_map(|name| Some((name, producers.get(name)?)))
         {
             if is_entered[producer] && !is_done[producer] {
                 return Err(Error::format(format_args!(

@@ -37,7 +37,10 @@ impl<'a> Node<'a> {
         Self { graph, opset, inputs, outputs, tensors, operator, attributes, lacks: Vec::new() }
     }
 
-    pub fn translate(mut self, translate: Translate) -> Result<Vec<Value>> {
+    pub fn translate(
+        mut self,
+        translate: impl FnOnce(&mut Node) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
         let results = translate(&mut self);
         // One that has failed may not have come to all its attributes.
         let left = self

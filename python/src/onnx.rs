@@ -97,10 +97,12 @@ impl OnnxModel {
         let outputs = py.detach(|| Cpu::with_max_threads(threads, || self.0.run(inputs))).map_err(raise)?;
         let output = |(index, name): (usize, &String)| {
             let array = outputs.get(name).map_err(raise)?;
-            let dtype = if array.dtype() == DType::Bf16 { DType::F32 } else { array.dtype() };
+            if array.dtype() == DType::Bf16 {
+                return Err(UnsupportedModel::new_err(format!("{name:?}: NumPy has no bfloat16")));
+            }
             // NumPy may write to each, so one that is asked for twice is copied.
-            let is_ready = dtype == array.dtype() && !names[..index].contains(name);
-            Ok(Output(if is_ready { array.clone() } else { array.cast(dtype).map_err(raise)? }))
+            let is_repeated = names[..index].contains(name);
+            Ok(Output(if is_repeated { array.to_device(&Cpu).map_err(raise)? } else { array.clone() }))
         };
         names.iter().enumerate().map(output).collect()
     }

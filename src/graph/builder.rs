@@ -182,6 +182,9 @@ impl Graph {
     /// The results, if they follow from constants. One that fails is left for a run to report, which
     /// may never come to it.
     fn folded(&mut self, action: &Action, inputs: &[Value]) -> Option<Vec<Array>> {
+        if self.budget == 0 {
+            return None;
+        }
         let arrays: Vec<_> =
             inputs.iter().map(|&input| self.known(input).cloned()).collect::<Option<_>>()?;
         let mut trace = Trace::new(self.budget, None);
@@ -193,8 +196,7 @@ impl Graph {
             Action::Decide(_) | Action::Join(_) => return None,
         };
         // Its nodes count too, so that the time to build a graph is bounded.
-        self.budget =
-            trace.budget.saturating_sub(trace.nodes.len() * size_of::<super::trace::Node>());
+        self.budget = trace.budget.saturating_sub(trace.work * size_of::<super::trace::Node>());
         results.ok()?.into_iter().map(|result| trace.known(result).cloned()).collect()
     }
 

@@ -11,15 +11,16 @@ use super::op::Kind;
 use super::placement::{Memory, Place};
 use super::stage::{Bases, Layers, Stage};
 use super::trace::{Node, Runner, Trace, Traced};
+use super::tracer::Subgraph;
 use super::weights::{self, Weights};
-use super::{fuse, tracer};
+use super::{fuse, infer};
 use crate::backend::{Backend, Dispatch};
 use crate::device::{Access, Cpu};
-use crate::element::DType;
+use crate::element::{DType, Storable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::{Scratch, SharedScratch};
 use crate::sync::lock;
-use crate::tensor::{Layout, Raw, RawMut, TensorDesc};
+use crate::tensor::{Layout, Raw, RawMut, TensorDesc, TensorRef};
 
 /// The most programs that are kept, and the most steps that they have beside the newest one's.
 const MOST_PROGRAMS: usize = 16;
@@ -32,9 +33,7 @@ const FOLDING_BUDGET: usize = 4 << 20;
 /// A compiled [`Graph`]. Threads may share it.
 pub struct Executable<D: Backend = Cpu> {
     device: D,
-    graph: Graph,
-    outputs: Vec<Value>,
-    uses: Vec<usize>,
+    body: Subgraph,
     weights: Vec<Weights<D>>,
     /// The most recently used come first.
     programs: Mutex<Vec<Arc<Program<D>>>>,
@@ -45,6 +44,8 @@ pub struct Executable<D: Backend = Cpu> {
 /// The stages for one set of inputs' layouts, and for one outcome of each read between them.
 struct Program<D: Backend> {
     inputs: Vec<(DType, Layout)>,
+    /// That of the one output, if the caller gives it.
+    output: Option<(DType, Layout)>,
     stages: Vec<Arc<Stage<D>>>,
     /// What each stage but the last must give, for the next one to follow.
     guards: Vec<Array>,
@@ -77,16 +78,9 @@ impl Graph {
     pub fn compile<D: Backend>(mut self, device: &D, outputs: &[Value]) -> Result<Executable<D>> {
         let uses = self.prune(outputs)?;
         let weights = weights::extract(&mut self, &uses);
-        let (uses, programs, idle) = (self.prune(outputs)?, Mutex::default(), Mutex::default());
-        Ok(Executable {
-            device: device.clone(),
-            graph: self,
-            outputs: outputs.to_vec(),
-            uses,
-            weights,
-            programs,
-            idle,
-        })
+        let (body, programs, idle) =
+            (self.into_subgraph(outputs)?, Mutex::default(), Mutex::default());
+        Ok(Executable { device: device.clone(), body, weights, programs, idle })
     }
 }
 
@@ -106,6 +100,18 @@ impl<D: Backend> Executable<D> {
     pub fn profile(&self, inputs: &[ArrayRef<D>]) -> Result<Vec<StepTime>> {
         let mut times = Vec::new();
         self.run_timed(inputs, Some(&mut times)).map(|_| times)
+    }
+
+    /// Runs a graph of one output in the caller's memory. It panics unless `y` fits that output.
+    pub(crate) fn run_into<T: Storable>(
+        &self,
+        workspace: &mut Workspace<D>,
+        inputs: &[ArrayRef<D>],
+        y: &mut TensorRef<T, D>,
+    ) -> Result<()> {
+        let mut run = Run::new(self, workspace, inputs, None)?;
+        run.given = Some(run.call.take("y", y)?);
+        run.finish().map(drop)
     }
 
     fn run_timed(
@@ -138,7 +144,7 @@ impl<D: Backend> Executable<D> {
     }
 
     fn blame(&self, error: Error, origin: usize) -> Error {
-        error.within(self.graph.nodes.get(origin).map_or("", |node| &node.label))
+        error.within(self.body.graph.nodes.get(origin).map_or("", |node| &node.label))
     }
 }
 
@@ -146,7 +152,7 @@ impl<D: Backend> fmt::Debug for Executable<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Executable")
             .field("device", &self.device)
-            .field("graph", &self.graph)
+            .field("graph", &self.body.graph)
             .finish_non_exhaustive()
     }
 }
@@ -157,7 +163,9 @@ struct Run<'a, D: Backend> {
     call: Dispatch<'a, D>,
     workspace: &'a mut Workspace<D>,
     inputs: &'a [ArrayRef<'a, D>],
+    /// The new outputs, unless the caller gives the one that there is.
     outputs: Vec<Array<D>>,
+    given: Option<RawMut<'a>>,
     times: Option<&'a mut Vec<StepTime>>,
     /// While it traces: the stages that have run, and how many of them the trace has come to.
     program: Program<D>,
@@ -171,18 +179,20 @@ impl<'a, D: Backend> Run<'a, D> {
         inputs: &'a [ArrayRef<D>],
         times: Option<&'a mut Vec<StepTime>>,
     ) -> Result<Self> {
-        if inputs.len() != executable.graph.inputs {
-            return Err(Error::option("inputs", executable.graph.inputs, inputs.len()));
+        if inputs.len() != executable.body.graph.inputs {
+            return Err(Error::option("inputs", executable.body.graph.inputs, inputs.len()));
         }
         let mut call = Dispatch::on(&executable.device);
         inputs.iter().try_for_each(|input| call.admit("inputs", &input.device, Access::Read))?;
-        let program = Program { inputs: Vec::new(), stages: Vec::new(), guards: Vec::new() };
+        let program =
+            Program { inputs: Vec::new(), output: None, stages: Vec::new(), guards: Vec::new() };
         Ok(Self {
             executable,
             call,
             workspace,
             inputs,
             outputs: Vec::new(),
+            given: None,
             times,
             program,
             reached: 0,
@@ -191,8 +201,10 @@ impl<'a, D: Backend> Run<'a, D> {
 
     fn finish(mut self) -> Result<Vec<Array<D>>> {
         let (inputs, mut done) = (self.inputs.iter().map(|it| (it.dtype(), *it.raw.layout())), 0);
-        let mut next =
-            self.executable.find(|program| program.inputs.iter().copied().eq(inputs.clone()));
+        let output = self.given.as_ref().map(|it| (it.dtype(), *it.layout()));
+        let mut next = self.executable.find(|program| {
+            program.output == output && program.inputs.iter().copied().eq(inputs.clone())
+        });
         while let Some(program) = next {
             let stage = &program.stages[done];
             let Some(guard) = program.guards.get(done) else {
@@ -212,22 +224,33 @@ impl<'a, D: Backend> Run<'a, D> {
             }
             done += 1;
         }
-        self.program.inputs = inputs.collect();
+        (self.program.inputs, self.program.output) = (inputs.collect(), output);
         self.trace()
     }
 
     // Out of line, it takes no stack from a run that has its program.
     #[inline(never)]
     fn trace(mut self) -> Result<Vec<Array<D>>> {
-        let executable @ Executable { graph, outputs, uses, .. } = self.executable;
-        let inputs = Vec::from_iter(
-            self.program.inputs.iter().map(|&(dtype, layout)| TensorDesc::of(dtype, layout)),
-        );
+        let (executable, inputs, given) = (self.executable, self.inputs, self.program.output);
         let mut trace = Trace::new(FOLDING_BUDGET, Some(&mut self));
-        let mut results = tracer::trace(graph, (outputs, uses), &inputs, &mut trace)?;
+        let input = |(index, input): (usize, &ArrayRef<D>)| {
+            let place = Place {
+                memory: Memory::Input(index),
+                elements: TensorDesc::of(input.dtype(), *input.raw.layout()),
+            };
+            trace.add_node(
+                Kind::Stored(Box::new(place)),
+                &[],
+                input.dtype(),
+                infer::checked(input.shape())?.shape(),
+            )
+        };
+        let inputs = inputs.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
+        let mut results = trace.visit(&executable.body, &inputs, true)?;
         for (index, result) in results.iter_mut().enumerate() {
-            *result = trace
-                .lower(Kind::Output(index, Box::new(Layout::dense(result.shape()))), &[*result])?;
+            let (dtype, layout) = given.unwrap_or((result.dtype(), Layout::dense(result.shape())));
+            assert!(dtype == result.dtype() && layout.shape() == result.shape());
+            *result = trace.lower(Kind::Output(index, Box::new(layout)), &[*result])?;
         }
         let nodes = trace.nodes;
         let stage = self.compile(&nodes, &results)?;
@@ -238,16 +261,17 @@ impl<'a, D: Backend> Run<'a, D> {
     }
 
     fn compile(&self, nodes: &[Node], results: &[Traced]) -> Result<Arc<Stage<D>>> {
-        let executable @ Executable { device, weights, graph, .. } = self.executable;
-        let (nodes, results) = fuse::fuse(nodes, results, graph.fuses)?;
+        let executable @ Executable { device, weights, body, .. } = self.executable;
+        let (nodes, results) = fuse::fuse(nodes, results, body.graph.fuses)?;
         let layers =
             Layers { device, weights, blame: &|error, origin| executable.blame(error, origin) };
         Stage::new(&layers, &nodes, &results).map(Arc::new)
     }
 
     fn run_last(&mut self, stage: &Stage<D>) -> Result<()> {
-        self.outputs.reserve_exact(stage.results.len());
-        for Place { elements, .. } in &stage.results {
+        let new = &stage.results[usize::from(self.given.is_some())..];
+        self.outputs.reserve_exact(new.len());
+        for Place { elements, .. } in new {
             // SAFETY: the stage writes all of each output, which is handed out only if it succeeds.
             self.outputs.push(unsafe {
                 Array::blank(&self.executable.device, elements.dtype(), *elements.layout())
@@ -263,6 +287,7 @@ impl<'a, D: Backend> Run<'a, D> {
             workspace: Workspace { arena, scratch },
             inputs,
             outputs,
+            given,
             times,
             ..
         } = self;
@@ -274,7 +299,9 @@ impl<'a, D: Backend> Run<'a, D> {
         let bases = Bases {
             arena: arena.address(),
             input: &|index| inputs[index].raw.address(),
-            output: &|index| outputs[index].elements().address(),
+            output: &|index| {
+                given.as_ref().map_or_else(|| outputs[index].elements().address(), RawMut::address)
+            },
         };
         for step in &stage.steps {
             let start = times.is_some().then(Instant::now);
@@ -284,6 +311,7 @@ impl<'a, D: Backend> Run<'a, D> {
                 .map_err(|error| executable.blame(error, step.origin))?;
             if let (Some(times), Some(time)) = (times.as_mut(), start.map(|it| it.elapsed())) {
                 let label = executable
+                    .body
                     .graph
                     .nodes
                     .get(step.origin)

@@ -33,6 +33,8 @@ mod weights;
 
 pub use array::{Array, ArrayRef};
 pub use builder::{Graph, Value};
+pub(crate) use executable::Workspace;
 pub use executable::{Executable, StepTime};
 pub use op::Op;
 pub use trace::{Trace, Traced};
+pub use tracer::Subgraph;

@@ -83,6 +83,8 @@ pub(super) struct Product {
     pub layer: ConvOrLinear,
     /// The number of its packed weights, and their type and shape.
     pub packed: Option<(usize, DType, Layout)>,
+    /// The type that a module rounds its wider weights to, and the input that it packs them for.
+    pub module: Option<(DType, Layout)>,
     pub has_bias: bool,
     pub has_residual: bool,
     pub activation: Activation<()>,
@@ -200,6 +202,16 @@ impl Op {
         Self::on_host(name, shape, false, move |_, y| kernel(y))
     }
 
+    /// The layer of a module, whose weights are rounded to `dtype` only when they have taken on
+    /// what follows them. They are packed for inputs like `example`.
+    pub(crate) fn of_module(layer: ConvOrLinear, dtype: DType, example: Layout) -> Self {
+        let mut kind = Kind::product(layer, None);
+        if let Kind::Product(product) = &mut kind {
+            product.module = Some((dtype, example));
+        }
+        Self(kind)
+    }
+
     fn on_host<T: Storable>(
         name: &'static str,
         shape: &[usize],
@@ -225,6 +237,7 @@ impl Kind {
         Self::Product(Box::new(Product {
             layer,
             packed,
+            module: None,
             has_bias: false,
             has_residual: false,
             activation,

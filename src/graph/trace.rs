@@ -17,8 +17,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::op::{BatchNorm, Binary, Unary, check_shape, resolve_axis};
 use crate::tensor::{MAX_RANK, Raw, TensorDesc};
 
-/// The most nodes of a trace.
-const MOST_NODES: usize = 1 << 20;
+/// The most nodes that a trace has, with the values of the graphs that it goes through.
+const MOST_WORK: usize = 1 << 21;
 /// The cost of folding that is always worth paying, which covers the arithmetic on shapes.
 const FREE: usize = 1 << 10;
 
@@ -68,9 +68,9 @@ pub(super) struct Node {
     pub kind: Kind,
     pub inputs: Vec<Traced>,
     pub value: Traced,
-    /// How many inputs of other nodes it is, with one more for each holder outside the trace.
+    /// How many inputs of other nodes it is. Fusion counts the results of a stage too.
     pub uses: u32,
-    /// How many of those holders there are.
+    /// How many values of the graph it stands for that are still to be used.
     pub holders: u32,
     /// The node of the graph that it comes from.
     pub origin: usize,
@@ -95,6 +95,7 @@ pub struct Trace<'a> {
     pub(super) current: (usize, usize),
     /// What folding may still cost: about the bytes that it writes, and a share of those it reads.
     pub(super) budget: usize,
+    pub(super) work: usize,
     runner: Option<&'a mut dyn Runner>,
 }
 
@@ -108,7 +109,7 @@ impl Index<Traced> for Vec<Node> {
 
 impl<'a> Trace<'a> {
     pub(super) fn new(budget: usize, runner: Option<&'a mut dyn Runner>) -> Self {
-        Self { nodes: Vec::new(), current: (0, 0), budget, runner }
+        Self { nodes: Vec::new(), current: (0, 0), budget, work: 0, runner }
     }
 
     /// Adds a constant.
@@ -184,6 +185,13 @@ impl<'a> Trace<'a> {
 
     /// Adds an operator in the one form that patterns and kernels expect of it.
     pub(super) fn lower(&mut self, mut kind: Kind, inputs: &[Traced]) -> Result<Traced> {
+        if let Kind::Product(product) = &mut kind
+            && let Some((dtype, _)) = product.module.take()
+        {
+            let inputs =
+                inputs.iter().map(|&it| self.cast(it, dtype)).collect::<Result<Vec<_>>>()?;
+            return self.lower(kind, &inputs);
+        }
         match (&mut kind, inputs) {
             (Kind::Product(product), [_, _, _])
                 if product.packed.is_none() && !product.has_residual =>
@@ -274,6 +282,19 @@ impl<'a> Trace<'a> {
         Ok(Some(array))
     }
 
+    pub(super) fn count_work(&mut self, more: usize) -> Result<()> {
+        self.work += more;
+        if self.work > MOST_WORK {
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                "graph",
+                "at most 2^21 values, with loops unrolled",
+                "more",
+            ));
+        }
+        Ok(())
+    }
+
     /// Adds a node as it is.
     pub(super) fn add_node(
         &mut self,
@@ -282,14 +303,7 @@ impl<'a> Trace<'a> {
         dtype: DType,
         shape: &[usize],
     ) -> Result<Traced> {
-        if self.nodes.len() == MOST_NODES {
-            return Err(Error::new(
-                ErrorKind::TooLarge,
-                "graph",
-                "at most 2^20 traced operators",
-                "more",
-            ));
-        }
+        self.count_work(1)?;
         let mut value =
             Traced { id: self.nodes.len(), dtype, rank: shape.len() as u8, shape: [0; MAX_RANK] };
         value.shape[..shape.len()].copy_from_slice(shape);

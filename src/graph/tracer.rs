@@ -1,11 +1,8 @@
 //! Takes a graph's nodes in turn, and adds what each stands for to a trace.
 
 use super::builder::{Action, Graph, Node, Source, Value};
-use super::op::Kind;
-use super::placement::{Memory, Place};
 use super::trace::{Trace, Traced};
 use crate::error::{Error, ErrorKind, Result};
-use crate::tensor::TensorDesc;
 
 /// The traced form of each value of a graph, from its definition to its last use.
 struct Tracer<'a, 'r> {
@@ -18,32 +15,62 @@ struct Tracer<'a, 'r> {
     sides: Vec<Option<bool>>,
 }
 
-/// Returns the traced `outputs`. `uses` is what [`Graph::prune`] gave.
-pub(super) fn trace(
-    graph: &Graph,
-    (outputs, uses): (&[Value], &[usize]),
-    inputs: &[TensorDesc],
-    trace: &mut Trace,
-) -> Result<Vec<Traced>> {
-    let (values, sides) = (vec![None; graph.values.len()], vec![None; graph.branches]);
-    let mut tracer = Tracer { graph, trace, values, uses: uses.to_vec(), sides };
-    for (value, source) in graph.values.iter().enumerate() {
-        if let &Source::Input(index) = source {
-            let (elements, shape) = (inputs[index], super::infer::checked(inputs[index].shape())?);
-            let place = Box::new(Place { memory: Memory::Input(index), elements });
-            let traced =
-                tracer.trace.add_node(Kind::Stored(place), &[], elements.dtype(), shape.shape())?;
-            tracer.define(value, traced);
-        }
+/// A graph with its outputs, which a trace can [call](Trace::call) any number of times, as a loop
+/// does its body.
+#[derive(Debug)]
+pub struct Subgraph {
+    pub(super) graph: Graph,
+    outputs: Vec<Value>,
+    uses: Vec<usize>,
+}
+
+impl Graph {
+    /// Ends the graph in these `outputs`.
+    pub fn into_subgraph(mut self, outputs: &[Value]) -> Result<Subgraph> {
+        Ok(Subgraph { uses: self.prune(outputs)?, graph: self, outputs: outputs.to_vec() })
     }
-    for (index, node) in graph.nodes.iter().enumerate() {
-        if node.scope.is_none_or(|(branch, side)| tracer.sides[branch] == Some(side)) {
-            tracer.trace.current = (index, tracer.trace.nodes.len());
-            tracer.visit(node).map_err(|error| error.within(&node.label))?;
-        }
-        node.inputs.iter().for_each(|&input| tracer.release(input));
+}
+
+impl Trace<'_> {
+    /// Adds the operators of a subgraph, and returns its outputs. Its weights are not packed.
+    pub fn call(&mut self, subgraph: &Subgraph, inputs: &[Traced]) -> Result<Vec<Traced>> {
+        inputs.iter().try_for_each(|&input| self.check(input))?;
+        self.visit(subgraph, inputs, false)
     }
-    outputs.iter().map(|&output| tracer.get(output)).collect()
+
+    /// Only the outermost graph's nodes are the origins of what is traced.
+    pub(super) fn visit(
+        &mut self,
+        subgraph: &Subgraph,
+        inputs: &[Traced],
+        is_outermost: bool,
+    ) -> Result<Vec<Traced>> {
+        let Subgraph { graph, outputs, uses } = subgraph;
+        if inputs.len() != graph.inputs {
+            return Err(Error::option("inputs", graph.inputs, inputs.len()));
+        }
+        self.count_work(graph.values.len())?;
+        let (values, sides) = (vec![None; graph.values.len()], vec![None; graph.branches]);
+        let mut tracer = Tracer { graph, trace: self, values, uses: uses.clone(), sides };
+        for (value, source) in graph.values.iter().enumerate() {
+            if let &Source::Input(index) = source {
+                tracer.define(value, inputs[index]);
+            }
+        }
+        for (index, node) in graph.nodes.iter().enumerate() {
+            if is_outermost {
+                tracer.trace.current = (index, tracer.trace.nodes.len());
+            }
+            if node.scope.is_none_or(|(branch, side)| tracer.sides[branch] == Some(side)) {
+                tracer.visit(node).map_err(|error| error.within(&node.label))?;
+            }
+            node.inputs.iter().for_each(|&input| tracer.release(input));
+        }
+        outputs
+            .iter()
+            .map(|&output| tracer.get(output).inspect(|_| tracer.release(output)))
+            .collect()
+    }
 }
 
 impl Tracer<'_, '_> {

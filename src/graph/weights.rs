@@ -11,7 +11,7 @@ use super::op::{Kind, Op};
 use super::trace::{Trace, Traced};
 use super::view::View;
 use crate::backend::Backend;
-use crate::element::{Element, with_element};
+use crate::element::{DType, Element, with_element};
 use crate::error::Result;
 use crate::op::{Binary, ConvOrLinear, Linear};
 use crate::plan::PackedLayer;
@@ -26,6 +26,10 @@ const PROJECTIONS: usize = 3;
 struct Affine {
     layer: ConvOrLinear,
     weight: Array,
+    /// The type to round it to.
+    dtype: DType,
+    /// The input to pack it for, in place of the first that it meets.
+    example: Option<Layout>,
     scale: Vec<f64>,
     shift: Vec<f64>,
 }
@@ -73,8 +77,7 @@ pub(super) fn extract<D: Backend>(graph: &mut Graph, uses: &[usize]) -> Vec<Weig
         let joins = graph.fuses
             && matches!(affine.layer, ConvOrLinear::Linear(_))
             && !matches!(next, Some(Kind::Map(_)));
-        let key =
-            (x, rank, node.scope, affine.layer, affine.weight.dtype(), affine.weight.shape()[1]);
+        let key = (x, rank, node.scope, affine.layer, affine.dtype, affine.weight.shape()[1]);
         let group = match open.get(&key) {
             Some(&group) if joins && Vec::len(&groups[group]) < PROJECTIONS => group,
             _ => {
@@ -98,7 +101,7 @@ pub(super) fn extract<D: Backend>(graph: &mut Graph, uses: &[usize]) -> Vec<Weig
             *known.entry(Vec::from_iter(parts.iter().map(Affine::identity))).or_insert(lists.len());
         let mut shape = parts[0].weight.shape().to_vec();
         shape[0] = parts.iter().map(|part| part.weight.shape()[0]).sum();
-        let packed = (number, parts[0].weight.dtype(), Layout::dense(&shape));
+        let packed = (number, parts[0].dtype, Layout::dense(&shape));
         let action = Action::Apply(Op(Kind::product(parts[0].layer, Some(packed))));
         let (whole, mut start) = (graph.add_value(Source::Computed), 0);
         let first = nodes[members[0]].as_ref().expect("it was put back");
@@ -158,7 +161,10 @@ impl Affine {
                 .ok()?,
             None => vec![0.0; channels],
         };
-        Some(Self { layer, weight, scale: vec![1.0; channels], shift })
+        let module =
+            if let Kind::Product(product) = kind_of(node)? { product.module } else { None };
+        let (dtype, example) = (module.map_or(weight.dtype(), |it| it.0), module.map(|it| it.1));
+        Some(Self { layer, weight, dtype, example, scale: vec![1.0; channels], shift })
     }
 
     /// Takes on the node that alone uses its output, if that scales and shifts each channel by finite
@@ -204,7 +210,7 @@ impl Affine {
         let (scale, shift): (Vec<f64>, Vec<f64>) = (0..channels)
             .map(|i| (self.scale[i] * scale[i], self.shift[i] * scale[i] + shift[i]))
             .unzip();
-        let largest = with_element!(self.weight.dtype(), |T| f64::from(T::MAX));
+        let largest = with_element!(self.dtype, |T| f64::from(T::MAX));
         scale
             .iter()
             .chain(&shift)
@@ -227,7 +233,7 @@ impl Affine {
     fn scaled(&self, trace: &mut Trace) -> Result<Traced> {
         let weight = trace.constant(self.weight.clone())?;
         if self.scale.iter().all(|&it| it == 1.0) {
-            return Ok(weight);
+            return trace.cast(weight, self.dtype);
         }
         let (shape, wide) = (weight.shape(), weight.dtype().accumulator());
         // A transposed convolution has its output channels on axis 1, one group after another along axis 0.
@@ -243,7 +249,7 @@ impl Affine {
         )?;
         let scale = trace.constant(Array::from_slice(&self.scale, &[groups, 1, outputs, 1])?)?;
         let (grouped, scale) = (trace.cast(grouped, wide)?, trace.cast(scale, wide)?);
-        let scaled = trace.mul(grouped, scale).and_then(|it| trace.cast(it, weight.dtype()))?;
+        let scaled = trace.mul(grouped, scale).and_then(|it| trace.cast(it, self.dtype))?;
         trace.reshape(scaled, shape)
     }
 }
@@ -255,7 +261,7 @@ impl<D: Backend> Weights<D> {
         let packed = match &*state {
             State::Packed(packed) => return Ok(Arc::clone(packed)),
             State::Loose(parts) => {
-                let (weight, bias) = joined(parts)?;
+                let ((weight, bias), x) = (joined(parts)?, parts[0].example.as_ref().unwrap_or(x));
                 with_element!(weight.dtype(), |T| pack::<T, D>(
                     device,
                     layer,

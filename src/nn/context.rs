@@ -14,7 +14,7 @@ use crate::backend::Backend;
 use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::SharedScratch;
+use crate::graph::Workspace;
 use crate::tensor::{Layout, TensorRef, check_distinct};
 
 /// What running a model needs besides the model: buffers, scratch, and the graph of a training
@@ -24,7 +24,7 @@ use crate::tensor::{Layout, TensorRef, check_distinct};
 /// freed with the context.
 pub struct Context<T: Element, D: Backend = Cpu> {
     pub(super) memory: ActivationMemory<T, D>,
-    pub(super) scratch: SharedScratch<D>,
+    pub(super) workspace: Workspace<D>,
     pub(super) graph: Arc<Graph<T, D>>,
     pub(super) by_hand: ByHand<T, D>,
     is_recording: bool,
@@ -39,10 +39,10 @@ pub struct Context<T: Element, D: Backend = Cpu> {
 impl<T: Element, D: Backend> Context<T, D> {
     /// A context for models on `device`.
     pub fn new(device: &D) -> Self {
-        let (memory, scratch) = (ActivationMemory::new(device), SharedScratch::new(device));
+        let (memory, workspace) = (ActivationMemory::new(device), Workspace::new(device));
         Self {
             memory,
-            scratch,
+            workspace,
             graph: Graph::new(),
             by_hand: ByHand::new(),
             is_recording: false,

@@ -51,9 +51,9 @@ impl Reduce {
         self.by_rows().is_none()
     }
 
-    /// Whether it is a mean.
-    pub(crate) fn is_mean(&self) -> bool {
-        self.kind == Kind::Mean
+    /// Whether the two compute the same function, along whichever axes.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        self.kind == other.kind
     }
 
     const fn of(kind: Kind) -> Self {

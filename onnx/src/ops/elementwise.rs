@@ -40,6 +40,13 @@ pub fn hard_sigmoid(node: &mut Node) -> Result<Vec<Value>> {
 }
 
 pub fn clip(node: &mut Node) -> Result<Vec<Value>> {
+    if node.opset < 11 {
+        let limits = [
+            node.float("min")?.unwrap_or(f32::MIN.into()),
+            node.float("max")?.unwrap_or(f32::MAX.into()),
+        ];
+        return node.apply::<1>(Clamp::new().min(limits[0].min(limits[1])).max(limits[1]));
+    }
     node.expand(|trace, [x], [min, max]| {
         let limit = |limit: Option<_>, default| match limit {
             Some(limit) => {

@@ -133,6 +133,9 @@ pub fn tile(node: &mut Node) -> Result<Vec<Value>> {
 }
 
 pub fn slice(node: &mut Node) -> Result<Vec<Value>> {
+    (1..)
+        .zip(["starts", "ends", "axes"])
+        .try_for_each(|(index, name)| node.attribute_as_input(name, index))?;
     node.expand(|trace, [mut x, starts, ends], [listed, steps]| {
         let (starts, ends) = (read::<i64>(trace, starts)?, read::<i64>(trace, ends)?);
         let listed =

@@ -36,6 +36,7 @@ mod pool;
 mod recurrent;
 mod reduce;
 mod resize;
+mod scan;
 mod signal;
 mod support;
 
@@ -45,6 +46,7 @@ use monokern::{
 };
 
 use self::reduce::Reduction;
+pub use self::scan::scan;
 use crate::node::Translate;
 
 pub fn find(operator: &str) -> Option<Translate> {

@@ -22,6 +22,8 @@ pub fn pad(node: &mut Node) -> Result<Vec<Value>> {
         ("wrap", Mode::Wrap),
     ];
     let mode = node.choice("mode", &modes)?;
+    node.attribute_as_input("pads", 1)?;
+    let default = node.float("value")?.unwrap_or(0.0);
     node.expand(move |trace, [mut x, amounts], [value, listed]| {
         let amounts = read::<i64>(trace, amounts)?;
         let listed = listed
@@ -31,7 +33,7 @@ pub fn pad(node: &mut Node) -> Result<Vec<Value>> {
         }
         let value = match value.filter(|it| !it.is_empty()) {
             Some(value) => trace.reshape(value, &[])?,
-            None => trace.scalar(x.dtype(), 0.0)?,
+            None => trace.scalar(x.dtype(), default)?,
         };
         for (index, &axis) in listed.iter().enumerate() {
             x = padded(
@@ -66,6 +68,11 @@ fn padded(
     mode: Mode,
     value: Traced,
 ) -> monokern::Result<Traced> {
+    // A constant that is added at one end may be cropped from the other.
+    if matches!(mode, Mode::Constant) && amounts[0].signum() * amounts[1].signum() < 0 {
+        let longer = padded(trace, x, (axis, amounts.map(|it| it.max(0))), mode, value)?;
+        return padded(trace, longer, (axis, amounts.map(|it| it.min(0))), mode, value);
+    }
     let [cut_before, cut_after] = amounts.map(|it| it.min(0).unsigned_abs() as usize);
     let Some(end) = x.shape()[axis].checked_sub(cut_after).filter(|&end| end >= cut_before) else {
         return invalid(

@@ -49,6 +49,9 @@ struct Stretch {
 
 pub fn resize(node: &mut Node) -> Result<Vec<Value>> {
     use Coordinates::*;
+    if node.opset < 11 {
+        node.lacks("the inputs of opset 10");
+    }
     let coordinates = [
         ("half_pixel", HalfPixel),
         ("half_pixel_symmetric", HalfPixelSymmetric),

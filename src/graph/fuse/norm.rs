@@ -1,39 +1,56 @@
-//! Norms that are spelled out, and what a norm takes on after it.
+//! Norms and softmax that are spelled out, and what a norm takes on after it.
 
-use super::pattern::Pattern::{self, Any, Call, Mean, Over, Product, Sum};
+use super::pattern::Pattern::{self, Any, Call, Over, Product, Reduced, Sum};
 use crate::graph::function::Function;
 use crate::graph::op::{Kind, Norm};
 use crate::graph::trace::{Node, Trace, Traced};
 use crate::graph::view::View;
-use crate::op::{Binary, LayerNorm, RmsNorm, Unary};
+use crate::op::{Binary, LayerNorm, LogSoftmax, Reduce, RmsNorm, Softmax, Unary};
 
 const X: Pattern = Any(0);
 const EPS: Pattern = Any(1);
+const MEAN: &Reduce = &Reduce::mean();
+const SUB: Function = Function::Binary(Binary::Sub);
 const SQRT: Function = Function::Unary(Unary::Sqrt);
-const CENTRED: Pattern = Call(Function::Binary(Binary::Sub), &[X, Mean(&X)]);
 
-const LAYER_NORM: Pattern = Product(
-    1.0,
-    &[CENTRED, Over(&Call(SQRT, &[Sum(&Mean(&Product(1.0, &[CENTRED, CENTRED])), &EPS)]))],
-);
-const RMS_NORM: Pattern =
-    Product(1.0, &[X, Over(&Call(SQRT, &[Sum(&Mean(&Product(1.0, &[X, X])), &EPS)]))]);
+const CENTRED: Pattern = Call(SUB, &[X, Reduced(MEAN, &X)]);
+const VARIANCE: Pattern = Reduced(MEAN, &Product(1.0, &[CENTRED, CENTRED]));
+const LAYER_NORM: Pattern = Product(1.0, &[CENTRED, Over(&Call(SQRT, &[Sum(&VARIANCE, &EPS)]))]);
+const MEAN_SQUARE: Pattern = Reduced(MEAN, &Product(1.0, &[X, X]));
+const RMS_NORM: Pattern = Product(1.0, &[X, Over(&Call(SQRT, &[Sum(&MEAN_SQUARE, &EPS)]))]);
 
-/// Layer norm or RMS norm, over any axes.
+const SHIFTED: Pattern = Call(SUB, &[X, Reduced(&Reduce::max(), &X)]);
+const POWERS: Pattern = Call(Function::Unary(Unary::Exp), &[SHIFTED]);
+const TOTAL: Pattern = Reduced(&Reduce::sum(), &POWERS);
+const SOFTMAX: Pattern = Product(1.0, &[POWERS, Over(&TOTAL)]);
+const LOG_SOFTMAX: Pattern = Call(SUB, &[SHIFTED, Call(Function::Unary(Unary::Log), &[TOTAL])]);
+
+/// The operator over so many last axes, given any epsilon, if there is one.
+type RowOperator = fn(usize, f64) -> Option<Kind>;
+
+const FORMS: [(Pattern, RowOperator); 4] = [
+    (LAYER_NORM, |axes, eps| {
+        Some(Kind::Norm(Norm::Layer(LayerNorm::new().axes(axes).eps(eps)), None))
+    }),
+    (RMS_NORM, |axes, eps| Some(Kind::Norm(Norm::Rms(RmsNorm::new().axes(axes).eps(eps)), None))),
+    (SOFTMAX, |axes, _| (axes == 1).then_some(Kind::Softmax(Softmax::new(-1)))),
+    (LOG_SOFTMAX, |axes, _| (axes == 1).then_some(Kind::LogSoftmax(LogSoftmax::new(-1)))),
+];
+
+/// A norm or a softmax, over any axes.
 pub(super) fn spelled_out(trace: &mut Trace, y: Traced) -> Option<Traced> {
-    let centred = LAYER_NORM.find(trace, y);
-    let found = centred.or_else(|| RMS_NORM.find(trace, y))?;
-    let (x, mean) = (*found.values[0]?, *found.mean?);
-    let eps = trace.number(*found.values[1]?).filter(|it| (0.0..f64::INFINITY).contains(it))?;
+    let (found, operator) =
+        FORMS.iter().find_map(|(form, operator)| Some((form.find(trace, y)?, operator)))?;
+    let (x, reduced, eps) = (
+        *found.values[0]?,
+        *found.reduced?,
+        found.values[1].map_or(Some(0.0), |&it| trace.number(it))?,
+    );
     let (others, row): (Vec<_>, Vec<_>) =
-        (0..x.rank()).partition(|&axis| mean.shape().get(axis) == x.shape().get(axis));
-    let norm = match centred {
-        Some(_) => Norm::Layer(LayerNorm::new().axes(row.len()).eps(eps)),
-        None => Norm::Rms(RmsNorm::new().axes(row.len()).eps(eps)),
-    };
-    let rows_last = View::Permute([others, row].concat());
+        (0..x.rank()).partition(|&axis| reduced.shape().get(axis) == x.shape().get(axis));
+    let (operator, rows_last) = (operator(row.len(), eps)?, View::Permute([others, row].concat()));
     let back = rows_last.inverse(x.shape())?;
-    [Kind::View(rows_last), Kind::Norm(norm, None), Kind::View(back)]
+    [Kind::View(rows_last), operator, Kind::View(back)]
         .into_iter()
         .try_fold(x, |x, kind| trace.lower(kind, &[x]).ok())
 }

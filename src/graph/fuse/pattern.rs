@@ -4,7 +4,7 @@ use crate::element::with_element;
 use crate::graph::function::Function;
 use crate::graph::op::Kind;
 use crate::graph::trace::{Trace, Traced};
-use crate::op::Binary;
+use crate::op::{Binary, Reduce};
 
 /// The most factors of a product, apart from numbers.
 const MOST_FACTORS: usize = 4;
@@ -22,15 +22,15 @@ pub(super) enum Pattern {
     Product(f64, &'static [Pattern]),
     /// A factor by which a product is divided.
     Over(&'static Pattern),
-    /// A mean that keeps its axes. All the means of a pattern have one shape.
-    Mean(&'static Pattern),
+    /// A reduction of this kind that keeps its axes. All those of a pattern have one shape.
+    Reduced(&'static Reduce, &'static Pattern),
 }
 
 /// What a pattern has matched.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Match<'a> {
     pub values: [Option<&'a Traced>; 2],
-    pub mean: Option<&'a Traced>,
+    pub reduced: Option<&'a Traced>,
 }
 
 /// A product, taken apart.
@@ -82,10 +82,10 @@ impl Pattern {
                     .assign(trace, patterns, found)
                     .filter(|_| is_close(factors.number, number, value))
             }
-            (Self::Mean(&operand), Kind::Reduce(reduce))
-                if reduce.is_mean() && value.rank() == node.inputs[0].rank() =>
+            (Self::Reduced(kind, &operand), Kind::Reduce(reduce))
+                if reduce.is_like(kind) && value.rank() == node.inputs[0].rank() =>
             {
-                (found.mean.get_or_insert(value).shape() == value.shape())
+                (found.reduced.get_or_insert(value).shape() == value.shape())
                     .then(|| all(&[operand], found))?
             }
             _ => None,

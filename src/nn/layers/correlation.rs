@@ -73,7 +73,7 @@ impl<T: Element, D: Backend> Correlation<T, D> {
             let layouts = [x.layout(), &dweight, dy.layout()];
             let key = (layer, placement, [*x.layout(), *dy.layout()]);
             let plan = plans.params.get(key, || BackwardParamsPlan::new(device, layer, layouts))?;
-            plan.run(&x, dy, grads, cx.scratch.get(|threads| plan.scratch_size(threads))?)
+            plan.run(&x, dy, grads, cx.workspace.scratch.get(|threads| plan.scratch_size(threads))?)
         })?;
         let Some(weight) = saved_weight.filter(|_| flow.wants(0)) else { return Ok(()) };
         let mut dx = flow.cx.memory.blank(layer.result_like(&x, x.shape())?)?;
@@ -84,7 +84,7 @@ impl<T: Element, D: Backend> Correlation<T, D> {
             dy,
             &weight,
             dx.make_mut()?,
-            flow.cx.scratch.get(|threads| plan.scratch_size(threads))?,
+            flow.cx.workspace.scratch.get(|threads| plan.scratch_size(threads))?,
         )?;
         flow.give(0, dx)
     }

@@ -45,7 +45,6 @@ mod correlation;
 mod dropout;
 mod embedding;
 mod flatten;
-mod fold;
 mod fusion;
 mod image;
 mod linear;

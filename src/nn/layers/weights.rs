@@ -29,7 +29,7 @@ pub(super) struct Weights<T: Element, D: Backend> {
     backward: Arc<BackwardPlans<T, D>>,
     /// For whole signals, and for chunks, whose operation has other padding.
     #[module(skip)]
-    packings: [Packing<T, D>; 2],
+    packings: [Packing<D>; 2],
 }
 
 impl<T: Element, D: Backend> Weights<T, D> {
@@ -136,7 +136,7 @@ impl<T: Element, D: Backend> Weights<T, D> {
             self.forward.get((layer, self.weight.placement, [*x.layout(), *y.layout()]), || {
                 ForwardPlan::new(weight.device(), layer, [x.layout(), weight.layout(), y.layout()])
             })?;
-        let scratch = cx.scratch.get(|threads| plan.scratch_size(threads))?;
+        let scratch = cx.workspace.scratch.get(|threads| plan.scratch_size(threads))?;
         plan.run(x, &weight, bias.as_deref(), &Epilogue::new(), y.make_mut()?, scratch)?;
         Ok((y, weight))
     }
