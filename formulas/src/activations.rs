@@ -1,7 +1,8 @@
 //! The activations that are made of exponentials. None cancels, or overflows on the way.
 
 use crate::Arithmetic;
-use crate::math::{exp_m1, exp_of_minus, log_1p};
+use crate::arithmetic::two_to;
+use crate::math::{exp_limit, exp_m1, exp_of_minus, lifted_exp_plus, log_1p};
 
 /// The logistic function of `x` and of `-x`.
 #[inline(always)]
@@ -9,6 +10,16 @@ pub fn sigmoids<V: Arithmetic>(x: V) -> [V; 2] {
     let small = exp_of_minus(x);
     let large = x.constant(1.0) / (x.constant(1.0) + small);
     [x.if_negative(small * large, large), x.if_negative(large, small * large)]
+}
+
+/// The first of those alone, in fewer steps.
+#[inline(always)]
+pub fn sigmoid<V: Arithmetic>(x: V) -> V {
+    // Both sides of `1 / (1 + exp(-x))` are scaled down, so that the power stays finite for as long
+    // as the result is not zero. Above 40 the result is one.
+    let lift = if V::IS_DOUBLE { -64 } else { -32 };
+    let scale = x.constant(two_to(lift.into()));
+    scale / lifted_exp_plus(x.negated().clamp(x.constant(-40.0), exp_limit(x)), lift, scale)
 }
 
 #[inline(always)]
@@ -41,14 +52,14 @@ const CUBIC: [f64; 2] = [1.5957691216057308, 1.5957691216057308 * 0.044715];
 
 /// `(1 + tanh(u)) / 2` is the logistic function of `2 u`, which does not cancel.
 #[inline(always)]
-pub fn gelu_tanh_gates<V: Arithmetic>(x: V) -> [V; 2] {
-    sigmoids(x * (x * x).mul_add(x.constant(CUBIC[1]), x.constant(CUBIC[0])))
+pub fn gelu_tanh_logit<V: Arithmetic>(x: V) -> V {
+    x * (x * x).mul_add(x.constant(CUBIC[1]), x.constant(CUBIC[0]))
 }
 
 #[inline(always)]
 pub fn gelu_tanh_derivative<V: Arithmetic>(x: V) -> V {
     let x = bounded(x);
-    let [on, off] = gelu_tanh_gates(x);
+    let [on, off] = sigmoids(gelu_tanh_logit(x));
     let slope = (x * x).mul_add(x.constant(3.0 * CUBIC[1]), x.constant(CUBIC[0]));
     on * (x * slope).mul_add(off, x.constant(1.0))
 }

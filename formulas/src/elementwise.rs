@@ -32,11 +32,11 @@ table! {
         /// `x × Φ(x)`, where `Φ` is the normal distribution function.
         Gelu(x) = long [gelu(x)],
         /// Its approximation by `tanh`.
-        GeluTanh(x) = long [gated(x, gelu_tanh_gates(x)[0])],
+        GeluTanh(x) = long [gated(x, sigmoid(gelu_tanh_logit(x)))],
         /// The logistic function.
-        Sigmoid(x) = long [sigmoids(x)[0]],
+        Sigmoid(x) = long [sigmoid(x)],
         /// `x` times that.
-        Silu(x) = long [gated(x, sigmoids(x)[0])],
+        Silu(x) = long [gated(x, sigmoid(x))],
         /// The hyperbolic tangent.
         Tanh(x) = long [tanh(x)],
         /// A ramp from -3 to 3.

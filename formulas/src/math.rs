@@ -19,6 +19,17 @@ pub fn polynomial<V: Arithmetic>(x: V, single: &[f64], double: &[f64]) -> V {
     sum
 }
 
+/// The same with the even and the odd powers apart, which halves the wait for the result.
+#[inline(always)]
+pub fn split_polynomial<V: Arithmetic>(x: V, single: &[f64], double: &[f64]) -> V {
+    let (coefficients, square) = (if V::IS_DOUBLE { double } else { single }, x * x);
+    let mut sums = [x.constant(coefficients[0]), x.constant(coefficients[1])];
+    for &coefficient in &coefficients[2..] {
+        sums = [sums[1], sums[0].mul_add(square, x.constant(coefficient))];
+    }
+    sums[0].mul_add(x, sums[1])
+}
+
 /// `eˣ`, within 2 units of the last place.
 #[inline(always)]
 pub fn exp<V: Arithmetic>(x: V) -> V {
@@ -69,6 +80,13 @@ pub(crate) fn below_one<V: Arithmetic>(high: V, exponent: Exponent<V>) -> V {
     rest.mul_add(power, power) * high.constant(two_to(-i64::from(lift)))
 }
 
+/// `eˣ × 2^lift + term`, where the first is a normal number.
+#[inline(always)]
+pub(crate) fn lifted_exp_plus<V: Arithmetic>(x: V, lift: i16, term: V) -> V {
+    let Reduced { power, rest, .. } = Reduced::of(x, Exponent::Plain, lift);
+    rest.mul_add(power, power + term)
+}
+
 /// The logarithm of two, in parts. The first has so few bits that its product with an exponent is exact.
 #[inline(always)]
 pub(crate) const fn ln_2<V: Arithmetic>() -> [f64; 2] {
@@ -98,7 +116,7 @@ struct Reduced<V> {
 
 impl<V: Arithmetic> Reduced<V> {
     #[inline(always)]
-    fn of(high: V, exponent: Exponent<V>, lift: u8) -> Self {
+    fn of(high: V, exponent: Exponent<V>, lift: i16) -> Self {
         // `(eʳ - 1 - r) / r²` on ±0.35.
         const SINGLE: &[f64] = &[0.00139269181, 0.00836376702, 0.0416665502, 0.166665734, 0.5];
         const DOUBLE: &[f64] = &[
@@ -128,7 +146,7 @@ impl<V: Arithmetic> Reduced<V> {
             Exponent::Sum(low) => n.mul_add(exact, high) + n.mul_add(inexact, low),
             Exponent::Product(factor) => n.mul_add(inexact, high.mul_add(factor, n * exact)),
         };
-        let rest = (r * r).mul_add(polynomial(r, SINGLE, DOUBLE), r);
+        let rest = (r * r).mul_add(split_polynomial(r, SINGLE, DOUBLE), r);
         Self { n, power: shifted.shift_to_exponent(), rest }
     }
 

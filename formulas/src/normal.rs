@@ -3,7 +3,7 @@
 use std::f64::consts::SQRT_2;
 
 use crate::Arithmetic;
-use crate::math::{Exponent, below_one, polynomial};
+use crate::math::{Exponent, below_one, polynomial, split_polynomial};
 
 #[inline(always)]
 pub fn erf<V: Arithmetic>(x: V) -> V {
@@ -112,6 +112,6 @@ fn normal_tail<V: Arithmetic>(x: V) -> (V, V, V) {
     let (pole, limit) = if V::IS_DOUBLE { (5.0, 40.0) } else { (3.0, 15.0) };
     let a = x.abs().clamp(x.constant(0.0), x.constant(limit));
     let inverse = x.constant(1.0) / (a + x.constant(pole));
-    let ratio = inverse * polynomial((a - x.constant(pole)) * inverse, SINGLE, DOUBLE);
+    let ratio = inverse * split_polynomial((a - x.constant(pole)) * inverse, SINGLE, DOUBLE);
     (a, ratio, gaussian(a, 0.5))
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::backend::Backend;
 use crate::device::{Contents, Cpu, Device};
-use crate::element::{DType, Storable, with_storable};
+use crate::element::{DType, Element, Storable, with_element, with_integral, with_storable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::tensor::rearrange::expand;
 use crate::tensor::{
@@ -102,10 +102,12 @@ impl Array {
 
     /// Its one value, if all its indices lead to one element.
     pub(super) fn uniform(&self) -> Option<f64> {
-        let (raw, mut value) = (self.raw(), [0.0f64]);
-        let element = (raw.layout().span().1 == 1)
-            .then(|| (0..raw.shape().len()).fold(raw, |raw, _| raw.index(0, 0)))?;
-        copy(&Cpu, element, &Cpu, RawMut::dense(&mut value, &[])).ok().map(|()| value[0])
+        let first = (self.elements.layout().span().1 == 1).then_some(self.elements.address())?;
+        // SAFETY: that is the address of its element.
+        Some(
+            with_integral!(self.dtype(), |T| i64::from(unsafe { first.cast::<T>().read() }) as f64,
+            else with_element!(self.dtype(), |T| unsafe { first.cast::<T>().read() }.widen())),
+        )
     }
 }
 
@@ -173,6 +175,15 @@ impl<D: Backend> Array<D> {
     pub fn to_vec<T: Storable>(&self) -> Result<Vec<T>> {
         let (len, mut elements) = (self.elements.layout().len(), Vec::new());
         elements.try_reserve_exact(len).map_err(|_| Error::out_of_memory(len * size_of::<T>()))?;
+        // Traces read many short lists, which would not repay starting a kernel.
+        if let Some(Ok(same)) = (self as &dyn Any)
+            .downcast_ref::<Array>()
+            .filter(|it| it.dtype() == DType::of::<T>())
+            .map(|it| ArrayRef::from(it).as_slice())
+        {
+            elements.extend_from_slice(same);
+            return Ok(elements);
+        }
         elements.resize(len, T::default());
         copy(&self.device, self.raw(), &Cpu, RawMut::dense(&mut elements, self.shape()))?;
         Ok(elements)
@@ -223,9 +234,16 @@ impl<D: Backend> ArrayRef<'_, D> {
 impl<'a> ArrayRef<'a> {
     /// The elements, if they are of type `T` and lie in row-major order.
     pub fn as_slice<T: Storable>(&self) -> Result<&'a [T]> {
-        let view = self.view::<T>()?.reshape(&[self.raw.layout().len()])?;
+        if self.view::<T>()?.as_slice().is_none() {
+            return Err(Error::new(
+                ErrorKind::Layout,
+                "array",
+                "a row-major layout",
+                format_args!("{self:?}"),
+            ));
+        }
         // SAFETY: a row-major view has no gaps, and its elements are borrowed for `'a`.
-        Ok(unsafe { std::slice::from_raw_parts(view.as_ptr(), view.layout().len()) })
+        Ok(unsafe { std::slice::from_raw_parts(self.raw.first().cast(), self.raw.layout().len()) })
     }
 }
 

@@ -1,5 +1,6 @@
 //! A graph as its author builds it, before any shape is known.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,7 +8,9 @@ use std::sync::Arc;
 use super::array::Array;
 use super::op::Op;
 use super::trace::{Trace, Traced};
+use crate::element::DType;
 use crate::error::{Error, ErrorKind, Result};
+use crate::tensor::MAX_RANK;
 
 /// What folding may cost in any graph, and how many times the bytes of its constants besides.
 const FOLDING_BUDGET: (usize, usize) = (1 << 28, 4);
@@ -18,7 +21,7 @@ pub struct Value(pub(super) usize);
 
 pub(super) enum Source {
     Input(usize),
-    Constant(Array),
+    Constant(Arc<Array>),
     Computed,
 }
 
@@ -54,6 +57,8 @@ pub struct Graph {
     scope: Option<(usize, bool)>,
     label: Arc<str>,
     budget: usize,
+    /// The small constants, by their type, shape and bytes.
+    small: HashMap<(DType, Vec<usize>, Vec<u8>), Value>,
 }
 
 impl Default for Graph {
@@ -74,6 +79,7 @@ impl Graph {
             scope: None,
             label: "".into(),
             budget: FOLDING_BUDGET.0,
+            small: HashMap::new(),
         }
     }
 
@@ -99,7 +105,7 @@ impl Graph {
         let array = array.into();
         let bytes = array.elements().layout().span().1 * array.dtype().size();
         self.budget = self.budget.saturating_add(FOLDING_BUDGET.1 * bytes);
-        self.add_value(Source::Constant(array))
+        self.add_constant(array)
     }
 
     /// The elements of a value, if they follow from constants alone.
@@ -156,6 +162,16 @@ impl Graph {
         ))
     }
 
+    /// Exporters repeat a few small constants thousands of times, and each would be traced.
+    fn add_constant(&mut self, array: Array) -> Value {
+        let layout = array.elements().layout();
+        let key = (layout.len() <= MAX_RANK && layout.is_row_major())
+            .then(|| (array.dtype(), array.shape().to_vec(), array.bytes().to_vec()));
+        let new = Value(self.values.len());
+        let value = key.map_or(new, |key| *self.small.entry(key).or_insert(new));
+        if value == new { self.add_value(Source::Constant(Arc::new(array))) } else { value }
+    }
+
     pub(super) fn add_value(&mut self, source: Source) -> Value {
         self.values.push(source);
         Value(self.values.len() - 1)
@@ -163,10 +179,7 @@ impl Graph {
 
     fn add_node(&mut self, action: Action, inputs: &[Value], outputs: usize) -> Vec<Value> {
         if let Some(arrays) = self.folded(&action, inputs).filter(|it| it.len() == outputs) {
-            return arrays
-                .into_iter()
-                .map(|array| self.add_value(Source::Constant(array)))
-                .collect();
+            return arrays.into_iter().map(|array| self.add_constant(array)).collect();
         }
         let (first, label) = (self.values.len(), Arc::clone(&self.label));
         self.nodes.push(Node {
@@ -218,7 +231,7 @@ impl Graph {
             }
         }
         kept.reverse();
-        self.nodes = kept;
+        (self.nodes, self.small) = (kept, HashMap::new());
         for (source, _) in self.values.iter_mut().zip(&uses).filter(|(_, count)| **count == 0) {
             *source = Source::Computed;
         }

@@ -41,7 +41,7 @@ pub struct Op(pub(super) Kind);
 
 #[derive(Clone)]
 pub(super) enum Kind {
-    Constant(Array),
+    Constant(Arc<Array>),
     /// An input, or a value that an earlier stage has kept.
     Stored(Box<Place>),
     /// A value of an earlier stage that was not kept.
@@ -63,7 +63,7 @@ pub(super) enum Kind {
     Norm(Norm, Option<Nonlinearity>),
     Softmax(op::Softmax),
     LogSoftmax(op::LogSoftmax),
-    Reduce(op::Reduce),
+    Reduce(Box<op::Reduce>),
     ArgMax(op::ArgMax),
     AvgPool(Box<op::AvgPool>),
     MaxPool(Box<op::MaxPool>),
@@ -333,7 +333,7 @@ conversions! {
     op::GroupNorm: |it| Kind::Norm(Norm::Group(it), None),
     op::Softmax: |it| Kind::Softmax(it),
     op::LogSoftmax: |it| Kind::LogSoftmax(it),
-    op::Reduce: |it| Kind::Reduce(it),
+    op::Reduce: |it| Kind::Reduce(Box::new(it)),
     op::ArgMax: |it| Kind::ArgMax(it),
     op::AvgPool: |it| Kind::AvgPool(Box::new(it)),
     op::MaxPool: |it| Kind::MaxPool(Box::new(it)),

@@ -5,6 +5,7 @@
 //! reshapes. Going backwards, the source of each copy is then computed in the copy's place, if it can be.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::array::Array;
 use super::kernel;
@@ -24,7 +25,7 @@ pub(super) enum Memory {
     Arena(Range<usize>),
     Input(usize),
     Output(usize),
-    Constant(Array),
+    Constant(Arc<Array>),
 }
 
 /// Where a value lies. The address of its `elements` counts from the start of its memory, or for an

@@ -2,7 +2,6 @@
 #![expect(unsafe_code, reason = "steps address the arena by offsets")]
 
 use std::array::from_fn;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::array::Array;
@@ -13,14 +12,9 @@ use super::weights::Weights;
 use super::{arena, kernel};
 use crate::backend::{self, Backend, Dispatch, Pass, Problem, RawEpilogue};
 use crate::device::Cpu;
-use crate::element::DType;
 use crate::error::{Error, Result};
-use crate::op::ConvOrLinear;
 use crate::plan::Scratch;
 use crate::tensor::{Layout, Raw, RawMut, Strided, TensorDesc};
-
-/// A linear layer is packed for at least so many rows, since the next input may be longer than the first.
-const TYPICAL_ROWS: usize = 64;
 
 /// What the address of an [`Operand`] counts from.
 #[derive(Clone, Copy)]
@@ -41,7 +35,7 @@ pub(super) struct Operand {
 }
 
 struct Plan<D: Backend> {
-    problem: Problem,
+    problem: Box<Problem>,
     plan: D::Plan,
     packed: Option<Arc<D::Packed>>,
 }
@@ -86,6 +80,32 @@ pub(super) struct Layers<'a, D: Backend> {
 impl<D: Backend> Stage<D> {
     /// Compiles the `nodes` that are used, which end in these `results`.
     pub fn new(layers: &Layers<D>, nodes: &[Node], results: &[Traced]) -> Result<Self> {
+        let mut stage = Self::unplanned(layers.device, nodes, results)?;
+        // An unrolled loop has the same product many times, and never far apart.
+        const LOOKBACK: usize = 32;
+        for index in 0..stage.steps.len() {
+            let (earlier, [step, ..]) = stage.steps.split_at_mut(index) else {
+                unreachable!("it has that step")
+            };
+            let Kind::Product(product) = &step.kind else { continue };
+            step.plan = earlier
+                .iter()
+                .rev()
+                .take(LOOKBACK)
+                .find(|it| it.has_plan_for(step))
+                .and_then(|it| it.plan.clone());
+            if step.plan.is_none() {
+                let plan = Plan::new(layers, product, step.problem(product))
+                    .map_err(|it| (layers.blame)(it, step.origin))?;
+                stage.plans.push(Arc::clone(step.plan.insert(plan)));
+            }
+        }
+        Ok(stage)
+    }
+
+    // Out of line, it takes no stack from packing.
+    #[inline(never)]
+    fn unplanned(device: &D, nodes: &[Node], results: &[Traced]) -> Result<Self> {
         let mut placement = Placement::new(nodes);
         let (tasks, kept) =
             (placement.tasks(), Vec::from_iter(results.iter().map(|&it| placement.slot(it))));
@@ -98,52 +118,27 @@ impl<D: Backend> Stage<D> {
             Buffer::New(_) => Place { memory: Memory::Arena(0..0), elements: slot.elements },
         };
         let (steps, results) = (Vec::with_capacity(tasks.len()), kept.iter().map(place).collect());
-        let mut stage = Self {
-            steps,
-            arena_size,
-            has_predecessor,
-            results,
-            plans: Vec::new(),
-            on_host: Vec::new(),
-            on_device: Vec::new(),
-        };
-        // An unrolled loop has the same product many times.
-        let mut plans = HashMap::new();
+        let (plans, on_host, on_device) = (Vec::new(), Vec::new(), Vec::new());
+        let mut stage =
+            Self { steps, arena_size, has_predecessor, results, plans, on_host, on_device };
         for task in &tasks {
-            let Node { kind, origin, .. } = &nodes[task.node];
-            let mut bind =
-                |slot: &Slot| stage.bind(layers.device, place(slot), kind.runs_on_host());
-            let (inputs, output) = (
-                task.inputs.iter().map(&mut bind).collect::<Result<Vec<_>>>()?,
-                bind(&task.output)?,
-            );
-            let spare = task.spare.as_ref().map(bind).transpose()?.map(Box::new);
-            let mut plan = None;
-            if let Kind::Product(product) = kind {
-                let weight = product
-                    .packed
-                    .map_or_else(|| *inputs[1].elements.layout(), |(.., weight)| weight);
-                let layouts = [*inputs[0].elements.layout(), weight, *output.elements.layout()];
-                let key = (product.layer, product.packed, output.elements.dtype(), layouts);
-                plan = Some(match plans.get(&key) {
-                    Some(known) => Arc::clone(known),
-                    None => {
-                        let made = Plan::new(layers, product, key.2, layouts)
-                            .map_err(|it| (layers.blame)(it, *origin));
-                        Arc::clone(plans.entry(key).or_insert(Arc::new(made?)))
-                    }
-                });
+            let (Node { kind, origin, .. }, mut inputs) =
+                (&nodes[task.node], Vec::with_capacity(task.inputs.len()));
+            let mut bind = |slot: &Slot| stage.bind(device, place(slot), kind.runs_on_host());
+            for input in &task.inputs {
+                inputs.push(bind(input)?);
             }
+            let (output, spare) =
+                (bind(&task.output)?, task.spare.as_ref().map(bind).transpose()?.map(Box::new));
             stage.steps.push(Step {
                 kind: kind.clone(),
                 origin: *origin,
                 output,
                 inputs,
                 spare,
-                plan,
+                plan: None,
             });
         }
-        stage.plans.extend(plans.into_values());
         Ok(stage)
     }
 
@@ -260,6 +255,33 @@ impl<D: Backend> Step<D> {
         device.upload(kernel::fold(&self.kind, &inputs, dense(&y.as_raw()))?.raw(), y)
     }
 
+    /// The layouts of a product's `x`, weight and `y`.
+    fn layouts<'a>(&'a self, product: &'a Product) -> [&'a Layout; 3] {
+        let weight = product
+            .packed
+            .as_ref()
+            .map_or_else(|| self.inputs[1].elements.layout(), |(.., weight)| weight);
+        [self.inputs[0].elements.layout(), weight, self.output.elements.layout()]
+    }
+
+    #[inline(never)]
+    fn problem(&self, product: &Product) -> Result<Box<Problem>> {
+        product
+            .layer
+            .problem(self.output.elements.dtype(), self.layouts(product), "y")
+            .map(Box::new)
+    }
+
+    fn has_plan_for(&self, other: &Self) -> bool {
+        let (Kind::Product(own), Kind::Product(others)) = (&self.kind, &other.kind) else {
+            return false;
+        };
+        own.packed == others.packed
+            && own.layer == others.layer
+            && self.output.elements.dtype() == other.output.elements.dtype()
+            && self.layouts(own) == other.layouts(others)
+    }
+
     /// The name of its product's path, if it is one.
     pub fn path(&self) -> Option<&'static str> {
         self.plan.as_ref().map(|it| D::path(&it.plan))
@@ -270,22 +292,26 @@ impl<D: Backend> Plan<D> {
     fn new(
         layers: &Layers<D>,
         product: &Product,
-        dtype: DType,
-        [x, weight, y]: [Layout; 3],
-    ) -> Result<Self> {
-        let (device, problem) =
-            (layers.device, product.layer.problem(dtype, [&x, &weight, &y], "y")?);
-        let Some((number, ..)) = product.packed else {
-            return Ok(Self { plan: device.plan(&problem, Pass::Forward)?, problem, packed: None });
+        problem: Result<Box<Problem>>,
+    ) -> Result<Arc<Self>> {
+        let (device, problem) = (layers.device, problem?);
+        let packed = product
+            .packed
+            .map(|(number, ..)| layers.weights[number].packed(device, product.layer, &problem.x));
+        Self::with_weights(device, problem, packed.transpose()?)
+    }
+
+    #[inline(never)]
+    fn with_weights(
+        device: &D,
+        problem: Box<Problem>,
+        packed: Option<Arc<D::Packed>>,
+    ) -> Result<Arc<Self>> {
+        let plan = match &packed {
+            Some(packed) => device.plan_packed(&problem, packed)?,
+            None => device.plan(&problem, Pass::Forward)?,
         };
-        let example = match (product.layer, weight.shape()[1]) {
-            (ConvOrLinear::Linear(_), inputs) => {
-                Layout::row_major(&[(x.len() / inputs).max(TYPICAL_ROWS), inputs])?
-            }
-            (ConvOrLinear::Conv(_), _) => Layout::channels_last(x.shape())?,
-        };
-        let packed = layers.weights[number].packed(device, product.layer, &example)?;
-        Ok(Self { plan: device.plan_packed(&problem, &packed)?, problem, packed: Some(packed) })
+        Ok(Arc::new(Self { problem, plan, packed }))
     }
 
     fn run(

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Index;
+use std::sync::Arc;
 
 use super::array::Array;
 use super::function::Function;
@@ -113,7 +114,8 @@ impl<'a> Trace<'a> {
     }
 
     /// Adds a constant.
-    pub fn constant(&mut self, array: Array) -> Result<Traced> {
+    pub fn constant(&mut self, array: impl Into<Arc<Array>>) -> Result<Traced> {
+        let array = array.into();
         let (dtype, layout) = (array.dtype(), infer::checked(array.shape())?);
         self.add_node(Kind::Constant(array), &[], dtype, layout.shape())
     }
@@ -161,7 +163,7 @@ impl<'a> Trace<'a> {
             self.nodes[value.id].kind = Kind::Stored(Box::new(place));
         }
         // From here on it is known, so reading it again is free.
-        self.nodes[value.id].kind = Kind::Constant(elements.clone());
+        self.nodes[value.id].kind = Kind::Constant(elements.clone().into());
         Ok(elements)
     }
 
@@ -245,7 +247,7 @@ impl<'a> Trace<'a> {
             _ => {}
         }
         match self.folded(&kind, &inputs, TensorDesc::of(dtype, layout))? {
-            Some(array) => self.add_node(Kind::Constant(array), &[], dtype, layout.shape()),
+            Some(array) => self.add_node(Kind::Constant(array.into()), &[], dtype, layout.shape()),
             None => self.add_node(kind, &inputs, dtype, layout.shape()),
         }
     }

@@ -20,6 +20,8 @@ use crate::tensor::Layout;
 
 /// Attention has this many projections of one input.
 const PROJECTIONS: usize = 3;
+/// A linear layer is packed for at least so many rows, since the next input may be longer than the first.
+const TYPICAL_ROWS: usize = 64;
 
 /// A layer that has taken on the constants after it: `y = scale × layer(x) + shift`, for each channel.
 #[derive(Clone)]
@@ -261,14 +263,8 @@ impl<D: Backend> Weights<D> {
         let packed = match &*state {
             State::Packed(packed) => return Ok(Arc::clone(packed)),
             State::Loose(parts) => {
-                let ((weight, bias), x) = (joined(parts)?, parts[0].example.as_ref().unwrap_or(x));
-                with_element!(weight.dtype(), |T| pack::<T, D>(
-                    device,
-                    layer,
-                    x,
-                    &weight,
-                    bias.as_ref()
-                ))?
+                let ready = Ready::new(device, parts, x)?;
+                with_element!(ready.weight.dtype(), |T| ready.pack::<T>(layer))?
             }
         };
         *state = State::Packed(Arc::clone(&packed));
@@ -276,31 +272,48 @@ impl<D: Backend> Weights<D> {
     }
 }
 
-/// The weight of the whole product, and its bias unless that is all zeros.
-fn joined(parts: &[Affine]) -> Result<(Array, Option<Array>)> {
-    let mut trace = Trace::new(usize::MAX, None);
-    let weights = parts.iter().map(|part| part.scaled(&mut trace)).collect::<Result<Vec<_>>>()?;
-    let (weight, shift) = (
-        trace.concat(&weights, 0)?,
-        Vec::from_iter(parts.iter().flat_map(|it| &it.shift).copied()),
-    );
-    let bias = trace.constant(Array::from_slice(&shift, &[shift.len()])?)?;
-    let bias = trace.cast(bias, weight.dtype())?;
-    Ok((
-        trace.read(weight)?,
-        shift.iter().any(|&it| it != 0.0).then(|| trace.read(bias)).transpose()?,
-    ))
+/// What a product is packed from.
+struct Ready<D: Backend> {
+    weight: Array<D>,
+    /// There is none if it is all zeros.
+    bias: Option<Array<D>>,
+    example: Layout,
 }
 
-fn pack<T: Element, D: Backend>(
-    device: &D,
-    layer: ConvOrLinear,
-    x: &Layout,
-    weight: &Array,
-    bias: Option<&Array>,
-) -> Result<Arc<D::Packed>> {
-    let (weight, bias) = (weight.on(device)?, bias.map(|it| it.on(device)).transpose()?);
-    let bias = bias.as_ref().map(Array::view::<T>).transpose()?;
-    PackedLayer::new(layer, x, &*weight.view::<T>()?, bias.as_deref())
-        .map(PackedLayer::into_weights)
+impl<D: Backend> Ready<D> {
+    // Out of line and boxed, it takes no stack from packing.
+    #[inline(never)]
+    fn new(device: &D, parts: &[Affine], x: &Layout) -> Result<Box<Self>> {
+        let mut trace = Trace::new(usize::MAX, None);
+        let weights =
+            parts.iter().map(|part| part.scaled(&mut trace)).collect::<Result<Vec<_>>>()?;
+        let (weight, shift) = (
+            trace.concat(&weights, 0)?,
+            Vec::from_iter(parts.iter().flat_map(|it| &it.shift).copied()),
+        );
+        let bias = shift
+            .iter()
+            .any(|&it| it != 0.0)
+            .then(|| Array::from_slice(&shift, &[shift.len()])?.cast(weight.dtype())?.on(device));
+        let example = match (parts[0].example, parts[0].layer, weight.shape()[1]) {
+            (Some(example), ..) => example,
+            (_, ConvOrLinear::Linear(_), inputs) => {
+                Layout::row_major(&[(x.len() / inputs).max(TYPICAL_ROWS), inputs])?
+            }
+            (_, ConvOrLinear::Conv(_), _) => Layout::channels_last(x.shape())?,
+        };
+        Ok(Box::new(Self {
+            weight: trace.read(weight)?.on(device)?,
+            bias: bias.transpose()?,
+            example,
+        }))
+    }
+
+    #[inline(never)]
+    fn pack<T: Element>(&self, layer: ConvOrLinear) -> Result<Arc<D::Packed>> {
+        let (weight, bias) =
+            (self.weight.view::<T>()?, self.bias.as_ref().map(Array::view::<T>).transpose()?);
+        PackedLayer::new(layer, &self.example, &weight, bias.as_deref())
+            .map(PackedLayer::into_weights)
+    }
 }

@@ -10,7 +10,7 @@ use super::passes::{Planned, plan_methods};
 use super::scratch::Scratch;
 use crate::backend::{Backend, Dispatch, Problem, Weights};
 use crate::device::{Access, Cpu};
-use crate::element::Element;
+use crate::element::{DType, Element};
 use crate::error::Result;
 use crate::op::{ConvOrLinear, Epilogue, check_per_channel};
 use crate::tensor::{Layout, Tensor, TensorRef};
@@ -53,8 +53,8 @@ impl<T: Element, D: Backend> PackedLayer<T, D> {
         weight: &TensorRef<T, D>,
         bias: Option<&TensorRef<T, D>>,
     ) -> Result<Self> {
-        let (y, dense) = (layer.output(x, weight.shape())?, Layout::dense(weight.shape()));
-        let example = layer.problem(T::DTYPE, [x, &dense, &y], "y")?;
+        let (example, dense) =
+            (example(layer, T::DTYPE, x, weight.shape())?, Layout::dense(weight.shape()));
         let cleaned = layer.zeroes_subnormals().then(|| without_subnormals(weight)).transpose()?;
         let weight = cleaned.as_deref().unwrap_or(weight);
         let (device, mut call) = (weight.device().clone(), Dispatch::on(weight.device()));
@@ -106,6 +106,18 @@ impl<T: Element, D: Backend> PackedLayer<T, D> {
     }
 }
 
+// Out of line and boxed, it takes no stack from packing, which is the deepest call.
+#[inline(never)]
+fn example(
+    layer: ConvOrLinear,
+    dtype: DType,
+    x: &Layout,
+    weight: &[usize],
+) -> Result<Box<Problem>> {
+    layer.problem(dtype, [x, &Layout::dense(weight), &layer.output(x, weight)?], "y").map(Box::new)
+}
+
+#[inline(never)]
 fn without_subnormals<T: Element, D: Backend>(weight: &TensorRef<T, D>) -> Result<Tensor<T, D>> {
     let (mut copy, least) = (weight.to_device(&Cpu)?, T::Acc::min_positive_value().widen());
     copy.iter_mut()

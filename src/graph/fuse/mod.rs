@@ -85,6 +85,9 @@ impl Trace<'_> {
         let first_new = self.nodes.len();
         let better = rule(self, value)
             .filter(|it| (it.dtype(), it.shape()) == (value.dtype(), value.shape()));
+        if better.is_none() && self.nodes.len() == first_new {
+            return None;
+        }
         if let Some(better) = better {
             self.nodes[better.id].uses += 1;
             self.nodes[value.id].uses -= 1;

@@ -35,7 +35,7 @@ fn main() -> Result<()> {
 fn embed(model: &Model, tokenizer: &Tokenizer, text: &str) -> Result<Vec<f32>> {
     let encodings = tokenizer.encode(text, &EncodeOptions::default()).wait().map_err(|error| anyhow!(error))?;
     // The tokenizer pads with zeros, which one text alone does not need.
-    let ids = Vec::from_iter(encodings[0].ids().iter().map(|it| i64::from(it.id())).take_while(|&id| id != 0));
+    let ids = Vec::from_iter(encodings[0].ids().iter().map(|it| i64::from(*it)).take_while(|&id| id != 0));
     let shape = [1, ids.len()];
     let (ids, mask, types) = (Tensor::from_vec(ids, &shape)?, Tensor::full(&shape, 1)?, Tensor::zeros(&shape)?);
     let outputs = model.run([("input_ids", &ids), ("attention_mask", &mask), ("token_type_ids", &types)])?;
