@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use super::array::{Array, ArrayRef};
 use super::builder::{Graph, Value};
+use super::fuse;
+use super::infer::Shape;
 use super::op::Kind;
 use super::placement::{Memory, Place};
 use super::stage::{Bases, Layers, Stage};
 use super::trace::{Node, Runner, Trace, Traced};
 use super::tracer::Subgraph;
 use super::weights::{self, Weights};
-use super::{fuse, infer};
 use crate::backend::{Backend, Dispatch};
 use crate::device::{Access, Cpu};
 use crate::element::{DType, Storable};
@@ -242,7 +243,7 @@ impl<'a, D: Backend> Run<'a, D> {
                 Kind::Stored(Box::new(place)),
                 &[],
                 input.dtype(),
-                infer::checked(input.shape())?.shape(),
+                Shape::new(input.shape())?,
             )
         };
         let inputs = inputs.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;

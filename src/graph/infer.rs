@@ -8,61 +8,97 @@ use super::trace::Traced;
 use crate::backend::Activation;
 use crate::element::DType;
 use crate::error::{Error, ErrorKind, Result};
-use crate::op::{MatMul, broadcast, check_shape, resolve_axis};
-use crate::tensor::{Layout, MAX_RANK, TensorDesc};
+use crate::op::{LogSoftmax, MatMul, Softmax, broadcast, check_shape, resolve_axis};
+use crate::tensor::{Layout, MAX_LEN, MAX_RANK};
 
 /// The most elements of a value. A view may have any number for free, and a sum over it would not end.
 const MOST_ELEMENTS: u64 = 1 << 36;
 
-/// The row-major layout of a value, if it is within the limits.
-pub(super) fn checked(shape: &[usize]) -> Result<Layout> {
-    let layout = Layout::row_major(shape)?;
-    if shape.iter().map(|&len| len.max(1) as u64).product::<u64>() > MOST_ELEMENTS {
-        let got = format_args!("shape {shape:?}");
-        return Err(Error::new(ErrorKind::TooLarge, "shape", "at most 2^36 elements", got));
+/// The shape of a value. It is half the size of a layout, and traces are mostly made of these.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Shape {
+    rank: u8,
+    lens: [usize; MAX_RANK],
+}
+
+impl Shape {
+    /// Refuses one that is past the limits.
+    pub fn new(lens: &[usize]) -> Result<Self> {
+        let elements =
+            lens.iter().fold(1u64, |count, &len| count.saturating_mul(len.max(1) as u64));
+        if lens.len() > MAX_RANK || elements > MOST_ELEMENTS.min(MAX_LEN as u64) {
+            let expected = "at most 8 axes and 2^36 elements";
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                "shape",
+                expected,
+                format_args!("shape {lens:?}"),
+            ));
+        }
+        Ok(Self {
+            rank: lens.len() as u8,
+            lens: std::array::from_fn(|axis| lens.get(axis).map_or(0, |&len| len)),
+        })
     }
-    Ok(layout)
+
+    #[inline]
+    pub fn lens(&self) -> &[usize] {
+        &self.lens[..self.rank.into()]
+    }
 }
 
 /// Checks the inputs as far as the result depends on them. The kernel checks the rest.
-pub(super) fn result(kind: &Kind, inputs: &[Traced]) -> Result<(DType, Layout)> {
+pub(super) fn result(kind: &Kind, inputs: &[Traced]) -> Result<(DType, Shape)> {
     check_count(kind, inputs.len())?;
     let dtype = result_type(kind, inputs)?;
-    let layout = |index: usize| Layout::dense(inputs[index].shape());
-    let y = match kind {
+    let (x, layout) = (|| inputs[0].shape(), |index: usize| Layout::dense(inputs[index].shape()));
+    let shape_of = |layout: Layout| Shape::new(layout.shape());
+    let shape = match kind {
         Kind::Constant(_) | Kind::Stored(_) | Kind::Gone => unreachable!("they have no inputs"),
-        &Kind::Rank(rank) if inputs[0].rank() != rank => {
-            return Err(Error::shape("x", format_args!("{rank} axes"), inputs[0].shape()));
+        &Kind::Rank(rank) if x().len() != rank => {
+            Err(Error::shape("x", format_args!("{rank} axes"), x()))
         }
         Kind::Output(..) | Kind::Rank(_) | Kind::Cast(_) | Kind::PRelu | Kind::BatchNorm(_) => {
-            layout(0)
+            Shape::new(x())
         }
-        Kind::View(view) => *view.check(TensorDesc::of(dtype, layout(0)))?.layout(),
-        Kind::Concat(axis) => concatenated(*axis, inputs)?,
+        Kind::View(view) => view.shape(x()),
+        Kind::Concat(axis) => concatenated(*axis, inputs),
+        Kind::Map(_) | Kind::Chain(_) | Kind::Integer(_)
+            if inputs.iter().all(|it| it.shape() == x() || it.rank() == 0) =>
+        {
+            Shape::new(x())
+        }
         Kind::Map(_) | Kind::Chain(_) | Kind::Integer(_) => {
-            let shapes: [_; MOST_INPUTS] =
-                std::array::from_fn(|i| ("operand", inputs[i.min(inputs.len() - 1)].shape()));
-            broadcast::common(&shapes[..inputs.len()])?
+            broadcast::common(&Vec::from_iter(inputs.iter().map(|it| ("operand", it.shape()))))
+                .and_then(shape_of)
         }
         Kind::Product(product) => {
-            let weight = product.packed.map_or_else(|| layout(1), |(.., weight)| weight);
-            product.layer.output(&layout(0), weight.shape())?
+            let weight = product
+                .packed
+                .as_ref()
+                .map_or_else(|| inputs[1].shape(), |(.., weight)| weight.shape());
+            product.layer.output(&layout(0), weight).and_then(shape_of)
         }
-        Kind::MatMul => MatMul::new().forward_layout_of_y(&layout(0), &layout(1))?,
+        Kind::MatMul => {
+            MatMul::new().forward_layout_of_y(&layout(0), &layout(1)).and_then(shape_of)
+        }
         Kind::Norm(norm, _) => {
-            let parameters = &inputs[0].shape()[norm.parameter_axes(inputs[0].shape())?];
+            let parameters = &x()[norm.parameter_axes(x())?];
             inputs[1..].iter().try_for_each(|it| check_shape("weight", it.shape(), parameters))?;
-            layout(0)
+            Shape::new(x())
         }
-        Kind::Softmax(it) => resolve_axis(it.axis, inputs[0].shape()).map(|_| layout(0))?,
-        Kind::LogSoftmax(it) => resolve_axis(it.axis, inputs[0].shape()).map(|_| layout(0))?,
-        Kind::Reduce(reduce) => reduce.forward_layout_of_y(&layout(0))?,
-        Kind::ArgMax(argmax) => argmax.forward_layout_of_indices(&layout(0))?,
-        Kind::AvgPool(pool) => pool.forward_layout_of_y(&layout(0))?,
-        Kind::MaxPool(pool) => pool.forward_layout_of_y(&layout(0))?,
-        Kind::Attention(attention, _) => attention.forward_layout_of_y(&layout(0), &layout(2))?,
+        Kind::Softmax(Softmax { axis }) | Kind::LogSoftmax(LogSoftmax { axis }) => {
+            resolve_axis(*axis, x()).and(Shape::new(x()))
+        }
+        Kind::Reduce(reduce) => reduce.forward_layout_of_y(&layout(0)).and_then(shape_of),
+        Kind::ArgMax(argmax) => argmax.forward_layout_of_indices(&layout(0)).and_then(shape_of),
+        Kind::AvgPool(pool) => pool.forward_layout_of_y(&layout(0)).and_then(shape_of),
+        Kind::MaxPool(pool) => pool.forward_layout_of_y(&layout(0)).and_then(shape_of),
+        Kind::Attention(attention, _) => {
+            attention.forward_layout_of_y(&layout(0), &layout(2)).and_then(shape_of)
+        }
         Kind::Resample(stages) => {
-            let (mut shape, mut seen) = (inputs[0].shape().to_vec(), [false; MAX_RANK]);
+            let (mut shape, mut seen) = (x().to_vec(), [false; MAX_RANK]);
             for stage in stages.iter() {
                 let (axis, len) = (stage.axis, stage.taps.inputs());
                 if shape.get(axis) != Some(&len) || std::mem::replace(&mut seen[axis], true) {
@@ -74,15 +110,14 @@ pub(super) fn result(kind: &Kind, inputs: &[Traced]) -> Result<(DType, Layout)> 
                 }
                 shape[axis] = stage.taps.outputs();
             }
-            checked(&shape)?
+            Shape::new(&shape)
         }
-        Kind::Take(axis) => {
-            let (x, axis) = (inputs[0].shape(), resolve_axis(*axis, inputs[0].shape())?);
-            checked(&[&x[..axis], inputs[1].shape(), &x[axis + 1..]].concat())?
-        }
-        Kind::Custom(custom) => checked(&custom.shape)?,
+        Kind::Take(axis) => resolve_axis(*axis, x()).and_then(|axis| {
+            Shape::new(&[&x()[..axis], inputs[1].shape(), &x()[axis + 1..]].concat())
+        }),
+        Kind::Custom(custom) => Shape::new(&custom.shape),
     };
-    Ok((dtype, checked(y.shape())?))
+    Ok((dtype, shape?))
 }
 
 fn check_count(kind: &Kind, count: usize) -> Result<()> {
@@ -161,7 +196,7 @@ fn result_type(kind: &Kind, inputs: &[Traced]) -> Result<DType> {
     }
 }
 
-fn concatenated(axis: isize, parts: &[Traced]) -> Result<Layout> {
+fn concatenated(axis: isize, parts: &[Traced]) -> Result<Shape> {
     let (first, axis) = (parts[0].shape(), resolve_axis(axis, parts[0].shape())?);
     let mut shape = [0; MAX_RANK];
     shape[..first.len()].copy_from_slice(first);
@@ -174,7 +209,7 @@ fn concatenated(axis: isize, parts: &[Traced]) -> Result<Layout> {
         }
         shape[axis] = shape[axis].saturating_add(part[axis]);
     }
-    checked(&shape[..first.len()])
+    Shape::new(&shape[..first.len()])
 }
 
 impl Norm {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::array::{Array, ArrayRef};
 use super::function::Function;
+use super::infer::Shape;
 use super::placement::Place;
 use super::view::View;
 use crate::backend::{Activation, Assignment, Nonlinearity, Stage, Taps};
@@ -170,7 +171,7 @@ impl Op {
         mut taps: impl FnMut(usize, usize) -> I,
     ) -> Result<Self> {
         let stage = |&(axis, lens @ [inputs, outputs]): &(usize, [usize; 2])| {
-            super::infer::checked(&[outputs])?;
+            Shape::new(&[outputs])?;
             let inside = move |(index, weight): (usize, f64)| {
                 Some((index.min(inputs.checked_sub(1)?), weight))
             };

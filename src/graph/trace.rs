@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::array::Array;
 use super::function::Function;
+use super::infer::Shape;
 use super::op::{Kind, Op};
 use super::placement::Place;
 use super::view::View;
@@ -16,7 +17,7 @@ use crate::const_error::ConstError;
 use crate::element::DType;
 use crate::error::{Error, ErrorKind, Result};
 use crate::op::{BatchNorm, Binary, Unary, check_shape, resolve_axis};
-use crate::tensor::{MAX_RANK, Raw, TensorDesc};
+use crate::tensor::{Layout, Raw};
 
 /// The most nodes that a trace has, with the values of the graphs that it goes through.
 const MOST_WORK: usize = 1 << 21;
@@ -28,8 +29,7 @@ const FREE: usize = 1 << 10;
 pub struct Traced {
     pub(super) id: usize,
     dtype: DType,
-    rank: u8,
-    shape: [usize; MAX_RANK],
+    pub(super) shape: Shape,
 }
 
 impl Traced {
@@ -40,12 +40,12 @@ impl Traced {
 
     /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
-        &self.shape[..self.rank()]
+        self.shape.lens()
     }
 
     /// The number of axes.
     pub fn rank(&self) -> usize {
-        self.rank.into()
+        self.shape().len()
     }
 
     /// The number of elements.
@@ -116,8 +116,8 @@ impl<'a> Trace<'a> {
     /// Adds a constant.
     pub fn constant(&mut self, array: impl Into<Arc<Array>>) -> Result<Traced> {
         let array = array.into();
-        let (dtype, layout) = (array.dtype(), infer::checked(array.shape())?);
-        self.add_node(Kind::Constant(array), &[], dtype, layout.shape())
+        let (dtype, shape) = (array.dtype(), Shape::new(array.shape())?);
+        self.add_node(Kind::Constant(array), &[], dtype, shape)
     }
 
     /// Adds an operator, and returns its result.
@@ -208,8 +208,8 @@ impl<'a> Trace<'a> {
             }
             _ => {}
         }
-        let (dtype, layout) = infer::result(&kind, inputs)?;
-        let keeps_shape = inputs.first().is_some_and(|x| x.shape() == layout.shape());
+        let (dtype, shape) = infer::result(&kind, inputs)?;
+        let keeps_shape = inputs.first().is_some_and(|x| x.shape == shape);
         let mut inputs = Cow::Borrowed(inputs);
         match kind {
             Kind::Rank(_) => return Ok(inputs[0]),
@@ -230,7 +230,7 @@ impl<'a> Trace<'a> {
                     let len = inputs[0].shape()[resolve_axis(axis, inputs[0].shape())?];
                     let index = host::position(host::only_integer(index.raw()), len)?;
                     let part = self.apply(Op::slice(axis, index, 1, 1), &inputs[..1])?;
-                    return self.reshape(part, layout.shape());
+                    return self.reshape(part, shape.lens());
                 }
                 None => inputs.to_mut()[0] = self.lower(Kind::View(View::Dense), &inputs[..1])?,
             },
@@ -246,14 +246,20 @@ impl<'a> Trace<'a> {
             }
             _ => {}
         }
-        match self.folded(&kind, &inputs, TensorDesc::of(dtype, layout))? {
-            Some(array) => self.add_node(Kind::Constant(array.into()), &[], dtype, layout.shape()),
-            None => self.add_node(kind, &inputs, dtype, layout.shape()),
+        match self.folded(&kind, &inputs, dtype, shape.lens())? {
+            Some(array) => self.add_node(Kind::Constant(array.into()), &[], dtype, shape),
+            None => self.add_node(kind, &inputs, dtype, shape),
         }
     }
 
     /// The result, if the inputs are known and the budget allows it.
-    fn folded(&mut self, kind: &Kind, inputs: &[Traced], y: TensorDesc) -> Result<Option<Array>> {
+    fn folded(
+        &mut self,
+        kind: &Kind,
+        inputs: &[Traced],
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Option<Array>> {
         let is_foldable = match kind {
             Kind::Output(..) | Kind::Product(_) | Kind::Attention(..) => false,
             Kind::Custom(custom) => custom.is_pure,
@@ -268,18 +274,18 @@ impl<'a> Trace<'a> {
         {
             return Ok(Some(array));
         }
-        let len = y.layout().len();
+        let len = shape.iter().product::<usize>();
         let read = match kind {
             Kind::MatMul => len.saturating_mul(inputs[0].shape()[inputs[0].rank() - 1]) / 16,
             Kind::Take(_) => inputs[1].len(),
             _ => inputs.iter().map(Traced::len).sum(),
         };
-        let cost = (len * y.dtype().size()).saturating_add(read / 4);
+        let cost = (len * dtype.size()).saturating_add(read / 4);
         let Some(left) = self.budget.checked_sub(if cost > FREE { cost } else { 0 }) else {
             return Ok(None);
         };
         let operands: Vec<Raw> = inputs.iter().map(|&input| known(input).raw()).collect();
-        let array = kernel::fold(kind, &operands, (y.dtype(), *y.layout()))?;
+        let array = kernel::fold(kind, &operands, (dtype, Layout::dense(shape)))?;
         self.budget = left;
         Ok(Some(array))
     }
@@ -303,12 +309,10 @@ impl<'a> Trace<'a> {
         kind: Kind,
         inputs: &[Traced],
         dtype: DType,
-        shape: &[usize],
+        shape: Shape,
     ) -> Result<Traced> {
         self.count_work(1)?;
-        let mut value =
-            Traced { id: self.nodes.len(), dtype, rank: shape.len() as u8, shape: [0; MAX_RANK] };
-        value.shape[..shape.len()].copy_from_slice(shape);
+        let value = Traced { id: self.nodes.len(), dtype, shape };
         inputs.iter().for_each(|input| self.nodes[input.id].uses += 1);
         self.nodes.push(Node {
             kind,

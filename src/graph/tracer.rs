@@ -4,11 +4,11 @@ use super::builder::{Action, Graph, Node, Source, Value};
 use super::trace::{Trace, Traced};
 use crate::error::{Error, ErrorKind, Result};
 
-/// The traced form of each value of a graph, from its definition to its last use.
+/// The traced node of each value of a graph, from its definition to its last use.
 struct Tracer<'a, 'r> {
     graph: &'a Graph,
     trace: &'a mut Trace<'r>,
-    values: Vec<Option<Traced>>,
+    values: Vec<Option<usize>>,
     /// The uses of each value that are still to come.
     uses: Vec<usize>,
     /// The side that each branch takes, if it is reached.
@@ -50,6 +50,9 @@ impl Trace<'_> {
             return Err(Error::option("inputs", graph.inputs, inputs.len()));
         }
         self.count_work(graph.values.len())?;
+        if is_outermost {
+            self.nodes.reserve(2 * graph.nodes.len());
+        }
         let (values, sides) = (vec![None; graph.values.len()], vec![None; graph.branches]);
         let mut tracer = Tracer { graph, trace: self, values, uses: uses.clone(), sides };
         for (value, source) in graph.values.iter().enumerate() {
@@ -107,7 +110,7 @@ impl Tracer<'_, '_> {
 
     fn get(&mut self, Value(value): Value) -> Result<Traced> {
         match (self.values[value], &self.graph.values[value]) {
-            (Some(traced), _) => Ok(traced),
+            (Some(id), _) => Ok(self.trace.nodes[id].value),
             (None, Source::Constant(array)) => {
                 self.trace.constant(array.clone()).inspect(|&it| self.define(value, it))
             }
@@ -122,15 +125,15 @@ impl Tracer<'_, '_> {
 
     fn define(&mut self, value: usize, traced: Traced) {
         if self.uses[value] > 0 {
-            self.values[value] = Some(traced);
+            self.values[value] = Some(traced.id);
             self.trace.nodes[traced.id].holders += 1;
         }
     }
 
     fn release(&mut self, Value(value): Value) {
         self.uses[value] -= 1;
-        if let Some(traced) = self.values[value].take_if(|_| self.uses[value] == 0) {
-            self.trace.nodes[traced.id].holders -= 1;
+        if let Some(id) = self.values[value].take_if(|_| self.uses[value] == 0) {
+            self.trace.nodes[id].holders -= 1;
         }
     }
 }

@@ -1,8 +1,10 @@
 //! The operators that only rearrange a value, and so need no step if strides can express them.
 
+use super::infer::Shape;
+use crate::element::DType;
 use crate::error::{Error, Result};
 use crate::op::resolve_axis;
-use crate::tensor::rearrange::{expand, permute, reshape};
+use crate::tensor::rearrange::{expand, permute};
 use crate::tensor::{Layout, TensorDesc, reshaped};
 
 #[derive(Clone, Debug)]
@@ -21,13 +23,34 @@ pub(super) enum View {
 }
 
 impl View {
-    /// Checks it against a row-major `x`, and returns the view of that.
-    pub fn check(&self, x: TensorDesc) -> Result<TensorDesc> {
+    /// Checks it against an input of shape `x`, and returns that of the view.
+    pub fn shape(&self, x: &[usize]) -> Result<Shape> {
+        match *self {
+            Self::Reshape(ref shape) => match (Shape::new(shape)?, x.iter().product::<usize>()) {
+                (checked, len) if len == shape.iter().product() => Ok(checked),
+                (_, len) => {
+                    Err(Error::shape("shape", format_args!("{len} elements, as x has"), shape))
+                }
+            },
+            _ => Shape::new(self.strided(TensorDesc::of(DType::U8, Layout::dense(x)))?.shape()),
+        }
+    }
+
+    /// The view of `x`. There is none if it takes a copy, or does not fit `x`.
+    pub fn apply(&self, x: TensorDesc) -> Option<TensorDesc> {
+        match self {
+            Self::Reshape(shape) => restrided(x, shape),
+            Self::Dense => x.with_layout(Layout::dense(x.shape())),
+            _ => self.strided(x).ok(),
+        }
+    }
+
+    /// The same for those that any strides allow.
+    fn strided(&self, x: TensorDesc) -> Result<TensorDesc> {
         match *self {
             Self::Permute(ref order) => permute(x, order),
-            Self::Reshape(ref shape) => reshape(x, shape),
             Self::Expand(ref shape) => expand(x, shape),
-            Self::Dense => Ok(x),
+            Self::Reshape(_) | Self::Dense => Ok(x),
             Self::Slice { axis, start, step, len } => {
                 let axis = resolve_axis(axis, x.shape())?;
                 let (bound, last) =
@@ -38,15 +61,6 @@ impl View {
                 }
                 Ok(x.step(axis, start, step, len))
             }
-        }
-    }
-
-    /// The view of `x`, whose shape it has been checked against. There is none if it takes a copy.
-    pub fn apply(&self, x: TensorDesc) -> Option<TensorDesc> {
-        match self {
-            Self::Reshape(shape) => restrided(x, shape),
-            Self::Dense => x.with_layout(Layout::dense(x.shape())),
-            _ => self.check(x).ok(),
         }
     }
 
@@ -83,6 +97,7 @@ impl View {
 
 fn restrided(x: TensorDesc, shape: &[usize]) -> Option<TensorDesc> {
     let dense = Layout::dense(shape);
+    assert!(dense.len() == x.layout().len());
     let layout = if dense.is_empty() { dense } else { reshaped(x.layout(), dense)? };
     Some(TensorDesc::at(x.address(), x.dtype(), layout))
 }

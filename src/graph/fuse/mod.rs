@@ -64,7 +64,7 @@ fn pass(nodes: &[Node], results: &[Traced], rules: &[Rule]) -> Result<(Vec<Node>
         inputs.extend(node.inputs.iter().map(|input| trace.nodes[copies[input.id]].value));
         trace.current.0 = node.origin;
         let mut value =
-            trace.add_node(node.kind.clone(), &inputs, node.value.dtype(), node.value.shape())?;
+            trace.add_node(node.kind.clone(), &inputs, node.value.dtype(), node.value.shape)?;
         inputs.iter().for_each(|input| trace.nodes[input.id].uses -= 1);
         trace.nodes[value.id].uses += 1;
         while let Some(better) =
