@@ -39,6 +39,9 @@ pub fn import(model: ModelProto, tensors: Tensors) -> Result<Imported> {
     let proto = model
         .graph
         .ok_or_else(|| Error::format("it is empty, or in another format: it has no graph"))?;
+    if proto.output.is_empty() {
+        return Err(Error::format("its graph has no outputs"));
+    }
     if model.opset_import.is_empty() {
         return Err(Error::format("it is cut short: it names no opset"));
     }

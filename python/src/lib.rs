@@ -6,7 +6,9 @@ mod torch;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::onnx::{InvalidArgument, InvalidModel, OnnxError, OnnxModel, RunFailed, UnsupportedModel};
+    use crate::onnx::{
+        InvalidArgument, InvalidModel, OnnxError, OnnxModel, RunFailed, UnsupportedModel,
+    };
     #[pymodule_export]
     use crate::torch::{Kernel, torch_kernels};
 

@@ -12,10 +12,30 @@ use pyo3::types::{PyDict, PyTuple};
 use pyo3::{IntoPyObjectExt, create_exception};
 
 create_exception!(monokern.onnx, OnnxError, PyException, "Any failure to load or run a model.");
-create_exception!(monokern.onnx, InvalidModel, OnnxError, "The file is damaged, too large, or no ONNX model.");
-create_exception!(monokern.onnx, UnsupportedModel, OnnxError, "The model needs what monokern lacks. The message lists it all.");
-create_exception!(monokern.onnx, InvalidArgument, OnnxError, "An input or an output is missing, unknown, or not as declared.");
-create_exception!(monokern.onnx, RunFailed, OnnxError, "An operator has refused its inputs, or memory has run out.");
+create_exception!(
+    monokern.onnx,
+    InvalidModel,
+    OnnxError,
+    "The file is damaged, too large, or no ONNX model."
+);
+create_exception!(
+    monokern.onnx,
+    UnsupportedModel,
+    OnnxError,
+    "The model needs what monokern lacks. The message lists it all."
+);
+create_exception!(
+    monokern.onnx,
+    InvalidArgument,
+    OnnxError,
+    "An input or an output is missing, unknown, or not as declared."
+);
+create_exception!(
+    monokern.onnx,
+    RunFailed,
+    OnnxError,
+    "An operator has refused its inputs, or memory has run out."
+);
 
 /// Evaluates `$body` with `$name` naming the type that `$dtype` stands for.
 macro_rules! with_type {
@@ -48,7 +68,10 @@ const TYPES: [(DType, &str, &str); 9] = [
 
 fn raise(error: impl Into<Error>) -> PyErr {
     match error.into() {
-        Error::Io(path, error) => std::io::Error::new(error.kind(), format!("cannot read {}: {error}", path.display())).into(),
+        Error::Io(path, error) => {
+            std::io::Error::new(error.kind(), format!("cannot read {}: {error}", path.display()))
+                .into()
+        }
         error @ (Error::Format(_) | Error::TooLarge(_)) => InvalidModel::new_err(error.to_string()),
         error @ Error::Unsupported(_) => UnsupportedModel::new_err(error.to_string()),
         error @ Error::Argument { .. } => InvalidArgument::new_err(error.to_string()),
@@ -92,9 +115,19 @@ impl OnnxModel {
     }
 
     /// Each input is a NumPy array that is aligned, in the host's byte order, and if it is of `bool` holds only 0 and 1.
-    fn run(&self, py: Python, names: Vec<String>, inputs: Vec<(String, Bound<PyAny>)>, threads: usize) -> PyResult<Vec<Output>> {
-        let inputs = inputs.iter().map(|(name, array)| Ok((name, borrow(name, array)?))).collect::<PyResult<Vec<_>>>()?;
-        let outputs = py.detach(|| Cpu::with_max_threads(threads, || self.0.run(inputs))).map_err(raise)?;
+    fn run(
+        &self,
+        py: Python,
+        names: Vec<String>,
+        inputs: Vec<(String, Bound<PyAny>)>,
+        threads: usize,
+    ) -> PyResult<Vec<Output>> {
+        let inputs = inputs
+            .iter()
+            .map(|(name, array)| Ok((name, borrow(name, array)?)))
+            .collect::<PyResult<Vec<_>>>()?;
+        let outputs =
+            py.detach(|| Cpu::with_max_threads(threads, || self.0.run(inputs))).map_err(raise)?;
         let output = |(index, name): (usize, &String)| {
             let array = outputs.get(name).map_err(raise)?;
             if array.dtype() == DType::Bf16 {
@@ -102,7 +135,11 @@ impl OnnxModel {
             }
             // NumPy may write to each, so one that is asked for twice is copied.
             let is_repeated = names[..index].contains(name);
-            Ok(Output(if is_repeated { array.to_device(&Cpu).map_err(raise)? } else { array.clone() }))
+            Ok(Output(if is_repeated {
+                array.to_device(&Cpu).map_err(raise)?
+            } else {
+                array.clone()
+            }))
         };
         names.iter().enumerate().map(output).collect()
     }
@@ -122,19 +159,27 @@ fn borrow<'a>(name: &str, array: &'a Bound<PyAny>) -> PyResult<ArrayRef<'a>> {
     let interface = array.getattr("__array_interface__")?;
     let code: String = interface.get_item("typestr")?.extract()?;
     let Some(&(dtype, ..)) = TYPES.iter().find(|it| Some(it.1) == code.get(1..)) else {
-        let message = format!("expected an element type that monokern has, got {}", array.getattr("dtype")?);
+        let message =
+            format!("expected an element type that monokern has, got {}", array.getattr("dtype")?);
         return Err(raise(Error::Argument { name: name.into(), message }));
     };
-    let (shape, (address, _)): (Vec<usize>, (usize, bool)) = (interface.get_item("shape")?.extract()?, interface.get_item("data")?.extract()?);
+    let (shape, (address, _)): (Vec<usize>, (usize, bool)) =
+        (interface.get_item("shape")?.extract()?, interface.get_item("data")?.extract()?);
     let layout = match interface.get_item("strides")?.extract::<Option<Vec<isize>>>()? {
-        Some(bytes) => Layout::strided(&shape, &Vec::from_iter(bytes.iter().map(|it| it / dtype.size() as isize))),
+        Some(bytes) => Layout::strided(
+            &shape,
+            &Vec::from_iter(bytes.iter().map(|it| it / dtype.size() as isize)),
+        ),
         None => Layout::row_major(&shape),
     };
-    let view = layout.and_then(|layout| with_type!(dtype, |T| {
-        // SAFETY: NumPy keeps these elements for as long as the array is borrowed. As with any library
-        // that releases the interpreter, the caller must not write to them meanwhile.
-        unsafe { View::<T>::from_raw_parts(std::ptr::with_exposed_provenance(address), layout) }.map(ArrayRef::from)
-    }));
+    let view = layout.and_then(|layout| {
+        with_type!(dtype, |T| {
+            // SAFETY: NumPy keeps these elements for as long as the array is borrowed. As with any library
+            // that releases the interpreter, the caller must not write to them meanwhile.
+            unsafe { View::<T>::from_raw_parts(std::ptr::with_exposed_provenance(address), layout) }
+                .map(ArrayRef::from)
+        })
+    });
     view.map_err(|error| raise(Error::Argument { name: name.into(), message: error.to_string() }))
 }
 
@@ -143,7 +188,8 @@ impl Output {
     #[getter]
     fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (dtype, interface) = (self.0.dtype(), PyDict::new(py));
-        let address = with_type!(dtype, |T| self.0.view::<T>().map_err(raise)?.as_ptr().expose_provenance());
+        let address =
+            with_type!(dtype, |T| self.0.view::<T>().map_err(raise)?.as_ptr().expose_provenance());
         let code = TYPES.iter().find(|it| it.0 == dtype).map_or("", |it| it.1);
         interface.set_item("version", 3)?;
         interface.set_item("typestr", format!("={code}"))?;

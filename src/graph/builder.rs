@@ -54,6 +54,7 @@ pub struct Graph {
     pub(super) inputs: usize,
     pub(super) branches: usize,
     pub(super) fuses: bool,
+    pub(super) most_programs: usize,
     scope: Option<(usize, bool)>,
     label: Arc<str>,
     budget: usize,
@@ -76,6 +77,7 @@ impl Graph {
             inputs: 0,
             branches: 0,
             fuses: true,
+            most_programs: 64,
             scope: None,
             label: "".into(),
             budget: FOLDING_BUDGET.0,
@@ -87,6 +89,11 @@ impl Graph {
     /// own, which is slower and helps to find a fault.
     pub fn set_fusion(&mut self, fuses: bool) {
         self.fuses = fuses;
+    }
+
+    /// Sets how many programs are kept, one for each set of shapes: 64 by default, and at least one.
+    pub fn set_most_programs(&mut self, count: usize) {
+        self.most_programs = count;
     }
 
     /// Names the operators that are added from now on, in errors and profiles.

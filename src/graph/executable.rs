@@ -23,9 +23,10 @@ use crate::plan::{Scratch, SharedScratch};
 use crate::sync::lock;
 use crate::tensor::{Layout, Raw, RawMut, TensorDesc, TensorRef};
 
-/// The most programs that are kept, and the most steps that they have beside the newest one's.
-const MOST_PROGRAMS: usize = 16;
-const MOST_STEPS: usize = 1 << 16;
+/// About the most bytes that the programs beside the newest take.
+const MOST_BYTES: usize = 32 << 20;
+/// About what a step takes, with its plan.
+const STEP_BYTES: usize = 2 << 10;
 /// The most times that one run stops to read a value.
 const MOST_READS: usize = 1024;
 /// What folding may cost for one set of shapes. It bounds the constants that a program keeps.
@@ -50,6 +51,8 @@ struct Program<D: Backend> {
     stages: Vec<Arc<Stage<D>>>,
     /// What each stage but the last must give, for the next one to follow.
     guards: Vec<Array>,
+    /// About the bytes that it keeps alive.
+    size: usize,
 }
 
 /// The memory that a run works in.
@@ -135,11 +138,11 @@ impl<D: Backend> Executable<D> {
     }
 
     fn keep(&self, program: Program<D>) {
-        let (mut programs, mut steps) = (lock(&self.programs), 0);
-        programs.truncate(MOST_PROGRAMS - 1);
+        let (mut programs, mut bytes) = (lock(&self.programs), 0);
+        programs.truncate(self.body.graph.most_programs.saturating_sub(1));
         programs.retain(|program| {
-            steps += program.stages.iter().map(|stage| stage.steps.len()).sum::<usize>();
-            steps <= MOST_STEPS
+            bytes += program.size;
+            bytes <= MOST_BYTES
         });
         programs.insert(0, Arc::new(program));
     }
@@ -185,8 +188,13 @@ impl<'a, D: Backend> Run<'a, D> {
         }
         let mut call = Dispatch::on(&executable.device);
         inputs.iter().try_for_each(|input| call.admit("inputs", &input.device, Access::Read))?;
-        let program =
-            Program { inputs: Vec::new(), output: None, stages: Vec::new(), guards: Vec::new() };
+        let program = Program {
+            inputs: Vec::new(),
+            output: None,
+            stages: Vec::new(),
+            guards: Vec::new(),
+            size: 0,
+        };
         Ok(Self {
             executable,
             call,
@@ -253,10 +261,14 @@ impl<'a, D: Backend> Run<'a, D> {
             assert!(dtype == result.dtype() && layout.shape() == result.shape());
             *result = trace.lower(Kind::Output(index, Box::new(layout)), &[*result])?;
         }
-        let nodes = trace.nodes;
+        let (nodes, folded) = (trace.nodes, FOLDING_BUDGET - trace.budget);
         let stage = self.compile(&nodes, &results)?;
         self.run_last(&stage)?;
         self.program.stages.push(stage);
+        let Program { stages, guards, .. } = &self.program;
+        let steps = stages.iter().map(|stage| STEP_BYTES * stage.steps.len());
+        self.program.size =
+            folded + steps.chain(guards.iter().map(|it| it.bytes().len())).sum::<usize>();
         executable.keep(self.program);
         Ok(self.outputs)
     }

@@ -27,7 +27,7 @@ impl View {
     pub fn shape(&self, x: &[usize]) -> Result<Shape> {
         match *self {
             Self::Reshape(ref shape) => match (Shape::new(shape)?, x.iter().product::<usize>()) {
-                (checked, len) if len == shape.iter().product() => Ok(checked),
+                (checked, len) if len == shape.iter().product::<usize>() => Ok(checked),
                 (_, len) => {
                     Err(Error::shape("shape", format_args!("{len} elements, as x has"), shape))
                 }

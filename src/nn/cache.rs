@@ -11,8 +11,10 @@ pub(super) struct Cache<K, V, const CAPACITY: usize> {
     entries: Mutex<Vec<(K, Arc<V>)>>,
 }
 
-/// A layer's plans for one pass: enough for the few shapes that most programs alternate between.
-pub(super) type Plans<K, V> = Cache<K, V, 8>;
+/// How many plans a layer keeps for one pass: enough for the few shapes that most programs alternate between.
+pub(super) const PLANS: usize = 8;
+
+pub(super) type Plans<K, V> = Cache<K, V, PLANS>;
 
 impl<K: PartialEq, V, const CAPACITY: usize> Cache<K, V, CAPACITY> {
     /// The value of `key`. If it has to be made, other threads wait rather than make it too.

@@ -41,13 +41,13 @@ fn a_shape_may_depend_on_data_and_is_traced_once() {
 }
 
 #[test]
-fn only_the_last_sixteen_programs_are_kept() {
+fn only_the_last_64_programs_are_kept() {
     let (executable, traces) = prefix();
     let traces_after = |lens: std::ops::Range<usize>| {
         lens.for_each(|len| assert_eq!(run(&executable, &[&vec![1.0; len]]).unwrap(), [2.0]));
         traces.load(Relaxed)
     };
-    assert_eq!([traces_after(1..18), traces_after(2..18), traces_after(1..2)], [17, 17, 18]);
+    assert_eq!([traces_after(1..66), traces_after(2..66), traces_after(1..2)], [65, 65, 66]);
 }
 
 #[test]

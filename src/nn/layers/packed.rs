@@ -9,7 +9,7 @@ use crate::device::Cpu;
 use crate::element::Element;
 use crate::error::Result;
 use crate::graph::{ArrayRef, Executable, Graph, Op, Value};
-use crate::nn::cache::Cache;
+use crate::nn::cache::{Cache, PLANS};
 use crate::nn::key::Stamp;
 use crate::nn::{Context, Parameter};
 use crate::op::{Binary, ConvOrLinear, PRelu, check_shape};
@@ -82,6 +82,7 @@ fn compile<T: Element, D: Backend>(
     (has_residual, activation): Ending,
 ) -> Result<Executable<D>> {
     let mut graph = Graph::new();
+    graph.set_most_programs(PLANS);
     let [mut x, residual, slopes] = [graph.input(), graph.input(), graph.input()];
     let weight = weights.weight.value()?;
     if norm.is_some() {

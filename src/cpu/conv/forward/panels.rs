@@ -126,6 +126,8 @@ pub(super) struct Panels<'a, A> {
     /// Room to pack one slot, and which slot is there.
     private: &'a mut [A],
     held: Option<usize>,
+    /// The length of a slot, and how many there are. A product of few rows would feel working them out.
+    slots: [usize; 2],
 }
 
 impl<'a, A: Real> Panels<'a, A> {
@@ -135,7 +137,15 @@ impl<'a, A: Real> Panels<'a, A> {
         (weights, packed): (Option<Weights<'a>>, Option<&'a [A]>),
         private: &'a mut [A],
     ) -> Self {
-        Self { cpu, format, weights, packed, private, held: None }
+        Self {
+            cpu,
+            format,
+            weights,
+            packed,
+            private,
+            held: None,
+            slots: [format.slot_len(), format.slots()],
+        }
     }
 
     pub fn dense(&self) -> Raw<'a> {
@@ -148,10 +158,9 @@ impl<'a, A: Real> Panels<'a, A> {
     /// The slot that holds `part`. If the weights are too many for the cache, it comes with what the
     /// next slot will need of them.
     pub fn slot(&mut self, part: &Part) -> (&[A], [Prefetch; 2]) {
-        let (format, len) = (self.format, self.format.slot_len());
+        let (format, [len, slots]) = (self.format, self.slots);
         let (index, mut ahead) = (format.slot_of(part), [Prefetch::NOTHING; 2]);
-        let is_far = index + 1 < format.slots()
-            && format.packed_len() * size_of::<A>() > self.cpu.l2_bytes / 2;
+        let is_far = index + 1 < slots && slots * len * size_of::<A>() > self.cpu.l2_bytes / 2;
         if let Some(packed) = self.packed {
             let slot = &packed[index * len..][..len];
             ahead[0] = if is_far { Prefetch::after(slot) } else { ahead[0] };
