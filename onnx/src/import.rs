@@ -1,7 +1,8 @@
 //! Builds a graph from a model's messages, and lists all that is lacking for it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use monokern::graph::{Graph, Subgraph, Value};
 use rten_onnx::onnx::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
@@ -11,6 +12,7 @@ use crate::model::Info;
 use crate::node::Node;
 use crate::ops;
 use crate::port::Port;
+use crate::table::Table;
 use crate::tensor::Tensors;
 
 /// The versions of ONNX's own operators that this crate knows. Where an operator had another form
@@ -29,6 +31,8 @@ struct Importer {
     lacks: BTreeSet<String>,
     /// The values by name, for each graph from the outermost to the one that is being read.
     scopes: Vec<HashMap<String, Value>>,
+    /// The outermost graph's tensors that stay in their files. They have no values.
+    tables: HashMap<String, Arc<Table>>,
 }
 
 fn is_standard(domain: &Option<String>) -> bool {
@@ -49,8 +53,16 @@ pub fn import(model: ModelProto, tensors: Tensors) -> Result<Imported> {
         model.opset_import.iter().find(|it| is_standard(&it.domain)).and_then(|it| it.version);
     let metadata = model.metadata_props.into_iter().filter_map(|it| it.key.zip(it.value)).collect();
     let info = Info { opset: opset.unwrap_or(*OPSETS.end()), metadata, ..Info::default() };
-    let (mut importer, mut graph) =
-        (Importer { info, tensors, lacks: BTreeSet::new(), scopes: Vec::new() }, Graph::new());
+    let (mut importer, mut graph) = (
+        Importer {
+            info,
+            tensors,
+            lacks: BTreeSet::new(),
+            scopes: Vec::new(),
+            tables: HashMap::new(),
+        },
+        Graph::new(),
+    );
     if !OPSETS.contains(&importer.info.opset) {
         let (opset, last) = (importer.info.opset, OPSETS.end());
         importer.lacks.insert(format!("opset {opset} (the newest that it has is {last})"));
@@ -77,7 +89,18 @@ impl Importer {
 
     fn graph(&mut self, graph: &mut Graph, proto: GraphProto) -> Result<Vec<Value>> {
         self.scopes.push(HashMap::new());
+        let needed_whole = (self.scopes.len() == 1)
+            .then(|| needed_whole(&proto.node, proto.input.iter().chain(&proto.output)));
         for tensor in proto.initializer {
+            if let Some(name) = tensor
+                .name
+                .as_ref()
+                .filter(|name| needed_whole.as_ref().is_some_and(|it| !it.contains(name.as_str())))
+                && let Some(table) = self.tensors.table(&tensor)?
+            {
+                self.tables.insert(name.clone(), Arc::new(table));
+                continue;
+            }
             let (name, array) =
                 (tensor.name.clone().unwrap_or_default(), self.tensors.array(tensor));
             let value = match self.noting(array)? {
@@ -127,6 +150,13 @@ impl Importer {
         let name = proto.name.as_ref().filter(|it| !it.is_empty()).or(proto.output.first());
         let label = format!("{operator} {}", name.map_or("", String::as_str));
         graph.set_label(&label);
+        if let ([table, indices], [output], 1) =
+            (&proto.input[..], &proto.output[..], self.scopes.len())
+            && let Some(table) = self.tables.get(table)
+        {
+            let rows = Arc::clone(table).gather(graph, self.value(indices)?);
+            return self.define(output.clone(), rows[0]);
+        }
         let inputs = proto
             .input
             .iter()
@@ -238,6 +268,24 @@ impl Importer {
 fn reads(node: &NodeProto) -> impl Iterator<Item = &str> {
     let bodies = node.attribute.iter().filter_map(|it| it.g.as_ref());
     node.input.iter().map(String::as_str).chain(bodies.flat_map(captures))
+}
+
+/// The names that are `ports`, or that some node needs more of than rows.
+fn needed_whole<'a>(
+    nodes: &'a [NodeProto],
+    ports: impl Iterator<Item = &'a ValueInfoProto>,
+) -> HashSet<&'a str> {
+    let takes_rows = |node: &NodeProto| {
+        let is_plain = node.attribute.iter().all(|it| {
+            it.name.as_deref() == Some("axis") && it.i.unwrap_or(0) == 0 && it.g.is_none()
+        });
+        node.op_type.as_deref() == Some("Gather")
+            && is_standard(&node.domain)
+            && [node.input.len(), node.output.len()] == [2, 1]
+            && is_plain
+    };
+    let read = nodes.iter().flat_map(|node| reads(node).skip(usize::from(takes_rows(node))));
+    read.chain(ports.filter_map(|it| it.name.as_deref())).collect()
 }
 
 /// The names that a graph reads from those around it.

@@ -8,6 +8,7 @@ mod model;
 mod node;
 mod ops;
 mod port;
+mod table;
 mod tensor;
 
 pub use error::{Error, Result};

@@ -1,7 +1,8 @@
 //! The tensors of a model, from its own file or from those beside it.
 
 use std::collections::HashMap;
-use std::io::{Read, Seek, SeekFrom};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
 use monokern::graph::Array;
@@ -10,9 +11,12 @@ use rten_onnx::onnx::{DataLocation, DataType, StringStringEntryProto, TensorProt
 
 use crate::error::{Error, Result};
 use crate::file;
+use crate::table::Table;
 
 /// Tensors may share external data, but together take no more than so many times its size.
 const MOST_SHARING: u64 = 4;
+/// The bytes from which a table is worth leaving in its file.
+const LEAST_TABLE: usize = 16 << 20;
 
 /// The element type that has this number in ONNX.
 pub fn dtype(number: i64) -> Result<DType> {
@@ -85,8 +89,35 @@ impl Tensors {
         array.map_err(|error| wrong(&error))
     }
 
+    /// The same as a table that stays in its file, if it is a large one of external floats.
+    pub fn table(&mut self, tensor: &TensorProto) -> Result<Option<Table>> {
+        let shape = Vec::from_iter(tensor.dims.iter().map_while(|&len| usize::try_from(len).ok()));
+        let size = Layout::row_major(&shape).map_or(0, |it| it.len() * size_of::<f32>());
+        let is_external = tensor.data_location == Some(DataLocation::EXTERNAL)
+            && tensor.data_type == Some(DataType::FLOAT);
+        if !is_external || shape.len() != tensor.dims.len() || size < LEAST_TABLE {
+            return Ok(None);
+        }
+        let (file, path, offset) = self.open(&tensor.external_data, size)?;
+        Table::new(file, offset, shape).map(Some).map_err(Error::reading(&path))
+    }
+
     /// The `size` bytes of external data that these entries describe.
     fn read(&mut self, entries: &[StringStringEntryProto], size: usize) -> Result<Vec<u8>> {
+        let ((mut file, path, offset), mut bytes) = (self.open(entries, size)?, Vec::new());
+        let read = bytes.try_reserve_exact(size).map_err(io::Error::from).and_then(|()| {
+            file.seek(SeekFrom::Start(offset))?;
+            file.take(size as u64).read_to_end(&mut bytes)
+        });
+        read.map(|_| bytes).map_err(Error::reading(&path))
+    }
+
+    /// The file that holds them, its path, and where they start.
+    fn open(
+        &mut self,
+        entries: &[StringStringEntryProto],
+        size: usize,
+    ) -> Result<(File, PathBuf, u64)> {
         let entry =
             |key: &str| entries.iter().find(|it| it.key.as_deref() == Some(key))?.value.as_deref();
         let number = |key: &str| {
@@ -103,8 +134,8 @@ impl Tensors {
                 "a tensor of {size} bytes has {length} in {location:?}"
             )));
         }
-        let (mut file, reading) = (file::open(&path)?, Error::reading(&path));
-        let len = file.metadata().map_err(&reading)?.len();
+        let file = file::open(&path)?;
+        let len = file.metadata().map_err(Error::reading(&path))?.len();
         let taken = self.files.entry(path.clone()).or_default();
         *taken = taken.saturating_add(size as u64);
         if offset.saturating_add(size as u64) > len {
@@ -118,12 +149,7 @@ impl Tensors {
                 "its tensors take over {MOST_SHARING} times the bytes of {location:?}"
             )));
         }
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(size).map_err(|error| reading(error.into()))?;
-        file.seek(SeekFrom::Start(offset))
-            .and_then(|_| file.take(size as u64).read_to_end(&mut bytes))
-            .map_err(&reading)?;
-        Ok(bytes)
+        Ok((file, path, offset))
     }
 
     /// The real path of a file of external data, which must lie in the model's folder. In a hub's

@@ -38,7 +38,7 @@ mod reduce;
 mod resize;
 mod scan;
 mod signal;
-mod support;
+pub mod support;
 
 use monokern::{
     Binary, Compare, Hardswish, LogSoftmax, MatMul, Mish, Relu, Select, Sigmoid, Softmax, Softplus,

@@ -166,3 +166,27 @@ fn external_data_stays_inside_the_folder() {
         assert_eq!(product(with_external_data(&folder, "linked")), [2.0, 3.0]);
     }
 }
+
+#[test]
+fn a_table_that_stays_in_its_file_notices_a_change() {
+    let folder = tempfile::tempdir().unwrap();
+    let (data, path) = (folder.path().join("data"), folder.path().join("model.onnx"));
+    fs::write(&data, Vec::from_iter((0..1 << 22).flat_map(|it| (it as f32).to_le_bytes())))
+        .unwrap();
+    let external_data =
+        vec![StringStringEntryProto { key: Some("location".into()), value: Some("data".into()) }];
+    let table = TensorProto {
+        external_data,
+        data_location: Some(DataLocation::EXTERNAL),
+        ..floats("t", &[2048, 2048], &[])
+    };
+    let nodes = vec![node("at = Cast x", vec![int("to", 7)]), node("y = Gather t at", vec![])];
+    fs::write(&path, model(nodes, vec![table]).write_buf().unwrap()).unwrap();
+
+    let model = Model::load(path).unwrap();
+    let expected = Vec::from_iter((2048..4096).chain(2047 * 2048..1 << 22).map(|it| it as f32));
+    assert_eq!(run(&model, &[2], &[1.0, -1.0]).unwrap(), (vec![2, 2048], expected));
+    assert_says(run(&model, &[2], &[0.0, 2048.0]), "-2048..2048");
+    fs::write(&data, vec![0; 1 << 20]).unwrap();
+    assert_says(run(&model, &[2], &[1.0, 0.0]), "has changed");
+}
