@@ -94,12 +94,9 @@ fn model(data: &mut Unstructured) -> Result<ModelProto> {
     }
     let port = |name: &String| vec![ValueInfoProto { name: Some(name.clone()), r#type: None }];
     (graph.input, graph.output) = (port(&names[0]), port(&names[names.len() - 1]));
-    let mut model = ModelProto::default();
-    (model.graph, model.opset_import) = (
-        Some(graph),
-        vec![OperatorSetIdProto { domain: None, version: Some(*data.choose(&[11, 18, 25])?) }],
-    );
-    Ok(model)
+    let opset_import =
+        vec![OperatorSetIdProto { domain: None, version: Some(*data.choose(&[11, 18, 25])?) }];
+    Ok(ModelProto { graph: Some(graph), opset_import, ..Default::default() })
 }
 
 fn tensor(data: &mut Unstructured, name: String) -> Result<TensorProto> {

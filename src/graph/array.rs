@@ -5,6 +5,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use super::host::Wrapping;
 use crate::backend::Backend;
 use crate::device::{Contents, Cpu, Device};
 use crate::element::{DType, Element, Storable, with_element, with_integral, with_storable};
@@ -104,10 +105,10 @@ impl Array {
     pub(super) fn uniform(&self) -> Option<f64> {
         let first = (self.elements.layout().span().1 == 1).then_some(self.elements.address())?;
         // SAFETY: that is the address of its element.
-        Some(
-            with_integral!(self.dtype(), |T| i64::from(unsafe { first.cast::<T>().read() }) as f64,
-            else with_element!(self.dtype(), |T| unsafe { first.cast::<T>().read() }.widen())),
-        )
+        Some(unsafe {
+            with_integral!(self.dtype(), |T| first.cast::<T>().read().widen() as f64,
+                else with_element!(self.dtype(), |T| first.cast::<T>().read().widen()))
+        })
     }
 }
 

@@ -25,7 +25,7 @@ fn integers<'a>(view: Raw<'a>) -> impl Iterator<Item = i64> + use<'a> {
     let (first, dtype) = (view.first(), view.dtype());
     view.layout().offsets().map(move |offset| {
         // SAFETY: the offset is that of an element, which is borrowed for `'a`.
-        with_integral!(dtype, |T| i64::from(unsafe { first.cast::<T>().offset(offset).read() }),
+        with_integral!(dtype, |T| unsafe { first.cast::<T>().offset(offset).read() }.widen(),
             else unreachable!("floats have kernels of their own"))
     })
 }
@@ -35,8 +35,12 @@ pub(super) fn only_integer(view: Raw) -> i64 {
     integers(view).next().expect("it has one")
 }
 
-/// An integer type that takes the low bits of an `i64`.
-trait Wrapping: Storable {
+/// An integer or a flag. Arithmetic on it is that of `i64`, of which it keeps the low bits.
+pub(super) trait Wrapping: Storable + Into<i64> {
+    fn widen(self) -> i64 {
+        self.into()
+    }
+
     fn wrap(value: i64) -> Self;
 }
 

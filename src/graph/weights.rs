@@ -212,7 +212,7 @@ impl Affine {
         let (scale, shift): (Vec<f64>, Vec<f64>) = (0..channels)
             .map(|i| (self.scale[i] * scale[i], self.shift[i] * scale[i] + shift[i]))
             .unzip();
-        let largest = with_element!(self.dtype, |T| f64::from(T::MAX));
+        let largest = with_element!(self.dtype, |T| T::MAX.widen());
         scale
             .iter()
             .chain(&shift)

@@ -90,7 +90,7 @@ fn zeros_before_a_maximum_are_not_its_padding() {
 fn a_formula_with_another_number_is_a_chain() {
     let mut b = Builder::new(DType::F32, 0);
     let x = b.input(&[40]);
-    let y = b.gelu(&x, 1.4142);
+    let y = b.gelu(&x, SQRT_2 + 1e-5);
     assert_eq!(b.check(&Cpu, &[y]), ["Quotient+Erf+WeightedSum+Product+Product"]);
 }
 

@@ -56,7 +56,7 @@ fn threads_share_a_graph() {
     let work = |thread: usize| {
         for len in (1..60).map(|turn| (turn * 7 + thread) % 23 + 1) {
             assert_eq!(
-                run(&executable, &[&vec![len as f32; 30]]).unwrap(),
+                run(&executable, &[&[len as f32; 30]]).unwrap(),
                 vec![2.0 * len as f32; len]
             );
         }

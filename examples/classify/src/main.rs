@@ -1,6 +1,5 @@
 //! Names what a photograph shows, with a ResNet that was trained in PyTorch.
 
-mod hub;
 mod photo;
 mod resnet;
 

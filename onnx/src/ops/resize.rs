@@ -26,11 +26,15 @@ enum Coordinates {
     Crop,
 }
 
+type Rounding = fn(f64) -> f64;
+/// Chooses between the scales of two axes.
+type Pick = fn(f64, f64) -> f64;
+
 #[derive(Clone, Copy)]
 struct Options {
     mode: Mode,
     coordinates: Coordinates,
-    round: fn(f64) -> f64,
+    round: Rounding,
     cubic: f64,
     antialias: bool,
     excludes_outside: bool,
@@ -61,7 +65,7 @@ pub fn resize(node: &mut Node) -> Result<Vec<Value>> {
         ("tf_half_pixel_for_nn", HalfPixelForNearest),
         ("tf_crop_and_resize", Crop),
     ];
-    let roundings: [(_, fn(f64) -> f64); 4] = [
+    let roundings: [(_, Rounding); 4] = [
         ("round_prefer_floor", |it| (it - 0.5).ceil()),
         ("round_prefer_ceil", |it| (it + 0.5).floor()),
         ("floor", f64::floor),
@@ -78,7 +82,7 @@ pub fn resize(node: &mut Node) -> Result<Vec<Value>> {
         antialias: node.flag("antialias", false)?,
         excludes_outside: node.flag("exclude_outside", false)?,
     };
-    let policies: [(_, Option<fn(f64, f64) -> f64>); 3] =
+    let policies: [(_, Option<Pick>); 3] =
         [("stretch", None), ("not_larger", Some(f64::min)), ("not_smaller", Some(f64::max))];
     let policy = node.choice("keep_aspect_ratio_policy", &policies)?;
     let (listed, outside) = (node.ints("axes")?, node.float("extrapolation_value")?.unwrap_or(0.0));

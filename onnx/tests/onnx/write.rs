@@ -82,10 +82,12 @@ pub fn port(name: &str, shape: Option<&[i64]>) -> ValueInfoProto {
 pub fn model(node: Vec<NodeProto>, initializer: Vec<TensorProto>) -> ModelProto {
     let (input, output) =
         (vec![port("x", None)], vec![ValueInfoProto { name: Some("y".into()), r#type: None }]);
-    let mut model = ModelProto::default();
-    model.graph = Some(GraphProto { node, initializer, input, output, ..Default::default() });
-    model.opset_import = vec![OperatorSetIdProto { domain: None, version: Some(21) }];
-    model
+    let graph = Some(GraphProto { node, initializer, input, output, ..Default::default() });
+    ModelProto {
+        graph,
+        opset_import: vec![OperatorSetIdProto { domain: None, version: Some(21) }],
+        ..Default::default()
+    }
 }
 
 pub fn load(model: &ModelProto) -> Result<Model> {

@@ -1,6 +1,6 @@
 //! A small language for the formulas that exporters spell out.
 
-use crate::element::with_element;
+use crate::element::{Element, with_element};
 use crate::graph::function::Function;
 use crate::graph::op::Kind;
 use crate::graph::trace::{Trace, Traced};
@@ -96,7 +96,7 @@ impl Pattern {
 /// Whether two numbers differ by no more than a few roundings to the type of `value`.
 fn is_close(number: f64, wanted: f64, value: &Traced) -> bool {
     (number - wanted).abs()
-        <= wanted.abs() * 2.0 * with_element!(value.dtype(), |T| f64::from(T::EPSILON))
+        <= wanted.abs() * 2.0 * with_element!(value.dtype(), |T| T::EPSILON.widen())
 }
 
 impl<'a> Factors<'a> {

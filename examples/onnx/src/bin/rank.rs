@@ -2,9 +2,9 @@
 
 use anyhow::{Result, anyhow};
 use clap::Parser;
+use hub::fetch;
 use monokern::{Reduce, Tensor};
 use monokern_onnx::Model;
-use onnx_examples::{fetch, tokenizer};
 use tokenizers::{EncodeOptions, Tokenizer};
 
 const MODEL: &str = "Xenova/all-MiniLM-L6-v2";
@@ -19,7 +19,10 @@ struct Arguments {
 
 fn main() -> Result<()> {
     let Arguments { query, sentences } = Arguments::parse();
-    let (tokenizer, model) = (tokenizer(MODEL)?, Model::load(fetch(MODEL, "onnx/model.onnx")?)?);
+    let (tokenizer, model) = (
+        tokenizers::from_file(fetch(MODEL, "tokenizer.json")?).map_err(|error| anyhow!(error))?,
+        Model::load(fetch(MODEL, "onnx/model.onnx")?)?,
+    );
     let query = embed(&model, &tokenizer, &query)?;
     let mut ranked = Vec::new();
     for sentence in sentences {

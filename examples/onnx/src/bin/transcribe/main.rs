@@ -7,9 +7,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Parser;
+use hub::fetch;
 use monokern::Tensor;
 use monokern_onnx::{Array, Dim, Model};
-use onnx_examples::{fetch, tokenizer};
 use serde_json::Value;
 use tokenizers::DecodeOptions;
 
@@ -37,7 +37,10 @@ fn main() -> Result<()> {
             .as_i64()
             .with_context(|| format!("Whisper has no language {code:?}"))
     });
-    let (language, tokenizer) = (language.transpose()?, tokenizer(MODEL)?);
+    let (language, tokenizer) = (
+        language.transpose()?,
+        tokenizers::from_file(fetch(MODEL, "tokenizer.json")?).map_err(|error| anyhow!(error))?,
+    );
     let encoder = Model::load(fetch(MODEL, "onnx/encoder_model.onnx")?)?;
     let decoder = Model::load(fetch(MODEL, "onnx/decoder_model_merged.onnx")?)?;
     for chunk in samples.chunks(audio::CHUNK) {
