@@ -59,9 +59,18 @@ fn integer(data: &mut Unstructured) -> Result<i64> {
     }
 }
 
+/// From `least` to four results of `draw`.
+fn some(
+    data: &mut Unstructured,
+    least: usize,
+    draw: fn(&mut Unstructured) -> Result<i64>,
+) -> Result<Vec<i64>> {
+    let count = data.int_in_range(least..=4)?;
+    several(data, count, draw)
+}
+
 fn shape(data: &mut Unstructured) -> Result<Vec<i64>> {
-    let len = data.int_in_range(0..=4)?;
-    several(data, len, |data| if rarely(data, 12)? { Ok(0) } else { data.int_in_range(1..=3) })
+    some(data, 0, |data| if rarely(data, 12)? { Ok(0) } else { data.int_in_range(1..=3) })
 }
 
 fn model(data: &mut Unstructured) -> Result<ModelProto> {
@@ -124,7 +133,7 @@ fn attribute(data: &mut Unstructured, name: &str) -> Result<AttributeProto> {
             ..named(AttributeType::STRING)
         },
         None if LISTS.split(' ').any(|it| it == name) => AttributeProto {
-            ints: several(data, len, |data| integer(data).map(i64::saturating_abs))?,
+            ints: some(data, 1, |data| integer(data).map(i64::saturating_abs))?,
             ..named(AttributeType::INTS)
         },
         None if name == "to" => AttributeProto {
