@@ -167,6 +167,41 @@ fn a_scaled_loss_gives_true_gradients_to_any_optimizer() -> Result<()> {
 }
 
 #[test]
+fn a_panic_leaves_no_scale_behind() -> Result<()> {
+    #[derive(Clone, Module)]
+    struct Panics;
+
+    impl Layer<f16> for Panics {
+        fn forward(&self, x: Activation<f16>, _: &mut Context<f16>) -> Result<Activation<f16>> {
+            x * 2.0
+        }
+
+        fn backward(
+            &mut self,
+            _: Activation<f16>,
+            _: &mut Context<f16>,
+        ) -> Result<Activation<f16>> {
+            panic!("in the middle of a scaled pass")
+        }
+    }
+
+    let (mut first, mut cx) = (net::<f16>(0).then(Panics), Context::new(&Cpu));
+    let mut optimizer = Optimizer::new(Sgd::new(1.0));
+    let step = std::panic::AssertUnwindSafe(|| train(&mut first, &mut optimizer, 1.0, &mut cx));
+    assert!(std::panic::catch_unwind(step).is_err());
+
+    let mut second = net::<f16>(0);
+    let bias = weights(&second)[3][0];
+    cx.record(|cx| {
+        let y = second.forward(cx.constant(&noise::<f64>(&[16, 4], 0))?, cx)?;
+        cx.backward(&y.mean()?, &mut second)
+    })?;
+    assert!(Optimizer::new(Sgd::new(1.0)).step(&mut second)?);
+    assert!((bias - weights(&second)[3][0] - 1.0).abs() < 1e-2);
+    Ok(())
+}
+
+#[test]
 fn moments_serve_only_their_own_parameter() -> Result<()> {
     let (mut first, mut second, mut cx) = (net::<f32>(0), net(1), Context::new(&Cpu));
     let mut optimizer = Optimizer::new(Adam::new(0.1));

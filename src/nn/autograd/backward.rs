@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::graph::{Cause, Edge, Rule, Trace};
@@ -88,8 +89,7 @@ impl<T: Element, D: Backend> Context<T, D> {
         dy: Activation<T, D>,
         module: &mut (impl Module<T, D> + ?Sized),
     ) -> Result<HashMap<usize, Activation<T, D>>> {
-        let (mut children, mut plain, mut found) =
-            (users_children(module), HashSet::new(), HashMap::new());
+        let (mut children, mut found) = (users_children(module), HashMap::new());
         let mut sums = Sums { nodes: BTreeMap::from([(root, dy)]), parameters: BTreeMap::new() };
 
         while let Some((node, dy)) = sums.nodes.pop_last() {
@@ -113,29 +113,13 @@ impl<T: Element, D: Backend> Context<T, D> {
             drop(graph);
             self.with_own_reads(|cx| {
                 let flow = &mut Flow { cx, edges, sums: &mut sums };
-                let (key, start) = match rule {
-                    Rule::Gradient(gradient) => return gradient(dy, flow),
-                    Rule::Child(key, start) => (key, start),
+                match rule {
+                    Rule::Gradient(gradient) => gradient(dy, flow),
+                    Rule::Child(key, start) => {
+                        flow.through_child(&mut children, key, start..node, &needed, dy)
+                    }
                     Rule::Missing(_) => unreachable!("it was refused"),
-                };
-                let Some((name, child)) = children.remove(&key) else {
-                    return if plain.contains(&key) {
-                        flow.give(0, dy)
-                    } else {
-                        flow.pass_over(node, dy)
-                    };
-                };
-                if flow
-                    .call_backward(child, start..node, &needed, &dy)
-                    .map_err(|error| error.within(&name))?
-                {
-                    children.insert(key, (name, child));
-                    return Ok(());
                 }
-                // With no `backward` of its own it is like any other nodes, among which are its children.
-                children.extend(users_children(child.layer_mut()));
-                plain.insert(key);
-                flow.give(0, dy)
             })?;
         }
         drop(children);
@@ -181,12 +165,15 @@ pub(super) struct Course<'a> {
     needed: HashSet<Edge>,
 }
 
-/// The outermost children of containers that are not this crate's own layers, by their keys.
+/// Children of containers with their names, by their keys. `None` is one with no `backward` of its own.
+type Children<'a, T, D> = HashMap<Stamp, Option<(String, &'a mut Child<T, D>)>>;
+
+/// The outermost children of containers that are not this crate's own layers.
 fn users_children<T: Element, D: Backend>(
     module: &mut (impl Module<T, D> + ?Sized),
-) -> HashMap<Stamp, (String, &mut Child<T, D>)> {
+) -> Children<'_, T, D> {
     let children = PartsMut::children(module, |_, child| child.is_users());
-    children.into_iter().map(|(name, child)| (child.key.0, (name, child))).collect()
+    children.into_iter().map(|(name, child)| (child.key.0, Some((name, child)))).collect()
 }
 
 /// The gradients that have arrived so far.
@@ -205,6 +192,28 @@ pub(in crate::nn) struct Flow<'a, T: Element, D: Backend> {
 impl<T: Element, D: Backend> Flow<'_, T, D> {
     pub fn wants(&self, index: usize) -> bool {
         self.edges.get(index).is_some_and(|&edge| edge != Edge::None)
+    }
+
+    /// Takes `dy` through the child that recorded these `nodes`, by its own `backward` if it has one.
+    fn through_child(
+        &mut self,
+        children: &mut Children<T, D>,
+        key: Stamp,
+        nodes: Range<usize>,
+        needed: &HashSet<Edge>,
+        dy: Activation<T, D>,
+    ) -> Result<()> {
+        let Some(entry) = children.get_mut(&key) else { return self.pass_over(nodes.end, dy) };
+        if let Some((name, child)) = entry
+            && self.call_backward(child, nodes, needed, &dy).map_err(|error| error.within(name))?
+        {
+            return Ok(());
+        }
+        // With no `backward` of its own it is like any other nodes, among which are its children.
+        if let Some((_, child)) = entry.take() {
+            children.extend(users_children(child.layer_mut()));
+        }
+        self.give(0, dy)
     }
 
     /// Adds to an input's gradient, if that is wanted.
