@@ -126,8 +126,9 @@ impl Tensors {
                 Error::format(format_args!("the {key} of some external data is not a number"))
             })
         };
-        let location =
-            entry("location").ok_or_else(|| Error::format("some external data has no location"))?;
+        let location = entry("location")
+            .filter(|it| !it.is_empty())
+            .ok_or_else(|| Error::format("some external data has no location"))?;
         let (offset, path) = (number("offset")?.unwrap_or(0), self.locate(location)?);
         if let Some(length) = number("length")?.filter(|&length| length != size as u64) {
             return Err(Error::format(format_args!(

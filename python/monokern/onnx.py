@@ -20,10 +20,12 @@ __all__ = [
     "NodeArg",
     "OnnxError",
     "RunFailed",
+    "RunOptions",
     "SessionOptions",
     "UnsupportedModel",
     "get_available_providers",
     "get_device",
+    "set_default_logger_severity",
 ]
 
 _PROVIDER = "CPUExecutionProvider"
@@ -43,6 +45,18 @@ def get_available_providers() -> list[str]:
 def get_device() -> str:
     """Where models run."""
     return "CPU"
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """Has no effect, as nothing is logged."""
+
+
+@dataclass(slots=True)
+class RunOptions:
+    """These have no effect, as nothing is logged."""
+
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
 
 
 @dataclass(slots=True)
@@ -121,7 +135,7 @@ class InferenceSession:
         return ModelMetadata(self._model.metadata())
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: None = None
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[np.ndarray]:
         """Returns the outputs of these names, or all of them. An input is an array, or a list of numbers."""
         inputs = [(name, self._array(name, value)) for name, value in input_feed.items()]

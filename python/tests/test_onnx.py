@@ -26,7 +26,7 @@ def test_a_session_describes_its_model_and_runs_it(tmp_path):
         ("x", "tensor(float)", ["n", 2]), ("keep", "tensor(bool)", ["n", 2])]
     assert [it.name for it in session.get_outputs()] == ["y", "shape"]
     feeds = {"x": [[1, 2]], "keep": [[True, False]]}
-    assert [it.tolist() for it in session.run(None, feeds)] == [[[2, 0]], [1, 2]]
+    assert [it.tolist() for it in session.run(None, feeds, ort.RunOptions())] == [[[2, 0]], [1, 2]]
     first, second = session.run(["shape", "shape"], feeds)
     first[0] = 9
     assert second.tolist() == session.run(["shape"], feeds)[0].tolist() == [1, 2]

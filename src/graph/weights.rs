@@ -2,6 +2,7 @@
 //! can be freed when it has been packed.
 
 use std::collections::HashMap;
+use std::iter::zip;
 use std::sync::{Arc, Mutex};
 
 use super::array::Array;
@@ -13,7 +14,8 @@ use super::view::View;
 use crate::backend::Backend;
 use crate::element::{DType, Element, with_element};
 use crate::error::Result;
-use crate::op::{Binary, ConvOrLinear, Linear};
+use crate::f16;
+use crate::op::{Binary, ConvOrLinear, Linear, Reduce};
 use crate::plan::PackedLayer;
 use crate::sync::lock;
 use crate::tensor::Layout;
@@ -213,11 +215,25 @@ impl Affine {
             .map(|i| (self.scale[i] * scale[i], self.shift[i] * scale[i] + shift[i]))
             .unzip();
         let largest = with_element!(self.dtype, |T| T::MAX.widen());
-        scale
-            .iter()
-            .chain(&shift)
-            .all(|it| it.abs() <= largest)
-            .then(|| (self.scale, self.shift) = (scale, shift))
+        let in_range = scale.iter().chain(&shift).all(|it| it.abs() <= largest)
+            && (scale == self.scale || self.bears(&scale, largest).is_ok_and(|it| it));
+        in_range.then(|| (self.scale, self.shift) = (scale, shift))
+    }
+
+    /// Whether the weight of each channel stays within its type's range at this scale.
+    fn bears(&self, scale: &[f64], largest: f64) -> Result<bool> {
+        // The other types underflow only far below any number that a network computes with.
+        let least = if self.dtype == DType::F16 { f64::from(f16::MIN_POSITIVE) } else { 0.0 };
+        let mut trace = Trace::new(usize::MAX, None);
+        let grouped = self.grouped(&mut trace)?;
+        let [low, high] = [Reduce::min(), Reduce::max()].map(|reduce| {
+            let extremes = trace.apply(reduce.axes(&[1, 3]), &[grouped])?;
+            trace.read(extremes)?.to_vec::<f64>()
+        });
+        Ok(zip(low?, high?).zip(scale).all(|((low, high), scale)| {
+            let (peak, scale) = (high.max(-low), scale.abs());
+            peak * scale <= largest && (scale == 0.0 || peak * scale >= least.min(peak))
+        }))
     }
 
     /// It is the same for two that would pack the same.
@@ -231,13 +247,9 @@ impl Affine {
         )
     }
 
-    /// The weight with its scale, which is applied in the type of sums and rounded once.
-    fn scaled(&self, trace: &mut Trace) -> Result<Traced> {
-        let weight = trace.constant(self.weight.clone())?;
-        if self.scale.iter().all(|&it| it == 1.0) {
-            return trace.cast(weight, self.dtype);
-        }
-        let (shape, wide) = (weight.shape(), weight.dtype().accumulator());
+    /// The weight with four axes, of which the first and the third give the output channel.
+    fn grouped(&self, trace: &mut Trace) -> Result<Traced> {
+        let (weight, shape) = (trace.constant(self.weight.clone())?, self.weight.shape());
         // A transposed convolution has its output channels on axis 1, one group after another along axis 0.
         let [groups, inputs, outputs] = match self.layer {
             ConvOrLinear::Conv(conv) if conv.transposed => {
@@ -245,14 +257,21 @@ impl Affine {
             }
             _ => [1, 1, shape[0]],
         };
-        let grouped = trace.reshape(
-            weight,
-            &[groups, inputs, outputs, weight.len() / (groups * inputs * outputs).max(1)],
-        )?;
-        let scale = trace.constant(Array::from_slice(&self.scale, &[groups, 1, outputs, 1])?)?;
+        let rest = weight.len() / (groups * inputs * outputs).max(1);
+        trace.reshape(weight, &[groups, inputs, outputs, rest])
+    }
+
+    /// The weight with its scale, which is applied in the type of sums and rounded once.
+    fn scaled(&self, trace: &mut Trace) -> Result<Traced> {
+        if self.scale.iter().all(|&it| it == 1.0) {
+            return trace.constant(self.weight.clone()).and_then(|it| trace.cast(it, self.dtype));
+        }
+        let (grouped, wide) = (self.grouped(trace)?, self.weight.dtype().accumulator());
+        let shape = [grouped.shape()[0], 1, grouped.shape()[2], 1];
+        let scale = trace.constant(Array::from_slice(&self.scale, &shape)?)?;
         let (grouped, scale) = (trace.cast(grouped, wide)?, trace.cast(scale, wide)?);
         let scaled = trace.mul(grouped, scale).and_then(|it| trace.cast(it, self.dtype))?;
-        trace.reshape(scaled, shape)
+        trace.reshape(scaled, self.weight.shape())
     }
 }
 

@@ -135,3 +135,19 @@ fn a_factor_that_is_not_finite_stays_out_of_the_weights() {
     let y = b.with_number(Binary::Div, &sums, 0.0);
     assert_eq!(b.check(&Cpu, &[y]), ["Linear", "Div"]);
 }
+
+#[test]
+fn so_does_one_that_takes_them_out_of_their_range() {
+    for (dtype, x, weight, factor) in [
+        (DType::F16, 0.01, -100.0, 1000.0),
+        (DType::F16, 1000.0, 2e-4, 1e-4),
+        (DType::F32, 1e-30, 1e30, 1e30),
+    ] {
+        let mut b = Builder::new(dtype, 0);
+        let matrix = |it: f64| Array::from_slice(&[it], &[1, 1]).unwrap().cast(dtype).unwrap();
+        let (x, weight) = (b.given(matrix(x)), b.constant(matrix(weight)));
+        let sums = b.apply(MatMul::new(), &[&x, &weight]);
+        let y = b.with_number(Binary::Mul, &sums, factor);
+        assert_eq!(b.check(&Cpu, &[y]), ["Linear", "Mul"]);
+    }
+}

@@ -150,13 +150,19 @@ fn bench(job: &Job, dims: &[String], runs: usize, out: &mut impl Write) -> Resul
         })?)
     };
     let lengths = dims.iter().map(length).collect::<Result<_>>()?;
+    let given = inputs.len();
     for port in ports {
         if inputs.iter().all(|(name, _)| *name != port.name) {
             inputs.push((port.name.clone(), made_up(port, &lengths)?));
         }
     }
+    let hint = if given < inputs.len() {
+        "\nThe inputs were made up. Give files, or lengths with --dim"
+    } else {
+        ""
+    };
     let inputs = || inputs.iter().map(|(name, array)| (name, array));
-    model.run(inputs())?;
+    model.run(inputs()).map_err(|error| format!("{error}{hint}"))?;
     let first = start.elapsed();
 
     let (mut totals, mut profiles) = (Vec::new(), Vec::new());

@@ -2,24 +2,28 @@
 
 use std::error::Error;
 use std::fs::{self, File};
-use std::io::{BufWriter, Cursor};
+use std::io::BufWriter;
 use std::path::Path;
 
 use monokern::{DType, Storable, View, f16};
 use monokern_onnx::Array;
-use npyz::{AutoSerialize, Deserialize, NpyFile, Order, TypeChar, WriteOptions, WriterBuilder};
+use npyz::{
+    AutoSerialize, Deserialize, NpyFile, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder,
+};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 pub fn read(path: &Path) -> Result<Array> {
     let bytes = fs::read(path)?;
-    let file = NpyFile::new(Cursor::new(&bytes))?;
+    let mut rest = &bytes[..];
+    let header = NpyHeader::from_reader(&mut rest)?;
+    let file = NpyFile::with_header(header, rest);
     let npyz::DType::Plain(kind) = file.dtype() else {
         return Err("its elements are records".into());
     };
     // The reader would trust the header for how much to allocate.
     let size = file.shape().iter().try_fold(kind.size_field(), |size, &len| size.checked_mul(len));
-    if size.is_none_or(|size| size > bytes.len() as u64) {
+    if size.is_none_or(|size| size > rest.len() as u64) {
         return Err("it is cut short".into());
     }
     match (kind.type_char(), kind.size_field()) {
@@ -35,7 +39,7 @@ pub fn read(path: &Path) -> Result<Array> {
     }
 }
 
-fn elements<T: Storable + Deserialize>(file: NpyFile<Cursor<&Vec<u8>>>) -> Result<Array> {
+fn elements<T: Storable + Deserialize>(file: NpyFile<&[u8]>) -> Result<Array> {
     let mut shape = Vec::from_iter(file.shape().iter().map(|&len| len as usize));
     let mut order = Vec::from_iter(0..shape.len());
     if file.order() == Order::Fortran {

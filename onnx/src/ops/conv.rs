@@ -204,16 +204,32 @@ pub fn gemm(node: &mut Node) -> Result<Vec<Value>> {
     };
     let operands = [matrix(a, "transA")?, matrix(b, "transB")?];
     let (alpha, beta) = (node.float("alpha")?.unwrap_or(1.0), node.float("beta")?.unwrap_or(1.0));
+    // A narrow type could overflow before the factors apply. Constants of a wide type must stay
+    // constants, to be packed.
+    let is_wide = node.graph.known(b).is_some_and(|it| it.dtype() == it.dtype().accumulator());
+    let widens = !is_wide && (alpha != 1.0 || beta != 1.0 && beta != 0.0);
+    let wide = |node: &mut Node, x| {
+        if widens {
+            node.derive([x], |trace, [x]| trace.cast(x, x.dtype().accumulator()))
+        } else {
+            x
+        }
+    };
+    let operands = operands.map(|it| wide(node, it));
     let mut y = node.graph.apply(MatMul::new(), &operands);
     if alpha != 1.0 {
-        let alpha = node.derive([b], move |trace, [b]| trace.scalar(b.dtype(), alpha));
+        let alpha =
+            node.derive([b], move |trace, [b]| trace.scalar(b.dtype().accumulator(), alpha));
         y = node.graph.apply(Binary::Mul, &[y, alpha]);
     }
-    if let Some(mut c) = c.filter(|_| beta != 0.0) {
+    if let Some(mut c) = c.filter(|_| beta != 0.0).map(|it| wide(node, it)) {
         if beta != 1.0 {
             c = node.derive([c], move |trace, [c]| with_scalar(trace, Binary::Mul, c, beta));
         }
         y = node.graph.apply(Binary::Add, &[y, c]);
+    }
+    if widens {
+        y = node.derive([y, a], |trace, [y, a]| trace.cast(y, a.dtype()));
     }
     Ok(vec![y])
 }

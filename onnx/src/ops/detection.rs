@@ -43,8 +43,10 @@ pub fn non_max_suppression(node: &mut Node) -> Result<Vec<Value>> {
                         corners(&boxes[(list / classes * count + index) * 4..][..4], is_centred)
                     };
                     candidates.extend((0..count).filter(|&it| scores[it] > least[0]));
+                    // Adding zero makes the two zeros a tie.
+                    let score = |index: usize| scores[index] + 0.0;
                     candidates
-                        .sort_unstable_by(|&a, &b| scores[b].total_cmp(&scores[a]).then(a.cmp(&b)));
+                        .sort_unstable_by(|&a, &b| score(b).total_cmp(&score(a)).then(a.cmp(&b)));
                     let start = end;
                     for index in candidates.drain(..) {
                         let mut kept = y[start..end].chunks(3).map(|row| corners(row[2] as usize));

@@ -87,6 +87,9 @@ pub fn trilu(node: &mut Node) -> Result<Vec<Value>> {
         let &[.., rows, columns] = x.shape() else {
             return invalid("input", "two axes or more", x);
         };
+        if x.is_empty() {
+            return Ok(x);
+        }
         let (row, column) = (iota(trace, rows, (0, 2))?, iota(trace, columns, (1, 2))?);
         let k = match k {
             Some(k) => trace.reshape(k, &[])?,

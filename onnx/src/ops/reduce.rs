@@ -80,7 +80,7 @@ pub fn along(
         Reduction::Mean if !dtype.is_float() => {
             let sum =
                 trace.cast(x, DType::I64).and_then(|it| along(trace, Reduction::Sum, it, axes))?;
-            return with_scalar(trace, Binary::Div, sum, len as f64)
+            return with_scalar(trace, Binary::Div, sum, len.max(1) as f64)
                 .and_then(|it| trace.cast(it, dtype));
         }
         Reduction::Sum => Some(Reduce::sum()),

@@ -203,7 +203,7 @@ impl Options {
             Coordinates::PytorchHalfPixel | Coordinates::AlignCorners if outputs == 1 => 0.0,
             Coordinates::HalfPixel | Coordinates::PytorchHalfPixel => over_scale(index + 0.5) - 0.5,
             Coordinates::HalfPixelSymmetric => {
-                (inputs as f64 - outputs as f64 / scale) / 2.0 + over_scale(index + 0.5) - 0.5
+                last_input / 2.0 + over_scale(index - last_output / 2.0)
             }
             Coordinates::AlignCorners => index * last_input / last_output,
             Coordinates::Asymmetric => over_scale(index),

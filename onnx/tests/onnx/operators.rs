@@ -125,3 +125,23 @@ fn an_index_outside_its_axis_names_the_node() {
         "indices (in Gather y): expected each in -2..2, got 2"
     );
 }
+
+#[test]
+fn gemm_scales_before_it_rounds_to_f16() {
+    let alpha = float("alpha", 0.5);
+    let nodes = vec![node("h = Cast x", vec![int("to", 10)]), node("y = Gemm h h", vec![alpha])];
+    assert_eq!(run(&load(&model(nodes, vec![])).unwrap(), &[1, 1], &[256.0]).unwrap().1, [32768.0]);
+}
+
+#[test]
+fn a_symmetric_resize_meets_the_centre_exactly() {
+    let mode = vec![text("coordinate_transformation_mode", "half_pixel_symmetric")];
+    let constants = vec![floats("roi", &[0], &[]), floats("scales", &[3], &[1.0, 1.0, 0.7])];
+    assert_eq!(on_row("y = Resize x roi scales", mode, constants, &[5.0, 7.0]), [5.0]);
+}
+
+#[test]
+fn an_empty_triangle_takes_no_memory() {
+    let (model, shape) = (model(vec![node("y = Trilu x", vec![])], vec![]), [0, 1 << 17, 1 << 17]);
+    assert_eq!(run(&load(&model).unwrap(), &shape, &[]).unwrap().0, shape);
+}
