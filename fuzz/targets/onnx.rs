@@ -20,7 +20,8 @@ MaxPool 1 kernel_shape pads strides dilations ceil_mode,Mod 2,Mul 2,NonMaxSuppre
 Range 3,ReduceMax 2 keepdims,ReduceMean 2,ReduceProd 2,Relu 1,Reshape 2 allowzero,Resize 4 mode antialias axes,\
 RotaryEmbedding 4 interleaved num_heads,STFT 4,ScatterElements 3 axis,ScatterND 3,Shape 1 start end,Sigmoid 1,Slice 5,\
 Softmax 1 axis,SpaceToDepth 1 blocksize,Split 2 axis num_outputs,Squeeze 2,Tile 2,TopK 2 axis,Transpose 1 perm,Trilu 2,\
-Unsqueeze 2,Where 3";
+Unsqueeze 2,Where 3,QuantizeLinear 3 axis block_size,DequantizeLinear 3 axis block_size,DynamicQuantizeLinear 1,\
+MatMulInteger 4,ConvInteger 4 pads group";
 const LISTS: &str = "kernel_shape pads strides dilations output_padding output_shape axes perm";
 const TEXTS: [(&str, &[&str]); 4] = [
     ("auto_pad", &["SAME_UPPER", "SAME_LOWER"]),

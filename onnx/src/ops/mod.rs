@@ -29,10 +29,12 @@ mod elementwise;
 mod generate;
 mod grid_sample;
 mod index;
+mod integer_product;
 mod layout;
 mod norm;
 mod pad;
 mod pool;
+mod quantize;
 mod recurrent;
 mod reduce;
 mod resize;
@@ -45,6 +47,7 @@ use monokern::{
     Tanh, Unary,
 };
 
+use self::integer_product::{Product, integer, requantized};
 use self::reduce::Reduction;
 pub use self::scan::scan;
 use crate::node::Translate;
@@ -70,12 +73,15 @@ pub fn find(operator: &str) -> Option<Translate> {
         "Constant" => generate::constant,
         "ConstantOfShape" => generate::constant_of_shape,
         "Conv" => conv::conv,
+        "ConvInteger" => |node| integer(node, Product::Conv),
         "ConvTranspose" => conv::transposed,
         "Cos" => |node| node.apply::<1>(Unary::Cos),
         "CumSum" => reduce::cumulative_sum,
         "DepthToSpace" => layout::depth_to_space,
+        "DequantizeLinear" => quantize::dequantize,
         "Div" => |node| node.apply::<2>(Binary::Div),
         "Dropout" => elementwise::dropout,
+        "DynamicQuantizeLinear" => quantize::dynamic,
         "Einsum" => einsum::einsum,
         "Elu" => elementwise::elu,
         "Equal" => |node| node.apply::<2>(Compare::Eq),
@@ -110,6 +116,7 @@ pub fn find(operator: &str) -> Option<Translate> {
         "Log" => |node| node.apply::<1>(Unary::Log),
         "LogSoftmax" => |node| norm::softmax(node, |axis| LogSoftmax::new(axis).into()),
         "MatMul" => |node| node.apply::<2>(MatMul::new()),
+        "MatMulInteger" => |node| integer(node, Product::MatMul),
         "Max" => |node| elementwise::variadic(node, Binary::Maximum),
         "MaxPool" => pool::maximum,
         "Min" => |node| elementwise::variadic(node, Binary::Minimum),
@@ -126,6 +133,9 @@ pub fn find(operator: &str) -> Option<Translate> {
         "PRelu" => elementwise::prelu,
         "Pad" => pad::pad,
         "Pow" => elementwise::pow,
+        "QLinearConv" => |node| requantized(node, Product::Conv),
+        "QLinearMatMul" => |node| requantized(node, Product::MatMul),
+        "QuantizeLinear" => quantize::quantize,
         "RMSNormalization" => norm::rms,
         "RandomNormalLike" => generate::random_normal_like,
         "RandomUniformLike" => generate::random_uniform_like,

@@ -4,4 +4,5 @@ mod bad_files;
 #[cfg(feature = "cli")]
 mod command;
 mod operators;
+mod quantized;
 mod write;

@@ -24,10 +24,13 @@ struct Arguments {
     /// The code of the language that is spoken, such as `en` [default: detected]
     #[arg(long)]
     language: Option<String>,
+    /// Fetch the files with 8-bit weights, which are smaller and run more slowly
+    #[arg(long)]
+    quantized: bool,
 }
 
 fn main() -> Result<()> {
-    let Arguments { wav, language } = Arguments::parse();
+    let Arguments { wav, language, quantized } = Arguments::parse();
     let samples =
         audio::read(&wav).with_context(|| format!("cannot read {} as WAV", wav.display()))?;
     let config: Value =
@@ -41,8 +44,9 @@ fn main() -> Result<()> {
         language.transpose()?,
         tokenizers::from_file(fetch(MODEL, "tokenizer.json")?).map_err(|error| anyhow!(error))?,
     );
-    let encoder = Model::load(fetch(MODEL, "onnx/encoder_model.onnx")?)?;
-    let decoder = Model::load(fetch(MODEL, "onnx/decoder_model_merged.onnx")?)?;
+    let suffix = if quantized { "_quantized" } else { "" };
+    let encoder = Model::load(fetch(MODEL, &format!("onnx/encoder_model{suffix}.onnx"))?)?;
+    let decoder = Model::load(fetch(MODEL, &format!("onnx/decoder_model_merged{suffix}.onnx"))?)?;
     for chunk in samples.chunks(audio::CHUNK) {
         let states =
             encoder.run([("input_features", &audio::spectrogram(chunk)?)])?["last_hidden_state"]
