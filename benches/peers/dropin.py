@@ -21,19 +21,9 @@ import torch.nn.functional as F
 import transformers as hf
 from torch import Tensor, nn
 from unet import UNet
+from zoo import untrained
 
 Step = Callable[[], Tensor]
-
-
-class Published(nn.Module):
-    """A model of the transformers package, with its first output alone."""
-
-    def __init__(self, config: hf.PretrainedConfig) -> None:
-        super().__init__()
-        self.model = hf.AutoModel.from_config(config)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.model(x)[0]
 
 
 def images(batch: int, channels: int = 3, side: int = 224) -> Tensor:
@@ -41,14 +31,14 @@ def images(batch: int, channels: int = 3, side: int = 224) -> Tensor:
 
 
 MODELS: dict[str, Callable[[], tuple[nn.Module, Tensor]]] = {
-    "resnet18": lambda: (Published(hf.ResNetConfig(layer_type="basic", depths=[2] * 4,
+    "resnet18": lambda: (untrained(hf.ResNetConfig(layer_type="basic", depths=[2] * 4,
                                                    hidden_sizes=[64, 128, 256, 512])), images(8)),
-    "resnet50": lambda: (Published(hf.ResNetConfig()), images(4)),
-    "mobilenetv2": lambda: (Published(hf.MobileNetV2Config(tf_padding=False)), images(8)),
-    "convnext": lambda: (Published(hf.ConvNextConfig(layer_scale_init_value=0.5)), images(2)),
+    "resnet50": lambda: (untrained(hf.ResNetConfig()), images(4)),
+    "mobilenetv2": lambda: (untrained(hf.MobileNetV2Config(tf_padding=False)), images(8)),
+    "convnext": lambda: (untrained(hf.ConvNextConfig(layer_scale_init_value=0.5)), images(2)),
     "unet": lambda: (UNet(), images(2, side=128)),
-    "dinov2": lambda: (Published(hf.Dinov2Config(hidden_size=384, num_attention_heads=6)), images(2)),
-    "gpt2": lambda: (Published(hf.GPT2Config(n_layer=6, attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0)),
+    "dinov2": lambda: (untrained(hf.Dinov2Config(hidden_size=384, num_attention_heads=6)), images(2)),
+    "gpt2": lambda: (untrained(hf.GPT2Config(n_layer=6, attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0)),
                      torch.randint(50257, (4, 64))),
     "tiny": lambda: (nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(36, 10)),
                      images(4, 1, 8)),
