@@ -9,6 +9,7 @@
 //! | one call | a first try, or a framework's operator | [`Conv::forward`], [`Conv::forward_into`] |
 //! | plan | a hot loop that must not allocate | [`Conv::plan_forward`] |
 //! | packed weights | inference | [`Conv::pack`] |
+//! | 8-bit weights | quantized inference | [`Conv::pack_quantized`] |
 //! | a layer fixed at compile time | small layers, and real-time code | [`specialize!`] |
 //! | modules | a whole model, its training, or a PyTorch checkpoint | [`nn`] |
 //! | a compiled graph | inference with fused steps and one arena, as for an ONNX file | [`graph`] |
@@ -47,6 +48,7 @@ mod lower;
 pub mod nn;
 mod op;
 mod plan;
+mod quantized;
 pub mod runtime;
 mod sync;
 mod tensor;
@@ -65,7 +67,7 @@ pub use half::{bf16, f16};
 ///
 pub use monokern_macros::specialize;
 
-pub use backend::{Algorithm, Backend, Nonlinearity};
+pub use backend::{Algorithm, Backend, Nonlinearity, Quantization};
 pub use cpu::{Isa, ThreadPool};
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;
@@ -76,6 +78,7 @@ pub use op::*;
 pub use plan::{
     BackwardInputPlan, BackwardParamsPlan, ForwardPlan, PackedLayer, PackedPlan, Scratch,
 };
+pub use quantized::{QuantizedEpilogue, QuantizedLayer, QuantizedPlan};
 pub use tensor::{Layout, Tensor, TensorRef, View, ViewMut};
 
 #[cfg(doctest)]

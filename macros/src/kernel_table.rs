@@ -37,6 +37,7 @@ impl Parse for KernelTable {
 pub struct Microkernel {
     name: Ident,
     features: LitStr,
+    kernel: Path,
     vector: Path,
     multiply: Path,
     mr: Vec<usize>,
@@ -49,6 +50,7 @@ impl Parse for Microkernel {
         Ok(Self {
             name: field(input, "name", Parse::parse)?,
             features: field(input, "features", Parse::parse)?,
+            kernel: field(input, "kernel", Parse::parse)?,
             vector: field(input, "vector", Parse::parse)?,
             multiply: field(input, "multiply", Parse::parse)?,
             mr: field(input, "mr", numbers)?,
@@ -112,11 +114,11 @@ fn entry(
 impl Microkernel {
     /// A module with the tiles and their record, `GEMM`.
     pub fn expand(&self) -> TokenStream {
-        let Self { name, features, vector, multiply, mr, packing, cost } = self;
+        let Self { name, features, kernel, vector, multiply, mr, packing, cost } = self;
         let by_nr = (1usize..).zip(mr).map(|(vectors, &tallest)| {
             let by_mr = (1..=tallest).map(|rows| {
                 let name = format_ident!("tile_{rows}x{vectors}");
-                let kernel = quote!(tile::gemm::<V, M, #rows, #vectors>);
+                let kernel = quote!(#kernel::<V, M, #rows, #vectors>);
                 entry(features, name, quote!(tile::Arguments), quote!(()), kernel)
             });
             quote!(&[#(#by_mr),*])
@@ -128,12 +130,13 @@ impl Microkernel {
                 type V = #vector;
                 type M = #multiply;
                 const OPERAND: crate::DType = <M as Multiply<V>>::OPERAND;
+                const GROUP_B: usize = size_of::<<M as Multiply<V>>::GroupB>();
 
                 pub static GEMM: Microkernel = Microkernel {
                     operand: OPERAND,
-                    sum: crate::DType::of::<<V as Vector>::Scalar>(),
-                    kr: size_of::<<M as Multiply<V>>::Group>() / OPERAND.size(),
-                    lanes: V::LANES,
+                    kr: GROUP_B / OPERAND.size(),
+                    group_sizes: [size_of::<<M as Multiply<V>>::GroupA>(), GROUP_B],
+                    lanes: size_of::<V>() / OPERAND.accumulator().size(),
                     tiles: &[#(#by_nr),*],
                     packing: #packing,
                     cost: #cost,
@@ -149,6 +152,7 @@ impl KernelTable {
             let microkernel = Microkernel {
                 name: format_ident!("gemm_{scalar}"),
                 features: self.features.clone(),
+                kernel: parse_quote!(tile::gemm),
                 vector: vector.clone(),
                 multiply: parse_quote!(simd::ByElements),
                 mr: self.mr.clone(),
@@ -175,6 +179,7 @@ impl KernelTable {
                 copies: #copies,
                 random: #random,
                 spaced: None,
+                int8: INT8,
             };
         }
     }

@@ -10,7 +10,7 @@ use rten_onnx::onnx::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
 use crate::error::{Error, Result};
 use crate::model::Info;
 use crate::node::Node;
-use crate::ops;
+use crate::ops::{self, Quantized};
 use crate::port::Port;
 use crate::table::Table;
 use crate::tensor::Tensors;
@@ -30,9 +30,18 @@ struct Importer {
     tensors: Tensors,
     lacks: BTreeSet<String>,
     /// The values by name, for each graph from the outermost to the one that is being read.
-    scopes: Vec<HashMap<String, Value>>,
+    scopes: Vec<HashMap<String, Binding>>,
     /// The outermost graph's tensors that stay in their files. They have no values.
     tables: HashMap<String, Arc<Table>>,
+}
+
+/// What a name stands for.
+#[derive(Clone, Copy)]
+enum Binding {
+    Value(Value),
+    /// A dequantized tensor, whose real numbers are made only once something needs them. A product
+    /// can do without.
+    Dequantized(Quantized, Option<Value>),
 }
 
 fn is_standard(domain: &Option<String>) -> bool {
@@ -108,7 +117,7 @@ impl Importer {
                 // A model that lacks something is never run, so any value can stand in.
                 None => graph.input(),
             };
-            self.define(name, value)?;
+            self.define(name, Binding::Value(value))?;
         }
         // Older models list their weights among the inputs.
         let is_weight = |input: &&ValueInfoProto| {
@@ -117,12 +126,12 @@ impl Importer {
                 .is_some_and(|it| it.contains_key(input.name.as_deref().unwrap_or("")))
         };
         let inputs = self.ports(Vec::from_iter(proto.input.iter().filter(|it| !is_weight(it))))?;
-        inputs.iter().try_for_each(|port| self.define(port.name.clone(), graph.input()))?;
+        inputs.iter().try_for_each(|port| self.define(port.name.clone(), Binding::Value(graph.input())))?;
         for node in sorted(proto.node)? {
             self.node(graph, node)?;
         }
         let outputs = self.ports(&proto.output)?;
-        let values = outputs.iter().map(|port| self.value(&port.name)).collect();
+        let values = outputs.iter().map(|port| self.value(graph, &port.name)).collect();
         self.scopes.pop();
         if self.scopes.is_empty() {
             (self.info.inputs, self.info.outputs) = (inputs, outputs);
@@ -154,14 +163,22 @@ impl Importer {
             (&proto.input[..], &proto.output[..], self.scopes.len())
             && let Some(table) = self.tables.get(table)
         {
-            let rows = Arc::clone(table).gather(graph, self.value(indices)?);
-            return self.define(output.clone(), rows[0]);
+            let (table, indices) = (Arc::clone(table), self.value(graph, indices)?);
+            return self.define(output.clone(), Binding::Value(table.gather(graph, indices)[0]));
         }
-        let inputs = proto
-            .input
-            .iter()
-            .map(|name| (!name.is_empty()).then(|| self.value(name)).transpose())
-            .collect::<Result<Vec<_>>>()?;
+        let quantized = match (operator.as_str(), &proto.input[..]) {
+            ("Conv" | "MatMul" | "Gemm", [a, b, ..]) => match [a, b].map(|it| self.binding(it).ok().copied()) {
+                [Some(Binding::Dequantized(a, _)), Some(Binding::Dequantized(b, _))] => Some([a, b]),
+                _ => None,
+            },
+            _ => None,
+        };
+        let input = |(index, name): (usize, &String)| match quantized.as_ref().and_then(|it| it.get(index)) {
+            Some(operand) => Ok(Some(operand.integers)),
+            None => (!name.is_empty()).then(|| self.value(graph, name)).transpose(),
+        };
+        let inputs = proto.input.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
+        let mut dequantized = None;
         let outputs =
             proto.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let mut bodies = Vec::from_iter(
@@ -190,7 +207,13 @@ impl Importer {
                 proto.attribute,
                 (inputs, outputs),
             )
-            .translate(translate),
+            .translate(|node| match quantized {
+                Some(operands) => ops::dequantized(node, &operator, operands),
+                None if operator.ends_with("DequantizeLinear") => {
+                    Ok(vec![dequantized.insert(Quantized::of(node)?).integers])
+                }
+                None => translate(node),
+            }),
             _ => {
                 // What its own graphs lack is listed too.
                 bodies.into_iter().try_for_each(|(_, body)| self.graph(graph, body).map(drop))?;
@@ -201,6 +224,7 @@ impl Importer {
             Error::Format(message) => Error::format(format_args!("{label}: {message}")),
             error => error,
         })?;
+        let binding = |value| dequantized.map_or(Binding::Value(value), |it| Binding::Dequantized(it, None));
         let results = results.unwrap_or_else(|| vec![graph.input(); outputs]);
         if results.len() != outputs {
             return Err(Error::format(format_args!(
@@ -213,7 +237,7 @@ impl Importer {
             .into_iter()
             .zip(results)
             .filter(|(name, _)| !name.is_empty())
-            .try_for_each(|(name, value)| self.define(name, value))
+            .try_for_each(|(name, value)| self.define(name, binding(value)))
     }
 
     fn branch(
@@ -233,13 +257,13 @@ impl Importer {
     }
 
     /// The body of a loop. Its first inputs are the values that it captures, which it returns too.
-    fn body(&mut self, outer: &Graph, proto: GraphProto) -> Result<(Subgraph, Vec<Value>)> {
+    fn body(&mut self, outer: &mut Graph, proto: GraphProto) -> Result<(Subgraph, Vec<Value>)> {
         let (mut graph, mut scope, mut captured) = (Graph::new(), HashMap::new(), Vec::new());
         for name in captures(&proto).into_iter().filter(|name| !name.is_empty()) {
-            let value = self.value(name)?;
+            let value = self.value(outer, name)?;
             let own = outer.known(value).map(|array| graph.constant(array.clone()));
             captured.extend(own.is_none().then_some(value));
-            scope.insert(name.to_owned(), own.unwrap_or_else(|| graph.input()));
+            scope.insert(name.to_owned(), Binding::Value(own.unwrap_or_else(|| graph.input())));
         }
         self.scopes.push(scope);
         let outputs = self.graph(&mut graph, proto)?;
@@ -247,20 +271,31 @@ impl Importer {
         Ok((graph.into_subgraph(&outputs)?, captured))
     }
 
-    fn define(&mut self, name: String, value: Value) -> Result<()> {
+    fn define(&mut self, name: String, binding: Binding) -> Result<()> {
         let scope = self.scopes.last_mut().expect("a graph is being read");
         if scope.contains_key(&name) {
             return Err(Error::format(format_args!("{name:?} is defined twice")));
         }
-        scope.insert(name, value);
+        scope.insert(name, binding);
         Ok(())
     }
 
-    fn value(&self, name: &str) -> Result<Value> {
-        let found = self.scopes.iter().rev().find_map(|scope| scope.get(name));
-        found
-            .copied()
-            .ok_or_else(|| Error::format(format_args!("{name:?} is used, and never defined")))
+    fn binding(&mut self, name: &str) -> Result<&mut Binding> {
+        let found = self.scopes.iter_mut().rev().find_map(|scope| scope.get_mut(name));
+        found.ok_or_else(|| Error::format(format_args!("{name:?} is used, and never defined")))
+    }
+
+    fn value(&mut self, graph: &mut Graph, name: &str) -> Result<Value> {
+        let is_own = self.scopes.last().is_some_and(|scope| scope.contains_key(name));
+        Ok(match self.binding(name)? {
+            Binding::Value(value) | Binding::Dequantized(_, Some(value)) => *value,
+            Binding::Dequantized(quantized, kept) => {
+                let reals = quantized.reals(graph);
+                // What one side of a branch computes, nothing outside it can use.
+                *kept = (is_own || graph.known(reals).is_some()).then_some(reals);
+                reals
+            }
+        })
     }
 }
 

@@ -71,6 +71,11 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// Looks at an attribute, and leaves it.
+    pub fn peek(&self, name: &str) -> Option<&AttributeProto> {
+        self.attributes.iter().find(|it| it.name.as_deref() == Some(name))
+    }
+
     pub fn int(&mut self, name: &str) -> Result<Option<i64>> {
         Ok(self.take(name, AttributeType::INT)?.map(|it| it.i.unwrap_or(0)))
     }
@@ -229,10 +234,17 @@ impl<'a> Node<'a> {
         inputs: [Value; N],
         expansion: impl Fn(&mut Trace, [Traced; N]) -> monokern::Result<Traced> + Send + Sync + 'static,
     ) -> Value {
-        self.graph.expand(&inputs, 1, move |trace, inputs| {
-            Ok(vec![expansion(trace, from_fn(|i| inputs[i]))?])
-        })[0]
+        derive(self.graph, inputs, expansion)
     }
+}
+
+/// [`Node::derive`], where there is no node.
+pub fn derive<const N: usize>(
+    graph: &mut Graph,
+    inputs: [Value; N],
+    expansion: impl Fn(&mut Trace, [Traced; N]) -> monokern::Result<Traced> + Send + Sync + 'static,
+) -> Value {
+    graph.expand(&inputs, 1, move |trace, inputs| Ok(vec![expansion(trace, from_fn(|i| inputs[i]))?]))[0]
 }
 
 fn not_negative(name: &str, value: i64) -> Result<usize> {

@@ -7,6 +7,7 @@ mod group_norm;
 mod norm;
 mod operators;
 mod problem;
+mod quantization;
 mod results;
 mod taps;
 mod temporary;
@@ -22,6 +23,8 @@ pub(crate) use operators::{
 };
 pub use problem::Algorithm;
 pub(crate) use problem::{Pass, Problem, Weights};
+pub use quantization::Quantization;
+pub(crate) use quantization::{Requantization, byte_range};
 pub use results::Nonlinearity;
 pub(crate) use results::{Activation, RawEpilogue, RawGrads, Update};
 pub(crate) use taps::{Stage, Tap, Taps, zeros};

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::kernel::{KernelTable, Microkernels, Real};
+use super::kernel::{Int8Kernels, KernelTable, Microkernels, Real};
 use super::path::Path;
 use super::simd::{Isa, is_amd, l2_cache_size};
 use crate::error::Result;
@@ -36,6 +36,8 @@ pub(super) struct CpuInfo {
     pub preferred: Option<Path>,
     /// Whether calls keep to the caller's thread, and leave the thread pools alone.
     pub is_serial: bool,
+    /// How many of the fastest kernels for 8-bit integers to pass over.
+    pub int8_rank: usize,
 }
 
 impl CpuInfo {
@@ -47,7 +49,7 @@ impl CpuInfo {
         let kernels =
             KernelTable::of(Isa::chosen()?).expect("the chosen instruction set is available");
         let far = if is_amd() { FarMemory::AMD } else { FarMemory::OTHER };
-        Ok(Self { kernels, l2_bytes: l2_cache_size(), far, preferred: None, is_serial: false })
+        Ok(Self { kernels, l2_bytes: l2_cache_size(), far, preferred: None, is_serial: false, int8_rank: 0 })
     }
 
     /// Makes this the current one for the calls that `work` makes on this thread.
@@ -58,6 +60,10 @@ impl CpuInfo {
 
     pub fn current_is_serial() -> bool {
         SCOPED.get().is_some_and(|cpu| cpu.is_serial)
+    }
+
+    pub fn int8(&self) -> &'static Int8Kernels {
+        self.kernels.int8().nth(self.int8_rank).expect("each instruction set has some")
     }
 
     #[inline]

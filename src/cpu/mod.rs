@@ -27,6 +27,7 @@ mod gather;
 mod gemm;
 mod grid;
 mod info;
+pub(crate) mod int8;
 mod kernel;
 mod map;
 mod norm;

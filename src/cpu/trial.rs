@@ -14,6 +14,7 @@ pub(crate) struct Trial {
     pub isa: Option<Isa>,
     pub l2_bytes: usize,
     pub preferred: Option<Path>,
+    pub int8_rank: usize,
 }
 
 impl Trial {
@@ -25,7 +26,7 @@ impl Trial {
         for isa in available.chain([None]).filter(is_wanted) {
             for l2_bytes in [l2_cache_size(), TINY_CACHE] {
                 let paths = std::iter::once(None).chain(Path::ALL.map(Some));
-                trials.extend(paths.map(|preferred| Self { isa, l2_bytes, preferred }));
+                trials.extend(paths.map(|preferred| Self { isa, l2_bytes, preferred, int8_rank: 0 }));
             }
         }
         assert!(!trials.is_empty(), "this processor lacks {only:?}");
@@ -40,6 +41,15 @@ impl Trial {
         Self::all().into_iter().filter(differs).collect()
     }
 
+    /// Each set of kernels for 8-bit integers, with the real cache and a tiny one.
+    pub fn of_int8() -> Vec<Self> {
+        let ranked = |trial: Self| {
+            let count = trial.run(|| CpuInfo::current().unwrap().kernels.int8().count());
+            (0..count).map(move |int8_rank| Self { int8_rank, ..trial })
+        };
+        Self::all().into_iter().filter(|it| it.preferred.is_none()).flat_map(ranked).collect()
+    }
+
     /// Those that prefer Winograd's method.
     pub fn transforming() -> Vec<Self> {
         Self::preferring(Path::Winograd)
@@ -51,7 +61,7 @@ impl Trial {
 
     /// Runs `test` with this configuration for calls from this thread.
     pub fn run<R>(&self, test: impl FnOnce() -> R) -> R {
-        let &Self { isa, l2_bytes, preferred } = self;
+        let &Self { isa, l2_bytes, preferred, int8_rank } = self;
         let kernels = match isa {
             Some(isa) => KernelTable::of(isa).unwrap(),
             None if l2_bytes == TINY_CACHE || preferred.is_some() => &emulated::KERNELS_WITH_BF16,
@@ -59,6 +69,6 @@ impl Trial {
         };
         // It follows the cache, so that the trials cover both values and plan alike on any machine.
         let far = if l2_bytes < 1 << 20 { FarMemory::AMD } else { FarMemory::OTHER };
-        CpuInfo { kernels, l2_bytes, far, preferred, is_serial: false }.scope(test)
+        CpuInfo { kernels, l2_bytes, far, preferred, is_serial: false, int8_rank }.scope(test)
     }
 }

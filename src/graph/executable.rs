@@ -82,6 +82,7 @@ impl Graph {
     pub fn compile<D: Backend>(mut self, device: &D, outputs: &[Value]) -> Result<Executable<D>> {
         let uses = self.prune(outputs)?;
         let weights = weights::extract(&mut self, &uses);
+        weights::extract_integers(&mut self);
         let (body, programs, idle) =
             (self.into_subgraph(outputs)?, Mutex::default(), Mutex::default());
         Ok(Executable { device: device.clone(), body, weights, programs, idle })

@@ -21,7 +21,7 @@ pub(super) fn zeroed<'a, T: Storable>(y: RawMut<'a>) -> &'a mut [T] {
 }
 
 /// The elements of a view of integers or flags, in row-major order.
-fn integers<'a>(view: Raw<'a>) -> impl Iterator<Item = i64> + use<'a> {
+pub(super) fn integers<'a>(view: Raw<'a>) -> impl Iterator<Item = i64> + use<'a> {
     let (first, dtype) = (view.first(), view.dtype());
     view.layout().offsets().map(move |offset| {
         // SAFETY: the offset is that of an element, which is borrowed for `'a`.

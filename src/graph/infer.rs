@@ -61,6 +61,9 @@ pub(super) fn result(kind: &Kind, inputs: &[Traced]) -> Result<(DType, Shape)> {
         Kind::Output(..) | Kind::Rank(_) | Kind::Cast(_) | Kind::PRelu | Kind::BatchNorm(_) => {
             Shape::new(x())
         }
+        Kind::Quantize | Kind::Dequantize => Shape::new(x()),
+        Kind::FitQuantization => Shape::new(&[2]),
+        Kind::Int8(int8) => int8.shape(inputs),
         Kind::View(view) => view.shape(x()),
         Kind::Concat(axis) => concatenated(*axis, inputs),
         Kind::Map(_) | Kind::Chain(_) | Kind::Integer(_)
@@ -136,6 +139,9 @@ fn check_count(kind: &Kind, count: usize) -> Result<()> {
             (count, count)
         }
         Kind::PRelu | Kind::MatMul | Kind::Take(_) => (2, 2),
+        Kind::Quantize => (3, 3),
+        Kind::Dequantize => (2, 3),
+        Kind::Int8(int8) => (int8.input_count(), int8.input_count()),
         Kind::BatchNorm(_) => (5, 5),
         Kind::Norm(Norm::Rms(_), _) => (1, 2),
         Kind::Norm(..) => (1, 3),
@@ -162,6 +168,10 @@ fn result_type(kind: &Kind, inputs: &[Traced]) -> Result<DType> {
     match kind {
         Kind::Cast(dtype) => Ok(*dtype),
         Kind::Custom(custom) => Ok(custom.dtype),
+        Kind::Quantize => Ok(inputs[2].dtype()),
+        Kind::FitQuantization => all_are(DType::F32, inputs),
+        Kind::Int8(int8) => Ok(int8.dtype),
+        Kind::MaxPool(_) if matches!(inputs[0].dtype(), DType::I8 | DType::U8) => alike(inputs),
         Kind::Output(..) | Kind::Rank(_) | Kind::View(_) | Kind::Concat(_) => alike(inputs),
         Kind::Take(_) if matches!(inputs[1].dtype(), DType::I32 | DType::I64) => {
             Ok(inputs[0].dtype())

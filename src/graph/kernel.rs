@@ -5,15 +5,16 @@ use std::array::from_fn;
 use monokern_formulas::Formula;
 
 use super::array::Array;
-use super::host;
 use super::op::{Kind, MOST_INPUTS, Norm, Undefined};
 use super::placement::parts;
+use super::{host, quantized};
 use crate::backend::ScalarOrTensor::Scalar;
 use crate::backend::{Assignment, Backend, Temporary, VARIABLES};
 use crate::device::Cpu;
 use crate::element::{DType, with_element};
 use crate::error::Result;
 use crate::op::{self, Attention, Compare};
+use crate::quantized::check_device;
 use crate::tensor::rearrange::expand;
 use crate::tensor::{Layout, Raw, RawMut};
 
@@ -76,7 +77,11 @@ pub(super) fn run(
         Kind::Reduce(it) => it.forward_pass(device, x(), y),
         Kind::ArgMax(it) => it.forward_pass(device, x(), y),
         Kind::AvgPool(it) => it.forward_pass(device, x(), y),
-        Kind::MaxPool(it) => it.forward_pass(device, x(), y),
+        Kind::MaxPool(it) if y.dtype().is_float() => it.forward_pass(device, x(), y),
+        Kind::MaxPool(it) => check_device(device).and_then(|()| it.forward_quantized_raw(x(), y)),
+        Kind::Quantize => check_device(device).and_then(|()| quantized::quantize(inputs, y)),
+        Kind::FitQuantization => check_device(device).and_then(|()| quantized::fit(x(), y)),
+        Kind::Int8(int8) => check_device(device).and_then(|()| int8.run(inputs, y)),
         &Kind::Attention(attention, undefined) => {
             attend(device, (attention, undefined), inputs, spare, y)
         }
@@ -91,6 +96,7 @@ pub(super) fn run(
         | Kind::Stored(_)
         | Kind::Gone
         | Kind::Rank(_)
+        | Kind::Dequantize
         | Kind::BatchNorm(_)
         | Kind::Product(_) => {
             unreachable!("it is no step, or it has a plan")

@@ -24,6 +24,7 @@ mod infer;
 mod kernel;
 mod op;
 mod placement;
+mod quantized;
 mod shorthand;
 mod stage;
 mod trace;

@@ -7,6 +7,7 @@ use super::array::{Array, ArrayRef};
 use super::function::Function;
 use super::infer::Shape;
 use super::placement::Place;
+use super::quantized::Int8;
 use super::view::View;
 use crate::backend::{Activation, Assignment, Nonlinearity, Stage, Taps};
 use crate::device::Cpu;
@@ -36,6 +37,7 @@ pub(super) const MOST_INPUTS: usize = 8;
 ///
 /// `Binary`, `Compare`, `Select`, `Relu` and `Unary`'s `Neg` and `Abs` take integers and `bool` too.
 /// Those wrap around, a quotient is rounded towards zero, and a division by zero is an error.
+/// `MaxPool` takes `i8` and `u8`.
 #[derive(Clone)]
 #[must_use]
 pub struct Op(pub(super) Kind);
@@ -70,6 +72,12 @@ pub(super) enum Kind {
     MaxPool(Box<op::MaxPool>),
     Attention(op::Attention, Undefined),
     Resample(Arc<[Stage]>),
+
+    /// Only a CPU has these. `Dequantize` is always lowered to another.
+    Quantize,
+    Dequantize,
+    FitQuantization,
+    Int8(Box<Int8>),
 
     /// These three run on the host.
     Integer(Function),
@@ -245,6 +253,14 @@ impl Kind {
         }))
     }
 
+    pub fn is_conv(&self) -> bool {
+        match self {
+            Self::Product(product) => matches!(product.layer, ConvOrLinear::Conv(_)),
+            Self::Int8(int8) => int8.is_conv(),
+            _ => false,
+        }
+    }
+
     pub fn runs_on_host(&self) -> bool {
         matches!(self, Self::Integer(_) | Self::Take(_) | Self::Custom(_))
     }
@@ -284,6 +300,10 @@ impl Kind {
             Self::Output(..) | Self::Rank(_) | Self::View(_) | Self::Cast(_) | Self::Concat(_) => {
                 "Copy"
             }
+            Self::Int8(int8) => return int8.name(),
+            Self::Quantize => "Quantize",
+            Self::Dequantize => "Dequantize",
+            Self::FitQuantization => "FitQuantization",
             Self::PRelu => "PRelu",
             Self::MatMul => "MatMul",
             Self::BatchNorm(_) => "BatchNorm",

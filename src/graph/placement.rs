@@ -13,7 +13,7 @@ use super::op::Kind;
 use super::trace::{Node, Traced};
 use super::view::View;
 use crate::element::DType;
-use crate::op::{ConvOrLinear, resolve_axis};
+use crate::op::resolve_axis;
 use crate::tensor::{Layout, Strided, TensorDesc};
 
 /// The most views through which a copy's source is followed.
@@ -189,9 +189,8 @@ impl<'a> Placement<'a> {
         let (shape, row_major) = (value.shape(), Layout::dense(value.shape()));
         let channels_last = Layout::channels_last(shape).expect("the shape is that of a layout");
         match kind {
-            Kind::Product(product) if matches!(product.layer, ConvOrLinear::Conv(_)) => {
-                channels_last
-            }
+            _ if kind.is_conv() => channels_last,
+            Kind::Int8(int8) if int8.product.is_some() => row_major,
             Kind::View(view @ View::Reshape(_))
                 if feeds_convolution
                     && view
@@ -309,10 +308,8 @@ fn feeding_convolutions(nodes: &[Node]) -> Vec<bool> {
     let mut feeds = vec![false; nodes.len()];
     for (id, node) in nodes.iter().enumerate().rev().filter(|(_, node)| node.uses > 0) {
         match &node.kind {
-            Kind::Product(product) if matches!(product.layer, ConvOrLinear::Conv(_)) => {
-                feeds[node.inputs[0].id] = true
-            }
-            Kind::Map(_) | Kind::Chain(_) | Kind::Concat(_) | Kind::View(View::Slice { .. })
+            kind if kind.is_conv() => feeds[node.inputs[0].id] = true,
+            Kind::Map(_) | Kind::Chain(_) | Kind::Quantize | Kind::Concat(_) | Kind::View(View::Slice { .. })
                 if feeds[id] =>
             {
                 node.inputs

@@ -201,7 +201,12 @@ impl<'a> Trace<'a> {
                 product.has_bias |= matches!(product.activation, Activation::Identity);
             }
             (Kind::MatMul, &[a, b]) if a.rank() == 1 || b.rank() == 1 => {
-                return self.product_of_vectors(a, b);
+                return self.product_of_vectors(&kind, inputs, b.rank() == 1, 1);
+            }
+            (Kind::Quantize | Kind::Dequantize | Kind::Int8(_), _) => {
+                if let Some(y) = self.lower_quantized(&kind, inputs)? {
+                    return Ok(y);
+                }
             }
             (&mut Kind::Map(function), [.., last]) if !last.dtype().is_float() => {
                 kind = Kind::Integer(function)
@@ -262,6 +267,7 @@ impl<'a> Trace<'a> {
     ) -> Result<Option<Array>> {
         let is_foldable = match kind {
             Kind::Output(..) | Kind::Product(_) | Kind::Attention(..) => false,
+            Kind::Int8(int8) => int8.product.is_none(),
             Kind::Custom(custom) => custom.is_pure,
             _ => true,
         };
@@ -325,16 +331,18 @@ impl<'a> Trace<'a> {
         Ok(value)
     }
 
-    /// A vector on the left is a row, and one on the right a column. Neither axis stays.
-    fn product_of_vectors(&mut self, a: Traced, b: Traced) -> Result<Traced> {
-        let row = if a.rank() == 1 { self.reshape(a, &[1, a.len()])? } else { a };
-        let column = if b.rank() == 1 { self.reshape(b, &[b.len(), 1])? } else { b };
-        let y = self.lower(Kind::MatMul, &[row, column])?;
+    /// A vector on the left is a row, and one on the right, which is input `b`, a column. Neither axis stays.
+    pub(super) fn product_of_vectors(&mut self, kind: &Kind, inputs: &[Traced], is_column: bool, b: usize) -> Result<Traced> {
+        let (is_row, mut inputs) = (inputs[0].rank() == 1, inputs.to_vec());
+        if is_row {
+            inputs[0] = self.reshape(inputs[0], &[1, inputs[0].len()])?;
+        }
+        if is_column {
+            inputs[b] = self.reshape(inputs[b], &[inputs[b].len(), 1])?;
+        }
+        let y = self.lower(kind.clone(), &inputs)?;
         let (batch, last) = y.shape().split_at(y.rank() - 2);
-        self.reshape(
-            y,
-            &[batch, &last[usize::from(a.rank() == 1)..2 - usize::from(b.rank() == 1)]].concat(),
-        )
+        self.reshape(y, &[batch, &last[usize::from(is_row)..2 - usize::from(is_column)]].concat())
     }
 
     /// Batch norm that no layer has taken on is a chain of elementwise operators.

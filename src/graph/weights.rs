@@ -131,6 +131,24 @@ pub(super) fn extract<D: Backend>(graph: &mut Graph, uses: &[usize]) -> Vec<Weig
     lists.into_iter().map(|parts| Weights(Mutex::new(State::Loose(parts)))).collect()
 }
 
+/// Gives the integer products of a pruned graph their constant weights, which stop being inputs.
+pub(super) fn extract_integers(graph: &mut Graph) {
+    let (mut nodes, mut known) = (std::mem::take(&mut graph.nodes), HashMap::new());
+    for Node { action, inputs, .. } in &mut nodes {
+        if let (Action::Apply(Op(Kind::Int8(int8))), &[_, _, weight, zeros]) = (action, &inputs[..])
+            && let Some(product) = &mut int8.product
+            && let (Some(weight), Some(zeros)) = (graph.known(weight), graph.known(zeros))
+            && let Some(weights) = product.constant(weight, zeros)
+        {
+            // The two sides of a branch often share their weights.
+            let identity = [weight, zeros].map(|it| (it.elements().address().addr(), *it.elements().layout()));
+            product.weights = Some(Arc::clone(known.entry((product.conv, identity)).or_insert(Arc::new(weights))));
+            inputs.truncate(2);
+        }
+    }
+    graph.nodes = nodes;
+}
+
 fn kind_of(node: &Node) -> Option<&Kind> {
     if let Action::Apply(Op(kind)) = &node.action { Some(kind) } else { None }
 }

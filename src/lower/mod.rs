@@ -224,7 +224,12 @@ impl Lowering {
 
     /// The weights of the correlation from the image to the positions, in the common form.
     pub fn grouped_weights<B>(&self, view: Strided<B>) -> Strided<B> {
-        view.with_three_spatial_axes().permute([0, 2, 3, 4, 1]).split(0, self.groups)
+        Self::grouped(view, self.groups)
+    }
+
+    /// The same for a layer with so many groups.
+    pub fn grouped<B>(weights: Strided<B>, groups: usize) -> Strided<B> {
+        weights.with_three_spatial_axes().permute([0, 2, 3, 4, 1]).split(0, groups)
     }
 
     pub fn source<B>(&self, view: Strided<B>, outer: usize, phase: &Phase) -> Strided<B> {

@@ -23,7 +23,7 @@ use crate::error::Result;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Add {
-    scales: [f64; 2],
+    pub(crate) scales: [f64; 2],
 }
 
 #[operator(add, optional)]

@@ -130,7 +130,7 @@ impl MatMul {
 }
 
 /// The matrices of an operand, repeated to the batch axes of `y`.
-fn over_batch<'a>(name: &'static str, operand: In<'a>, y: &[usize]) -> Result<In<'a>> {
+pub(crate) fn over_batch<'a>(name: &'static str, operand: In<'a>, y: &[usize]) -> Result<In<'a>> {
     let (rank, mut shape) = (y.len(), [0; MAX_RANK]);
     shape[..rank].copy_from_slice(y);
     shape[rank - 2..rank].copy_from_slice(&operand.shape()[operand.shape().len() - 2..]);

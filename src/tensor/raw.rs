@@ -414,6 +414,12 @@ impl<'a> RawMut<'a> {
     }
 
     #[inline]
+    pub fn into_raw(self) -> Raw<'a> {
+        // SAFETY: the borrow passes from this view to the result.
+        unsafe { self.alias() }
+    }
+
+    #[inline]
     pub fn into_sums(self) -> RawSums<'a> {
         // SAFETY: the borrow passes from this view to the result.
         unsafe { self.alias() }

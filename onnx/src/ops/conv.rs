@@ -4,7 +4,8 @@ use monokern::graph::{Op, Traced, Value};
 use monokern::{Binary, Conv, MatMul, PerAxis};
 
 use super::pad;
-use super::support::{full, invalid, with_scalar};
+use super::quantize::zero_like;
+use super::support::{along_axis, full, invalid, with_scalar};
 use crate::error::{Error, Result};
 use crate::node::Node;
 
@@ -138,16 +139,24 @@ impl Window {
 }
 
 pub fn conv(node: &mut Node) -> Result<Vec<Value>> {
-    let (([mut x, weight], [bias]), window) = (node.operands()?, Window::of(node)?);
+    let (operands, [bias]) = node.operands()?;
+    let (conv, operands) = convolution(node, operands, None)?;
+    Ok(vec![node.graph.apply(conv, &Vec::from_iter(operands.into_iter().chain(bias)))])
+}
+
+/// The descriptor, and the input and the weight for it. Padding that depends on the input's size is
+/// added to the input, as zeros or as this `zero_point`.
+pub fn convolution(node: &mut Node, [mut x, weight]: [Value; 2], zero_point: Option<Value>) -> Result<(Conv, [Value; 2])> {
+    let window = Window::of(node)?;
     let (conv, weight) = window.convolution(node, weight)?;
     if window.padding != Padding::Given {
-        let kernel = kernel_of(node, weight);
-        x = node.derive([x, kernel], move |trace, [x, kernel]| {
+        let (kernel, zero) = (kernel_of(node, weight), zero_point.unwrap_or_else(|| zero_like(node.graph, x)));
+        x = node.derive([x, kernel, zero], move |trace, [x, kernel, zero]| {
             let amounts = Vec::from_iter(window.over(x, kernel.shape())?.iter().map(|it| it.pads));
-            pad::spatially(trace, x, &amounts, 0.0)
+            pad::spatially_with(trace, x, &amounts, zero)
         });
     }
-    Ok(vec![node.graph.apply(conv, &Vec::from_iter([x, weight].into_iter().chain(bias)))])
+    Ok((conv, [x, weight]))
 }
 
 /// A value of the kernel's shape that does not keep the weight in memory.
@@ -189,20 +198,21 @@ pub fn transposed(node: &mut Node) -> Result<Vec<Value>> {
     });
     Ok(vec![bias.map_or(y, |bias| {
         node.derive([y, bias], |trace, [y, bias]| {
-            trace
-                .reshape(bias, &[y.shape()[1], 1, 1, 1][..y.rank() - 1])
-                .and_then(|bias| trace.add(y, bias))
+            let bias = trace.reshape(bias, &y.shape()[1..2])?;
+            along_axis(trace, bias, 1, y.rank()).and_then(|bias| trace.add(y, bias))
         })
     })])
 }
 
+/// A matrix, transposed if the attribute of this `name` says so.
+pub fn matrix(node: &mut Node, value: Value, name: &str) -> Result<Value> {
+    let op = if node.flag(name, false)? { Op::permute(&[1, 0]) } else { Op::rank(2) };
+    Ok(node.graph.apply(op, &[value]))
+}
+
 pub fn gemm(node: &mut Node) -> Result<Vec<Value>> {
     let ([a, b], [c]) = node.operands()?;
-    let mut matrix = |value, name| -> Result<Value> {
-        let op = if node.flag(name, false)? { Op::permute(&[1, 0]) } else { Op::rank(2) };
-        Ok(node.graph.apply(op, &[value]))
-    };
-    let operands = [matrix(a, "transA")?, matrix(b, "transB")?];
+    let operands = [matrix(node, a, "transA")?, matrix(node, b, "transB")?];
     let (alpha, beta) = (node.float("alpha")?.unwrap_or(1.0), node.float("beta")?.unwrap_or(1.0));
     // A narrow type could overflow before the factors apply. Constants of a wide type must stay
     // constants, to be packed.

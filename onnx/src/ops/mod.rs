@@ -34,6 +34,7 @@ mod layout;
 mod norm;
 mod pad;
 mod pool;
+mod qlinear;
 mod quantize;
 mod recurrent;
 mod reduce;
@@ -48,6 +49,9 @@ use monokern::{
 };
 
 use self::integer_product::{Product, integer, requantized};
+pub use self::integer_product::dequantized;
+use self::qlinear::{Output, between_conversions};
+pub use self::quantize::Quantized;
 use self::reduce::Reduction;
 pub use self::scan::scan;
 use crate::node::Translate;
@@ -179,6 +183,19 @@ pub fn find(operator: &str) -> Option<Translate> {
         "Unsqueeze" => layout::unsqueeze,
         "Where" => |node| node.apply::<3>(Select::new()),
         "Xor" => |node| node.apply::<2>(Compare::Ne),
+        "com.microsoft.DequantizeLinear" => quantize::dequantize,
+        "com.microsoft.DynamicQuantizeMatMul" => integer_product::dynamic,
+        "com.microsoft.MatMulIntegerToFloat" => integer_product::to_float,
+        "com.microsoft.QGemm" => integer_product::gemm,
+        "com.microsoft.QLinearAdd" => |node| between_conversions(node, "Add", Output::Last),
+        "com.microsoft.QLinearAveragePool" => |node| between_conversions(node, "AveragePool", Output::Last),
+        "com.microsoft.QLinearConcat" => |node| between_conversions(node, "Concat", Output::First),
+        "com.microsoft.QLinearGlobalAveragePool" => |node| between_conversions(node, "GlobalAveragePool", Output::Last),
+        "com.microsoft.QLinearLeakyRelu" => |node| between_conversions(node, "LeakyRelu", Output::Last),
+        "com.microsoft.QLinearMul" => |node| between_conversions(node, "Mul", Output::Last),
+        "com.microsoft.QLinearSigmoid" => |node| between_conversions(node, "Sigmoid", Output::Last),
+        "com.microsoft.QLinearSoftmax" => |node| between_conversions(node, "Softmax", Output::Last),
+        "com.microsoft.QuantizeLinear" => quantize::quantize,
         _ => return None,
     })
 }

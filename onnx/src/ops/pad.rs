@@ -55,7 +55,11 @@ pub fn spatially(
     amounts: &[[i64; 2]],
     value: f64,
 ) -> monokern::Result<Traced> {
-    let value = trace.scalar(x.dtype(), value)?;
+    trace.scalar(x.dtype(), value).and_then(|value| spatially_with(trace, x, amounts, value))
+}
+
+/// The same with a value of the trace, which has no axes.
+pub fn spatially_with(trace: &mut Trace, x: Traced, amounts: &[[i64; 2]], value: Traced) -> monokern::Result<Traced> {
     amounts.iter().enumerate().try_fold(x, |x, (axis, &amounts)| {
         padded(trace, x, (axis + 2, amounts), Mode::Constant, value)
     })

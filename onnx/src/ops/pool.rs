@@ -98,11 +98,10 @@ pub fn maximum(node: &mut Node) -> Result<Vec<Value>> {
             .dilation(window.dilation())
             .ceil_mode(*ceil_mode);
         let pool = pool.asymmetric_padding(&*pooling.own_padding(0), &*pooling.own_padding(1));
-        let floats = trace.cast(x, if x.dtype().is_float() { x.dtype() } else { DType::F32 })?;
-        let padded = pooling.padded(trace, floats, f64::NEG_INFINITY)?;
-        let y = trace.apply(pool, &[padded])?;
-        let mut results = vec![trace.cast(y, x.dtype())?];
+        let y = pooling.padded(trace, x, f64::NEG_INFINITY).and_then(|it| trace.apply(pool, &[it]))?;
+        let mut results = vec![y];
         if has_indices {
+            let padded = trace.cast(x, DType::F64).and_then(|it| pooling.padded(trace, it, f64::NEG_INFINITY))?;
             let shifts = Vec::from_iter(
                 pooling.axes.iter().map(|it| if pooling.pads_itself { 0 } else { it.pads[0] }),
             );
@@ -122,8 +121,7 @@ pub fn maximum(node: &mut Node) -> Result<Vec<Value>> {
                 }
                 Ok(())
             });
-            results
-                .push(trace.cast(padded, DType::F64).and_then(|it| trace.apply(indices, &[it]))?);
+            results.push(trace.apply(indices, &[padded])?);
         }
         results.into_iter().map(|it| pooling.trimmed(trace, it)).collect()
     })

@@ -86,6 +86,11 @@ pub fn iota(trace: &mut Trace, len: usize, (axis, rank): (usize, usize)) -> Resu
     )
 }
 
+/// A list, in the shape that broadcasts it along one axis of a tensor of this `rank`.
+pub fn along_axis(trace: &mut Trace, list: Traced, axis: usize, rank: usize) -> Result<Traced> {
+    trace.reshape(list, &[vec![list.len()], vec![1; rank - 1 - axis]].concat())
+}
+
 /// A binary operator with a number on its right.
 pub fn with_scalar(trace: &mut Trace, op: impl Into<Op>, x: Traced, value: f64) -> Result<Traced> {
     let scalar = trace.scalar(x.dtype(), value)?;

@@ -6,6 +6,8 @@ use monokern_macros::{kernel_table, microkernel};
 use super::*;
 use crate::cpu::simd::{self, Multiply, Vector};
 
+const INT8: &[&Int8Kernels] = int8::tables::EMULATED;
+
 kernel_table! {
     features: "",
     vectors: [simd::emulated::Lanes<f32, 16>, simd::emulated::Lanes<f64, 8>],
@@ -16,6 +18,7 @@ kernel_table! {
 microkernel! {
     name: bf16_pairs,
     features: "",
+    kernel: tile::gemm,
     vector: simd::emulated::Lanes<f32, 16>,
     multiply: simd::ByPairs,
     mr: [10, 10, 8, 6],

@@ -11,11 +11,11 @@ use crate::element::DType;
 /// Each step of a tile's loop over K broadcasts a *group* of KR operands from each of MR rows of A,
 /// and multiplies it by NR groups of B. Every offset into A and B counts groups.
 pub(crate) struct Microkernel {
-    /// The type of A and of B.
+    /// The type of A. B has the same, or `i8` if it is an integer, and C has its accumulator type.
     pub operand: DType,
-    /// The type of C.
-    pub sum: DType,
     pub kr: usize,
+    /// The bytes of a group of A, whose operands may be widened, and of one of B.
+    pub(super) group_sizes: [usize; 2],
     /// The sums in one vector. NR is a multiple of it.
     pub lanes: usize,
     /// The entry points, by NR in vectors and then by MR, each counted from one.
@@ -125,7 +125,14 @@ impl Microkernel {
     /// The groups that have been packed into `buffer`. Each takes the room of one sum.
     #[inline]
     pub fn packed<'a, A: Real>(&self, buffer: &'a [A]) -> Operand<'a> {
-        Operand::new(buffer, self.operand, self.kr)
+        Operand::new(cast_slice(buffer), self.operand, size_of::<A>())
+    }
+
+    /// A and B, given their bytes.
+    #[inline]
+    pub fn integers<'a>(&self, bytes: [&'a [u8]; 2]) -> [Operand<'a>; 2] {
+        assert!(!self.operand.is_float());
+        [0, 1].map(|side| Operand::new(bytes[side], self.operand, self.group_sizes[side]))
     }
 }
 

@@ -13,6 +13,7 @@ mod dot;
 pub(super) mod emulated;
 mod fold;
 mod gather;
+mod int8;
 mod magnitude;
 mod map;
 mod matrices;
@@ -33,6 +34,7 @@ mod winograd;
 mod winograd_tiles;
 
 pub(super) use dot::B_ROWS as DOT_COLUMNS;
+pub(super) use int8::{Depthwise, Int8Kernels, Recipe, Source};
 pub(super) use matrices::{Along, Axis, MAX_OPERANDS, Matrices};
 pub(super) use microkernel::{Cost, Microkernel};
 pub(super) use multiply::{Addend, FEW_TERMS, KLoop, TileEpilogue};
@@ -59,6 +61,8 @@ pub(crate) struct KernelTable {
     random: unsafe fn(&random::Arguments),
     /// For copies with short steps, where masks make that quick.
     spaced: Option<unsafe fn(&copy::Arguments)>,
+    /// These may need further instructions. The last does not.
+    int8: &'static [&'static Int8Kernels],
 }
 
 /// The kernels of one instruction set that compute in `A`.

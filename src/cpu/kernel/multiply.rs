@@ -10,6 +10,7 @@ use super::tile::{Arguments, Kernel};
 use super::{Microkernel, Microkernels, Prefetch, Real};
 use crate::backend::Activation;
 use crate::cpu::grid::pieces;
+use crate::element::{DType, Storable};
 use crate::tensor::{Loop, Nest, Raw};
 
 /// With so few terms the time goes on writing C, which is best done a row of tiles at a time.
@@ -113,8 +114,9 @@ impl<A> TileEpilogue<'_, A> {
 
 impl Microkernel {
     /// Computes `c = a · b` with tiles `nr` columns wide. The rows of `b` run to whole vectors.
+    /// Integers have whole vectors of columns, and no epilogue.
     #[inline]
-    pub fn multiply<A: Real>(
+    pub fn multiply<A: Storable>(
         &self,
         nr: usize,
         (a, b, k): (MatrixA, MatrixB, KLoop),
@@ -153,15 +155,16 @@ impl Microkernel {
     /// Checks the types and bounds of a product in which a term takes `widths` groups of `a` and of
     /// `b`.
     #[inline]
-    fn arguments<'a, A: Real>(
+    fn arguments<'a, A: Storable>(
         &self,
         widths: [usize; 2],
         (a, b, k): (MatrixA<'a>, MatrixB, KLoop<'a>),
         c: &MatrixC<'a, A>,
         epilogue: TileEpilogue<A>,
     ) -> Arguments<'a> {
-        let group = (self.operand, self.kr);
-        assert!(a.data.group == group && b.data.group == group && self.sum == A::DTYPE);
+        assert!([a.data.group, b.data.group] == self.group_sizes.map(|size| (self.operand, size)));
+        assert!(self.operand.accumulator() == DType::of::<A>());
+        assert!(self.operand.is_float() || c.columns == self.padded(c.columns));
         assert!(a.rows.count() == c.rows.count());
         assert!(a.rows.fit(k.reach(k.highest.a, a.step, widths[0]), a.data.len));
         assert!(k.reach(k.highest.b, b.step, widths[1]) <= b.data.len);

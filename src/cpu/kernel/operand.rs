@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use monokern_macros::unroll;
 
 use super::Real;
-use crate::element::{DType, Element};
+use crate::element::{DType, Element, Storable};
 use crate::tensor::{Layout, Loop, Nest, Raw, RawMut};
 
 /// The most rows, or terms, that [`Lists`] have room for.
@@ -190,25 +190,23 @@ pub(crate) struct Operand<'a> {
     pub(super) first: *const u8,
     /// In groups.
     pub(super) len: usize,
-    /// The operands' type, and KR.
+    /// The operands' type, and the bytes of a group.
     pub(super) group: (DType, usize),
     borrow: PhantomData<&'a [u8]>,
 }
 
 impl<'a> Operand<'a> {
-    /// `storage` as groups that are each as large as one of its elements.
+    /// `bytes`, which are aligned for `dtype`, as groups of this `size`.
     #[inline]
-    pub(super) fn new<T: Element>(storage: &'a [T], dtype: DType, kr: usize) -> Self {
-        assert!(dtype.size() * kr == size_of::<T>());
-        let (first, len) = (storage.as_ptr().cast(), storage.len());
-        Self { first, len, group: (dtype, kr), borrow: PhantomData }
+    pub(super) fn new(bytes: &'a [u8], dtype: DType, size: usize) -> Self {
+        Self { first: bytes.as_ptr(), len: bytes.len() / size, group: (dtype, size), borrow: PhantomData }
     }
 }
 
 impl<'a, T: Element> From<&'a [T]> for Operand<'a> {
     #[inline]
     fn from(elements: &'a [T]) -> Self {
-        Self::new(elements, T::DTYPE, 1)
+        Self::new(cast_slice(elements), T::DTYPE, size_of::<T>())
     }
 }
 
@@ -235,7 +233,7 @@ impl<'a> MatrixA<'a> {
     /// Whether it has `reach` elements of type `A` from the start of each row.
     #[inline]
     pub(super) fn holds<A: Real>(&self, reach: usize) -> bool {
-        self.data.group == (A::DTYPE, 1) && self.rows.fit(reach, self.data.len)
+        self.data.group == (A::DTYPE, size_of::<A>()) && self.rows.fit(reach, self.data.len)
     }
 }
 
@@ -270,13 +268,23 @@ pub(crate) struct MatrixC<'a, A> {
     borrow: PhantomData<&'a mut A>,
 }
 
-impl<'a, A: Real> MatrixC<'a, A> {
+impl<'a, A: Storable> MatrixC<'a, A> {
     #[inline]
     pub fn in_slice(data: &'a mut [A], rows: Rows<'a>, columns: usize) -> Self {
         assert!(rows.fit(columns, data.len()));
         Self { first: data.as_mut_ptr(), rows, columns, origin: None, borrow: PhantomData }
     }
 
+    /// What corresponds to the first element in `residual`, which must be laid out as the view was.
+    #[inline]
+    pub(super) fn counterpart(&self, residual: &Raw) -> *const A {
+        let (layout, skipped) = self.origin.expect("the target is a view");
+        assert!(residual.dtype() == DType::of::<A>() && residual.layout().same_addresses(layout));
+        residual.first().cast::<A>().wrapping_add(skipped)
+    }
+}
+
+impl<'a, A: Real> MatrixC<'a, A> {
     /// The same in the memory of a dense view, from the element at `start`. It forms no slice, since
     /// a new result is not initialized.
     #[inline]
@@ -316,13 +324,5 @@ impl<'a, A: Real> MatrixC<'a, A> {
             origin: self.origin.map(|(layout, skipped)| (layout, skipped + range.start)),
             borrow: PhantomData,
         }
-    }
-
-    /// What corresponds to the first element in `residual`, which must be laid out as the view was.
-    #[inline]
-    pub(super) fn counterpart(&self, residual: &Raw) -> *const A {
-        let (layout, skipped) = self.origin.expect("the target is a view");
-        assert!(residual.dtype() == A::DTYPE && residual.layout().same_addresses(layout));
-        residual.first().cast::<A>().wrapping_add(skipped)
     }
 }

@@ -15,6 +15,8 @@ use crate::element::DType;
 mod avx512 {
     use super::*;
 
+    const INT8: &[&Int8Kernels] = int8::tables::AVX512;
+
     kernel_table! {
         features: "avx512f",
         vectors: [simd::avx512::F32x16, simd::avx512::F64x8],
@@ -25,6 +27,7 @@ mod avx512 {
     monokern_macros::microkernel! {
         name: bf16_pairs,
         features: "avx512f,avx512bf16",
+        kernel: tile::gemm,
         vector: simd::avx512::F32x16,
         multiply: simd::ByPairs,
         mr: [10, 10, 8, 6],
@@ -42,6 +45,8 @@ mod avx512 {
 mod avx2 {
     use super::*;
 
+    const INT8: &[&Int8Kernels] = int8::tables::AVX2;
+
     kernel_table! {
         features: "avx2,fma,f16c",
         vectors: [simd::avx2::F32x8, simd::avx2::F64x4],
@@ -52,6 +57,8 @@ mod avx2 {
 
 mod portable {
     use super::*;
+
+    const INT8: &[&Int8Kernels] = int8::tables::PORTABLE;
 
     #[cfg(target_arch = "aarch64")]
     kernel_table! {
@@ -82,6 +89,11 @@ impl KernelTable {
             Isa::Avx2 => &avx2::KERNELS,
             _ => &portable::KERNELS,
         })
+    }
+
+    /// The kernels for 8-bit integers that the processor can run, the fastest first.
+    pub fn int8(&self) -> impl Iterator<Item = &'static Int8Kernels> {
+        self.int8.iter().copied().filter(|kernels| (kernels.is_available)())
     }
 
     /// The microkernel that multiplies operands of `dtype` as they are, if there is one.

@@ -7,6 +7,7 @@ use monokern_macros::unroll;
 use super::operand::{Rows, Segment};
 use super::prefetch::{LINE_BYTES, Stream, prefetch};
 use crate::backend::Activation;
+use crate::cpu::simd::integer::Integers;
 use crate::cpu::simd::{Multiply, Vector, load_some, store_some};
 
 pub(super) type Kernel = unsafe fn(&Arguments);
@@ -49,37 +50,78 @@ pub(super) unsafe fn gemm<V: Vector, M: Multiply<V>, const MR: usize, const VECT
     args: &Arguments,
 ) {
     let last = args.columns.len().min(VECTORS * V::LANES) - (VECTORS - 1) * V::LANES;
+    // SAFETY: the caller's contract is the same.
+    unsafe {
+        each_tile::<V, V::Scalar, M, MR, VECTORS>(
+            args,
+            V::zero(),
+            #[inline(always)]
+            |sums, c, column| epilogue(sums, args, c, column, last),
+        );
+    }
+}
+
+/// The same for integers, whose sums wrap around. It has no epilogue, and stores whole vectors.
+#[inline(always)]
+pub(super) unsafe fn integer_gemm<V: Integers, M: Multiply<V>, const MR: usize, const VECTORS: usize>(
+    args: &Arguments,
+) {
+    // SAFETY: the caller's contract is the same.
+    unsafe {
+        each_tile::<V, i32, M, MR, VECTORS>(
+            args,
+            V::splat(0),
+            #[inline(always)]
+            |sums, c, column| {
+                unroll!(row < MR <= 10 {
+                    unroll!(vector < VECTORS <= 4 {
+                        sums[row][vector].store(c[row].cast_mut().add(column + vector * V::LANES));
+                    });
+                });
+            },
+        );
+    }
+}
+
+/// Gives `store` the sums of each tile, which are vectors of `S`, with its rows of C and its first column.
+#[inline(always)]
+unsafe fn each_tile<V: Copy, S, M: Multiply<V>, const MR: usize, const VECTORS: usize>(
+    args: &Arguments,
+    zero: V,
+    store: impl Fn([[V; VECTORS]; MR], [*const S; MR], usize),
+) {
+    let lanes = size_of::<V>() / size_of::<S>();
     // SAFETY: only the addresses that the arguments imply are accessed.
     unsafe {
         let mut ahead = args.ahead[0];
-        let mut strip = args.b.cast::<M::Group>().wrapping_add(args.first_strip * args.b_strip);
-        for column in args.columns.clone().step_by(VECTORS * V::LANES) {
+        let mut strip = args.b.cast::<M::GroupB>().wrapping_add(args.first_strip * args.b_strip);
+        for column in args.columns.clone().step_by(VECTORS * lanes) {
             for tile in 0..args.tiles {
                 let first_row = args.first_row + tile * MR;
-                let a = args.a_rows.addresses::<M::Group, MR>(args.a, first_row);
-                let c = args.c_rows.addresses::<V::Scalar, MR>(args.c, first_row);
+                let a = args.a_rows.addresses::<M::GroupA, MR>(args.a, first_row);
+                let c = args.c_rows.addresses::<S, MR>(args.c, first_row);
                 unroll!(row < MR <= 10 {
                     unroll!(vector < VECTORS <= 4 {
                         if (vector * size_of::<V>()).is_multiple_of(LINE_BYTES) {
-                            prefetch(c[row].wrapping_add(column + vector * V::LANES));
+                            prefetch(c[row].wrapping_add(column + vector * lanes));
                         }
                     });
                 });
-                let mut sums = [[V::zero(); VECTORS]; MR];
+                let mut sums = [[zero; VECTORS]; MR];
                 for segment in args.segments {
                     let (mut k, mut b) = (segment.a, strip.add(segment.b));
                     for _ in 0..args.len / 2 {
                         ahead.fetch();
-                        accumulate::<V, M, MR, VECTORS>(&mut sums, &a, k, b);
+                        accumulate::<V, M, MR, VECTORS>(&mut sums, &a, k, b, lanes);
                         (k, b) = (opaque(k + args.a_step), b.wrapping_add(args.b_step));
-                        accumulate::<V, M, MR, VECTORS>(&mut sums, &a, k, b);
+                        accumulate::<V, M, MR, VECTORS>(&mut sums, &a, k, b, lanes);
                         (k, b) = (opaque(k + args.a_step), b.wrapping_add(args.b_step));
                     }
                     if args.len % 2 == 1 {
-                        accumulate::<V, M, MR, VECTORS>(&mut sums, &a, k, b);
+                        accumulate::<V, M, MR, VECTORS>(&mut sums, &a, k, b, lanes);
                     }
                 }
-                epilogue(sums, args, c, column, last);
+                store(sums, c, column);
             }
             strip = strip.wrapping_add(args.b_strip);
         }
@@ -88,11 +130,12 @@ pub(super) unsafe fn gemm<V: Vector, M: Multiply<V>, const MR: usize, const VECT
 
 /// Adds one outer product. The shorter side stays in registers while the longer one streams by.
 #[inline(always)]
-unsafe fn accumulate<V: Vector, M: Multiply<V>, const MR: usize, const VECTORS: usize>(
+unsafe fn accumulate<V: Copy, M: Multiply<V>, const MR: usize, const VECTORS: usize>(
     sums: &mut [[V; VECTORS]; MR],
-    a: &[*const M::Group; MR],
+    a: &[*const M::GroupA; MR],
     k: usize,
-    b: *const M::Group,
+    b: *const M::GroupB,
+    lanes: usize,
 ) {
     // SAFETY: the caller vouches for group `k` of each row, and for the vectors at `b`.
     unsafe {
@@ -102,7 +145,7 @@ unsafe fn accumulate<V: Vector, M: Multiply<V>, const MR: usize, const VECTORS: 
                 column[row] = M::broadcast(a[row].add(k));
             });
             unroll!(vector < VECTORS <= 4 {
-                let b = M::load(b.add(vector * V::LANES));
+                let b = M::load(b.add(vector * lanes));
                 unroll!(row < MR <= 10 {
                     sums[row][vector] = M::accumulate(column[row], b, sums[row][vector]);
                 });
@@ -110,7 +153,7 @@ unsafe fn accumulate<V: Vector, M: Multiply<V>, const MR: usize, const VECTORS: 
         } else {
             let mut b_row = [M::load(b); VECTORS];
             unroll!(vector < VECTORS <= 4 {
-                b_row[vector] = M::load(b.add(vector * V::LANES));
+                b_row[vector] = M::load(b.add(vector * lanes));
             });
             unroll!(row < MR <= 10 {
                 let a = M::broadcast(a[row].add(k));

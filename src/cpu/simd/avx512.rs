@@ -102,7 +102,8 @@ impl HalfVector for F32x16 {
 
 impl Multiply<F32x16> for ByPairs {
     const OPERAND: DType = DType::Bf16;
-    type Group = [bf16; 2];
+    type GroupA = [bf16; 2];
+    type GroupB = [bf16; 2];
     type Register = __m512bh;
 
     access! {

@@ -152,7 +152,8 @@ type Pairs<const N: usize> = [[bf16; 2]; N];
 
 impl<const N: usize> Multiply<Lanes<f32, N>> for ByPairs {
     const OPERAND: DType = DType::Bf16;
-    type Group = [bf16; 2];
+    type GroupA = [bf16; 2];
+    type GroupB = [bf16; 2];
     type Register = Pairs<N>;
 
     unsafe fn broadcast(group: *const [bf16; 2]) -> Self::Register {

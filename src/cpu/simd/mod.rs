@@ -10,6 +10,7 @@ pub(super) mod avx2;
 pub(super) mod avx512;
 #[cfg(test)]
 pub(super) mod emulated;
+pub(super) mod integer;
 mod isa;
 mod pair;
 pub(super) mod portable;
@@ -25,7 +26,7 @@ use monokern_formulas::Arithmetic;
 use num_traits::Zero;
 pub(super) use pair::Pair;
 
-use crate::element::{DType, Element};
+use crate::element::{DType, Element, Storable};
 
 /// The most lanes that any vector has.
 pub(super) const MAX_LANES: usize = 16;
@@ -132,14 +133,16 @@ pub(super) trait HalfVector: Vector<Scalar = f32> {
 /// The instruction with which a tile multiplies its operands and adds to a vector of sums.
 /// Each function requires that instruction, and that the groups it names are valid.
 pub(super) trait Multiply<V> {
+    /// The type of A. B has the same, or `i8` if it is an integer.
     const OPERAND: DType;
-    /// The consecutive operands along K that meet in one lane.
-    type Group;
+    /// The consecutive operands along K that meet in one lane, as A and as B hold them.
+    type GroupA;
+    type GroupB;
     /// A group in each lane.
     type Register: Copy;
 
-    unsafe fn broadcast(group: *const Self::Group) -> Self::Register;
-    unsafe fn load(groups: *const Self::Group) -> Self::Register;
+    unsafe fn broadcast(group: *const Self::GroupA) -> Self::Register;
+    unsafe fn load(groups: *const Self::GroupB) -> Self::Register;
     unsafe fn accumulate(a: Self::Register, b: Self::Register, sum: V) -> V;
 }
 
@@ -152,7 +155,8 @@ pub(super) struct ByPairs;
 
 impl<V: Vector> Multiply<V> for ByElements {
     const OPERAND: DType = V::Scalar::DTYPE;
-    type Group = V::Scalar;
+    type GroupA = V::Scalar;
+    type GroupB = V::Scalar;
     type Register = V;
 
     #[inline(always)]
@@ -250,8 +254,8 @@ stored_by_conversion!(bf16, load_bf16, store_bf16);
 
 /// `count <= MAX_LANES` elements, then zeros.
 #[inline(always)]
-unsafe fn padded<T: Element>(source: *const T, count: usize) -> [T; MAX_LANES] {
-    let mut lanes = [T::zero(); MAX_LANES];
+pub(super) unsafe fn padded<T: Storable>(source: *const T, count: usize) -> [T; MAX_LANES] {
+    let mut lanes = [T::default(); MAX_LANES];
     // SAFETY: the caller vouches for `count` elements.
     unsafe { copy_short(source, lanes.as_mut_ptr(), count) };
     lanes
@@ -260,7 +264,7 @@ unsafe fn padded<T: Element>(source: *const T, count: usize) -> [T; MAX_LANES] {
 /// Copies `count <= MAX_LANES` elements in pieces of fixed size, which need no call to `memcpy`
 /// and so no spilling of the caller's vectors.
 #[inline(always)]
-unsafe fn copy_short<T>(source: *const T, target: *mut T, count: usize) {
+pub(super) unsafe fn copy_short<T>(source: *const T, target: *mut T, count: usize) {
     let mut done = 0;
     for piece in [16, 8, 4, 2, 1] {
         if count & piece != 0 {

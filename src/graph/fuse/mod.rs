@@ -8,6 +8,7 @@ mod chain;
 mod norm;
 mod pattern;
 mod product;
+mod quantized;
 
 use super::op::Kind;
 use super::trace::{Node, Trace, Traced};
@@ -29,7 +30,7 @@ const PASSES: [&[Rule]; 2] = [
         norm::affine,
         attention::spelled_out,
     ],
-    &[product::linear, product::padding, product::epilogue, norm::activation, chain::extend],
+    &[product::linear, product::padding, product::epilogue, quantized::epilogue, norm::activation, chain::extend],
 ];
 
 /// Returns the nodes that `results` need, fused if that is wanted, and the results among them.
