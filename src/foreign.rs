@@ -39,6 +39,15 @@ impl Place {
         unsafe { View::from_raw_parts_on(device, self.elements.address().cast(), *self.layout()) }
     }
 
+    /// # Safety
+    /// The elements must be valid in the host's memory, and borrowed as `B` is.
+    #[cfg(feature = "capi")]
+    pub unsafe fn on_host<B>(&self) -> crate::tensor::Strided<B> {
+        let (first, dtype) = (self.elements.address(), self.elements.dtype());
+        // SAFETY: the caller's contract is the same.
+        unsafe { crate::tensor::Strided::on::<crate::Cpu>(first, dtype, *self.layout()) }
+    }
+
     /// Borrows the elements for writing, if they are apart from `others`.
     ///
     /// # Safety

@@ -134,7 +134,7 @@ impl Microkernel {
 
                 pub static GEMM: Microkernel = Microkernel {
                     operand: OPERAND,
-                    kr: GROUP_B / OPERAND.size(),
+                    kr: <M as Multiply<V>>::KR,
                     group_sizes: [size_of::<<M as Multiply<V>>::GroupA>(), GROUP_B],
                     lanes: size_of::<V>() / OPERAND.accumulator().size(),
                     tiles: &[#(#by_nr),*],

@@ -78,6 +78,8 @@ pub(crate) struct Requantization<'a> {
     pub bias: Option<Raw<'a>>,
     /// It has the shape of `y`, and holds bytes or `f32`.
     pub residual: Option<(Raw<'a>, Quantization)>,
+    /// Whether the residual is a factor instead, as a gate is.
+    pub multiplies: bool,
     pub activation: Option<Nonlinearity>,
     /// That of `y`, which is [`Quantization::NONE`] unless it holds bytes.
     pub output: Quantization,
@@ -90,6 +92,7 @@ impl Requantization<'_> {
         scales: None,
         bias: None,
         residual: None,
+        multiplies: false,
         activation: None,
         output: Quantization::NONE,
     };

@@ -4,7 +4,8 @@ use super::device::{Location, Signature};
 use super::dlpack::DLTensor;
 use crate::device::Access;
 use crate::foreign::Place;
-use crate::{Device, Element, Error, Layout, Result, View, ViewMut};
+use crate::tensor::{Raw, RawMut, check_distinct};
+use crate::{Cpu, Device, Element, Error, Layout, Result, View, ViewMut};
 
 /// The most tensors that a function takes.
 const MAX_LOANS: usize = 8;
@@ -43,7 +44,7 @@ impl Input<'_> {
         self.0.signature(name)
     }
 
-    fn is_given(self) -> bool {
+    pub fn is_given(self) -> bool {
         self.0.0.is_some()
     }
 
@@ -58,7 +59,7 @@ impl Input<'_> {
             let expected = format_args!("the element type {}", T::DTYPE);
             return Err(Error::option(name, expected, dtype));
         }
-        Place::new::<T>(name, tensor.first(name)?.cast(), tensor.layout(name)?)
+        tensor.place(name, dtype)
     }
 }
 
@@ -152,5 +153,25 @@ impl<D: Device> Loans<D> {
     fn note(&mut self, place: Place, access: Access) {
         let free = self.loans.iter_mut().find(|loan| loan.is_none());
         *free.expect("no function takes more tensors") = Some((place, access));
+    }
+}
+
+/// The arguments of quantized operators, which are of several types.
+impl Loans<Cpu> {
+    pub fn raw_input<'a>(&mut self, name: &'static str, x: Input<'a>) -> Result<Raw<'a>> {
+        let place = x.0.required(name).and_then(|it| it.place(name, it.quantized_dtype(name)?))?;
+        self.lent(Access::Write).try_for_each(|output| output.check_apart([&place]))?;
+        self.note(place, Access::Read);
+        // SAFETY: an `Input` is valid, and this call's outputs are kept off its elements.
+        Ok(unsafe { place.on_host() })
+    }
+
+    pub fn raw_output<'a>(&mut self, name: &'static str, y: Output<'a>) -> Result<RawMut<'a>> {
+        let place = y.0.0.required(name).and_then(|it| it.place(name, it.quantized_dtype(name)?))?;
+        check_distinct(place.layout()).map_err(|error| error.blaming(name))?;
+        place.check_apart(self.lent(Access::Read))?;
+        self.note(place, Access::Write);
+        // SAFETY: an `Output` is writable, its elements are distinct, and later arguments are checked against it too.
+        Ok(unsafe { place.on_host() })
     }
 }

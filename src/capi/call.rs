@@ -6,7 +6,6 @@ use super::device::{Location, Signature as Placement};
 use super::dlpack::DLTensor;
 use super::options::Options;
 use super::status::{Status, guard};
-use crate::element::with_storable;
 use crate::foreign::Place;
 use crate::runtime::{DynBackend, DynDevice, DynTensor, Kind, Role, Signature, Value, not_found};
 use crate::tensor::check_distinct;
@@ -18,7 +17,7 @@ const MAX_ARGUMENTS: usize = 1 << 10;
 /// Null, or a string that ends with a zero byte and outlives the call.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-struct Text(*const c_char);
+pub(super) struct Text(*const c_char);
 
 /// A `monokern_argument`, whose tensor keeps the header's contract for its parameter.
 #[repr(C)]
@@ -39,7 +38,7 @@ struct Given {
 }
 
 impl Text {
-    fn get<'a>(self, name: &'static str) -> Result<Option<&'a str>> {
+    pub fn get<'a>(self, name: &'static str) -> Result<Option<&'a str>> {
         // SAFETY: the pointer is not null, and the type vouches for the rest.
         let text = (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) });
         text.map(|it| it.to_str().map_err(|_| Error::option(name, "UTF-8", format_args!("{it:?}"))))
@@ -66,7 +65,7 @@ extern "C" fn monokern_call(pass: Text, arguments: Arguments, count: i32, option
         };
         // SAFETY: the pointer is not null, and its type vouches for the rest.
         let given = bind(signature, unsafe { std::slice::from_raw_parts(arguments.0, count) })?;
-        let values = Options::parse(options.get("options")?.unwrap_or(""))?.values(signature)?;
+        let values = Options::read(options.get("options")?, |it| it.values(signature))?;
         let is_element = |it: &&Given| {
             matches!(signature.parameters()[it.position].kind(), Kind::Tensor | Kind::List)
         };
@@ -97,11 +96,7 @@ fn bind(signature: &Signature, arguments: &[Argument]) -> Result<Vec<Given>> {
             .ok_or_else(|| not_found("arguments", wanted, [signature]))?;
         let (name, Some(tensor)) = (parameters[position].name(), argument.tensor) else { continue };
         let Placement { location, dtype } = tensor.any_signature(name)?;
-        let place = with_storable!(dtype, |T| Place::new::<T>(
-            name,
-            tensor.first(name)?.cast(),
-            tensor.layout(name)?
-        ))?;
+        let place = tensor.place(name, dtype)?;
         let is_written = |position: usize| parameters[position].role() != Role::Input;
         if is_written(position) {
             check_distinct(place.layout()).map_err(|error| error.blaming(name))?;

@@ -4,6 +4,8 @@ use std::ffi::c_void;
 
 use super::device::{Location, Signature};
 use super::status::unsupported;
+use crate::element::with_storable;
+use crate::foreign::Place;
 use crate::tensor::MAX_RANK;
 use crate::{DType, Error, Layout, Result};
 
@@ -11,6 +13,7 @@ const DEVICE_CPU: i32 = 1;
 #[cfg(feature = "cuda")]
 const DEVICE_CUDA: i32 = 2;
 const CODE_INT: u8 = 0;
+const CODE_UINT: u8 = 1;
 const CODE_FLOAT: u8 = 2;
 const CODE_BFLOAT: u8 = 4;
 const CODE_BOOL: u8 = 6;
@@ -46,6 +49,31 @@ impl DLTensor {
         Ok(Signature { location: self.location(name)?, dtype })
     }
 
+    /// The same for an argument of a quantized operator, which only the host has.
+    pub fn quantized_dtype(&self, name: &'static str) -> Result<DType> {
+        if self.location(name)? != Location::Cpu {
+            return Err(unsupported(name, "the host's memory, for 8-bit integers", "a GPU's"));
+        }
+        match (self.code, self.bits, self.lanes) {
+            (CODE_INT, 8, 1) => Ok(DType::I8),
+            (CODE_UINT, 8, 1) => Ok(DType::U8),
+            (CODE_INT, 32, 1) => Ok(DType::I32),
+            (CODE_FLOAT, 32, 1) => Ok(DType::F32),
+            _ => Err(self.wrong_type(name, "i8, u8, i32 or f32")),
+        }
+    }
+
+    /// Its elements, which are of this type.
+    pub fn place(&self, name: &'static str, dtype: DType) -> Result<Place> {
+        with_storable!(dtype, |T| Place::new::<T>(name, self.first(name)?.cast(), self.layout(name)?))
+    }
+
+    fn wrong_type(&self, name: &'static str, expected: &str) -> Error {
+        let Self { code, bits, lanes, .. } = *self;
+        let got = format_args!("type code {code} with {bits} bits and {lanes} lane(s)");
+        unsupported(name, format_args!("the element type {expected}"), got)
+    }
+
     fn location(&self, name: &'static str) -> Result<Location> {
         match self.device_type {
             DEVICE_CPU => Ok(Location::Cpu),
@@ -62,17 +90,12 @@ impl DLTensor {
     }
 
     fn dtype(&self, name: &'static str) -> Result<DType> {
-        let Self { code, bits, lanes, .. } = *self;
-        match (code, bits, lanes) {
+        match (self.code, self.bits, self.lanes) {
             (CODE_FLOAT, 16, 1) => Ok(DType::F16),
             (CODE_BFLOAT, 16, 1) => Ok(DType::Bf16),
             (CODE_FLOAT, 32, 1) => Ok(DType::F32),
             (CODE_FLOAT, 64, 1) => Ok(DType::F64),
-            _ => Err(unsupported(
-                name,
-                "the element type f16, bf16, f32 or f64",
-                format_args!("type code {code} with {bits} bits and {lanes} lane(s)"),
-            )),
+            _ => Err(self.wrong_type(name, "f16, bf16, f32 or f64")),
         }
     }
 

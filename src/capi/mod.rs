@@ -14,6 +14,7 @@ mod norm;
 mod options;
 mod params;
 mod prelu;
+mod quantized;
 mod status;
 
 use crate::{Cpu, Error};

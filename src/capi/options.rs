@@ -122,42 +122,51 @@ macro_rules! activations {
 operators!(activations);
 
 impl<'a> Options<'a> {
-    pub fn parse(text: &'a str) -> Result<Self> {
+    /// What `reader` makes of a text, which may be missing. It must take every option.
+    pub fn read<R>(text: Option<&'a str>, reader: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
         let pair = |word: &'a str| {
             word.split_once('=')
                 .ok_or_else(|| Error::option("options", "words of the form name=value", word))
         };
-        Ok(Self {
-            pairs: text.split_whitespace().map(pair).collect::<Result<_>>()?,
-            known: Vec::new(),
-        })
+        let pairs = text.unwrap_or("").split_whitespace().map(pair).collect::<Result<_>>()?;
+        let mut options = Self { pairs, known: Vec::new() };
+        let result = reader(&mut options)?;
+        // To ignore an option would compute something else than was asked.
+        match options.pairs.first() {
+            Some((name, _)) if options.known.contains(name) => {
+                Err(Error::option("options", "each at most once", format_args!("{name} twice")))
+            }
+            Some((name, _)) => Err(not_found("options", name, options.known)),
+            None => Ok(result),
+        }
     }
 
     /// A value for each parameter. Those of tensors are none.
-    pub fn values(mut self, signature: &Signature) -> Result<Vec<Value>> {
+    pub fn values(&mut self, signature: &Signature) -> Result<Vec<Value>> {
         let values = signature.parameters().iter().map(|parameter| {
             let value = match parameter.kind() {
                 Kind::Bool => self.take(parameter.name())?.map(Value::Bool),
                 Kind::Float => self.take(parameter.name())?.map(Value::Float),
-                Kind::Object("Nonlinearity") => self
-                    .word("activation")
-                    .map(|name| self.activation(name))
-                    .transpose()?
-                    .map(|it| Value::object(it.1)),
+                Kind::Object("Nonlinearity") => self.nonlinearity()?.map(Value::object),
                 Kind::Object(_) => Some(self.descriptor(signature.operation())?),
                 _ => None,
             };
             Ok(value.unwrap_or_default())
         });
-        let values = values.collect::<Result<_>>()?;
-        // To ignore an option would compute something else than was asked.
-        match self.pairs.first() {
-            Some((name, _)) if self.known.contains(name) => {
-                Err(Error::option("options", "each at most once", format_args!("{name} twice")))
-            }
-            Some((name, _)) => Err(not_found("options", name, self.known)),
-            None => Ok(values),
-        }
+        values.collect()
+    }
+
+    pub fn nonlinearity(&mut self) -> Result<Option<Nonlinearity>> {
+        self.word("activation").map(|name| Ok(self.activation(name)?.1)).transpose()
+    }
+
+    pub fn avg_pool(&mut self) -> Result<AvgPool> {
+        Ok(windowed!(self, AvgPool::new(self.required::<PerAxis>("kernel")?), ceil_mode: bool,
+            count_include_pad: bool, divisor_override: usize))
+    }
+
+    pub fn max_pool(&mut self) -> Result<MaxPool> {
+        Ok(windowed!(self, MaxPool::new(self.required::<PerAxis>("kernel")?), ceil_mode: bool))
     }
 
     fn word(&mut self, name: &'static str) -> Option<&'a str> {
@@ -199,13 +208,8 @@ impl<'a> Options<'a> {
             "group_norm" => Value::object(
                 build!(self, self.take("groups")?.map_or(GroupNorm::instance(), GroupNorm::new), eps: f64),
             ),
-            "avg_pool" => Value::object(
-                windowed!(self, AvgPool::new(self.required::<PerAxis>("kernel")?), ceil_mode: bool,
-                    count_include_pad: bool, divisor_override: usize),
-            ),
-            "max_pool" => Value::object(
-                windowed!(self, MaxPool::new(self.required::<PerAxis>("kernel")?), ceil_mode: bool),
-            ),
+            "avg_pool" => Value::object(self.avg_pool()?),
+            "max_pool" => Value::object(self.max_pool()?),
             "unfold" => {
                 Value::object(windowed!(self, Unfold::new(self.required::<PerAxis>("kernel")?)))
             }

@@ -41,13 +41,14 @@ impl Trial {
         Self::all().into_iter().filter(differs).collect()
     }
 
-    /// Each set of kernels for 8-bit integers, with the real cache and a tiny one.
+    /// Each set of kernels for 8-bit integers, with the real cache and a tiny one, and with Winograd's method
+    /// chosen by its cost or preferred.
     pub fn of_int8() -> Vec<Self> {
         let ranked = |trial: Self| {
             let count = trial.run(|| CpuInfo::current().unwrap().kernels.int8().count());
             (0..count).map(move |int8_rank| Self { int8_rank, ..trial })
         };
-        Self::all().into_iter().filter(|it| it.preferred.is_none()).flat_map(ranked).collect()
+        Self::all().into_iter().filter(|it| matches!(it.preferred, None | Some(Path::Winograd))).flat_map(ranked).collect()
     }
 
     /// Those that prefer Winograd's method.

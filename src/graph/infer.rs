@@ -61,7 +61,7 @@ pub(super) fn result(kind: &Kind, inputs: &[Traced]) -> Result<(DType, Shape)> {
         Kind::Output(..) | Kind::Rank(_) | Kind::Cast(_) | Kind::PRelu | Kind::BatchNorm(_) => {
             Shape::new(x())
         }
-        Kind::Quantize | Kind::Dequantize => Shape::new(x()),
+        Kind::Quantize | Kind::Dequantize | Kind::LookUp(_) => Shape::new(x()),
         Kind::FitQuantization => Shape::new(&[2]),
         Kind::Int8(int8) => int8.shape(inputs),
         Kind::View(view) => view.shape(x()),
@@ -171,6 +171,7 @@ fn result_type(kind: &Kind, inputs: &[Traced]) -> Result<DType> {
         Kind::Quantize => Ok(inputs[2].dtype()),
         Kind::FitQuantization => all_are(DType::F32, inputs),
         Kind::Int8(int8) => Ok(int8.dtype),
+        Kind::LookUp(table) => Ok(table.dtype()),
         Kind::MaxPool(_) if matches!(inputs[0].dtype(), DType::I8 | DType::U8) => alike(inputs),
         Kind::Output(..) | Kind::Rank(_) | Kind::View(_) | Kind::Concat(_) => alike(inputs),
         Kind::Take(_) if matches!(inputs[1].dtype(), DType::I32 | DType::I64) => {

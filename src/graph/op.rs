@@ -78,6 +78,8 @@ pub(super) enum Kind {
     Dequantize,
     FitQuantization,
     Int8(Box<Int8>),
+    /// Replaces each byte with the one at that index of a row-major table of 256.
+    LookUp(Arc<Array>),
 
     /// These three run on the host.
     Integer(Function),
@@ -301,6 +303,7 @@ impl Kind {
                 "Copy"
             }
             Self::Int8(int8) => return int8.name(),
+            Self::LookUp(_) => "LookUp",
             Self::Quantize => "Quantize",
             Self::Dequantize => "Dequantize",
             Self::FitQuantization => "FitQuantization",

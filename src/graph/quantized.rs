@@ -31,6 +31,8 @@ pub(super) struct Int8 {
     pub has_scale: bool,
     pub has_bias: bool,
     pub residual: Option<Quantization>,
+    /// Whether the residual is a factor instead.
+    pub multiplies: bool,
     pub activation: Option<Nonlinearity>,
     pub output: Quantization,
 }
@@ -91,7 +93,7 @@ impl Int8 {
     fn of(product: Option<IntegerProduct>) -> Self {
         let (dtype, has_scale) = if product.is_some() { (DType::I32, false) } else { (DType::F32, true) };
         let output = Quantization::NONE;
-        Self { product, dtype, has_scale, has_bias: false, residual: None, activation: None, output }
+        Self { product, dtype, has_scale, has_bias: false, residual: None, multiplies: false, activation: None, output }
     }
 
     pub fn is_conv(&self) -> bool {
@@ -116,7 +118,7 @@ impl Int8 {
             None => "Dequantize",
         };
         let activation = self.activation.map(|it| format!("+{:?}", it.formula)).unwrap_or_default();
-        let [add, quantize] = [(self.residual.is_some(), "+Add"), (self.dtype.size() == 1, "+Quantize")]
+        let [add, quantize] = [(self.residual.is_some(), if self.multiplies { "+Mul" } else { "+Add" }), (self.dtype.size() == 1, "+Quantize")]
             .map(|(is_there, name)| if is_there { name } else { "" });
         [head, add, &activation, quantize].concat()
     }
@@ -143,9 +145,9 @@ impl Int8 {
         let loose = self.product.as_ref().is_some_and(|it| it.weights.is_none()).then(|| [next(), next()]);
         let (scale, bias) = (self.has_scale.then(&mut next), self.has_bias.then(&mut next));
         let (one, scales) = (scale.filter(|it| it.layout().len() == 1), scale.filter(|it| it.layout().len() != 1));
-        let Self { activation, output, .. } = *self;
+        let Self { multiplies, activation, output, .. } = *self;
         let residual = self.residual.map(|it| (next(), it));
-        let given = Requantization { scale: one.map_or(1.0, only_float), scales, bias, residual, activation, output };
+        let given = Requantization { scale: one.map_or(1.0, only_float), scales, bias, residual, multiplies, activation, output };
         let Some(product) = &self.product else { return int8::convert(x, &given, y) };
         let layer = match (&product.weights, loose) {
             (Some(weights), _) => weights.packed(product)?,
@@ -221,6 +223,11 @@ fn check_zero_point(name: &'static str, tensor: Traced, zeros: Traced, shape: &[
 pub(super) fn quantize(inputs: &[Raw], y: RawMut) -> Result<()> {
     let output = Quantization::new(only_float(inputs[1]), only_integer(inputs[2]) as i32);
     int8::convert((inputs[0], 0), &Requantization { output, ..Requantization::NONE }, y)
+}
+
+/// The kernel of [`Kind::LookUp`].
+pub(super) fn look_up(table: &Array, x: Raw, y: RawMut) -> Result<()> {
+    int8::look_up(table.bytes().try_into().expect("it has an entry for each byte"), x, y)
 }
 
 /// The kernel of [`Kind::FitQuantization`].

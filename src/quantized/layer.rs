@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::epilogue::{QuantizedEpilogue, RawQuantizedEpilogue};
 use super::{RawQuantized, check_device, checked};
-use crate::backend::{Backend, Dispatch, Pass, Quantization, Requantization, byte_range};
+use crate::backend::{Algorithm, Backend, Dispatch, Pass, Quantization, Requantization, byte_range};
 use crate::const_error::ConstError;
-use crate::cpu::int8::{Packed, Plan};
+use crate::cpu::int8::{Packed, Plan, Role};
 use crate::device::{Contents, Cpu};
 use crate::element::{DType, Storable};
 use crate::error::{Error, ErrorKind, Result};
@@ -89,16 +89,17 @@ impl QuantizedLayer {
     /// A layer with no scales, given zero points that the weight's type holds.
     pub(crate) fn unscaled(layer: ConvOrLinear, weight: Raw, zero_point: impl Fn(usize) -> i32) -> Result<Self> {
         byte_range("weight", weight.dtype())?;
-        let groups = match (layer, weight.shape()) {
-            (ConvOrLinear::Linear(_), [_, _]) => 1,
+        let (groups, role) = match (layer, weight.shape()) {
+            (ConvOrLinear::Linear(_), [_, _]) => (1, Role::Layer),
             (ConvOrLinear::Conv(conv), _) if conv.transposed => {
                 let expected = "one that is not transposed, for 8-bit weights";
                 return Err(Error::new(ErrorKind::Unsupported, "conv", expected, "a transposed one"));
             }
             (ConvOrLinear::Conv(conv), [outputs, _, kernel @ ..]) if (1..=3).contains(&kernel.len()) => {
                 conv.weight_shape([*outputs; 2], kernel.into(), kernel.len())?;
-                conv.placed(kernel.into(), kernel.len()).map_err(ConstError::error)?;
-                conv.groups
+                let (windows, _) = conv.placed(kernel.into(), kernel.len()).map_err(ConstError::error)?;
+                let is_plain = windows.axes.iter().all(|it| [it.stride, it.dilation] == [1, 1]);
+                (conv.groups, if is_plain && conv.algorithm == Algorithm::Auto { Role::Transformable } else { Role::Layer })
             }
             (_, shape) => {
                 let expected = "output and input channels, and for a convolution one to three axes more";
@@ -106,7 +107,7 @@ impl QuantizedLayer {
             }
         };
         check_weight_size(weight.layout()).map_err(ConstError::error)?;
-        let packed = Arc::new(Packed::new(Lowering::grouped(weight, groups), zero_point, true)?);
+        let packed = Arc::new(Packed::new(Lowering::grouped(weight, groups), zero_point, role)?);
         Ok(Self { layer, weight: Layout::dense(weight.shape()), packed, scales: None })
     }
 
@@ -164,7 +165,7 @@ impl QuantizedPlan {
     /// The name of the kernels that the plan takes, such as `"avx512 vnni"` or `"depthwise"`.
     /// It is for people to read: another release may choose or name them differently.
     pub fn path(&self) -> &str {
-        self.layer.packed.path()
+        self.plan.path(&self.layer.packed)
     }
 
     /// Computes `y`, and allocates nothing.

@@ -8,7 +8,9 @@ mod pool;
 
 pub use epilogue::QuantizedEpilogue;
 pub use layer::{QuantizedLayer, QuantizedPlan};
-pub(crate) use {convert::add, epilogue::RawQuantizedEpilogue, matmul::matmul};
+pub(crate) use matmul::matmul;
+#[cfg(feature = "capi")]
+pub(crate) use {convert::add, epilogue::RawQuantizedEpilogue};
 
 use crate::backend::{Backend, Quantization};
 use crate::error::Result;

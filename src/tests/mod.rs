@@ -18,6 +18,7 @@ mod layers;
 mod operators;
 mod overlap;
 mod paths;
+mod quantized;
 mod scripts;
 mod shapes;
 mod tensors;

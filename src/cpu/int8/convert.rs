@@ -11,6 +11,7 @@ use crate::cpu::grid::block_of;
 use crate::cpu::info::CpuInfo;
 use crate::cpu::kernel::Source;
 use crate::cpu::parallel::WorkQueue;
+use crate::cpu::strided::for_each_run;
 use crate::device::Cpu;
 use crate::element::DType;
 use crate::error::Result;
@@ -56,6 +57,21 @@ pub(crate) fn convert((x, zero_point): (Raw, i32), given: &Requantization, y: Ra
                 }
             });
         });
+    })
+}
+
+/// Replaces each byte of `x` with the one at that index of `table`.
+#[expect(unsafe_code, reason = "a new result is not initialized, so it cannot be a slice")]
+pub(crate) fn look_up(table: &[u8; 256], x: Raw, y: RawMut) -> Result<()> {
+    assert!(x.dtype().size() == 1 && matches!(y.dtype(), DType::I8 | DType::U8));
+    for_each_run(y, [x], &|run| {
+        // SAFETY: the run has `len` bytes of each, and those of `y` are this call's alone.
+        unsafe {
+            let (words, rest) = std::slice::from_raw_parts(run.sources[0], run.len).as_chunks::<4>();
+            let word = |bytes: &[u8; 4]| bytes.map(|byte| table[usize::from(byte)]);
+            (0..).zip(words).for_each(|(i, bytes)| run.target.cast::<[u8; 4]>().add(i).write(word(bytes)));
+            (4 * words.len()..).zip(rest).for_each(|(i, &byte)| run.target.add(i).write(table[usize::from(byte)]));
+        }
     })
 }
 

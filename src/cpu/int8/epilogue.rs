@@ -22,6 +22,7 @@ pub(super) fn room(len: usize) -> usize {
 pub(super) struct Epilogue {
     /// What both are to be divided by: the target's scale, unless a function needs real numbers.
     pub unit: f32,
+    multiplies: bool,
     /// An activation that is no clamp.
     function: Option<Nonlinearity>,
     /// In steps of the target's scale.
@@ -30,7 +31,7 @@ pub(super) struct Epilogue {
 }
 
 impl Epilogue {
-    pub fn new(&Requantization { activation, output, .. }: &Requantization, target: DType) -> Self {
+    pub fn new(&Requantization { multiplies, activation, output, .. }: &Requantization, target: DType) -> Self {
         let (function, bounds) = match activation.map_or(Activation::<()>::Identity, Activation::of) {
             Activation::Function(function) => (Some(function), UNBOUNDED),
             Activation::Clamp(min, max) => (None, [min, max].map(|it| it as f32 / output.scale)),
@@ -39,7 +40,7 @@ impl Epilogue {
         let ends = byte_range("y", target).map(|it| [*it.start(), *it.end()]);
         let [low, high] = ends.map_or(UNBOUNDED, |it| it.map(|end| (end - output.zero_point) as f32));
         let unit = if function.is_some() { 1.0 } else { output.scale };
-        Self { unit, function, bounds: bounds.map(|it| it.clamp(low, high)), output }
+        Self { unit, multiplies, function, bounds: bounds.map(|it| it.clamp(low, high)), output }
     }
 
     /// Writes a block, whose `source` has a contiguous last axis and counts in [`unit`](Self::unit)s.
@@ -56,10 +57,10 @@ impl Epilogue {
         let has_rows = |view: &Raw| view.is_contiguous(shape.len() - 1, view.dtype());
         let residual = residual.map(|(view, Quantization { scale, zero_point })| {
             let view = if has_rows(&view) { view } else { staged(cpu, view, first) };
-            (view, Quantization::new(scale / self.unit, zero_point))
+            (view, Quantization::new(if self.multiplies { scale } else { scale / self.unit }, zero_point))
         });
         let (residual, zero_point) = (residual.as_ref().map(|(view, it)| (view, *it)), self.output.zero_point);
-        let recipe = Recipe { source: source.0, residual, bounds: self.bounds, zero_point };
+        let recipe = Recipe { source: source.0, residual, multiplies: self.multiplies, bounds: self.bounds, zero_point };
         let (dtype, is_direct) = (target.dtype(), has_rows(&target.as_raw()));
         let apply = |function, mut reals: RawMut| {
             kernels.requantize(&Recipe { bounds: UNBOUNDED, ..recipe }, source.1, reals.reborrow());
@@ -77,7 +78,7 @@ impl Epilogue {
                 let mut reals = RawMut::in_bytes(second, DType::F32, shape);
                 apply(function, reals.reborrow());
                 let source = Source::Floats(self.output.scale);
-                let recipe = Recipe { source, residual: None, bounds: self.bounds, zero_point };
+                let recipe = Recipe { source, residual: None, multiplies: false, bounds: self.bounds, zero_point };
                 if is_direct {
                     return kernels.requantize(&recipe, &reals.as_raw(), target.reborrow());
                 }
@@ -141,12 +142,12 @@ impl<'a> Channels<'a> {
     }
 
     /// The sums whose first column is this `channel`.
-    pub fn source<'b>(&'b self, channel: usize, row_sums: &'b Raw) -> Source<'b> {
+    pub fn source<'b>(&'b self, channel: usize, row_sums: Option<&'b Raw>) -> Source<'b> {
         Source::Sums {
             offsets: &self.offsets[channel..],
             scales: &self.scales[channel..],
             bias: &self.bias[channel..],
-            rows: self.row_factors.map(|factors| (&factors[channel..], row_sums)),
+            rows: self.row_factors.map(|factors| &factors[channel..]).zip(row_sums),
         }
     }
 }

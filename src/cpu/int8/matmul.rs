@@ -1,6 +1,6 @@
 //! The batched product, as a layer with a group for each matrix.
 
-use super::{Packed, Plan};
+use super::{Packed, Plan, Role};
 use crate::backend::Requantization;
 use crate::cpu::gemm::try_collect;
 use crate::cpu::grid::{Block, Grid};
@@ -23,7 +23,7 @@ pub(crate) fn matmul(
     // All are packed first, so that nothing is written if one is refused.
     let pack = |(index, stack): (usize, Block)| {
         let weight = (2..5).fold(part(b, &stack).transposed(), |view, axis| view.insert(axis));
-        Packed::new(weight, |column| b_zero(index * groups * columns + column), false)
+        Packed::new(weight, |column| b_zero(index * groups * columns + column), Role::Matrices)
     };
     let packed = try_collect(stacks.count(), stacks.blocks().enumerate().map(pack))?;
     for (stack, packed) in stacks.blocks().zip(&packed) {

@@ -11,6 +11,8 @@
 //! exact whenever it fits `i32`, which packing makes sure of.
 
 mod convert;
+mod depthwise;
+mod direct;
 mod epilogue;
 mod matmul;
 mod pack;
@@ -18,10 +20,11 @@ mod plan;
 mod pool;
 mod run;
 mod window;
+mod winograd;
 
-pub(crate) use convert::{convert, extremes};
+pub(crate) use convert::{convert, extremes, look_up};
 pub(crate) use matmul::matmul;
-pub(crate) use pack::Packed;
+pub(crate) use pack::{Packed, Role};
 pub(crate) use plan::Plan;
 pub(crate) use pool::max_pool;
 

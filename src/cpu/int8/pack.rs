@@ -5,6 +5,7 @@ use bytemuck::{cast, cast_slice, cast_slice_mut};
 use super::conversion;
 use crate::backend::zeros;
 use crate::cpu::info::CpuInfo;
+use crate::cpu::kernel::int8_winograd::{WIDTH, Winograd};
 use crate::cpu::kernel::{Int8Kernels, Microkernel};
 use crate::device::Contents;
 use crate::element::DType;
@@ -25,6 +26,16 @@ pub(super) enum Format {
     Depthwise,
 }
 
+/// What the weights are for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// Each group is a matrix of a batch, whose activations lie apart from the others'.
+    Matrices,
+    Layer,
+    /// A convolution with no stride and no dilation, which may use Winograd's method.
+    Transformable,
+}
+
 pub(crate) struct Packed {
     pub(super) cpu: CpuInfo,
     pub(super) format: Format,
@@ -40,18 +51,21 @@ pub(crate) struct Packed {
     pub(super) totals: Vec<i32>,
     /// The negated zero points, with room to a whole vector past them, unless the sums need none.
     pub(super) row_factors: Option<Vec<i32>>,
+    /// The kernels of Winograd's method, if it may be used.
+    pub(super) winograd: Option<&'static Winograd>,
     /// The largest magnitude that a sum can have.
     bound: u64,
 }
 
 impl Packed {
     /// Packs `(group, output, depth, height, width, input)`, given the zero point of each output
-    /// channel. `groups_adjoin` if the channels of all the groups are one axis of the activations.
-    pub fn new(weight: Raw, zero_point: impl Fn(usize) -> i32, groups_adjoin: bool) -> Result<Self> {
+    /// channel. 
+    pub fn new(weight: Raw, zero_point: impl Fn(usize) -> i32, role: Role) -> Result<Self> {
         let (cpu, &[groups, outputs, depth, height, width, inputs]) = (CpuInfo::current()?, weight.shape())
         else {
             unreachable!("it is in the common form")
         };
+        let groups_adjoin = role != Role::Matrices;
         let (kernels, is_depthwise) = (cpu.int8(), groups_adjoin && groups > 1 && [inputs, outputs] == [1, 1]);
         let most = if groups_adjoin && !is_depthwise { kernels.lanes() / outputs.max(1) } else { 1 };
         let merged = (1..=most).rfind(|&it| groups.is_multiple_of(it)).unwrap_or(1);
@@ -66,6 +80,7 @@ impl Packed {
             weights: HostBuffer::new(0, Contents::Zeros)?,
             totals: zeros(groups * outputs)?,
             row_factors: None,
+            winograd: None,
             bound: 0,
         };
         let (flip, shift) = conversion(weight.dtype(), DType::I8);
@@ -73,6 +88,9 @@ impl Packed {
         dense.iter_mut().for_each(|byte| *byte ^= flip);
         let (dense, zero_point) = (cast_slice(&dense), |channel| zero_point(channel) + shift);
         packed.sum(dense, zero_point)?;
+        let suits_winograd = role == Role::Transformable && packed.kernel == [1, 3, 3] && pitch >= 2 * WIDTH;
+        // Its sums are four times as large.
+        packed.winograd = kernels.winograd.filter(|_| suits_winograd && packed.bound <= i32::MAX as u64 / 4);
         if is_depthwise {
             packed.pair(kernels.lanes(), dense, zero_point)?;
         } else {
@@ -94,14 +112,6 @@ impl Packed {
     /// The groups in which it takes its activations.
     pub fn groups(&self) -> usize {
         self.groups
-    }
-
-    /// The name of the way in which it is multiplied.
-    pub fn path(&self) -> &'static str {
-        match self.format {
-            Format::Panels(..) => self.cpu.int8().name,
-            Format::Depthwise => "depthwise",
-        }
     }
 
     /// The terms of a sum, padding included.
@@ -178,10 +188,11 @@ impl Packed {
             (0..channels).for_each(|channel| factors[channel] = -zero_point(channel));
         }
         let are_small = || dense.iter().fold(0, |most, it| it.unsigned_abs().max(most)) <= SMALL;
-        let gemm = kernels.small_gemm.filter(|_| are_small()).unwrap_or(kernels.gemm);
+        let gemm = kernels.small_gemm.filter(|_| self.winograd.is_none() && are_small()).unwrap_or(kernels.gemm);
         // The panels are as few as can be, and then as narrow.
         let widest = gemm.useful_nrs(self.outputs).last().expect("there is a tile");
         let nr = gemm.padded(self.outputs.div_ceil(self.outputs.div_ceil(widest).max(1)).max(1));
+        self.winograd = self.winograd.filter(|_| (2 * nr).is_multiple_of(WIDTH));
         let (terms, panels) = (self.terms(), self.panels(nr));
         self.format = Format::Panels(gemm, nr);
         self.weights = HostBuffer::new(volume([self.groups, panels, nr, terms]), Contents::Zeros)?;

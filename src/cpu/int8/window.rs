@@ -88,10 +88,31 @@ impl Window {
                 let (part, inside) = walked(source, 1 + i, (first, step), count);
                 (source, start[1 + i]) = (part, taps.start[i] * tap_step + inside.start);
             }
-            if !source.layout().is_empty() {
+            if !source.layout().is_empty() && self.copy_colours(source, &start, window).is_none() {
                 let whole = RawMut::in_bytes(window, x.dtype(), self.layout.shape());
                 kernels.copy(source, whole.block(&start, source.shape()));
             }
         }
+    }
+
+    /// Copies a `source` of three channels a pixel at a time, if its lines are planar or channels-last. A
+    /// picture's are too few for a transposition.
+    fn copy_colours(&self, source: Raw, start: &[usize; 6], window: &mut [u8]) -> Option<()> {
+        let (&[n, d, h, w, 1, 3], [.., 1, 4]) = (source.shape(), self.layout.shape()) else { return None };
+        let is_planar = source.strides()[3] == 1;
+        (is_planar || source.strides()[3] == 3 && source.strides()[CHANNEL] == 1).then_some(())?;
+        for line in Grid::new(&[n, d, h], &[1; 3]).blocks() {
+            let first = (0..4).map(|axis| (start[axis] + line.start[axis]) * self.stride(axis)).sum::<usize>();
+            let (pixels, line) = (window[first..][..4 * w].as_chunks_mut::<4>().0, line.of(source));
+            if is_planar {
+                let [red, green, blue] = [0, 1, 2].map(|it| line.index(CHANNEL, it).bytes());
+                for (((pixel, &red), &green), &blue) in pixels.iter_mut().zip(red).zip(green).zip(blue) {
+                    *pixel = (u32::from(red) | u32::from(green) << 8 | u32::from(blue) << 16).to_le_bytes();
+                }
+            } else {
+                pixels.iter_mut().zip(line.bytes().as_chunks::<3>().0).for_each(|(pixel, it)| pixel[..3].copy_from_slice(it));
+            }
+        }
+        Some(())
     }
 }

@@ -34,6 +34,7 @@ mod winograd;
 mod winograd_tiles;
 
 pub(super) use dot::B_ROWS as DOT_COLUMNS;
+pub(super) use int8::winograd as int8_winograd;
 pub(super) use int8::{Depthwise, Int8Kernels, Recipe, Source};
 pub(super) use matrices::{Along, Axis, MAX_OPERANDS, Matrices};
 pub(super) use microkernel::{Cost, Microkernel};

@@ -118,6 +118,17 @@ impl<'a> Rows<'a> {
         self.count
     }
 
+    /// The distance between rows, if they have no table.
+    #[inline]
+    pub(super) fn stride(&self) -> isize {
+        self.stride
+    }
+
+    #[inline]
+    pub(super) fn has_table(&self) -> bool {
+        !self.table.is_empty()
+    }
+
     /// One past the highest offset.
     #[inline]
     pub(super) fn end(&self) -> usize {

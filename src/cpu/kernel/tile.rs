@@ -50,82 +50,83 @@ pub(super) unsafe fn gemm<V: Vector, M: Multiply<V>, const MR: usize, const VECT
     args: &Arguments,
 ) {
     let last = args.columns.len().min(VECTORS * V::LANES) - (VECTORS - 1) * V::LANES;
-    // SAFETY: the caller's contract is the same.
-    unsafe {
-        each_tile::<V, V::Scalar, M, MR, VECTORS>(
-            args,
-            V::zero(),
-            #[inline(always)]
-            |sums, c, column| epilogue(sums, args, c, column, last),
-        );
-    }
-}
-
-/// The same for integers, whose sums wrap around. It has no epilogue, and stores whole vectors.
-#[inline(always)]
-pub(super) unsafe fn integer_gemm<V: Integers, M: Multiply<V>, const MR: usize, const VECTORS: usize>(
-    args: &Arguments,
-) {
-    // SAFETY: the caller's contract is the same.
-    unsafe {
-        each_tile::<V, i32, M, MR, VECTORS>(
-            args,
-            V::splat(0),
-            #[inline(always)]
-            |sums, c, column| {
-                unroll!(row < MR <= 10 {
-                    unroll!(vector < VECTORS <= 4 {
-                        sums[row][vector].store(c[row].cast_mut().add(column + vector * V::LANES));
-                    });
-                });
-            },
-        );
-    }
-}
-
-/// Gives `store` the sums of each tile, which are vectors of `S`, with its rows of C and its first column.
-#[inline(always)]
-unsafe fn each_tile<V: Copy, S, M: Multiply<V>, const MR: usize, const VECTORS: usize>(
-    args: &Arguments,
-    zero: V,
-    store: impl Fn([[V; VECTORS]; MR], [*const S; MR], usize),
-) {
-    let lanes = size_of::<V>() / size_of::<S>();
     // SAFETY: only the addresses that the arguments imply are accessed.
     unsafe {
         let mut ahead = args.ahead[0];
         let mut strip = args.b.cast::<M::GroupB>().wrapping_add(args.first_strip * args.b_strip);
-        for column in args.columns.clone().step_by(VECTORS * lanes) {
+        for column in args.columns.clone().step_by(VECTORS * V::LANES) {
             for tile in 0..args.tiles {
                 let first_row = args.first_row + tile * MR;
                 let a = args.a_rows.addresses::<M::GroupA, MR>(args.a, first_row);
-                let c = args.c_rows.addresses::<S, MR>(args.c, first_row);
+                let c = args.c_rows.addresses::<V::Scalar, MR>(args.c, first_row);
                 unroll!(row < MR <= 10 {
                     unroll!(vector < VECTORS <= 4 {
                         if (vector * size_of::<V>()).is_multiple_of(LINE_BYTES) {
-                            prefetch(c[row].wrapping_add(column + vector * lanes));
+                            prefetch(c[row].wrapping_add(column + vector * V::LANES));
                         }
                     });
                 });
-                let mut sums = [[zero; VECTORS]; MR];
-                for segment in args.segments {
-                    let (mut k, mut b) = (segment.a, strip.add(segment.b));
-                    for _ in 0..args.len / 2 {
-                        ahead.fetch();
-                        accumulate::<V, M, MR, VECTORS>(&mut sums, &a, k, b, lanes);
-                        (k, b) = (opaque(k + args.a_step), b.wrapping_add(args.b_step));
-                        accumulate::<V, M, MR, VECTORS>(&mut sums, &a, k, b, lanes);
-                        (k, b) = (opaque(k + args.a_step), b.wrapping_add(args.b_step));
-                    }
-                    if args.len % 2 == 1 {
-                        accumulate::<V, M, MR, VECTORS>(&mut sums, &a, k, b, lanes);
-                    }
-                }
-                store(sums, c, column);
+                let sums = products::<V, M, MR, VECTORS>(args, (&a, strip), (V::zero(), V::LANES), &mut ahead);
+                epilogue(sums, args, c, column, last);
             }
             strip = strip.wrapping_add(args.b_strip);
         }
     }
+}
+
+/// The same for integers, whose sums wrap around. It has no epilogue, and stores whole vectors in
+/// evenly spaced rows that are in the cache.
+#[inline(always)]
+pub(super) unsafe fn integer_gemm<V: Integers, M: Multiply<V>, const MR: usize, const VECTORS: usize>(
+    args: &Arguments,
+) {
+    // SAFETY: only the addresses that the arguments imply are accessed.
+    unsafe {
+        let (mut ahead, pitch) = (args.ahead[0], args.c_rows.stride());
+        let mut strip = args.b.cast::<M::GroupB>().wrapping_add(args.first_strip * args.b_strip);
+        for column in args.columns.clone().step_by(VECTORS * V::LANES) {
+            let mut c = args.c.cast::<i32>().offset(args.first_row as isize * pitch).add(column);
+            for tile in 0..args.tiles {
+                let a = args.a_rows.addresses::<M::GroupA, MR>(args.a, args.first_row + tile * MR);
+                let sums = products::<V, M, MR, VECTORS>(args, (&a, strip), (V::splat(0), V::LANES), &mut ahead);
+                unroll!(row < MR <= 10 {
+                    unroll!(vector < VECTORS <= 4 {
+                        sums[row][vector].store(c.add(vector * V::LANES));
+                    });
+                    c = c.wrapping_offset(pitch);
+                });
+            }
+            strip = strip.wrapping_add(args.b_strip);
+        }
+    }
+}
+
+/// The sums of one tile, given its rows of `a` and its strip of `b`. A vector has so many `lanes`.
+#[inline(always)]
+unsafe fn products<V: Copy, M: Multiply<V>, const MR: usize, const VECTORS: usize>(
+    args: &Arguments,
+    (a, strip): (&[*const M::GroupA; MR], *const M::GroupB),
+    (zero, lanes): (V, usize),
+    ahead: &mut Stream,
+) -> [[V; VECTORS]; MR] {
+    let mut sums = [[zero; VECTORS]; MR];
+    // SAFETY: the caller vouches for the segments.
+    unsafe {
+        for segment in args.segments {
+            let (mut k, mut b) = (segment.a, strip.add(segment.b));
+            for _ in 0..args.len / 2 {
+                ahead.fetch();
+                accumulate::<V, M, MR, VECTORS>(&mut sums, a, k, b, lanes);
+                (k, b) = (opaque(k + args.a_step), b.wrapping_add(args.b_step));
+                accumulate::<V, M, MR, VECTORS>(&mut sums, a, k, b, lanes);
+                (k, b) = (opaque(k + args.a_step), b.wrapping_add(args.b_step));
+            }
+            if args.len % 2 == 1 {
+                accumulate::<V, M, MR, VECTORS>(&mut sums, a, k, b, lanes);
+            }
+        }
+    }
+    sums
 }
 
 /// Adds one outer product. The shorter side stays in registers while the longer one streams by.

@@ -138,6 +138,7 @@ pub(super) trait Multiply<V> {
     /// The consecutive operands along K that meet in one lane, as A and as B hold them.
     type GroupA;
     type GroupB;
+    const KR: usize = size_of::<Self::GroupB>() / Self::OPERAND.size();
     /// A group in each lane.
     type Register: Copy;
 

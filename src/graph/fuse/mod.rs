@@ -9,6 +9,7 @@ mod norm;
 mod pattern;
 mod product;
 mod quantized;
+mod table;
 
 use super::op::Kind;
 use super::trace::{Node, Trace, Traced};
@@ -30,7 +31,7 @@ const PASSES: [&[Rule]; 2] = [
         norm::affine,
         attention::spelled_out,
     ],
-    &[product::linear, product::padding, product::epilogue, quantized::epilogue, norm::activation, chain::extend],
+    &[product::linear, product::padding, product::epilogue, table::look_up, quantized::epilogue, norm::activation, chain::extend],
 ];
 
 /// Returns the nodes that `results` need, fused if that is wanted, and the results among them.

@@ -56,8 +56,8 @@ pub(super) fn epilogue(trace: &mut Trace, y: Traced) -> Option<Traced> {
             // A product that is done apart would cost more than a dequantization.
             let sides = if dequantized(trace, a).is_some() { [(b, a), (a, b)] } else { [(a, b), (b, a)] };
             sides.into_iter().filter(|(x, _)| x.shape() == y.shape()).find_map(|(x, other)| match binary {
-                Binary::Mul => scale(trace, x, other),
-                _ => bias(trace, x, other).or_else(|| residual(trace, x, other)),
+                Binary::Mul => scale(trace, x, other).or_else(|| residual(trace, x, other, true)),
+                _ => bias(trace, x, other).or_else(|| residual(trace, x, other, false)),
             })
         }
         (Kind::Quantize, &[x, scale, zero]) => {
@@ -77,7 +77,7 @@ fn extend(
 ) -> Option<Traced> {
     let Node { kind: Kind::Int8(step), inputs, uses, .. } = &trace.nodes[x] else { return None };
     // Each reader of a dequantization does it again, which is cheaper than reading floats.
-    if last_part(step) >= part || *uses > 1 && !is_dequantization(step) {
+    if last_part(step) >= part || (part == Part::Cast) != (step.dtype == DType::I32) || *uses > 1 && !is_dequantization(step) {
         return None;
     }
     let (mut step, mut inputs) = (step.clone(), inputs.clone());
@@ -101,11 +101,11 @@ fn bias(trace: &mut Trace, x: Traced, term: Traced) -> Option<Traced> {
     })
 }
 
-fn residual(trace: &mut Trace, x: Traced, term: Traced) -> Option<Traced> {
+fn residual(trace: &mut Trace, x: Traced, term: Traced, multiplies: bool) -> Option<Traced> {
     extend(trace, x, Part::Residual, |trace, step, inputs| {
         let (residual, quantization) = dequantized(trace, term).unwrap_or((term, Quantization::NONE));
         inputs.push(trace.expand(residual, x.shape()).ok()?);
-        step.residual = Some(quantization);
+        (step.residual, step.multiplies) = (Some(quantization), multiplies);
         Some(())
     })
 }

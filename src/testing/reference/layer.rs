@@ -94,7 +94,7 @@ impl LayerCase {
         }
     }
 
-    fn for_each_term(&self, term: impl FnMut(usize, usize, usize)) {
+    pub(crate) fn for_each_term(&self, term: impl FnMut(usize, usize, usize)) {
         match self {
             Self::Conv(conv) => conv.for_each_term(term),
             Self::Linear(linear) => linear.for_each_term(term),

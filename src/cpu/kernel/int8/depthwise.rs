@@ -21,8 +21,6 @@ pub(crate) struct Depthwise<'a> {
     pub pairs: (usize, usize),
     /// The bytes from the first of a pair to the second.
     pub partner: usize,
-    /// The bits to invert in each byte.
-    pub flip: u8,
     /// The first pair of each line of outputs.
     pub starts: Rows<'a>,
     /// The outputs of a line, and the pairs from one to the next.
@@ -102,17 +100,16 @@ pub(super) unsafe fn depthwise<V: Integers>(args: &Arguments) {
 
 #[inline(always)]
 unsafe fn pair<V: Integers>(block: &Depthwise, window: *const u8, mut pairs: *mut i32) {
-    let &Depthwise { lines, pairs: (count, step), partner, flip, .. } = block;
+    let &Depthwise { lines, pairs: (count, step), partner, .. } = block;
     // SAFETY: the caller vouches for a vector at each of these places.
     unsafe {
-        let flip = V::splat(i32::from(flip) * 0x1_0001);
         for line in 0..lines.0 {
             let mut bytes = window.add(line * lines.1);
             let mut second = V::load_bytes(bytes);
             for _ in 0..count {
                 let first = if step == partner { second } else { V::load_bytes(bytes) };
                 second = V::load_bytes(bytes.add(partner));
-                first.paired_with(second).xor(flip).store(pairs);
+                first.paired_with(second).store(pairs);
                 (bytes, pairs) = (bytes.wrapping_add(step), pairs.add(V::LANES));
             }
         }

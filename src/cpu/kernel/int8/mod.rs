@@ -4,6 +4,7 @@ mod depthwise;
 mod extremes;
 mod requantize;
 pub(super) mod tables;
+pub(in crate::cpu) mod winograd;
 
 use bytemuck::cast_slice_mut;
 pub(crate) use depthwise::Depthwise;
@@ -18,6 +19,8 @@ pub(crate) struct Int8Kernels {
     pub gemm: &'static Microkernel,
     /// A faster microkernel, which is exact only for weights within ±64.
     pub small_gemm: Option<&'static Microkernel>,
+    /// A dot product of four bytes is faster than it would be.
+    pub winograd: Option<&'static winograd::Winograd>,
     depthwise: unsafe fn(&depthwise::Arguments),
     requantize: unsafe fn(&requantize::Arguments),
     extremes: unsafe fn(&[f32]) -> [f32; 2],

@@ -38,6 +38,8 @@ pub(crate) struct Recipe<'a> {
     pub source: Source<'a>,
     /// It holds bytes, or floats with no zero point.
     pub residual: Option<(&'a Raw<'a>, Quantization)>,
+    /// Whether the residual is a factor instead.
+    pub multiplies: bool,
     pub bounds: [f32; 2],
     pub zero_point: i32,
 }
@@ -124,6 +126,7 @@ unsafe fn each_row<V: Integers>(args: &Arguments, source: Source) {
                 None => None,
             },
             bounds: [V::Floats::splat(recipe.bounds[0]), V::Floats::splat(recipe.bounds[1])],
+            multiplies: recipe.multiplies,
             zero_point: V::splat(recipe.zero_point),
             target: dtypes[2],
         };
@@ -152,6 +155,7 @@ struct Steps<'a, V: Integers> {
     source: Source<'a>,
     bytes: Decoder<V>,
     residual: Option<Decoder<V>>,
+    multiplies: bool,
     bounds: [V::Floats; 2],
     zero_point: V,
     target: DType,
@@ -197,14 +201,18 @@ impl<V: Integers> Steps<'_, V> {
                     reals[i] = load_some::<V::Floats>(source.cast::<f32>().add(at), count) / V::Floats::splat(divisor);
                 }),
             }
-            match &self.residual {
-                Some(decoder) if decoder.has_bytes => {
-                    each!(|i, at| reals[i] = reals[i] + decoder.decode(residual.add(at), count));
+            if let Some(decoder) = &self.residual {
+                let mut others = reals;
+                if decoder.has_bytes {
+                    each!(|i, at| others[i] = decoder.decode(residual.add(at), count));
+                } else {
+                    each!(|i, at| others[i] = load_some::<V::Floats>(residual.cast::<f32>().add(at), count) * decoder.scale);
                 }
-                Some(decoder) => each!(|i, at| {
-                    reals[i] = reals[i] + load_some::<V::Floats>(residual.cast::<f32>().add(at), count) * decoder.scale;
-                }),
-                None => {}
+                if self.multiplies {
+                    each!(|i, _| reals[i] = reals[i] * others[i]);
+                } else {
+                    each!(|i, _| reals[i] = reals[i] + others[i]);
+                }
             }
             each!(|i, _| reals[i] = reals[i].clamp(self.bounds[0], self.bounds[1]));
             if self.target.size() == 4 {

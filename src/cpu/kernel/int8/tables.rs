@@ -3,7 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 use std::arch::is_x86_feature_detected as has;
 
-use super::{Int8Kernels, depthwise, extremes, requantize, widen};
+use super::{Int8Kernels, depthwise, extremes, requantize, widen, winograd};
 use crate::cpu::kernel::{Cost, Microkernel, tile};
 use crate::cpu::simd::Multiply;
 use crate::cpu::simd::integer::{self, Integers};
@@ -32,6 +32,10 @@ macro_rules! kernels {
             is_available: || true,
             gemm: &words::GEMM,
             small_gemm: None,
+            winograd: Some(&winograd::Winograd {
+                gemm: &wide_words::GEMM,
+                transform: kernels!(@entry $($features)? fn(transform: winograd::Transform) = winograd::transform::<{ Vector::LANES }>),
+            }),
             depthwise: kernels!(@entry $($features)? fn(args: &depthwise::Arguments) = depthwise::depthwise::<Vector>),
             requantize: kernels!(@entry $($features)? fn(args: &requantize::Arguments) = requantize::requantize::<Vector>),
             extremes: kernels!(@entry $($features)? fn(values: &[f32]) -> [f32; 2] = extremes::extremes::<<Vector as Integers>::Floats>),
@@ -40,7 +44,7 @@ macro_rules! kernels {
     };
     (@entry $($features:literal)? fn($($argument:ident: $type:ty),*) $(-> $result:ty)? = $kernel:expr) => {{
         $(#[target_feature(enable = $features)])?
-        #[allow(unused_unsafe, reason = "one kernel is safe")]
+        #[allow(unused_unsafe, reason = "some kernels are safe")]
         unsafe fn entry($($argument: $type),*) $(-> $result)? {
             // SAFETY: the caller keeps the kernel's contract.
             unsafe { $kernel($($argument),*) }
@@ -69,6 +73,7 @@ mod avx512 {
     const COST: Cost = Cost::AVX512;
 
     gemm!(words, "avx512f,avx512bw", ByWords, [8, 8, 6, 6]);
+    gemm!(wide_words, "avx512f,avx512bw", ByWideWords, [8, 8, 6, 6]);
     gemm!(small_quads, "avx512f,avx512bw", BySmallQuads, [8, 8, 6, 6]);
     gemm!(quads, "avx512f,avx512vnni", ByQuads, [10, 10, 8, 6]);
 
@@ -82,6 +87,7 @@ mod avx512 {
         is_available: || has!("avx512bw") && has!("avx512vnni"),
         gemm: &quads::GEMM,
         small_gemm: None,
+        winograd: None,
         ..PLAIN
     };
 }
@@ -94,6 +100,7 @@ mod avx2 {
     const COST: Cost = Cost::AVX2;
 
     gemm!(words, "avx2", ByWords, [8, 6]);
+    gemm!(wide_words, "avx2", ByWideWords, [8, 6]);
     gemm!(small_quads, "avx2", BySmallQuads, [8, 5]);
     gemm!(quads, "avx2,avxvnni", ByQuads, [10, 6]);
 
@@ -104,6 +111,7 @@ mod avx2 {
         is_available: || has!("avxvnni"),
         gemm: &quads::GEMM,
         small_gemm: None,
+        winograd: None,
         ..PLAIN
     };
 }
@@ -115,6 +123,7 @@ mod portable {
     const COST: Cost = Cost::AVX2;
 
     gemm!(words, "", ByWords, [6, 5]);
+    gemm!(wide_words, "", ByWideWords, [6, 5]);
     #[cfg(target_arch = "aarch64")]
     gemm!(quads, "dotprod", ByQuads, [8, 8, 8, 6]);
 
@@ -124,6 +133,7 @@ mod portable {
         name: "neon dot",
         is_available: || std::arch::is_aarch64_feature_detected!("dotprod"),
         gemm: &quads::GEMM,
+        winograd: None,
         ..PLAIN
     };
 }
@@ -136,11 +146,12 @@ mod emulated {
     const COST: Cost = Cost::AVX512;
 
     gemm!(words, "", ByWords, [8, 8, 6, 6]);
+    gemm!(wide_words, "", ByWideWords, [8, 8, 6, 6]);
     gemm!(small_quads, "", BySmallQuads, [8, 8, 6, 6]);
     gemm!(quads, "", ByQuads, [10, 10, 8, 6]);
 
     pub static PLAIN: Int8Kernels =
         Int8Kernels { small_gemm: Some(&small_quads::GEMM), ..kernels!("emulated") };
     pub static VNNI: Int8Kernels =
-        Int8Kernels { name: "emulated vnni", gemm: &quads::GEMM, small_gemm: None, ..PLAIN };
+        Int8Kernels { name: "emulated vnni", gemm: &quads::GEMM, small_gemm: None, winograd: None, ..PLAIN };
 }

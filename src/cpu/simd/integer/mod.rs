@@ -62,6 +62,9 @@ pub(in crate::cpu) trait Integers: Copy {
 /// as they are loaded. Every instruction set has it.
 pub(in crate::cpu) struct ByWords;
 
+/// The same for a B that has been widened too.
+pub(in crate::cpu) struct ByWideWords;
+
 /// In each lane, the dot product of four bytes of each operand, in one instruction.
 #[cfg(any(test, target_arch = "x86_64", target_arch = "aarch64"))]
 pub(in crate::cpu) struct ByQuads;
@@ -79,6 +82,24 @@ impl<V: Integers> Multiply<V> for ByWords {
     super::access! {
         fn broadcast(group: *const [u8; 4]) -> V = V::splat(i32::from_ne_bytes(*group));
         fn load(groups: *const [i8; 2]) -> V = V::load_pairs(groups);
+    }
+
+    #[inline(always)]
+    unsafe fn accumulate(a: V, b: V, sum: V) -> V {
+        sum.add_pairs(a, b)
+    }
+}
+
+impl<V: Integers> Multiply<V> for ByWideWords {
+    const OPERAND: DType = DType::U8;
+    type GroupA = [u8; 4];
+    type GroupB = [u8; 4];
+    const KR: usize = 2;
+    type Register = V;
+
+    super::access! {
+        fn broadcast(group: *const [u8; 4]) -> V = V::splat(i32::from_ne_bytes(*group));
+        fn load(groups: *const [u8; 4]) -> V = V::load(groups.cast());
     }
 
     #[inline(always)]
