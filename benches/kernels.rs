@@ -352,13 +352,22 @@ fn every_operation<T: Element, D: Timed>(bench: &mut Bench<D>) -> Result<()> {
 /// The operators on 8-bit integers, which only the CPU has.
 fn int8(criterion: &mut Criterion) -> Result<()> {
     let (steps, image) = (Quantization::new(1.0 / 128.0, 128), Layout::channels_last as Arrange);
-    let bytes_of = |shape: &[usize], arrange| steps.quantize::<u8, _>(&noise::<f32, _, 1>(&Cpu, shape, arrange)[0]);
-    let mut time = |name: &str, work: Throughput, run: &mut dyn FnMut() -> Result<()>| {
-        Case { group: criterion.benchmark_group(format!("cpu/{name}")), device: &Cpu }.time("forward", &work, run)
+    let bytes_of = |shape: &[usize], arrange| {
+        steps.quantize::<u8, _>(&noise::<f32, _, 1>(&Cpu, shape, arrange)[0])
     };
-    let (padded, epilogue) = (Conv::new().padding(1), QuantizedEpilogue::new().relu().requantize(steps));
+    let mut time = |name: &str, work: Throughput, run: &mut dyn FnMut() -> Result<()>| {
+        Case { group: criterion.benchmark_group(format!("cpu/{name}")), device: &Cpu }
+            .time("forward", &work, run)
+    };
+    let (padded, epilogue) =
+        (Conv::new().padding(1), QuantizedEpilogue::new().relu().requantize(steps));
     let layers: [(&str, Option<Conv>, Shape, Shape); _] = [
-        ("conv/int8/stem", Some(Conv::new().stride(2).padding(3)), &[2, 3, 224, 224], &[64, 3, 7, 7]),
+        (
+            "conv/int8/stem",
+            Some(Conv::new().stride(2).padding(3)),
+            &[2, 3, 224, 224],
+            &[64, 3, 7, 7],
+        ),
         ("conv/int8/3x3", Some(padded), &[8, 128, 28, 28], &[128, 128, 3, 3]),
         ("conv/int8/1x1", Some(Conv::new()), &[8, 1024, 14, 14], &[256, 1024, 1, 1]),
         ("conv/int8/depthwise", Some(padded.groups(144)), &[8, 144, 56, 56], &[144, 1, 3, 3]),
@@ -367,25 +376,42 @@ fn int8(criterion: &mut Criterion) -> Result<()> {
     ];
     for (name, conv, x, shape) in layers {
         let (weight, each) = (bytes_of(shape, Layout::row_major)?, [steps]);
-        let layer = conv.map_or_else(|| Linear::new().pack_quantized(&weight, &each), |it| it.pack_quantized(&weight, &each))?;
+        let layer = conv.map_or_else(
+            || Linear::new().pack_quantized(&weight, &each),
+            |it| it.pack_quantized(&weight, &each),
+        )?;
         let (plan, x) = (layer.plan(x)?, bytes_of(x, image)?);
         let (mut y, mut scratch) = (layer.forward::<_, u8>(&x, steps, &epilogue)?, plan.scratch()?);
-        let work = Throughput::Elements((2 * y.layout().len() * weight.layout().len() / shape[0]) as u64);
+        let work =
+            Throughput::Elements((2 * y.layout().len() * weight.layout().len() / shape[0]) as u64);
         time(name, work, &mut || plan.run(&x, steps, &epilogue, &mut y, &mut scratch));
     }
-    let (a, mut y) = (bytes_of(&[12, 256, 256], Layout::row_major)?, Tensor::<u8>::zeros(&[12, 256, 256])?);
+    let (a, mut y) =
+        (bytes_of(&[12, 256, 256], Layout::row_major)?, Tensor::<u8>::zeros(&[12, 256, 256])?);
     time("matmul/int8/12x256x256x256", Throughput::Elements(24 << 24), &mut || {
         MatMul::new().forward_quantized_into((&a, steps), (&a, steps), &epilogue, &mut y)
     });
 
-    let (x, mut y, [mut floats]) = (bytes_of(&IMAGES, image)?, bytes_of(&IMAGES, image)?, noise(&Cpu, &IMAGES, image));
-    let (moved, mut pooled) = (|times: u64| Throughput::Bytes(times * x.layout().len() as u64), bytes_of(&[8, 64, 28, 28], image)?);
-    time("fit_quantization/int8/nhwc", moved(4), &mut || Quantization::fit::<u8, _>(&floats).map(drop));
+    let (x, mut y, [mut floats]) =
+        (bytes_of(&IMAGES, image)?, bytes_of(&IMAGES, image)?, noise(&Cpu, &IMAGES, image));
+    let (moved, mut pooled) = (
+        |times: u64| Throughput::Bytes(times * x.layout().len() as u64),
+        bytes_of(&[8, 64, 28, 28], image)?,
+    );
+    time("fit_quantization/int8/nhwc", moved(4), &mut || {
+        Quantization::fit::<u8, _>(&floats).map(drop)
+    });
     time("quantize/int8/nhwc", moved(5), &mut || steps.quantize_into(&floats, &mut y));
     time("dequantize/int8/nhwc", moved(5), &mut || steps.dequantize_into(&x, &mut floats));
-    time("add/int8/nhwc", moved(3), &mut || Add::new().forward_quantized_into((&x, steps), (&x, steps), (&mut y, steps)));
-    time("max_pool/int8/nhwc", moved(1), &mut || MaxPool::new(3).stride(2).padding(1).forward_quantized_into(&x, &mut pooled));
-    time("avg_pool/int8/nhwc", moved(1), &mut || AvgPool::new(2).forward_quantized_into((&x, steps), (&mut pooled, steps)));
+    time("add/int8/nhwc", moved(3), &mut || {
+        Add::new().forward_quantized_into((&x, steps), (&x, steps), (&mut y, steps))
+    });
+    time("max_pool/int8/nhwc", moved(1), &mut || {
+        MaxPool::new(3).stride(2).padding(1).forward_quantized_into(&x, &mut pooled)
+    });
+    time("avg_pool/int8/nhwc", moved(1), &mut || {
+        AvgPool::new(2).forward_quantized_into((&x, steps), (&mut pooled, steps))
+    });
     Ok(())
 }
 

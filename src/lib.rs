@@ -85,6 +85,7 @@ pub use tensor::{Layout, Tensor, TensorRef, View, ViewMut};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/api.md")]
 #[doc = include_str!("../docs/operators.md")]
+#[doc = include_str!("../docs/quantized.md")]
 #[doc = include_str!("../docs/nn.md")]
 #[doc = include_str!("../docs/training.md")]
 #[doc = include_str!("../docs/runtime.md")]

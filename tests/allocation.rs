@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use monokern::{
     Add, AvgPool, BatchNorm, Conv, Cpu, Element, Epilogue, Layout, Linear, MaxPool, PRelu,
-    ParamGrads, Relu, Result, SavedStatistics, Statistics, Tensor, bf16,
+    ParamGrads, Quantization, QuantizedEpilogue, Relu, Result, SavedStatistics, Statistics, Tensor,
+    bf16,
 };
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -123,6 +124,15 @@ fn layers<T: Element>(meter: &Meter) -> Result<()> {
         (conv, &[1, 8, 9, 9, 9], &[64, 8, 3, 3, 3]),
     ] {
         measure_plans!(meter, conv, x, weight, 64);
+        let (bytes, none) = (Tensor::<u8>::zeros(weight)?, Quantization::NONE);
+        // There is none if it is transposed.
+        if let Ok(layer) = conv.pack_quantized(&bytes, &[none]) {
+            let (plan, x) = (layer.plan(x)?, Tensor::<i8>::zeros_on(&Cpu, (meter.dense)(x)?)?);
+            let epilogue = QuantizedEpilogue::new().relu().requantize(none);
+            let (mut y, scratch) =
+                (layer.forward::<_, u8>(&x, none, &epilogue)?, &mut plan.scratch()?);
+            meter.measure(&plan, || plan.run(&x, none, &epilogue, &mut y, scratch));
+        }
     }
     for x in [&[1, 700][..], &[3, 40, 700]] {
         measure_plans!(meter, Linear::new(), x, &[300, 700], 300);

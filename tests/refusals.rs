@@ -476,3 +476,48 @@ fn a_huge_length_on_any_axis() {
     }
     refuses(refusal, [], |[]| Linear::new().output_shape(&[2, 8], &[usize::MAX, 8]));
 }
+
+#[test]
+fn quantized_operators_refuse_what_does_not_fit() -> Result<()> {
+    use monokern::ErrorKind::{InvalidOption, Shape, Type, Unsupported};
+    use monokern::{Quantization, QuantizedEpilogue};
+
+    let (x, none, plain) =
+        (Tensor::full(&[2, 3], 1u8)?, Quantization::NONE, QuantizedEpilogue::new());
+    let (layer, floats) = (Linear::new().pack_quantized(&x, &[none])?, Tensor::full(&[2], 1.0f32)?);
+    let (mut sums, mut bytes) = (Tensor::full(&[2, 2], 7)?, Tensor::full(&[2, 2], 7i8)?);
+    let outcomes = [
+        (Linear::new().pack_quantized(&floats, &[none]).map(drop), Type, "weight"),
+        (Linear::new().pack_quantized(&x, &[none; 3]).map(drop), Shape, "quantization"),
+        (
+            Linear::new().pack_quantized(&x, &[Quantization::new(f32::NAN, 0)]).map(drop),
+            InvalidOption,
+            "weight",
+        ),
+        (Conv::new().pack_quantized(&x, &[none]).map(drop), Shape, "weight"),
+        (Conv::new().transposed(true).pack_quantized(&x, &[none]).map(drop), Unsupported, "conv"),
+        (layer.forward_into(&x, Quantization::new(1.0, -1), &plain, &mut sums), InvalidOption, "x"),
+        (layer.forward_into(&x.view().permute(&[1, 0])?, none, &plain, &mut sums), Shape, "x"),
+        (layer.forward_into(&x, none, &plain.relu(), &mut sums), Type, "y"),
+        (layer.forward_into(&x, none, &plain.bias(&floats), &mut sums), Type, "bias"),
+        (layer.forward_into(&x, none, &plain.requantize(none), &mut sums), Type, "y"),
+        (layer.forward_into(&x, none, &plain, &mut bytes), Type, "y"),
+        (
+            layer.forward_into(&x, none, &plain.requantize(Quantization::new(0.0, 0)), &mut bytes),
+            InvalidOption,
+            "y",
+        ),
+        (
+            layer.forward_into(&x, none, &plain.requantize(none).residual(&floats), &mut bytes),
+            Shape,
+            "residual",
+        ),
+        (none.quantize_into(&floats, &mut bytes), Shape, "y"),
+    ];
+    for (outcome, kind, argument) in outcomes {
+        let error = outcome.unwrap_err();
+        assert_eq!((error.kind(), error.argument()), (kind, argument), "{error}");
+    }
+    assert!(sums.iter().all(|it| it == 7) && bytes.iter().all(|it| it == 7));
+    Ok(())
+}

@@ -126,7 +126,9 @@ impl Importer {
                 .is_some_and(|it| it.contains_key(input.name.as_deref().unwrap_or("")))
         };
         let inputs = self.ports(Vec::from_iter(proto.input.iter().filter(|it| !is_weight(it))))?;
-        inputs.iter().try_for_each(|port| self.define(port.name.clone(), Binding::Value(graph.input())))?;
+        inputs
+            .iter()
+            .try_for_each(|port| self.define(port.name.clone(), Binding::Value(graph.input())))?;
         for node in sorted(proto.node)? {
             self.node(graph, node)?;
         }
@@ -167,16 +169,22 @@ impl Importer {
             return self.define(output.clone(), Binding::Value(table.gather(graph, indices)[0]));
         }
         let quantized = match (operator.as_str(), &proto.input[..]) {
-            ("Conv" | "MatMul" | "Gemm", [a, b, ..]) => match [a, b].map(|it| self.binding(it).ok().copied()) {
-                [Some(Binding::Dequantized(a, _)), Some(Binding::Dequantized(b, _))] => Some([a, b]),
-                _ => None,
-            },
+            ("Conv" | "MatMul" | "Gemm", [a, b, ..]) => {
+                match [a, b].map(|it| self.binding(it).ok().copied()) {
+                    [Some(Binding::Dequantized(a, _)), Some(Binding::Dequantized(b, _))] => {
+                        Some([a, b])
+                    }
+                    _ => None,
+                }
+            }
             _ => None,
         };
-        let input = |(index, name): (usize, &String)| match quantized.as_ref().and_then(|it| it.get(index)) {
-            Some(operand) => Ok(Some(operand.integers)),
-            None => (!name.is_empty()).then(|| self.value(graph, name)).transpose(),
-        };
+        let input =
+            |(index, name): (usize, &String)| match quantized.as_ref().and_then(|it| it.get(index))
+            {
+                Some(operand) => Ok(Some(operand.integers)),
+                None => (!name.is_empty()).then(|| self.value(graph, name)).transpose(),
+            };
         let inputs = proto.input.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
         let mut dequantized = None;
         let outputs =
@@ -224,7 +232,8 @@ impl Importer {
             Error::Format(message) => Error::format(format_args!("{label}: {message}")),
             error => error,
         })?;
-        let binding = |value| dequantized.map_or(Binding::Value(value), |it| Binding::Dequantized(it, None));
+        let binding =
+            |value| dequantized.map_or(Binding::Value(value), |it| Binding::Dequantized(it, None));
         let results = results.unwrap_or_else(|| vec![graph.input(); outputs]);
         if results.len() != outputs {
             return Err(Error::format(format_args!(

@@ -244,7 +244,9 @@ pub fn derive<const N: usize>(
     inputs: [Value; N],
     expansion: impl Fn(&mut Trace, [Traced; N]) -> monokern::Result<Traced> + Send + Sync + 'static,
 ) -> Value {
-    graph.expand(&inputs, 1, move |trace, inputs| Ok(vec![expansion(trace, from_fn(|i| inputs[i]))?]))[0]
+    graph.expand(&inputs, 1, move |trace, inputs| {
+        Ok(vec![expansion(trace, from_fn(|i| inputs[i]))?])
+    })[0]
 }
 
 fn not_negative(name: &str, value: i64) -> Result<usize> {

@@ -167,7 +167,8 @@ impl Loans<Cpu> {
     }
 
     pub fn raw_output<'a>(&mut self, name: &'static str, y: Output<'a>) -> Result<RawMut<'a>> {
-        let place = y.0.0.required(name).and_then(|it| it.place(name, it.quantized_dtype(name)?))?;
+        let place =
+            y.0.0.required(name).and_then(|it| it.place(name, it.quantized_dtype(name)?))?;
         check_distinct(place.layout()).map_err(|error| error.blaming(name))?;
         place.check_apart(self.lent(Access::Read))?;
         self.note(place, Access::Write);

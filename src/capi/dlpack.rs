@@ -65,7 +65,11 @@ impl DLTensor {
 
     /// Its elements, which are of this type.
     pub fn place(&self, name: &'static str, dtype: DType) -> Result<Place> {
-        with_storable!(dtype, |T| Place::new::<T>(name, self.first(name)?.cast(), self.layout(name)?))
+        with_storable!(dtype, |T| Place::new::<T>(
+            name,
+            self.first(name)?.cast(),
+            self.layout(name)?
+        ))
     }
 
     fn wrong_type(&self, name: &'static str, expected: &str) -> Error {

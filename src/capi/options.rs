@@ -123,7 +123,10 @@ operators!(activations);
 
 impl<'a> Options<'a> {
     /// What `reader` makes of a text, which may be missing. It must take every option.
-    pub fn read<R>(text: Option<&'a str>, reader: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+    pub fn read<R>(
+        text: Option<&'a str>,
+        reader: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Result<R> {
         let pair = |word: &'a str| {
             word.split_once('=')
                 .ok_or_else(|| Error::option("options", "words of the form name=value", word))

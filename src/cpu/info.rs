@@ -49,7 +49,14 @@ impl CpuInfo {
         let kernels =
             KernelTable::of(Isa::chosen()?).expect("the chosen instruction set is available");
         let far = if is_amd() { FarMemory::AMD } else { FarMemory::OTHER };
-        Ok(Self { kernels, l2_bytes: l2_cache_size(), far, preferred: None, is_serial: false, int8_rank: 0 })
+        Ok(Self {
+            kernels,
+            l2_bytes: l2_cache_size(),
+            far,
+            preferred: None,
+            is_serial: false,
+            int8_rank: 0,
+        })
     }
 
     /// Makes this the current one for the calls that `work` makes on this thread.

@@ -26,7 +26,12 @@ impl Trial {
         for isa in available.chain([None]).filter(is_wanted) {
             for l2_bytes in [l2_cache_size(), TINY_CACHE] {
                 let paths = std::iter::once(None).chain(Path::ALL.map(Some));
-                trials.extend(paths.map(|preferred| Self { isa, l2_bytes, preferred, int8_rank: 0 }));
+                trials.extend(paths.map(|preferred| Self {
+                    isa,
+                    l2_bytes,
+                    preferred,
+                    int8_rank: 0,
+                }));
             }
         }
         assert!(!trials.is_empty(), "this processor lacks {only:?}");
@@ -48,7 +53,11 @@ impl Trial {
             let count = trial.run(|| CpuInfo::current().unwrap().kernels.int8().count());
             (0..count).map(move |int8_rank| Self { int8_rank, ..trial })
         };
-        Self::all().into_iter().filter(|it| matches!(it.preferred, None | Some(Path::Winograd))).flat_map(ranked).collect()
+        Self::all()
+            .into_iter()
+            .filter(|it| matches!(it.preferred, None | Some(Path::Winograd)))
+            .flat_map(ranked)
+            .collect()
     }
 
     /// Those that prefer Winograd's method.

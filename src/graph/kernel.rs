@@ -81,7 +81,9 @@ pub(super) fn run(
         Kind::MaxPool(it) => check_device(device).and_then(|()| it.forward_quantized_raw(x(), y)),
         Kind::Quantize => check_device(device).and_then(|()| quantized::quantize(inputs, y)),
         Kind::FitQuantization => check_device(device).and_then(|()| quantized::fit(x(), y)),
-        Kind::LookUp(table) => check_device(device).and_then(|()| quantized::look_up(table, x(), y)),
+        Kind::LookUp(table) => {
+            check_device(device).and_then(|()| quantized::look_up(table, x(), y))
+        }
         Kind::Int8(int8) => check_device(device).and_then(|()| int8.run(inputs, y)),
         &Kind::Attention(attention, undefined) => {
             attend(device, (attention, undefined), inputs, spare, y)

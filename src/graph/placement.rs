@@ -309,7 +309,11 @@ fn feeding_convolutions(nodes: &[Node]) -> Vec<bool> {
     for (id, node) in nodes.iter().enumerate().rev().filter(|(_, node)| node.uses > 0) {
         match &node.kind {
             kind if kind.is_conv() => feeds[node.inputs[0].id] = true,
-            Kind::Map(_) | Kind::Chain(_) | Kind::Quantize | Kind::Concat(_) | Kind::View(View::Slice { .. })
+            Kind::Map(_)
+            | Kind::Chain(_)
+            | Kind::Quantize
+            | Kind::Concat(_)
+            | Kind::View(View::Slice { .. })
                 if feeds[id] =>
             {
                 node.inputs

@@ -91,9 +91,19 @@ impl From<Int8> for Op {
 impl Int8 {
     /// The sums of a product, or with none the real numbers of a tensor.
     fn of(product: Option<IntegerProduct>) -> Self {
-        let (dtype, has_scale) = if product.is_some() { (DType::I32, false) } else { (DType::F32, true) };
+        let (dtype, has_scale) =
+            if product.is_some() { (DType::I32, false) } else { (DType::F32, true) };
         let output = Quantization::NONE;
-        Self { product, dtype, has_scale, has_bias: false, residual: None, multiplies: false, activation: None, output }
+        Self {
+            product,
+            dtype,
+            has_scale,
+            has_bias: false,
+            residual: None,
+            multiplies: false,
+            activation: None,
+            output,
+        }
     }
 
     pub fn is_conv(&self) -> bool {
@@ -108,7 +118,13 @@ impl Int8 {
 
     /// The shape of a product's weight.
     pub fn weight<'a>(&'a self, inputs: &'a [Traced]) -> Option<&'a [usize]> {
-        Some(self.product.as_ref()?.weights.as_ref().map_or_else(|| inputs[2].shape(), |it| it.shape.shape()))
+        Some(
+            self.product
+                .as_ref()?
+                .weights
+                .as_ref()
+                .map_or_else(|| inputs[2].shape(), |it| it.shape.shape()),
+        )
     }
 
     pub fn name(&self) -> String {
@@ -118,14 +134,19 @@ impl Int8 {
             None => "Dequantize",
         };
         let activation = self.activation.map(|it| format!("+{:?}", it.formula)).unwrap_or_default();
-        let [add, quantize] = [(self.residual.is_some(), if self.multiplies { "+Mul" } else { "+Add" }), (self.dtype.size() == 1, "+Quantize")]
-            .map(|(is_there, name)| if is_there { name } else { "" });
+        let [add, quantize] = [
+            (self.residual.is_some(), if self.multiplies { "+Mul" } else { "+Add" }),
+            (self.dtype.size() == 1, "+Quantize"),
+        ]
+        .map(|(is_there, name)| if is_there { name } else { "" });
         [head, add, &activation, quantize].concat()
     }
 
     /// Checks the operands of its product, and returns the shape of the result.
     pub fn shape(&self, inputs: &[Traced]) -> Result<Shape> {
-        let (x, Some(weight)) = (inputs[0], self.weight(inputs)) else { return Ok(inputs[0].shape) };
+        let (x, Some(weight)) = (inputs[0], self.weight(inputs)) else {
+            return Ok(inputs[0].shape);
+        };
         let product = self.product.as_ref().expect("it has a weight");
         check_zero_point("x", x, inputs[1], &vec![1; x.rank()])?;
         let y = match product.conv {
@@ -142,12 +163,22 @@ impl Int8 {
         let mut inputs = inputs.iter().copied();
         let mut next = || inputs.next().expect("the trace has counted them");
         let x = (next(), only_integer(next()) as i32);
-        let loose = self.product.as_ref().is_some_and(|it| it.weights.is_none()).then(|| [next(), next()]);
+        let loose =
+            self.product.as_ref().is_some_and(|it| it.weights.is_none()).then(|| [next(), next()]);
         let (scale, bias) = (self.has_scale.then(&mut next), self.has_bias.then(&mut next));
-        let (one, scales) = (scale.filter(|it| it.layout().len() == 1), scale.filter(|it| it.layout().len() != 1));
+        let (one, scales) =
+            (scale.filter(|it| it.layout().len() == 1), scale.filter(|it| it.layout().len() != 1));
         let Self { multiplies, activation, output, .. } = *self;
         let residual = self.residual.map(|it| (next(), it));
-        let given = Requantization { scale: one.map_or(1.0, only_float), scales, bias, residual, multiplies, activation, output };
+        let given = Requantization {
+            scale: one.map_or(1.0, only_float),
+            scales,
+            bias,
+            residual,
+            multiplies,
+            activation,
+            output,
+        };
         let Some(product) = &self.product else { return int8::convert(x, &given, y) };
         let layer = match (&product.weights, loose) {
             (Some(weights), _) => weights.packed(product)?,
@@ -193,7 +224,8 @@ impl IntegerProduct {
 impl IntegerWeights {
     fn packed(&self, product: &IntegerProduct) -> Result<QuantizedLayer> {
         let mut state = lock(&self.state);
-        let layer = state.clone().or_else(|loose| product.pack([loose[0].raw(), loose[1].raw()]))?;
+        let layer =
+            state.clone().or_else(|loose| product.pack([loose[0].raw(), loose[1].raw()]))?;
         *state = Ok(layer.clone());
         Ok(layer)
     }
@@ -210,13 +242,24 @@ fn only_float(view: Raw) -> f32 {
 }
 
 /// Refuses a tensor that does not hold bytes, or zero points that have another type or do not broadcast to `shape`.
-fn check_zero_point(name: &'static str, tensor: Traced, zeros: Traced, shape: &[usize]) -> Result<()> {
+fn check_zero_point(
+    name: &'static str,
+    tensor: Traced,
+    zeros: Traced,
+    shape: &[usize],
+) -> Result<()> {
     byte_range(name, tensor.dtype())?;
     if zeros.dtype() != tensor.dtype() {
         return Err(Error::new(ErrorKind::Type, "zero point", tensor.dtype(), zeros.dtype()));
     }
     let broadcast = expand(TensorDesc::of(zeros.dtype(), Layout::dense(zeros.shape())), shape);
-    broadcast.map(drop).map_err(|_| Error::shape("zero point", format_args!("a shape that broadcasts to {shape:?}"), zeros.shape()))
+    broadcast.map(drop).map_err(|_| {
+        Error::shape(
+            "zero point",
+            format_args!("a shape that broadcasts to {shape:?}"),
+            zeros.shape(),
+        )
+    })
 }
 
 /// The kernel of [`Kind::Quantize`].
@@ -238,8 +281,14 @@ pub(super) fn fit(x: Raw, y: RawMut) -> Result<()> {
 
 impl Trace<'_> {
     /// Spells out the forms that have no kernel. It returns `None` for those that have one.
-    pub(super) fn lower_quantized(&mut self, kind: &Kind, inputs: &[Traced]) -> Result<Option<Traced>> {
-        let is_simple = |scale: Traced, zero: Traced| scale.dtype() == DType::F32 && scale.len() * zero.len() == 1;
+    pub(super) fn lower_quantized(
+        &mut self,
+        kind: &Kind,
+        inputs: &[Traced],
+    ) -> Result<Option<Traced>> {
+        let is_simple = |scale: Traced, zero: Traced| {
+            scale.dtype() == DType::F32 && scale.len() * zero.len() == 1
+        };
         Ok(Some(match (kind, inputs) {
             (Kind::Quantize, &[x, scale, zero]) => {
                 self.check_broadcast(x, scale, zero)?;
@@ -249,7 +298,8 @@ impl Trace<'_> {
                 }
                 let steps = self.cast(x, scale.dtype()).and_then(|x| self.div(x, scale))?;
                 let wide = steps.dtype().accumulator();
-                let whole = self.cast(steps, wide).and_then(|it| self.apply(Unary::Round, &[it]))?;
+                let whole =
+                    self.cast(steps, wide).and_then(|it| self.apply(Unary::Round, &[it]))?;
                 let shifted = self.cast(zero, wide).and_then(|zero| self.add(whole, zero))?;
                 self.cast(shifted, zero.dtype())?
             }
@@ -259,9 +309,16 @@ impl Trace<'_> {
             }
             (Kind::Dequantize, &[x, scale, zero]) => {
                 self.check_broadcast(x, scale, zero)?;
-                if !matches!(x.dtype(), DType::I8 | DType::U8 | DType::I32) || zero.dtype() != x.dtype() {
+                if !matches!(x.dtype(), DType::I8 | DType::U8 | DType::I32)
+                    || zero.dtype() != x.dtype()
+                {
                     let got = format_args!("{} and {}", x.dtype(), zero.dtype());
-                    return Err(Error::new(ErrorKind::Type, "x", "i8, u8 or i32, and so its zero point", got));
+                    return Err(Error::new(
+                        ErrorKind::Type,
+                        "x",
+                        "i8, u8 or i32, and so its zero point",
+                        got,
+                    ));
                 }
                 if is_simple(scale, zero) && x.dtype() != DType::I32 {
                     return self.apply(Int8::of(None), &[x, zero, scale]).map(Some);
@@ -271,7 +328,9 @@ impl Trace<'_> {
                 let steps = self.sub(x?, zero?)?;
                 self.mul(steps, factor?).and_then(|y| self.cast(y, scale.dtype()))?
             }
-            (Kind::Int8(int8), &[a, zeros, ref rest @ ..]) if !int8.is_conv() && rest.len() + 2 == int8.input_count() => {
+            (Kind::Int8(int8), &[a, zeros, ref rest @ ..])
+                if !int8.is_conv() && rest.len() + 2 == int8.input_count() =>
+            {
                 let Some(b_rank) = int8.weight(inputs).map(<[usize]>::len) else { return Ok(None) };
                 if a.rank() == 1 || b_rank == 1 {
                     return self.product_of_vectors(kind, inputs, b_rank == 1, 2).map(Some);
@@ -283,8 +342,10 @@ impl Trace<'_> {
                 check_zero_point("a", a, zeros, &[&a.shape()[..a.rank() - 1], &[1]].concat())?;
                 let (zero, one) = (self.scalar(a.dtype(), 0.0)?, self.scalar(a.dtype(), 1.0)?);
                 let ones = self.expand(one, &[1, a.shape()[a.rank() - 1]])?;
-                let [sums, totals] = [a, ones].map(|a| self.lower(kind.clone(), &[&[a, zero], rest].concat()));
-                let excess = self.cast(zeros, DType::I32).and_then(|zeros| self.mul(zeros, totals?))?;
+                let [sums, totals] =
+                    [a, ones].map(|a| self.lower(kind.clone(), &[&[a, zero], rest].concat()));
+                let excess =
+                    self.cast(zeros, DType::I32).and_then(|zeros| self.mul(zeros, totals?))?;
                 self.sub(sums?, excess)?
             }
             _ => return Ok(None),

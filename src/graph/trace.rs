@@ -332,7 +332,13 @@ impl<'a> Trace<'a> {
     }
 
     /// A vector on the left is a row, and one on the right, which is input `b`, a column. Neither axis stays.
-    pub(super) fn product_of_vectors(&mut self, kind: &Kind, inputs: &[Traced], is_column: bool, b: usize) -> Result<Traced> {
+    pub(super) fn product_of_vectors(
+        &mut self,
+        kind: &Kind,
+        inputs: &[Traced],
+        is_column: bool,
+        b: usize,
+    ) -> Result<Traced> {
         let (is_row, mut inputs) = (inputs[0].rank() == 1, inputs.to_vec());
         if is_row {
             inputs[0] = self.reshape(inputs[0], &[1, inputs[0].len()])?;

@@ -141,8 +141,11 @@ pub(super) fn extract_integers(graph: &mut Graph) {
             && let Some(weights) = product.constant(weight, zeros)
         {
             // The two sides of a branch often share their weights.
-            let identity = [weight, zeros].map(|it| (it.elements().address().addr(), *it.elements().layout()));
-            product.weights = Some(Arc::clone(known.entry((product.conv, identity)).or_insert(Arc::new(weights))));
+            let identity =
+                [weight, zeros].map(|it| (it.elements().address().addr(), *it.elements().layout()));
+            product.weights = Some(Arc::clone(
+                known.entry((product.conv, identity)).or_insert(Arc::new(weights)),
+            ));
             inputs.truncate(2);
         }
     }

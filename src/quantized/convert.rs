@@ -25,19 +25,30 @@ impl Quantization {
     }
 
     /// The same, into `y`.
-    pub fn quantize_into<T: Storable, D: Backend>(&self, x: &TensorRef<f32, D>, y: &mut TensorRef<T, D>) -> Result<()> {
+    pub fn quantize_into<T: Storable, D: Backend>(
+        &self,
+        x: &TensorRef<f32, D>,
+        y: &mut TensorRef<T, D>,
+    ) -> Result<()> {
         check_device(x.device())?;
         self.quantize_raw(x.raw(), y.raw_mut())
     }
 
     /// Returns the real numbers that a tensor of `i8` or `u8` stands for.
-    pub fn dequantize<T: Storable, D: Backend>(&self, x: &TensorRef<T, D>) -> Result<Tensor<f32, D>> {
+    pub fn dequantize<T: Storable, D: Backend>(
+        &self,
+        x: &TensorRef<T, D>,
+    ) -> Result<Tensor<f32, D>> {
         let mut y = Tensor::for_result(x.device(), x.layout().result_like(x.shape())?)?;
         self.dequantize_into(x, &mut y).map(|()| y)
     }
 
     /// The same, into `y`.
-    pub fn dequantize_into<T: Storable, D: Backend>(&self, x: &TensorRef<T, D>, y: &mut TensorRef<f32, D>) -> Result<()> {
+    pub fn dequantize_into<T: Storable, D: Backend>(
+        &self,
+        x: &TensorRef<T, D>,
+        y: &mut TensorRef<f32, D>,
+    ) -> Result<()> {
         check_device(x.device())?;
         self.dequantize_raw(x.raw(), y.raw_mut())
     }
@@ -47,8 +58,14 @@ impl Quantization {
         // A range so narrow would give a scale that nothing takes.
         let is_tiny = extremes[1] - extremes[0] < 255.0 * f32::MIN_POSITIVE;
         match Self::spanning(if is_tiny { [0.0; 2] } else { extremes }) {
-            Self { scale, zero_point } if scale.is_finite() => Ok(Self::new(scale, least + zero_point)),
-            _ => Err(Error::option("x", "values whose range is finite", "a NaN, or an infinite range")),
+            Self { scale, zero_point } if scale.is_finite() => {
+                Ok(Self::new(scale, least + zero_point))
+            }
+            _ => Err(Error::option(
+                "x",
+                "values whose range is finite",
+                "a NaN, or an infinite range",
+            )),
         }
     }
 
@@ -78,7 +95,11 @@ impl Add {
     }
 }
 
-pub(crate) fn add(factors: [f64; 2], [a, b]: [RawQuantized; 2], (y, output): (RawMut, Quantization)) -> Result<()> {
+pub(crate) fn add(
+    factors: [f64; 2],
+    [a, b]: [RawQuantized; 2],
+    (y, output): (RawMut, Quantization),
+) -> Result<()> {
     let ((a, first), (b, second)) = (checked("a", a)?, checked("b", b)?);
     check_shape("b", b.shape(), a.shape())?;
     check_shape("y", y.shape(), a.shape())?;

@@ -50,8 +50,15 @@ impl<'a> QuantizedEpilogue<'a> {
     }
 
     /// The same for one of `i8` or `u8`.
-    pub fn quantized_residual<T: Storable>(self, residual: &'a TensorRef<T>, quantization: Quantization) -> Self {
-        Self(RawQuantizedEpilogue { residual: Some((residual.raw(), Some(quantization))), ..self.0 })
+    pub fn quantized_residual<T: Storable>(
+        self,
+        residual: &'a TensorRef<T>,
+        quantization: Quantization,
+    ) -> Self {
+        Self(RawQuantizedEpilogue {
+            residual: Some((residual.raw(), Some(quantization))),
+            ..self.0
+        })
     }
 
     /// Applies any activation, such as [`Clamp`](crate::Clamp) or [`Gelu`](crate::Gelu).
@@ -72,26 +79,37 @@ impl<'a> QuantizedEpilogue<'a> {
 
 impl<'a> RawQuantizedEpilogue<'a> {
     /// Checks it against a `y` of this type and shape, with so many channels.
-    pub(super) fn check(self, (dtype, y): (DType, &[usize]), channels: usize) -> Result<Requantization<'a>> {
-        let wrong_type = |name, expected: &str, got| Err(Error::new(ErrorKind::Type, name, expected, got));
+    pub(super) fn check(
+        self,
+        (dtype, y): (DType, &[usize]),
+        channels: usize,
+    ) -> Result<Requantization<'a>> {
+        let wrong_type =
+            |name, expected: &str, got| Err(Error::new(ErrorKind::Type, name, expected, got));
         let output = match (dtype, self.output) {
             (_, Some(output)) => output.check("y", dtype)?,
             (DType::I32, None) if self.residual.is_some() || self.activation.is_some() => {
                 return wrong_type("y", "f32, i8 or u8, for a residual or an activation", dtype);
             }
             (DType::I32 | DType::F32, None) => Quantization::NONE,
-            (_, None) => return wrong_type("y", "i32 or f32, unless the epilogue requantizes", dtype),
+            (_, None) => {
+                return wrong_type("y", "i32 or f32, unless the epilogue requantizes", dtype);
+            }
         };
         check_per_channel("bias", self.bias, channels)?;
         match (self.bias.map(|it| it.dtype()), dtype == DType::I32) {
             (None, _) | (Some(DType::I32), true) | (Some(DType::F32), false) => {}
-            (Some(other), _) => return wrong_type("bias", "i32 for a y of i32, and else f32", other),
+            (Some(other), _) => {
+                return wrong_type("bias", "i32 for a y of i32, and else f32", other);
+            }
         }
         let residual = self.residual.map(|(view, quantization)| {
             check_shape("residual", view.shape(), y)?;
-            quantization.map_or(Ok((view, Quantization::NONE)), |it| checked("residual", (view, it)))
+            quantization
+                .map_or(Ok((view, Quantization::NONE)), |it| checked("residual", (view, it)))
         });
-        let (residual, activation) = (residual.transpose()?, self.activation.map(Nonlinearity::check).transpose()?);
+        let (residual, activation) =
+            (residual.transpose()?, self.activation.map(Nonlinearity::check).transpose()?);
         Ok(Requantization { bias: self.bias, residual, activation, output, ..Requantization::NONE })
     }
 }
@@ -99,6 +117,9 @@ impl<'a> RawQuantizedEpilogue<'a> {
 impl fmt::Debug for QuantizedEpilogue<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("QuantizedEpilogue");
-        fields.field("activation", &self.0.activation).field("output", &self.0.output).finish_non_exhaustive()
+        fields
+            .field("activation", &self.0.activation)
+            .field("output", &self.0.output)
+            .finish_non_exhaustive()
     }
 }

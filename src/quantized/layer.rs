@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::epilogue::{QuantizedEpilogue, RawQuantizedEpilogue};
 use super::{RawQuantized, check_device, checked};
-use crate::backend::{Algorithm, Backend, Dispatch, Pass, Quantization, Requantization, byte_range};
+use crate::backend::{
+    Algorithm, Backend, Dispatch, Pass, Quantization, Requantization, byte_range,
+};
 use crate::const_error::ConstError;
 use crate::cpu::int8::{Packed, Plan, Role};
 use crate::device::{Contents, Cpu};
@@ -74,7 +76,11 @@ macro_rules! packing {
 packing!(Conv, Linear);
 
 impl QuantizedLayer {
-    pub(crate) fn new(layer: ConvOrLinear, weight: Raw, quantization: &[Quantization]) -> Result<Self> {
+    pub(crate) fn new(
+        layer: ConvOrLinear,
+        weight: Raw,
+        quantization: &[Quantization],
+    ) -> Result<Self> {
         let channels = weight.shape().first().copied().unwrap_or(1);
         if ![1, channels].contains(&quantization.len()) {
             let expected = format_args!("one, or one for each of {channels} output channels");
@@ -83,26 +89,49 @@ impl QuantizedLayer {
         quantization.iter().try_for_each(|it| it.check("weight", weight.dtype()).map(drop))?;
         let of = |channel: usize| quantization[channel % quantization.len()];
         let unscaled = Self::unscaled(layer, weight, |channel| of(channel).zero_point)?;
-        Ok(Self { scales: Some((0..channels).map(|channel| of(channel).scale).collect()), ..unscaled })
+        Ok(Self {
+            scales: Some((0..channels).map(|channel| of(channel).scale).collect()),
+            ..unscaled
+        })
     }
 
     /// A layer with no scales, given zero points that the weight's type holds.
-    pub(crate) fn unscaled(layer: ConvOrLinear, weight: Raw, zero_point: impl Fn(usize) -> i32) -> Result<Self> {
+    pub(crate) fn unscaled(
+        layer: ConvOrLinear,
+        weight: Raw,
+        zero_point: impl Fn(usize) -> i32,
+    ) -> Result<Self> {
         byte_range("weight", weight.dtype())?;
         let (groups, role) = match (layer, weight.shape()) {
             (ConvOrLinear::Linear(_), [_, _]) => (1, Role::Layer),
             (ConvOrLinear::Conv(conv), _) if conv.transposed => {
                 let expected = "one that is not transposed, for 8-bit weights";
-                return Err(Error::new(ErrorKind::Unsupported, "conv", expected, "a transposed one"));
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "conv",
+                    expected,
+                    "a transposed one",
+                ));
             }
-            (ConvOrLinear::Conv(conv), [outputs, _, kernel @ ..]) if (1..=3).contains(&kernel.len()) => {
+            (ConvOrLinear::Conv(conv), [outputs, _, kernel @ ..])
+                if (1..=3).contains(&kernel.len()) =>
+            {
                 conv.weight_shape([*outputs; 2], kernel.into(), kernel.len())?;
-                let (windows, _) = conv.placed(kernel.into(), kernel.len()).map_err(ConstError::error)?;
+                let (windows, _) =
+                    conv.placed(kernel.into(), kernel.len()).map_err(ConstError::error)?;
                 let is_plain = windows.axes.iter().all(|it| [it.stride, it.dilation] == [1, 1]);
-                (conv.groups, if is_plain && conv.algorithm == Algorithm::Auto { Role::Transformable } else { Role::Layer })
+                (
+                    conv.groups,
+                    if is_plain && conv.algorithm == Algorithm::Auto {
+                        Role::Transformable
+                    } else {
+                        Role::Layer
+                    },
+                )
             }
             (_, shape) => {
-                let expected = "output and input channels, and for a convolution one to three axes more";
+                let expected =
+                    "output and input channels, and for a convolution one to three axes more";
                 return Err(Error::shape("weight", expected, shape));
             }
         };
@@ -143,7 +172,10 @@ impl QuantizedLayer {
     pub fn plan(&self, x: &[usize]) -> Result<QuantizedPlan> {
         let x = Layout::row_major(x)?;
         let y = self.layer.output(&x, self.weight.shape())?;
-        let mut lowering = Lowering::new(&self.layer.problem(DType::U8, [&x, &self.weight, &y], "y")?, Pass::Forward);
+        let mut lowering = Lowering::new(
+            &self.layer.problem(DType::U8, [&x, &self.weight, &y], "y")?,
+            Pass::Forward,
+        );
         lowering.groups = self.packed.groups();
         let batch = lowering.activations(TensorDesc::of(DType::U8, x), 0).shape()[0];
         let plan = Plan::new(&self.packed, batch, lowering.windows);
@@ -214,12 +246,22 @@ impl QuantizedPlan {
         let (Self { lowering, plan, layer, .. }, mut own) = (self, None);
         let scratch = match scratch {
             Some(scratch) => scratch,
-            None => own.insert(HostBuffer::new(self.scratch_size(Cpu::num_threads()), Contents::Leftovers)?),
+            None => own.insert(HostBuffer::new(
+                self.scratch_size(Cpu::num_threads()),
+                Contents::Leftovers,
+            )?),
         };
         for outer in 0..lowering.outer_count {
             let residual = given.residual.map(|(view, it)| (lowering.activations(view, outer), it));
-            let (x, y) = (lowering.activations(x, outer), lowering.activations(y.reborrow(), outer));
-            plan.run(&layer.packed, (x, zero_point), &Requantization { residual, ..*given }, y, scratch.bytes_mut());
+            let (x, y) =
+                (lowering.activations(x, outer), lowering.activations(y.reborrow(), outer));
+            plan.run(
+                &layer.packed,
+                (x, zero_point),
+                &Requantization { residual, ..*given },
+                y,
+                scratch.bytes_mut(),
+            );
         }
         Ok(())
     }
@@ -227,13 +269,20 @@ impl QuantizedPlan {
 
 impl fmt::Debug for QuantizedLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("QuantizedLayer").field("layer", &self.layer).field("weight", &self.weight.shape()).finish()
+        f.debug_struct("QuantizedLayer")
+            .field("layer", &self.layer)
+            .field("weight", &self.weight.shape())
+            .finish()
     }
 }
 
 impl fmt::Debug for QuantizedPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("QuantizedPlan");
-        fields.field("path", &self.path()).field("layer", &self.layer).field("x", &self.shapes[0].shape()).finish()
+        fields
+            .field("path", &self.path())
+            .field("layer", &self.layer)
+            .field("x", &self.shapes[0].shape())
+            .finish()
     }
 }

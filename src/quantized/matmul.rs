@@ -35,8 +35,12 @@ impl MatMul {
         if epilogue.bias.is_some() {
             return Err(Error::option("bias", "none, since a product has no channels", "one"));
         }
-        let given = Requantization { scale: first.scale * second.scale, ..epilogue.check((y.dtype(), y.shape()), 0)? };
-        matmul((a, first.zero_point), (b, |_| second.zero_point), &given, y).map_err(|it| it.renamed("weight", "b"))
+        let given = Requantization {
+            scale: first.scale * second.scale,
+            ..epilogue.check((y.dtype(), y.shape()), 0)?
+        };
+        matmul((a, first.zero_point), (b, |_| second.zero_point), &given, y)
+            .map_err(|it| it.renamed("weight", "b"))
     }
 }
 
@@ -52,8 +56,14 @@ pub(crate) fn matmul(
         return Ok(());
     }
     if b.shape().len() == 2 {
-        let layer = QuantizedLayer::unscaled(ConvOrLinear::Linear(Linear::new()), b.transposed(), b_zero)?;
+        let layer =
+            QuantizedLayer::unscaled(ConvOrLinear::Linear(Linear::new()), b.transposed(), b_zero)?;
         return layer.plan(a.shape())?.run_raw((a, a_zero), given, y, None);
     }
-    int8::matmul((over_batch("a", a, y.shape())?, a_zero), (over_batch("b", b, y.shape())?, b_zero), given, y)
+    int8::matmul(
+        (over_batch("a", a, y.shape())?, a_zero),
+        (over_batch("b", b, y.shape())?, b_zero),
+        given,
+        y,
+    )
 }

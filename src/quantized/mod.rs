@@ -24,6 +24,9 @@ pub(crate) fn check_device<D: Backend>(device: &D) -> Result<()> {
 /// A tensor of bytes, with what they stand for.
 pub(crate) type RawQuantized<'a> = (Raw<'a>, Quantization);
 
-fn checked<'a>(name: &'static str, (view, quantization): RawQuantized<'a>) -> Result<RawQuantized<'a>> {
+fn checked<'a>(
+    name: &'static str,
+    (view, quantization): RawQuantized<'a>,
+) -> Result<RawQuantized<'a>> {
     Ok((view, quantization.check(name, view.dtype())?))
 }

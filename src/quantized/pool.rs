@@ -12,7 +12,11 @@ use crate::tensor::{Raw, RawMut, TensorRef};
 impl MaxPool {
     /// The maximum of each window of `i8` or `u8`, which keeps its quantization. A window that holds
     /// only padding gives the type's least value.
-    pub fn forward_quantized_into<T: Storable, D: Backend>(&self, x: &TensorRef<T, D>, y: &mut TensorRef<T, D>) -> Result<()> {
+    pub fn forward_quantized_into<T: Storable, D: Backend>(
+        &self,
+        x: &TensorRef<T, D>,
+        y: &mut TensorRef<T, D>,
+    ) -> Result<()> {
         check_device(x.device())?;
         self.forward_quantized_raw(x.raw(), y.raw_mut())
     }
@@ -40,7 +44,11 @@ impl AvgPool {
         self.forward_quantized_raw((x.0.raw(), x.1), (y.0.raw_mut(), y.1))
     }
 
-    pub(crate) fn forward_quantized_raw(&self, x: RawQuantized, (y, output): (RawMut, Quantization)) -> Result<()> {
+    pub(crate) fn forward_quantized_raw(
+        &self,
+        x: RawQuantized,
+        (y, output): (RawMut, Quantization),
+    ) -> Result<()> {
         let ((x, input), output) = (checked("x", x)?, output.check("y", y.dtype())?);
         check_shape("y", y.shape(), self.resolve(x.shape())?.1.shape())?;
         let reals = |shape| Temporary::new(&Cpu, DType::F32, x.layout().result_like(shape)?);

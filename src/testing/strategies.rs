@@ -15,9 +15,9 @@ use super::{
     Arrangement, AvgPoolCase, Axis, BatchNormCase, Case, ConvCase, Fault, LinearCase, MaxPoolCase,
     PReluCase, Problem, Setup, Special, UnfoldCase, Values,
 };
+use super::{QuantizedCase, QuantizedProblem};
 use crate::Algorithm;
 use crate::op::{self, operators};
-use super::{QuantizedCase, QuantizedProblem};
 
 // These bound the time that the reference takes.
 const MAX_ELEMENTS: usize = 6_000;
@@ -40,9 +40,12 @@ pub fn invalid<C: Case>(cases: impl Strategy<Value = C>) -> impl Strategy<Value 
 }
 
 /// Each of `cases` on either type of bytes, in any family of layouts.
-pub fn quantized<C: QuantizedCase>(cases: impl Strategy<Value = C>) -> impl Strategy<Value = QuantizedProblem<C>> {
-    (cases, any::<[bool; 2]>(), setup(), any::<u64>())
-        .prop_map(|(case, is_signed, setup, seed)| QuantizedProblem { case, is_signed, arrangement: setup.arrangement, seed })
+pub fn quantized<C: QuantizedCase>(
+    cases: impl Strategy<Value = C>,
+) -> impl Strategy<Value = QuantizedProblem<C>> {
+    (cases, any::<[bool; 2]>(), setup(), any::<u64>()).prop_map(|(case, is_signed, setup, seed)| {
+        QuantizedProblem { case, is_signed, arrangement: setup.arrangement, seed }
+    })
 }
 
 /// Any element type, family of layouts, kind of values and alignment.

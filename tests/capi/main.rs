@@ -5,5 +5,6 @@
 mod binding;
 mod by_name;
 mod header;
+mod quantized;
 mod refusals;
 mod results;

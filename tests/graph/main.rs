@@ -10,6 +10,7 @@ mod gpu;
 mod builder;
 mod fusion;
 mod memory;
+mod quantized;
 mod random;
 mod runs;
 

@@ -146,11 +146,16 @@ pub fn conv(node: &mut Node) -> Result<Vec<Value>> {
 
 /// The descriptor, and the input and the weight for it. Padding that depends on the input's size is
 /// added to the input, as zeros or as this `zero_point`.
-pub fn convolution(node: &mut Node, [mut x, weight]: [Value; 2], zero_point: Option<Value>) -> Result<(Conv, [Value; 2])> {
+pub fn convolution(
+    node: &mut Node,
+    [mut x, weight]: [Value; 2],
+    zero_point: Option<Value>,
+) -> Result<(Conv, [Value; 2])> {
     let window = Window::of(node)?;
     let (conv, weight) = window.convolution(node, weight)?;
     if window.padding != Padding::Given {
-        let (kernel, zero) = (kernel_of(node, weight), zero_point.unwrap_or_else(|| zero_like(node.graph, x)));
+        let (kernel, zero) =
+            (kernel_of(node, weight), zero_point.unwrap_or_else(|| zero_like(node.graph, x)));
         x = node.derive([x, kernel, zero], move |trace, [x, kernel, zero]| {
             let amounts = Vec::from_iter(window.over(x, kernel.shape())?.iter().map(|it| it.pads));
             pad::spatially_with(trace, x, &amounts, zero)

@@ -35,12 +35,16 @@ pub fn requantized(node: &mut Node, product: Product) -> Result<Vec<Value>> {
         Product::Conv => node.operands()?,
         Product::MatMul => (node.operands::<8, 0>()?.0, [None]),
     };
-    let operands = [Quantized::new(a, a_scale, Some(a_zero)), Quantized::new(b, b_scale, Some(b_zero))];
+    let operands =
+        [Quantized::new(a, a_scale, Some(a_zero)), Quantized::new(b, b_scale, Some(b_zero))];
     let bias = bias.map(|it| real_bias(node.graph, it, operands));
     let y = product.reals(node, operands, bias)?;
     Ok(vec![node.derive([y, y_scale, y_zero], move |trace, [y, scale, zero]| {
-        let (scale, zero) = (product.spread(trace, 0, scale, y)?, product.spread(trace, 0, zero, y)?);
-        trace.cast(scale, DType::F32).and_then(|scale| trace.apply(Op::quantize(), &[y, scale, zero]))
+        let (scale, zero) =
+            (product.spread(trace, 0, scale, y)?, product.spread(trace, 0, zero, y)?);
+        trace
+            .cast(scale, DType::F32)
+            .and_then(|scale| trace.apply(Op::quantize(), &[y, scale, zero]))
     })])
 }
 
@@ -48,11 +52,14 @@ pub fn requantized(node: &mut Node, product: Product) -> Result<Vec<Value>> {
 pub fn gemm(node: &mut Node) -> Result<Vec<Value>> {
     let ([a, a_scale, a_zero, b, b_scale, b_zero], [c, y_scale, y_zero]) = node.operands()?;
     let (a, b) = (conv::matrix(node, a, "transA")?, conv::matrix(node, b, "transB")?);
-    let operands = [Quantized::new(a, a_scale, Some(a_zero)), Quantized::new(b, b_scale, Some(b_zero))];
+    let operands =
+        [Quantized::new(a, a_scale, Some(a_zero)), Quantized::new(b, b_scale, Some(b_zero))];
     let bias = c.map(|it| real_bias(node.graph, it, operands));
     let (mut y, alpha) = (Product::MatMul.reals(node, operands, bias)?, node.float("alpha")?);
     if let Some(alpha) = alpha.filter(|&it| it != 1.0) {
-        y = node.derive([y], move |trace, [y]| super::support::with_scalar(trace, Binary::Mul, y, alpha));
+        y = node.derive([y], move |trace, [y]| {
+            super::support::with_scalar(trace, Binary::Mul, y, alpha)
+        });
     }
     Ok(vec![y_scale.zip(y_zero).map_or(y, |(scale, zero)| requantize(node.graph, y, scale, zero))])
 }
@@ -76,7 +83,11 @@ pub fn dynamic(node: &mut Node) -> Result<Vec<Value>> {
 
 /// `Conv`, `MatMul` or `Gemm` on two dequantized operands, which are `node`'s first inputs as
 /// integers. It multiplies those if their quantization allows it, and else the real numbers.
-pub fn dequantized(node: &mut Node, operator: &str, [mut a, mut b]: [Quantized; 2]) -> Result<Vec<Value>> {
+pub fn dequantized(
+    node: &mut Node,
+    operator: &str,
+    [mut a, mut b]: [Quantized; 2],
+) -> Result<Vec<Value>> {
     let in_floats = |node: &mut Node, operands: [Quantized; 2]| {
         for (input, operand) in node.inputs.iter_mut().zip(operands) {
             *input = Some(operand.reals(node.graph));
@@ -85,17 +96,26 @@ pub fn dequantized(node: &mut Node, operator: &str, [mut a, mut b]: [Quantized; 
     };
     let (product, channel_axis) = match operator {
         "Conv" => (Product::Conv, 0),
-        "Gemm" => (Product::MatMul, usize::from(node.peek("transB").and_then(|it| it.i).unwrap_or(0) == 0)),
+        "Gemm" => (
+            Product::MatMul,
+            usize::from(node.peek("transB").and_then(|it| it.i).unwrap_or(0) == 0),
+        ),
         _ => (Product::MatMul, 1),
     };
-    let is_plain = operator != "Gemm" || ["alpha", "beta"].iter().all(|it| node.peek(it).is_none_or(|it| it.f == Some(1.0)));
+    let is_plain = operator != "Gemm"
+        || ["alpha", "beta"].iter().all(|it| node.peek(it).is_none_or(|it| it.f == Some(1.0)));
     if !is_plain || !has_kernel(node.graph, a, None) {
         return in_floats(node, [a, b]);
     }
-    if operator == "MatMul" && node.graph.known(b.integers).is_none() && has_kernel(node.graph, b, None) {
+    if operator == "MatMul"
+        && node.graph.known(b.integers).is_none()
+        && has_kernel(node.graph, b, None)
+    {
         node.operands::<2, 0>()?;
         let inputs = [a, b].map(|it| [it.integers, it.scale, it.zero_point(node.graph)]);
-        return Ok(node.graph.expand(inputs.as_flattened(), 1, |trace, it| Ok(vec![of_activations(trace, it)?])));
+        return Ok(node
+            .graph
+            .expand(inputs.as_flattened(), 1, |trace, it| Ok(vec![of_activations(trace, it)?])));
     }
     let is_layer = |shape: &[usize]| product == Product::Conv || shape.len() == 2;
     let weight = node.graph.known(b.integers).map(|it| it.shape()).filter(|it| is_layer(it));
@@ -103,9 +123,11 @@ pub fn dequantized(node: &mut Node, operator: &str, [mut a, mut b]: [Quantized; 
     if terms.is_none_or(|it| it > MOST_TERMS) || !has_kernel(node.graph, b, Some(channel_axis)) {
         return in_floats(node, [a, b]);
     }
-    let (_, [bias]) = if operator == "MatMul" { (node.operands::<2, 0>()?.0, [None]) } else { node.operands()? };
+    let (_, [bias]) =
+        if operator == "MatMul" { (node.operands::<2, 0>()?.0, [None]) } else { node.operands()? };
     if operator == "Gemm" {
-        (a.integers, b.integers) = (conv::matrix(node, a.integers, "transA")?, conv::matrix(node, b.integers, "transB")?);
+        (a.integers, b.integers) =
+            (conv::matrix(node, a.integers, "transA")?, conv::matrix(node, b.integers, "transB")?);
         _ = (node.float("alpha")?, node.float("beta")?);
     }
     Ok(vec![product.reals(node, [a, b], bias)?])
@@ -123,7 +145,10 @@ fn has_kernel(graph: &Graph, it: Quantized, axis: Option<usize>) -> bool {
         && dtype(it.scale) == Some(DType::F32)
         && it.dtype.is_none_or(|it| it == DType::F32)
         && it.granularity.block == 0
-        && [it.scale].into_iter().chain(it.zero).all(|it| is_one_number(graph, it) || is_along(it) == Some(true))
+        && [it.scale]
+            .into_iter()
+            .chain(it.zero)
+            .all(|it| is_one_number(graph, it) || is_along(it) == Some(true))
 }
 
 /// The product of two tensors that change, each with its one scale and zero point.
@@ -163,42 +188,71 @@ impl Product {
         });
         Ok(match self {
             Self::Conv => {
-                let (conv, [x, weight]) = convolution(node, [a.integers, b.integers], Some(a_zero))?;
+                let (conv, [x, weight]) =
+                    convolution(node, [a.integers, b.integers], Some(a_zero))?;
                 node.graph.apply(Op::integer_conv(conv), &[x, a_zero, weight, b_zero])
             }
-            Self::MatMul => node.graph.apply(Op::integer_matmul(), &[a.integers, a_zero, b.integers, b_zero]),
+            Self::MatMul => {
+                node.graph.apply(Op::integer_matmul(), &[a.integers, a_zero, b.integers, b_zero])
+            }
         })
     }
 
     /// The real numbers that those stand for, plus any bias.
-    fn reals(self, node: &mut Node, operands: [Quantized; 2], bias: Option<Value>) -> Result<Value> {
+    fn reals(
+        self,
+        node: &mut Node,
+        operands: [Quantized; 2],
+        bias: Option<Value>,
+    ) -> Result<Value> {
         let inputs = [self.sums(node, operands)?, operands[0].scale, operands[1].scale];
         let y = node.derive(inputs, move |trace, [sums, a, b]| self.scaled(trace, sums, [a, b]));
         Ok(bias.map_or(y, |bias| {
             node.derive([y, bias], move |trace, [y, bias]| match self {
-                Self::Conv if bias.shape() != [y.shape()[1]] => invalid("B", "a value for each channel", bias),
-                Self::Conv => along_axis(trace, bias, 1, y.rank()).and_then(|bias| trace.add(y, bias)),
+                Self::Conv if bias.shape() != [y.shape()[1]] => {
+                    invalid("B", "a value for each channel", bias)
+                }
+                Self::Conv => {
+                    along_axis(trace, bias, 1, y.rank()).and_then(|bias| trace.add(y, bias))
+                }
                 Self::MatMul => trace.add(y, bias),
             })
         }))
     }
 
-    fn scaled(self, trace: &mut Trace, sums: Traced, scales: [Traced; 2]) -> monokern::Result<Traced> {
+    fn scaled(
+        self,
+        trace: &mut Trace,
+        sums: Traced,
+        scales: [Traced; 2],
+    ) -> monokern::Result<Traced> {
         let [a, b] = [0, 1].map(|side| match scales[side] {
             scale if !scale.dtype().is_float() => invalid("scale", "floats", scale),
-            scale => self.spread(trace, side, scale, sums).and_then(|it| trace.cast(it, DType::F32)),
+            scale => {
+                self.spread(trace, side, scale, sums).and_then(|it| trace.cast(it, DType::F32))
+            }
         });
         let (scale, sums) = (trace.mul(a?, b?)?, trace.cast(sums, DType::F32)?);
         trace.mul(sums, scale)
     }
 
     /// A scale or a zero point of one side, in a shape that broadcasts to that operand or to the result, `x`.
-    fn spread(self, trace: &mut Trace, side: usize, given: Traced, x: Traced) -> monokern::Result<Traced> {
+    fn spread(
+        self,
+        trace: &mut Trace,
+        side: usize,
+        given: Traced,
+        x: Traced,
+    ) -> monokern::Result<Traced> {
         let axis = match (self, side) {
-            (Self::Conv, 0) if given.len() != 1 => return invalid("scale or zero point", "one number", given),
+            (Self::Conv, 0) if given.len() != 1 => {
+                return invalid("scale or zero point", "one number", given);
+            }
             (Self::Conv, _) => 1,
             // Each matrix of a batch may have its own.
-            _ if given.rank() > 1 && broadcast(x.shape(), given.shape()) == x.shape() => return Ok(given),
+            _ if given.rank() > 1 && broadcast(x.shape(), given.shape()) == x.shape() => {
+                return Ok(given);
+            }
             (_, 0) => -2,
             _ => -1,
         };

@@ -48,8 +48,8 @@ use monokern::{
     Tanh, Unary,
 };
 
-use self::integer_product::{Product, integer, requantized};
 pub use self::integer_product::dequantized;
+use self::integer_product::{Product, integer, requantized};
 use self::qlinear::{Output, between_conversions};
 pub use self::quantize::Quantized;
 use self::reduce::Reduction;
@@ -188,10 +188,16 @@ pub fn find(operator: &str) -> Option<Translate> {
         "com.microsoft.MatMulIntegerToFloat" => integer_product::to_float,
         "com.microsoft.QGemm" => integer_product::gemm,
         "com.microsoft.QLinearAdd" => |node| between_conversions(node, "Add", Output::Last),
-        "com.microsoft.QLinearAveragePool" => |node| between_conversions(node, "AveragePool", Output::Last),
+        "com.microsoft.QLinearAveragePool" => {
+            |node| between_conversions(node, "AveragePool", Output::Last)
+        }
         "com.microsoft.QLinearConcat" => |node| between_conversions(node, "Concat", Output::First),
-        "com.microsoft.QLinearGlobalAveragePool" => |node| between_conversions(node, "GlobalAveragePool", Output::Last),
-        "com.microsoft.QLinearLeakyRelu" => |node| between_conversions(node, "LeakyRelu", Output::Last),
+        "com.microsoft.QLinearGlobalAveragePool" => {
+            |node| between_conversions(node, "GlobalAveragePool", Output::Last)
+        }
+        "com.microsoft.QLinearLeakyRelu" => {
+            |node| between_conversions(node, "LeakyRelu", Output::Last)
+        }
         "com.microsoft.QLinearMul" => |node| between_conversions(node, "Mul", Output::Last),
         "com.microsoft.QLinearSigmoid" => |node| between_conversions(node, "Sigmoid", Output::Last),
         "com.microsoft.QLinearSoftmax" => |node| between_conversions(node, "Softmax", Output::Last),

@@ -59,7 +59,12 @@ pub fn spatially(
 }
 
 /// The same with a value of the trace, which has no axes.
-pub fn spatially_with(trace: &mut Trace, x: Traced, amounts: &[[i64; 2]], value: Traced) -> monokern::Result<Traced> {
+pub fn spatially_with(
+    trace: &mut Trace,
+    x: Traced,
+    amounts: &[[i64; 2]],
+    value: Traced,
+) -> monokern::Result<Traced> {
     amounts.iter().enumerate().try_fold(x, |x, (axis, &amounts)| {
         padded(trace, x, (axis + 2, amounts), Mode::Constant, value)
     })

@@ -98,10 +98,13 @@ pub fn maximum(node: &mut Node) -> Result<Vec<Value>> {
             .dilation(window.dilation())
             .ceil_mode(*ceil_mode);
         let pool = pool.asymmetric_padding(&*pooling.own_padding(0), &*pooling.own_padding(1));
-        let y = pooling.padded(trace, x, f64::NEG_INFINITY).and_then(|it| trace.apply(pool, &[it]))?;
+        let y =
+            pooling.padded(trace, x, f64::NEG_INFINITY).and_then(|it| trace.apply(pool, &[it]))?;
         let mut results = vec![y];
         if has_indices {
-            let padded = trace.cast(x, DType::F64).and_then(|it| pooling.padded(trace, it, f64::NEG_INFINITY))?;
+            let padded = trace
+                .cast(x, DType::F64)
+                .and_then(|it| pooling.padded(trace, it, f64::NEG_INFINITY))?;
             let shifts = Vec::from_iter(
                 pooling.axes.iter().map(|it| if pooling.pads_itself { 0 } else { it.pads[0] }),
             );

@@ -87,7 +87,8 @@ impl Quantized {
     pub fn reals(self, graph: &mut Graph) -> Value {
         let Self { integers, scale, zero, granularity, dtype } = self;
         let scale = dtype.map_or(scale, |it| graph.apply(Op::cast(it.accumulator()), &[scale]));
-        let parameters = [scale].into_iter().chain(zero).map(|it| granularity.parameter(graph, it, integers));
+        let parameters =
+            [scale].into_iter().chain(zero).map(|it| granularity.parameter(graph, it, integers));
         let inputs = Vec::from_iter([integers].into_iter().chain(parameters));
         let y = graph.apply(Op::dequantize(), &inputs);
         dtype.map_or(y, |it| graph.apply(Op::cast(it), &[y]))
@@ -111,7 +112,8 @@ pub fn quantize(node: &mut Node) -> Result<Vec<Value>> {
     // It is about floats of eight bits alone.
     node.int("saturate")?;
     let granularity = Granularity::of(node)?;
-    let (output, precision) = (dtype_or_zero(node, "output_dtype")?, dtype_or_zero(node, "precision")?);
+    let (output, precision) =
+        (dtype_or_zero(node, "output_dtype")?, dtype_or_zero(node, "precision")?);
     node.expand(move |trace, [x, scale], [zero]| {
         let zero = match zero {
             Some(zero) if output.is_some_and(|it| it != zero.dtype()) => {
@@ -145,7 +147,8 @@ pub fn dynamic(node: &mut Node) -> Result<Vec<Value>> {
 pub fn dynamically(graph: &mut Graph, x: Value) -> Vec<Value> {
     graph.expand(&[x], 3, |trace, x| {
         let both = trace.apply(Op::fit_quantization(), x)?;
-        let [scale, zero] = [0..1, 1..2].map(|part| trace.slice(both, 0, part).and_then(|it| trace.reshape(it, &[])));
+        let [scale, zero] = [0..1, 1..2]
+            .map(|part| trace.slice(both, 0, part).and_then(|it| trace.reshape(it, &[])));
         let (scale, zero) = (scale?, trace.cast(zero?, DType::U8)?);
         Ok(vec![trace.apply(Op::quantize(), &[x[0], scale, zero])?, scale, zero])
     })

@@ -70,3 +70,54 @@ fn padding_stands_for_the_zero_point() {
     let constants = vec![floats("ten", &[], &[10.0]), floats("w", &[1, 1, 2], &[1.0, -2.0])];
     assert_eq!(result(nodes, constants, &[1, 1, 2], &[11.0, 13.0]), [-2.0, -5.0, 3.0]);
 }
+
+#[test]
+fn a_convolution_between_pairs_runs_on_integers_unless_its_scales_forbid_it() {
+    for (axis, is_integer, expected) in [(0, true, [1.0, 8.0]), (1, false, [2.5, 6.5])] {
+        let nodes = vec![
+            cast("zero = Cast ten", U8),
+            cast("filters = Cast w", I8),
+            node("q = QuantizeLinear x half zero", vec![]),
+            node("image = DequantizeLinear q half zero", vec![]),
+            node("weight = DequantizeLinear filters scales", vec![int("axis", axis)]),
+            node("sum = Conv image weight", vec![text("auto_pad", "SAME_UPPER")]),
+            node("r = QuantizeLinear sum half zero", vec![]),
+            node("y = DequantizeLinear r half zero", vec![]),
+        ];
+        let constants = vec![
+            floats("ten", &[], &[10.0]),
+            floats("half", &[], &[0.5]),
+            floats("scales", &[2], &[0.5, 2.0]),
+            floats("w", &[2, 2, 2], &[1.0, 9.0, 1.0, 9.0, 1.0, 9.0, 3.0, 9.0]),
+        ];
+        let (model, x) = (load(&model(nodes, constants)).unwrap(), [1.0, 1.0]);
+        assert_eq!(run(&model, &[1, 2, 1], &x).unwrap().1, expected);
+        let steps = model
+            .profile([("x", &monokern_onnx::Array::from_slice(&x, &[1, 2, 1]).unwrap())])
+            .unwrap();
+        assert_eq!(steps.iter().any(|it| it.operation == "IntegerConv+Quantize"), is_integer);
+    }
+}
+
+#[test]
+fn each_row_may_have_its_own_zero_point() {
+    let nodes = vec![
+        cast("a = Cast x", U8),
+        cast("zeros = Cast rows", U8),
+        cast("b = Cast w", I8),
+        node("y = MatMulInteger a b zeros", vec![]),
+    ];
+    let constants = vec![floats("rows", &[2], &[1.0, 200.0]), floats("w", &[2, 1], &[3.0, -4.0])];
+    assert_eq!(result(nodes, constants, &[2, 2], &[2.0, 3.0, 0.0, 255.0]), [-5.0, -820.0]);
+}
+
+#[test]
+fn the_operators_of_onnx_runtime_are_standard_ones_between_conversions() {
+    let own = |line| NodeProto { domain: Some("com.microsoft".into()), ..node(line, vec![]) };
+    let nodes = vec![
+        cast("q = Cast x", U8),
+        cast("zero = Cast two", U8),
+        own("y = QLinearAdd q two zero q two _ two zero"),
+    ];
+    assert_eq!(result(nodes, vec![floats("two", &[], &[2.0])], &[2], &[3.0, 200.0]), [6.0, 255.0]);
+}

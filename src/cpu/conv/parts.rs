@@ -39,8 +39,12 @@ fn each_benchmark_layer_above_a_gigaflop_keeps_64_threads_busy() {
         convs.map(|(conv, x, w)| (ConvOrLinear::Conv(conv), x, w)).into_iter().chain([linear]);
     let pool = rayon::ThreadPoolBuilder::new().num_threads(THREADS).build().unwrap();
     // The emulation plans as AVX-512 does, on any processor.
-    let trials =
-        [512 << 10, 1 << 20].map(|l2_bytes| Trial { isa: None, l2_bytes, preferred: None, int8_rank: 0 });
+    let trials = [512 << 10, 1 << 20].map(|l2_bytes| Trial {
+        isa: None,
+        l2_bytes,
+        preferred: None,
+        int8_rank: 0,
+    });
     let mut uneven = Vec::new();
     for (layer, x, weight) in layers {
         let [x, weight] = [x, weight].map(|shape| Layout::channels_last(shape).unwrap());

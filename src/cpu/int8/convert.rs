@@ -24,13 +24,21 @@ const CYCLES_PER_ELEMENT: f32 = 0.5;
 
 /// Writes `given` of `x` to `y`, which has its shape. `x` holds bytes with this zero point, or floats
 /// that are only to be quantized. There is nothing to apply to each channel.
-pub(crate) fn convert((x, zero_point): (Raw, i32), given: &Requantization, y: RawMut) -> Result<()> {
+pub(crate) fn convert(
+    (x, zero_point): (Raw, i32),
+    given: &Requantization,
+    y: RawMut,
+) -> Result<()> {
     let (cpu, layout) = (CpuInfo::current()?, *y.layout());
     if layout.is_empty() {
         return Ok(());
     }
     // The last axis is to be the target's fastest. One of a single element has no say.
-    fn ordered<B>(view: Strided<B>, order: impl Iterator<Item = usize> + Clone, shape: &[usize]) -> Strided<B> {
+    fn ordered<B>(
+        view: Strided<B>,
+        order: impl Iterator<Item = usize> + Clone,
+        shape: &[usize],
+    ) -> Strided<B> {
         let axes = |is_long: bool| order.clone().filter(move |&axis| (shape[axis] > 1) == is_long);
         let view = view.permute(axes(false).chain(axes(true)));
         if shape.is_empty() { view.insert(0) } else { view }
@@ -45,15 +53,27 @@ pub(crate) fn convert((x, zero_point): (Raw, i32), given: &Requantization, y: Ra
         _ => Source::Bytes(Quantization::new(given.scale / epilogue.unit, zero_point)),
     };
     let (last, task) = (y.shape().len() - 1, block_of(y.shape(), 0..y.shape().len(), TASK));
-    let cycles = CYCLES_PER_ELEMENT * layout.len() as f32 * if given.activation.is_some() { 2.0 } else { 1.0 };
+    let cycles = CYCLES_PER_ELEMENT
+        * layout.len() as f32
+        * if given.activation.is_some() { 2.0 } else { 1.0 };
     arena::open(|| {
         WorkQueue::new([(y, &task[..=last])]).run(cycles, |tasks| {
             arena::with_buffer::<f32, _>(TASK + epilogue::room(TASK), |buffer| {
                 let (buffer, room) = cast_slice_mut::<f32, i32>(buffer).split_at_mut(TASK);
                 for (block, [y]) in tasks {
                     let x = block.of(x);
-                    let x = if x.is_contiguous(last, x.dtype()) { x } else { staged(&cpu, x, cast_slice_mut(buffer)) };
-                    epilogue.store(&cpu, (source, &x), residual.map(|(view, it)| (block.of(view), it)), y, room);
+                    let x = if x.is_contiguous(last, x.dtype()) {
+                        x
+                    } else {
+                        staged(&cpu, x, cast_slice_mut(buffer))
+                    };
+                    epilogue.store(
+                        &cpu,
+                        (source, &x),
+                        residual.map(|(view, it)| (block.of(view), it)),
+                        y,
+                        room,
+                    );
                 }
             });
         });
@@ -67,10 +87,15 @@ pub(crate) fn look_up(table: &[u8; 256], x: Raw, y: RawMut) -> Result<()> {
     for_each_run(y, [x], &|run| {
         // SAFETY: the run has `len` bytes of each, and those of `y` are this call's alone.
         unsafe {
-            let (words, rest) = std::slice::from_raw_parts(run.sources[0], run.len).as_chunks::<4>();
+            let (words, rest) =
+                std::slice::from_raw_parts(run.sources[0], run.len).as_chunks::<4>();
             let word = |bytes: &[u8; 4]| bytes.map(|byte| table[usize::from(byte)]);
-            (0..).zip(words).for_each(|(i, bytes)| run.target.cast::<[u8; 4]>().add(i).write(word(bytes)));
-            (4 * words.len()..).zip(rest).for_each(|(i, &byte)| run.target.add(i).write(table[usize::from(byte)]));
+            (0..)
+                .zip(words)
+                .for_each(|(i, bytes)| run.target.cast::<[u8; 4]>().add(i).write(word(bytes)));
+            (4 * words.len()..)
+                .zip(rest)
+                .for_each(|(i, &byte)| run.target.add(i).write(table[usize::from(byte)]));
         }
     })
 }
@@ -82,7 +107,8 @@ pub(crate) fn extremes(x: Raw) -> Result<[f32; 2]> {
     let values = copy.as_ref().map_or(x, Temporary::raw).dense_slice().unwrap_or_default();
     let (tasks, range) = (WorkQueue::of_tasks(values.len().div_ceil(TASK)), Mutex::new([0f32; 2]));
     tasks.run(CYCLES_PER_ELEMENT * values.len() as f32, |worker| {
-        let parts = worker.tasks().map(|task| &values[task * TASK..values.len().min((task + 1) * TASK)]);
+        let parts =
+            worker.tasks().map(|task| &values[task * TASK..values.len().min((task + 1) * TASK)]);
         let own = parts.map(|part| kernels.extremes(part)).fold([0.0; 2], merged);
         let mut range = lock(&range);
         *range = merged(*range, own);

@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::pack::Packed;
-use super::plan::{MOST_PIXELS, Plan, Proposal, knob};
+use super::plan::{MOST_PIXELS, Plan, Proposal};
 use super::run::{Buffers, Job};
 use super::window::Window;
 use crate::cpu::grid::{even_part, fill_block, pieces};
@@ -18,12 +18,12 @@ const WIDTH: usize = 32;
 /// A task's window has room for at least so many channels.
 const CHANNELS: usize = 128;
 
-/// `room` is the bytes that the window of each pixel of a task may take together.
+/// The pixels of a task may have `room` bytes together, not counting those that a stride skips.
 pub(super) fn propose(packed: &Packed, [n, d, h, w]: [usize; 4], room: usize) -> Proposal {
-    let (most, lanes) = ((room / CHANNELS).clamp(4, knob(5, MOST_PIXELS)), packed.cpu.int8().lanes());
+    let (most, lanes) = ((room / CHANNELS).clamp(4, MOST_PIXELS), packed.cpu.int8().lanes());
     Proposal {
         path: Path::Depthwise,
-        pixels: fill_block([n, d, h, even_part(w, knob(6, WIDTH).max(most / h), 1)], most),
+        pixels: fill_block([n, d, h, even_part(w, WIDTH.max(most / h), 1)], most),
         channels: 4 * lanes,
         cycles: (packed.pairs() + 4) as f32 / lanes as f32,
     }
@@ -31,7 +31,8 @@ pub(super) fn propose(packed: &Packed, [n, d, h, w]: [usize; 4], room: usize) ->
 
 /// The bytes of the window, and then the words of its pairs and of the segments.
 pub(super) fn buffers(packed: &Packed, window: &Window, task: &[usize; 6]) -> [usize; 4] {
-    let (Pairs { count, per_output, .. }, lanes) = (Pairs::new(window, task[3], packed.kernel[2]), packed.cpu.int8().lanes());
+    let (Pairs { count, per_output, .. }, lanes) =
+        (Pairs::new(window, task[3], packed.kernel[2]), packed.cpu.int8().lanes());
     let lines = volume(window.layout.shape()[..3].iter().copied());
     // The partner of a last odd tap lies past its line, and a last vector past the channels.
     let overhang = window.extents[2].tap_step * task[GROUP] + lanes;
@@ -43,11 +44,16 @@ pub(super) fn buffers(packed: &Packed, window: &Window, task: &[usize; 6]) -> [u
 pub(super) fn run(job: &Job, tasks: Worker, buffers: Buffers) {
     let &Job { plan: Plan { window, chunk, task, .. }, packed, flip, .. } = job;
     let Buffers { window: bytes, sums, room, own: [room_for_pairs, segments, _] } = buffers;
-    let (pairs, [depth, height, width]) = (Pairs::new(window, task[3], packed.kernel[2]), window.extents);
+    let (pairs, [depth, height, width]) =
+        (Pairs::new(window, task[3], packed.kernel[2]), window.extents);
     let ([kd, kh, kw], kernels) = (packed.kernel, packed.cpu.int8());
     let [sample, slice, line] = [depth.len * height.len, height.len, 1].map(|it| it * pairs.count);
     let (segments, mut b) = (&mut cast_slice_mut::<i32, Segment>(segments)[..packed.pairs()], 0);
-    let steps = [(kd, depth.tap_step * slice), (kh, height.tap_step * line), (kw.div_ceil(2), pairs.per_taps)];
+    let steps = [
+        (kd, depth.tap_step * slice),
+        (kh, height.tap_step * line),
+        (kw.div_ceil(2), pairs.per_taps),
+    ];
     Nest::new(steps.map(|(len, step)| Loop { len, steps: [step as isize] })).for_each(|[a]| {
         (segments[b], b) = (Segment { a: a as usize, b }, b + 1);
     });
@@ -66,8 +72,16 @@ pub(super) fn run(job: &Job, tasks: Worker, buffers: Buffers) {
             taps,
         };
         for groups in pieces(block.range(GROUP), *chunk) {
-            let operands = (&bytes[groups.start - block.start[GROUP]..], &weights[groups.start * packed.pairs()..]);
-            kernels.depthwise(&geometry, operands, groups.len().div_ceil(kernels.lanes()), [room_for_pairs, sums]);
+            let operands = (
+                &bytes[groups.start - block.start[GROUP]..],
+                &weights[groups.start * packed.pairs()..],
+            );
+            kernels.depthwise(
+                &geometry,
+                operands,
+                groups.len().div_ceil(kernels.lanes()),
+                [room_for_pairs, sums],
+            );
             let (block, y) = block.part(GROUP, groups, y.reborrow());
             job.finish(&block, (sums, None), y, room);
         }
@@ -90,6 +104,11 @@ impl Pairs {
         let two_taps = if later_pairs > 0 { 2 * extent.tap_step } else { 0 };
         let step = gcd(extent.output_step, two_taps);
         let (per_output, per_taps) = (extent.output_step / step, two_taps / step);
-        Self { count: (outputs - 1) * per_output + later_pairs * per_taps + 1, step, per_output, per_taps }
+        Self {
+            count: (outputs - 1) * per_output + later_pairs * per_taps + 1,
+            step,
+            per_output,
+            per_taps,
+        }
     }
 }

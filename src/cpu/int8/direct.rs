@@ -3,12 +3,12 @@
 use bytemuck::cast_slice_mut;
 
 use super::pack::Packed;
-use super::plan::{MOST_PIXELS, Plan, Proposal, knob};
+use super::plan::{MOST_PIXELS, Plan, Proposal};
 use super::run::{Buffers, Job, LastWindow};
 use super::window::Window;
 use crate::cpu::grid::{fill_block, pieces};
 use crate::cpu::kernel::{
-    KLoop, Loop, MatrixA, MatrixB, MatrixC, Microkernel, Nest, Prefetch, PrefetchQueue, Rows, Segment,
+    KLoop, Loop, MatrixA, MatrixB, MatrixC, Microkernel, Nest, Prefetch, Rows, Segment,
     TileEpilogue,
 };
 use crate::cpu::parallel::Worker;
@@ -20,12 +20,17 @@ const LINE: usize = 64;
 /// With this many terms, a panel is worth a call of its own, which prefetches the next.
 const LONG_PANEL: usize = 256;
 
-/// `room` is the bytes that the window of each pixel of a task may take together.
-pub(super) fn propose(packed: &Packed, (gemm, nr): (&Microkernel, usize), extents: [usize; 4], room: usize) -> Proposal {
+/// The pixels of a task may have `room` bytes together, not counting those that a stride skips.
+pub(super) fn propose(
+    packed: &Packed,
+    (gemm, nr): (&Microkernel, usize),
+    extents: [usize; 4],
+    room: usize,
+) -> Proposal {
     let fitting = room / (packed.pitch * size_of::<i32>() / gemm.kr).max(1);
     Proposal {
         path: Path::Direct,
-        pixels: fill_block(extents, fitting.clamp(2 * gemm.mr(nr), knob(2, MOST_PIXELS / 2))),
+        pixels: fill_block(extents, fitting.clamp(2 * gemm.mr(nr), MOST_PIXELS)),
         channels: (LINE / nr).max(1) * nr,
         cycles: packed.terms() as f32 / (gemm.lanes * gemm.kr) as f32 * 2.0 / 3.0,
     }
@@ -33,8 +38,14 @@ pub(super) fn propose(packed: &Packed, (gemm, nr): (&Microkernel, usize), extent
 
 /// The bytes of the window. Then the words of its widened copy, of the segments, and of the sums of so many `rows`.
 pub(super) fn buffers(packed: &Packed, window: &Window, rows: usize) -> [usize; 4] {
-    let (gemm, segments) = (packed.cpu.int8().gemm, volume(packed.kernel) * size_of::<Segment>() / size_of::<i32>());
-    [window.len(), if gemm.kr == 2 { window.len().div_ceil(2) } else { 0 }, segments, rows * gemm.lanes]
+    let (gemm, segments) =
+        (packed.cpu.int8().gemm, volume(packed.kernel) * size_of::<Segment>() / size_of::<i32>());
+    [
+        window.len(),
+        if gemm.kr == 2 { window.len().div_ceil(2) } else { 0 },
+        segments,
+        rows * gemm.lanes,
+    ]
 }
 
 pub(super) fn run(job: &Job, (gemm, nr): (&Microkernel, usize), tasks: Worker, buffers: Buffers) {
@@ -48,9 +59,10 @@ pub(super) fn run(job: &Job, (gemm, nr): (&Microkernel, usize), tasks: Worker, b
     });
     let terms = Nest::new(taps.into_iter().chain([Loop::new(depth, 1, nr)]));
     let (k, [a_step, b_step]) = KLoop::of(terms, cast_slice_mut(segments));
-    let steps = [0, 1, 2, 3].map(|i| stride(i) * if i == 0 { 1 } else { window.extents[i - 1].output_step });
+    let steps = [0, 1, 2, 3]
+        .map(|i| stride(i) * if i == 0 { 1 } else { window.extents[i - 1].output_step });
     let (panel, weights) = (packed.terms() * nr, packed.weights.bytes());
-    let is_far = weights.len() > packed.cpu.l2_bytes / knob(4, 4);
+    let is_far = weights.len() > packed.cpu.l2_bytes / 4;
     let together = if is_far && packed.terms() >= LONG_PANEL { nr } else { *chunk };
 
     let (mut list, mut last) = ([0; MOST_PIXELS], LastWindow::default());
@@ -66,20 +78,25 @@ pub(super) fn run(job: &Job, (gemm, nr): (&Microkernel, usize), tasks: Worker, b
         }
         let source = if widens { &*words } else { own.unwrap_or(bytes) };
         let rows = Rows::grid((0..4).map(|i| (block.len[i], steps[i] as isize)), &mut list);
-        // Weights that stay in the cache leave time to fetch the next task's pixels.
-        let next_y = Some(&y).filter(|it| it.layout().is_dense() && knob(3, 3) & 1 > 0).map(|it| Prefetch::of(it).following());
-        let next = [own.filter(|_| knob(3, 3) & 2 > 0).map(Prefetch::after), next_y].map(|it| it.unwrap_or(Prefetch::NOTHING));
-        let mut next = PrefetchQueue::new(next, block.len[GROUP] * block.len[CHANNEL].div_ceil(*chunk));
 
         for (index, group) in block.range(GROUP).enumerate() {
             // Multiplies by the panels from this one on, into a matrix with this pitch.
-            let mut product = |first: usize, sums: &mut [i32], columns: usize, pitch: usize| {
-                let b = &weights[(group * packed.panels(nr) + first) * panel..][..columns.div_ceil(nr) * panel];
-                let ahead = if is_far { [Prefetch::after(b), Prefetch::NOTHING] } else { next.share_of_each() };
+            let product = |first: usize, sums: &mut [i32], columns: usize, pitch: usize| {
+                let b = &weights[(group * packed.panels(nr) + first) * panel..]
+                    [..columns.div_ceil(nr) * panel];
+                let ahead = [
+                    if is_far { Prefetch::after(b) } else { Prefetch::NOTHING },
+                    Prefetch::NOTHING,
+                ];
                 let [a, b] = gemm.integers([&source[index * depth * size_of::<i32>()..], b]);
                 let b = MatrixB::new(b, b_step).in_panels((panel > 0).then_some(panel / gemm.kr));
                 let c = MatrixC::in_slice(sums, Rows::strided(rows.count(), pitch), columns);
-                gemm.multiply(nr, (MatrixA::new(a, rows, a_step), b, k.fetching(ahead)), c, TileEpilogue::plain(false));
+                gemm.multiply(
+                    nr,
+                    (MatrixA::new(a, rows, a_step), b, k.fetching(ahead)),
+                    c,
+                    TileEpilogue::plain(false),
+                );
             };
             if packed.row_factors.is_some() {
                 product(packed.panels(nr) - 1, row_sums, gemm.lanes, gemm.lanes);
@@ -87,11 +104,21 @@ pub(super) fn run(job: &Job, (gemm, nr): (&Microkernel, usize), tasks: Worker, b
             for channels in pieces(block.range(CHANNEL), *chunk) {
                 let pitch = gemm.padded(channels.len());
                 for part in pieces(0..pitch, together) {
-                    product((channels.start + part.start) / nr, &mut sums[part.start..], part.len(), pitch);
+                    product(
+                        (channels.start + part.start) / nr,
+                        &mut sums[part.start..],
+                        part.len(),
+                        pitch,
+                    );
                 }
                 let (block, y) = block.part(GROUP, group..group + 1, y.reborrow());
                 let (block, y) = block.part(CHANNEL, channels, y);
-                job.finish(&block, (sums, packed.row_factors.as_ref().map(|_| &*row_sums)), y, room);
+                job.finish(
+                    &block,
+                    (sums, packed.row_factors.as_ref().map(|_| &*row_sums)),
+                    y,
+                    room,
+                );
             }
         }
     }

@@ -31,14 +31,19 @@ pub(super) struct Epilogue {
 }
 
 impl Epilogue {
-    pub fn new(&Requantization { multiplies, activation, output, .. }: &Requantization, target: DType) -> Self {
-        let (function, bounds) = match activation.map_or(Activation::<()>::Identity, Activation::of) {
+    pub fn new(
+        &Requantization { multiplies, activation, output, .. }: &Requantization,
+        target: DType,
+    ) -> Self {
+        let (function, bounds) = match activation.map_or(Activation::<()>::Identity, Activation::of)
+        {
             Activation::Function(function) => (Some(function), UNBOUNDED),
             Activation::Clamp(min, max) => (None, [min, max].map(|it| it as f32 / output.scale)),
             Activation::Identity | Activation::PRelu(()) => (None, UNBOUNDED),
         };
         let ends = byte_range("y", target).map(|it| [*it.start(), *it.end()]);
-        let [low, high] = ends.map_or(UNBOUNDED, |it| it.map(|end| (end - output.zero_point) as f32));
+        let [low, high] =
+            ends.map_or(UNBOUNDED, |it| it.map(|end| (end - output.zero_point) as f32));
         let unit = if function.is_some() { 1.0 } else { output.scale };
         Self { unit, multiplies, function, bounds: bounds.map(|it| it.clamp(low, high)), output }
     }
@@ -53,14 +58,28 @@ impl Epilogue {
         mut room: &mut [i32],
     ) {
         let (kernels, shape) = (cpu.int8(), source.1.shape());
-        let [first, second] = carve(&mut room, [target.layout().len(); 2]).map(cast_slice_mut::<i32, u8>);
+        let [first, second] =
+            carve(&mut room, [target.layout().len(); 2]).map(cast_slice_mut::<i32, u8>);
         let has_rows = |view: &Raw| view.is_contiguous(shape.len() - 1, view.dtype());
         let residual = residual.map(|(view, Quantization { scale, zero_point })| {
             let view = if has_rows(&view) { view } else { staged(cpu, view, first) };
-            (view, Quantization::new(if self.multiplies { scale } else { scale / self.unit }, zero_point))
+            (
+                view,
+                Quantization::new(
+                    if self.multiplies { scale } else { scale / self.unit },
+                    zero_point,
+                ),
+            )
         });
-        let (residual, zero_point) = (residual.as_ref().map(|(view, it)| (view, *it)), self.output.zero_point);
-        let recipe = Recipe { source: source.0, residual, multiplies: self.multiplies, bounds: self.bounds, zero_point };
+        let (residual, zero_point) =
+            (residual.as_ref().map(|(view, it)| (view, *it)), self.output.zero_point);
+        let recipe = Recipe {
+            source: source.0,
+            residual,
+            multiplies: self.multiplies,
+            bounds: self.bounds,
+            zero_point,
+        };
         let (dtype, is_direct) = (target.dtype(), has_rows(&target.as_raw()));
         let apply = |function, mut reals: RawMut| {
             kernels.requantize(&Recipe { bounds: UNBOUNDED, ..recipe }, source.1, reals.reborrow());
@@ -78,7 +97,13 @@ impl Epilogue {
                 let mut reals = RawMut::in_bytes(second, DType::F32, shape);
                 apply(function, reals.reborrow());
                 let source = Source::Floats(self.output.scale);
-                let recipe = Recipe { source, residual: None, multiplies: false, bounds: self.bounds, zero_point };
+                let recipe = Recipe {
+                    source,
+                    residual: None,
+                    multiplies: false,
+                    bounds: self.bounds,
+                    zero_point,
+                };
                 if is_direct {
                     return kernels.requantize(&recipe, &reals.as_raw(), target.reborrow());
                 }
@@ -128,7 +153,8 @@ impl<'a> Channels<'a> {
             Some(it) if it.dtype() == DType::I32 => cast_slice_mut(&mut *offsets),
             _ => cast_slice_mut(&mut *bias),
         };
-        for (view, list) in [(given.scales, cast_slice_mut(&mut *scales)), (given.bias, bias_list)] {
+        for (view, list) in [(given.scales, cast_slice_mut(&mut *scales)), (given.bias, bias_list)]
+        {
             if let Some(view) = view {
                 packed.cpu.kernels.copy(view, RawMut::in_bytes(list, view.dtype(), view.shape()));
             }

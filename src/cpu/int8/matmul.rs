@@ -28,7 +28,8 @@ pub(crate) fn matmul(
     let packed = try_collect(stacks.count(), stacks.blocks().enumerate().map(pack))?;
     for (stack, packed) in stacks.blocks().zip(&packed) {
         let plan = Plan::new(packed, 1, [1, 1, rows].map(Axis::pointwise));
-        let mut scratch = HostBuffer::new(plan.scratch_size(Cpu::num_threads()), Contents::Leftovers)?;
+        let mut scratch =
+            HostBuffer::new(plan.scratch_size(Cpu::num_threads()), Contents::Leftovers)?;
         let residual = given.residual.map(|(view, it)| (pixels(view, &stack), it));
         let (given, y) = (Requantization { residual, ..*given }, pixels(y.reborrow(), &stack));
         plan.run(packed, (pixels(a, &stack), a_zero), &given, y, scratch.bytes_mut());

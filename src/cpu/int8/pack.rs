@@ -59,15 +59,18 @@ pub(crate) struct Packed {
 
 impl Packed {
     /// Packs `(group, output, depth, height, width, input)`, given the zero point of each output
-    /// channel. 
+    /// channel.
     pub fn new(weight: Raw, zero_point: impl Fn(usize) -> i32, role: Role) -> Result<Self> {
-        let (cpu, &[groups, outputs, depth, height, width, inputs]) = (CpuInfo::current()?, weight.shape())
+        let (cpu, &[groups, outputs, depth, height, width, inputs]) =
+            (CpuInfo::current()?, weight.shape())
         else {
             unreachable!("it is in the common form")
         };
         let groups_adjoin = role != Role::Matrices;
-        let (kernels, is_depthwise) = (cpu.int8(), groups_adjoin && groups > 1 && [inputs, outputs] == [1, 1]);
-        let most = if groups_adjoin && !is_depthwise { kernels.lanes() / outputs.max(1) } else { 1 };
+        let (kernels, is_depthwise) =
+            (cpu.int8(), groups_adjoin && groups > 1 && [inputs, outputs] == [1, 1]);
+        let most =
+            if groups_adjoin && !is_depthwise { kernels.lanes() / outputs.max(1) } else { 1 };
         let merged = (1..=most).rfind(|&it| groups.is_multiple_of(it)).unwrap_or(1);
         let pitch = if is_depthwise { 1 } else { (merged * inputs).next_multiple_of(GROUP_BYTES) };
         let mut packed = Self {
@@ -88,9 +91,11 @@ impl Packed {
         dense.iter_mut().for_each(|byte| *byte ^= flip);
         let (dense, zero_point) = (cast_slice(&dense), |channel| zero_point(channel) + shift);
         packed.sum(dense, zero_point)?;
-        let suits_winograd = role == Role::Transformable && packed.kernel == [1, 3, 3] && pitch >= 2 * WIDTH;
+        let suits_winograd =
+            role == Role::Transformable && packed.kernel == [1, 3, 3] && pitch >= 2 * WIDTH;
         // Its sums are four times as large.
-        packed.winograd = kernels.winograd.filter(|_| suits_winograd && packed.bound <= i32::MAX as u64 / 4);
+        packed.winograd =
+            kernels.winograd.filter(|_| suits_winograd && packed.bound <= i32::MAX as u64 / 4);
         if is_depthwise {
             packed.pair(kernels.lanes(), dense, zero_point)?;
         } else {
@@ -104,7 +109,12 @@ impl Packed {
         let bound = self.bound.saturating_add(bias.into());
         if bound > i32::MAX as u64 {
             let got = format_args!("values with which one could reach {bound}");
-            return Err(Error::new(ErrorKind::TooLarge, name, "values with which every sum fits i32", got));
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                name,
+                "values with which every sum fits i32",
+                got,
+            ));
         }
         Ok(())
     }
@@ -130,12 +140,18 @@ impl Packed {
     }
 
     /// A row of terms for each output channel.
-    fn dense(&self, weight: Raw, merged: usize, zero_point: impl Fn(usize) -> i32) -> Result<Vec<u8>> {
+    fn dense(
+        &self,
+        weight: Raw,
+        merged: usize,
+        zero_point: impl Fn(usize) -> i32,
+    ) -> Result<Vec<u8>> {
         let mut dense = zeros::<u8>(self.totals.len().saturating_mul(self.terms()))?;
         for (channel, row) in dense.chunks_mut(self.terms().max(1)).enumerate() {
             row.fill(zero_point(channel) as u8);
         }
-        let ([depth, height, width], outputs, inputs) = (self.kernel, weight.shape()[1], weight.shape()[5]);
+        let ([depth, height, width], outputs, inputs) =
+            (self.kernel, weight.shape()[1], weight.shape()[5]);
         let shape = [self.groups, merged, outputs, depth, height, width, self.pitch];
         for member in (0..merged).filter(|_| !weight.layout().is_empty()) {
             let rows = RawMut::in_bytes(&mut dense, weight.dtype(), &shape).index(1, member);
@@ -160,7 +176,12 @@ impl Packed {
         self.check_room("weight", 0)
     }
 
-    fn pair(&mut self, lanes: usize, dense: &[i8], zero_point: impl Fn(usize) -> i32) -> Result<()> {
+    fn pair(
+        &mut self,
+        lanes: usize,
+        dense: &[i8],
+        zero_point: impl Fn(usize) -> i32,
+    ) -> Result<()> {
         let (pairs, width) = (self.pairs(), self.kernel[2]);
         let len = volume([self.groups.next_multiple_of(lanes), pairs, size_of::<i32>()]);
         self.weights = HostBuffer::new(len, Contents::Zeros)?;
@@ -188,7 +209,10 @@ impl Packed {
             (0..channels).for_each(|channel| factors[channel] = -zero_point(channel));
         }
         let are_small = || dense.iter().fold(0, |most, it| it.unsigned_abs().max(most)) <= SMALL;
-        let gemm = kernels.small_gemm.filter(|_| self.winograd.is_none() && are_small()).unwrap_or(kernels.gemm);
+        let gemm = kernels
+            .small_gemm
+            .filter(|_| self.winograd.is_none() && are_small())
+            .unwrap_or(kernels.gemm);
         // The panels are as few as can be, and then as narrow.
         let widest = gemm.useful_nrs(self.outputs).last().expect("there is a tile");
         let nr = gemm.padded(self.outputs.div_ceil(self.outputs.div_ceil(widest).max(1)).max(1));
@@ -203,7 +227,11 @@ impl Packed {
         for (group, rows) in groups.zip(dense.chunks(self.outputs * terms)) {
             let mut panels = group.chunks_mut(nr * terms);
             for (rows, panel) in rows.chunks(nr * terms).zip(&mut panels) {
-                if gemm.kr == 2 { transpose::<2>(rows, panel, nr) } else { transpose::<4>(rows, panel, nr) }
+                if gemm.kr == 2 {
+                    transpose::<2>(rows, panel, nr)
+                } else {
+                    transpose::<4>(rows, panel, nr)
+                }
             }
             panels.for_each(|ones| ones.fill(1));
         }

@@ -15,16 +15,11 @@ use crate::lower::{CHANNEL, GROUP, volume};
 /// The most pixels of a task.
 pub(super) const MOST_PIXELS: usize = 256;
 /// About how many sums wait for the epilogue at a time. They stay in the first-level cache.
-const SUMS: usize = 6 << 10;
+const SUMS: usize = 8 << 10;
 /// What an output costs in cycles, apart from its products.
 const EPILOGUE_CYCLES: f32 = 0.5;
 /// With this many tasks for each, threads finish at about the same time.
 const TASKS_PER_THREAD: usize = 6;
-
-pub fn knob(index: usize, default: usize) -> usize {
-    static K: std::sync::OnceLock<Vec<Option<usize>>> = std::sync::OnceLock::new();
-    K.get_or_init(|| (0..16).map(|i| std::env::var(format!("K{i}")).ok().map(|it| it.parse().unwrap())).collect())[index].unwrap_or(default)
-}
 
 /// What a path would make of a layer.
 pub(super) struct Proposal {
@@ -56,15 +51,20 @@ impl Plan {
     /// For so many samples, with a window on each spatial axis.
     pub fn new(packed: &Packed, batch: usize, axes: [Axis; 3]) -> Self {
         let &Packed { groups, outputs, pitch, .. } = packed;
-        let shape = [batch, axes[0].output, axes[1].output, axes[2].output, groups, outputs].map(|it| it.max(1));
+        let shape = [batch, axes[0].output, axes[1].output, axes[2].output, groups, outputs]
+            .map(|it| it.max(1));
         let extents = *shape.first_chunk().expect("it has pixels");
-        // The pixels whose window takes a quarter of the cache, at a byte for each.
+        // A window takes about a quarter of the cache.
         let room = packed.cpu.l2_bytes / 4 / volume(axes.map(|it| it.stride.min(it.kernel)));
-        let Proposal { path, pixels: pixels @ [n, d, h, w], channels: least, cycles } = match packed.format {
+        let Proposal { path, pixels: pixels @ [n, d, h, w], channels: least, cycles } = match packed
+            .format
+        {
             Format::Depthwise => depthwise::propose(packed, extents, room),
             Format::Panels(gemm, nr) => {
                 let direct = direct::propose(packed, (gemm, nr), extents, room);
-                let is_better = |it: &Proposal| packed.cpu.preferred.map_or(it.cycles < direct.cycles, |path| path == it.path);
+                let is_better = |it: &Proposal| {
+                    packed.cpu.preferred.map_or(it.cycles < direct.cycles, |path| path == it.path)
+                };
                 winograd::propose(packed, extents, &direct).filter(is_better).unwrap_or(direct)
             }
         };
@@ -72,7 +72,7 @@ impl Plan {
 
         // A task takes as many channels as its window has room for, unless that leaves too few tasks.
         let (threads, blocks) = (threads_for(cycles), Grid::new(&extents, &pixels).count());
-        let parts = if threads > 1 { (knob(0, TASKS_PER_THREAD) * threads).div_ceil(blocks) } else { 1 };
+        let parts = if threads > 1 { (TASKS_PER_THREAD * threads).div_ceil(blocks) } else { 1 };
         let channels = (groups * outputs / parts).max(least);
         let most_groups = (room / volume([rows, pitch, 2]).max(1)).min(channels / shape[CHANNEL]);
         let task = match path {
@@ -82,7 +82,7 @@ impl Plan {
             _ => [n, d, h, w, even_part(groups, most_groups, 1), shape[CHANNEL]],
         };
         let own = task[if path == Path::Depthwise { GROUP } else { CHANNEL }];
-        let chunk = (knob(1, SUMS) / rows).min(own).max(1).next_multiple_of(least);
+        let chunk = (SUMS / rows).min(own).max(1).next_multiple_of(least);
 
         let window = Window::new(axes, &task, pitch);
         let [bytes, first, second, third] = match path {

@@ -38,14 +38,24 @@ pub(super) struct Buffers<'a> {
 
 impl Plan {
     /// `x`, `y` and any residual are `(batch, depth, height, width, group, channel)`, in the groups of `packed`.
-    pub fn run(&self, packed: &Packed, (x, zero_point): (Raw, i32), given: &Requantization, y: RawMut, scratch: &mut [u8]) {
+    pub fn run(
+        &self,
+        packed: &Packed,
+        (x, zero_point): (Raw, i32),
+        given: &Requantization,
+        y: RawMut,
+        scratch: &mut [u8],
+    ) {
         if y.layout().is_empty() {
             return;
         }
-        let operand = if let Format::Panels(gemm, _) = packed.format { gemm.operand } else { DType::U8 };
-        let ((flip, shift), epilogue) = (conversion(x.dtype(), operand), Epilogue::new(given, y.dtype()));
+        let operand =
+            if let Format::Panels(gemm, _) = packed.format { gemm.operand } else { DType::U8 };
+        let ((flip, shift), epilogue) =
+            (conversion(x.dtype(), operand), Epilogue::new(given, y.dtype()));
         let mut scratch = cast_slice_mut(scratch.as_chunks_mut::<4>().0);
-        let channels = Channels::new(packed, zero_point + shift, (given, epilogue.unit), &mut scratch);
+        let channels =
+            Channels::new(packed, zero_point + shift, (given, epilogue.unit), &mut scratch);
         let job = Job { plan: self, packed, x, zero_point, flip, channels, epilogue, given };
         let queue = WorkQueue::new([(y, &self.task[..])]);
         queue.run_with(self.cycles, scratch, self.per_thread(), |tasks, mut scratch| {
@@ -63,7 +73,12 @@ impl Plan {
 impl Job<'_> {
     /// Copies the window of `block`, with these bits inverted.
     pub fn stage(&self, block: &Block, flip: u8, window: &mut [u8]) {
-        self.plan.window.stage(self.packed.cpu.kernels, (self.x, self.zero_point as u8), block, window);
+        self.plan.window.stage(
+            self.packed.cpu.kernels,
+            (self.x, self.zero_point as u8),
+            block,
+            window,
+        );
         if flip != 0 {
             window.iter_mut().for_each(|byte| *byte ^= flip);
         }
@@ -71,7 +86,13 @@ impl Job<'_> {
 
     /// Stores `block`, given its sums. If those leave out the weights' zero points, it needs the
     /// sums of its rows too. The rows of both run to whole vectors.
-    pub fn finish(&self, block: &Block, (sums, row_sums): (&[i32], Option<&[i32]>), y: RawMut, room: &mut [i32]) {
+    pub fn finish(
+        &self,
+        block: &Block,
+        (sums, row_sums): (&[i32], Option<&[i32]>),
+        y: RawMut,
+        room: &mut [i32],
+    ) {
         let (y, gemm, [n, d, h, w, ..]) = (y.join(GROUP), self.packed.cpu.int8().gemm, block.len);
         let columns = y.shape()[GROUP];
         let view = |sums, pitch| Raw::of(sums, Layout::dense(&[n, d, h, w, pitch]));

@@ -164,7 +164,9 @@ impl Microkernel {
     ) -> Arguments<'a> {
         assert!([a.data.group, b.data.group] == self.group_sizes.map(|size| (self.operand, size)));
         assert!(self.operand.accumulator() == DType::of::<A>());
-        assert!(self.operand.is_float() || c.columns == self.padded(c.columns) && !c.rows.has_table());
+        assert!(
+            self.operand.is_float() || c.columns == self.padded(c.columns) && !c.rows.has_table()
+        );
         assert!(a.rows.count() == c.rows.count());
         assert!(a.rows.fit(k.reach(k.highest.a, a.step, widths[0]), a.data.len));
         assert!(k.reach(k.highest.b, b.step, widths[1]) <= b.data.len);

@@ -210,7 +210,12 @@ impl<'a> Operand<'a> {
     /// `bytes`, which are aligned for `dtype`, as groups of this `size`.
     #[inline]
     pub(super) fn new(bytes: &'a [u8], dtype: DType, size: usize) -> Self {
-        Self { first: bytes.as_ptr(), len: bytes.len() / size, group: (dtype, size), borrow: PhantomData }
+        Self {
+            first: bytes.as_ptr(),
+            len: bytes.len() / size,
+            group: (dtype, size),
+            borrow: PhantomData,
+        }
     }
 }
 

@@ -66,7 +66,12 @@ pub(super) unsafe fn gemm<V: Vector, M: Multiply<V>, const MR: usize, const VECT
                         }
                     });
                 });
-                let sums = products::<V, M, MR, VECTORS>(args, (&a, strip), (V::zero(), V::LANES), &mut ahead);
+                let sums = products::<V, M, MR, VECTORS>(
+                    args,
+                    (&a, strip),
+                    (V::zero(), V::LANES),
+                    &mut ahead,
+                );
                 epilogue(sums, args, c, column, last);
             }
             strip = strip.wrapping_add(args.b_strip);
@@ -77,7 +82,12 @@ pub(super) unsafe fn gemm<V: Vector, M: Multiply<V>, const MR: usize, const VECT
 /// The same for integers, whose sums wrap around. It has no epilogue, and stores whole vectors in
 /// evenly spaced rows that are in the cache.
 #[inline(always)]
-pub(super) unsafe fn integer_gemm<V: Integers, M: Multiply<V>, const MR: usize, const VECTORS: usize>(
+pub(super) unsafe fn integer_gemm<
+    V: Integers,
+    M: Multiply<V>,
+    const MR: usize,
+    const VECTORS: usize,
+>(
     args: &Arguments,
 ) {
     // SAFETY: only the addresses that the arguments imply are accessed.
@@ -88,7 +98,12 @@ pub(super) unsafe fn integer_gemm<V: Integers, M: Multiply<V>, const MR: usize, 
             let mut c = args.c.cast::<i32>().offset(args.first_row as isize * pitch).add(column);
             for tile in 0..args.tiles {
                 let a = args.a_rows.addresses::<M::GroupA, MR>(args.a, args.first_row + tile * MR);
-                let sums = products::<V, M, MR, VECTORS>(args, (&a, strip), (V::splat(0), V::LANES), &mut ahead);
+                let sums = products::<V, M, MR, VECTORS>(
+                    args,
+                    (&a, strip),
+                    (V::splat(0), V::LANES),
+                    &mut ahead,
+                );
                 unroll!(row < MR <= 10 {
                     unroll!(vector < VECTORS <= 4 {
                         sums[row][vector].store(c.add(vector * V::LANES));

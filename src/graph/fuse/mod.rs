@@ -31,7 +31,15 @@ const PASSES: [&[Rule]; 2] = [
         norm::affine,
         attention::spelled_out,
     ],
-    &[product::linear, product::padding, product::epilogue, table::look_up, quantized::epilogue, norm::activation, chain::extend],
+    &[
+        product::linear,
+        product::padding,
+        product::epilogue,
+        table::look_up,
+        quantized::epilogue,
+        norm::activation,
+        chain::extend,
+    ],
 ];
 
 /// Returns the nodes that `results` need, fused if that is wanted, and the results among them.

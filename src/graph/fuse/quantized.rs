@@ -54,14 +54,20 @@ pub(super) fn epilogue(trace: &mut Trace, y: Traced) -> Option<Traced> {
         }
         (&Kind::Map(Function::Binary(binary @ (Binary::Add | Binary::Mul))), &[a, b]) => {
             // A product that is done apart would cost more than a dequantization.
-            let sides = if dequantized(trace, a).is_some() { [(b, a), (a, b)] } else { [(a, b), (b, a)] };
-            sides.into_iter().filter(|(x, _)| x.shape() == y.shape()).find_map(|(x, other)| match binary {
-                Binary::Mul => scale(trace, x, other).or_else(|| residual(trace, x, other, true)),
-                _ => bias(trace, x, other).or_else(|| residual(trace, x, other, false)),
+            let sides =
+                if dequantized(trace, a).is_some() { [(b, a), (a, b)] } else { [(a, b), (b, a)] };
+            sides.into_iter().filter(|(x, _)| x.shape() == y.shape()).find_map(|(x, other)| {
+                match binary {
+                    Binary::Mul => {
+                        scale(trace, x, other).or_else(|| residual(trace, x, other, true))
+                    }
+                    _ => bias(trace, x, other).or_else(|| residual(trace, x, other, false)),
+                }
             })
         }
         (Kind::Quantize, &[x, scale, zero]) => {
-            let output = constant(trace, scale, zero).filter(|it| it.check("y", y.dtype()).is_ok())?;
+            let output =
+                constant(trace, scale, zero).filter(|it| it.check("y", y.dtype()).is_ok())?;
             requantized(trace, x, (output, [scale, zero]), MOST_DEPTH)
         }
         _ => None,
@@ -77,7 +83,10 @@ fn extend(
 ) -> Option<Traced> {
     let Node { kind: Kind::Int8(step), inputs, uses, .. } = &trace.nodes[x] else { return None };
     // Each reader of a dequantization does it again, which is cheaper than reading floats.
-    if last_part(step) >= part || (part == Part::Cast) != (step.dtype == DType::I32) || *uses > 1 && !is_dequantization(step) {
+    if last_part(step) >= part
+        || (part == Part::Cast) != (step.dtype == DType::I32)
+        || *uses > 1 && !is_dequantization(step)
+    {
         return None;
     }
     let (mut step, mut inputs) = (step.clone(), inputs.clone());
@@ -87,7 +96,11 @@ fn extend(
 
 fn scale(trace: &mut Trace, x: Traced, factor: Traced) -> Option<Traced> {
     extend(trace, x, Part::Scale, |trace, step, inputs| {
-        inputs.push(if factor.len() == 1 { factor } else { per_channel(trace, (step, inputs), x, factor)? });
+        inputs.push(if factor.len() == 1 {
+            factor
+        } else {
+            per_channel(trace, (step, inputs), x, factor)?
+        });
         step.has_scale = true;
         Some(())
     })
@@ -103,7 +116,8 @@ fn bias(trace: &mut Trace, x: Traced, term: Traced) -> Option<Traced> {
 
 fn residual(trace: &mut Trace, x: Traced, term: Traced, multiplies: bool) -> Option<Traced> {
     extend(trace, x, Part::Residual, |trace, step, inputs| {
-        let (residual, quantization) = dequantized(trace, term).unwrap_or((term, Quantization::NONE));
+        let (residual, quantization) =
+            dequantized(trace, term).unwrap_or((term, Quantization::NONE));
         inputs.push(trace.expand(residual, x.shape()).ok()?);
         (step.residual, step.multiplies) = (Some(quantization), multiplies);
         Some(())
@@ -111,7 +125,12 @@ fn residual(trace: &mut Trace, x: Traced, term: Traced, multiplies: bool) -> Opt
 }
 
 /// `values` as a list, if they vary only with the channels of the product that computes `x`.
-fn per_channel(trace: &mut Trace, (step, inputs): (&Int8, &[Traced]), x: Traced, values: Traced) -> Option<Traced> {
+fn per_channel(
+    trace: &mut Trace,
+    (step, inputs): (&Int8, &[Traced]),
+    x: Traced,
+    values: Traced,
+) -> Option<Traced> {
     let axis = match step.weight(inputs)? {
         _ if step.is_conv() => 1,
         [_, _] => x.rank() - 1,
@@ -123,9 +142,16 @@ fn per_channel(trace: &mut Trace, (step, inputs): (&Int8, &[Traced]), x: Traced,
 }
 
 /// The bytes that quantizing `x` gives, if there is a way to them that stores no floats.
-fn requantized(trace: &mut Trace, x: Traced, target: (Quantization, [Traced; 2]), depth: usize) -> Option<Traced> {
+fn requantized(
+    trace: &mut Trace,
+    x: Traced,
+    target: (Quantization, [Traced; 2]),
+    depth: usize,
+) -> Option<Traced> {
     let (output, [scale, zero]) = target;
-    if let Some((bytes, _)) = dequantized(trace, x).filter(|it| it.0.dtype() == zero.dtype() && it.1 == output) {
+    if let Some((bytes, _)) =
+        dequantized(trace, x).filter(|it| it.0.dtype() == zero.dtype() && it.1 == output)
+    {
         return Some(bytes);
     }
     let Node { kind, inputs, uses, .. } = &trace.nodes[x];
@@ -142,7 +168,8 @@ fn requantized(trace: &mut Trace, x: Traced, target: (Quantization, [Traced; 2])
             for input in &mut inputs {
                 let bytes = requantized(trace, *input, target, depth - 1);
                 gains |= bytes.is_some();
-                *input = bytes.or_else(|| trace.lower(Kind::Quantize, &[*input, scale, zero]).ok())?;
+                *input =
+                    bytes.or_else(|| trace.lower(Kind::Quantize, &[*input, scale, zero]).ok())?;
             }
             gains.then(|| trace.lower(kind, &inputs).ok())?
         }
@@ -165,5 +192,8 @@ fn dequantized(trace: &Trace, x: Traced) -> Option<(Traced, Quantization)> {
 }
 
 fn constant(trace: &Trace, scale: Traced, zero: Traced) -> Option<Quantization> {
-    Some(Quantization::new(trace.number(scale)? as f32, only_integer(trace.known(zero)?.raw()) as i32))
+    Some(Quantization::new(
+        trace.number(scale)? as f32,
+        only_integer(trace.known(zero)?.raw()) as i32,
+    ))
 }

@@ -21,7 +21,8 @@ pub(super) fn look_up(trace: &mut Trace, y: Traced) -> Option<Traced> {
     let Node { kind: Kind::Quantize, .. } = trace.nodes[y] else { return None };
     let mut found = Tabulation { source: None, nodes_left: MOST_NODES, is_long: false };
     let values = (y.len() > 256).then(|| found.apply(trace, y))??;
-    let (table, source) = (trace.known(values)?.clone(), found.source.filter(|it| it.shape() == y.shape())?);
+    let (table, source) =
+        (trace.known(values)?.clone(), found.source.filter(|it| it.shape() == y.shape())?);
     found.is_long.then(|| trace.lower(Kind::LookUp(table.into()), &[source]).ok())?
 }
 
@@ -50,7 +51,9 @@ impl Tabulation {
             let one = trace.scalar(value.dtype(), constant.uniform()?).ok()?;
             return if value.len() == 1 { Some(one) } else { trace.expand(one, &[256]).ok() };
         }
-        if !matches!(value.dtype(), DType::I8 | DType::U8) || matches!(trace.nodes[value].kind, Kind::LookUp(_)) {
+        if !matches!(value.dtype(), DType::I8 | DType::U8)
+            || matches!(trace.nodes[value].kind, Kind::LookUp(_))
+        {
             return self.apply(trace, value);
         }
         (*self.source.get_or_insert(value) == value).then_some(())?;

@@ -84,9 +84,11 @@ pub(super) unsafe fn depthwise<V: Integers>(args: &Arguments) {
             let pitch = args.vectors * V::LANES;
             for line in 0..starts.count() {
                 let pairs = starts.address::<V>(args.pairs.cast(), line).cast::<i32>();
-                let (sums, mut pixel) = (args.sums.add(line * width * pitch + vector * V::LANES), 0);
+                let (sums, mut pixel) =
+                    (args.sums.add(line * width * pitch + vector * V::LANES), 0);
                 while pixel < width {
-                    let (pairs, sums) = (pairs.add(pixel * step * V::LANES), sums.add(pixel * pitch));
+                    let (pairs, sums) =
+                        (pairs.add(pixel * step * V::LANES), sums.add(pixel * pitch));
                     // What a tile writes past its line, the next line overwrites.
                     pixel += match (width - pixel > TILE / 2, step) {
                         (true, 1) => tile::<V, TILE>(taps, (pairs, 1), weights, (sums, pitch)),
@@ -128,7 +130,8 @@ unsafe fn tile<V: Integers, const PIXELS: usize>(
     unsafe {
         let mut sums = [V::splat(0); PIXELS];
         for segment in taps.segments {
-            let (pairs, weight) = (pairs.add(segment.a * V::LANES), V::load(weights.add(segment.b * V::LANES)));
+            let (pairs, weight) =
+                (pairs.add(segment.a * V::LANES), V::load(weights.add(segment.b * V::LANES)));
             unroll!(pixel < PIXELS <= 8 {
                 sums[pixel] = sums[pixel].add_pairs(weight, V::load(pairs.add(pixel * step * V::LANES)));
             });

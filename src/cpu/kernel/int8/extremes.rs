@@ -13,7 +13,8 @@ const WAYS: usize = 4;
 pub(super) unsafe fn extremes<V: Vector<Scalar = f32>>(values: &[f32]) -> [f32; 2] {
     // SAFETY: each load stays in its piece, and the caller vouches for the instruction set.
     unsafe {
-        let (mut states, mut pieces) = ([[V::zero(); 3]; WAYS], values.chunks_exact(WAYS * V::LANES));
+        let (mut states, mut pieces) =
+            ([[V::zero(); 3]; WAYS], values.chunks_exact(WAYS * V::LANES));
         for piece in &mut pieces {
             unroll!(way < WAYS <= 4 {
                 note(&mut states[way], V::load(piece.as_ptr().add(way * V::LANES)));
@@ -27,7 +28,10 @@ pub(super) unsafe fn extremes<V: Vector<Scalar = f32>>(values: &[f32]) -> [f32; 
             (low, high, probe) = (low.minimum(state[0]), high.maximum(state[1]), probe + state[2]);
         }
         let fold = |lanes: [f32; _], pick: fn(f32, f32) -> f32| lanes.into_iter().fold(0.0, pick);
-        [fold(low.to_array(), f32::min) + probe.sum(), fold(high.to_array(), f32::max) + probe.sum()]
+        [
+            fold(low.to_array(), f32::min) + probe.sum(),
+            fold(high.to_array(), f32::max) + probe.sum(),
+        ]
     }
 }
 

@@ -66,7 +66,12 @@ impl Int8Kernels {
         assert!(match recipe.source {
             Source::Sums { offsets, scales, bias, rows } => {
                 row_sums = rows.map_or(source, |it| it.1);
-                let lens = [offsets.len(), scales.len(), bias.len(), rows.map_or(offsets, |it| it.0).len()];
+                let lens = [
+                    offsets.len(),
+                    scales.len(),
+                    bias.len(),
+                    rows.map_or(offsets, |it| it.0).len(),
+                ];
                 [source.dtype(), row_sums.dtype()] == [DType::I32; 2]
                     && row_sums.shape() == shape
                     && lens.iter().all(|&len| len >= self.gemm.padded(columns))
@@ -89,7 +94,8 @@ impl Int8Kernels {
         let mut nest = Nest::new((0..leading.len()).map(level));
         let follows = dtypes.map(|dtype| (columns * dtype.size()) as isize);
         let is_uniform = !matches!(recipe.source, Source::Sums { .. });
-        let columns = columns * nest.take(|it| is_uniform && it.steps == follows).map_or(1, |it| it.len);
+        let columns =
+            columns * nest.take(|it| is_uniform && it.steps == follows).map_or(1, |it| it.len);
         let mut args = Arguments { recipe, dtypes, first, rows: nest.pop(), columns };
         nest.for_each(|offsets| {
             args.first = std::array::from_fn(|i| first[i].wrapping_offset(offsets[i]));
@@ -120,7 +126,10 @@ unsafe fn each_row<V: Integers>(args: &Arguments, source: Source) {
     unsafe {
         let steps = Steps::<V> {
             source,
-            bytes: Decoder::new(dtypes[0], if let Source::Bytes(it) = source { it } else { Quantization::NONE }),
+            bytes: Decoder::new(
+                dtypes[0],
+                if let Source::Bytes(it) = source { it } else { Quantization::NONE },
+            ),
             residual: match recipe.residual {
                 Some((_, quantization)) => Some(Decoder::new(dtypes[1], quantization)),
                 None => None,
@@ -180,25 +189,35 @@ impl<V: Integers> Steps<'_, V> {
             match self.source {
                 Source::Sums { offsets, scales, bias, rows } => {
                     each!(|i, at| {
-                        let sums = bits(load_some::<V::Floats>(source.cast::<f32>().add(at), count));
+                        let sums =
+                            bits(load_some::<V::Floats>(source.cast::<f32>().add(at), count));
                         integers[i] = V::load(offsets.as_ptr().add(at)).add(sums);
                     });
                     if let Some((factors, _)) = rows {
                         let row_sum = V::splat(*row_sum.cast());
-                        each!(|i, at| integers[i] = V::load(factors.as_ptr().add(at)).mul(row_sum).add(integers[i]));
+                        each!(|i, at| integers[i] =
+                            V::load(factors.as_ptr().add(at)).mul(row_sum).add(integers[i]));
                     }
                     if self.target == DType::I32 {
-                        each!(|i, at| store_some::<V::Floats>(bits(integers[i]), target.cast::<f32>().add(at), count));
+                        each!(|i, at| store_some::<V::Floats>(
+                            bits(integers[i]),
+                            target.cast::<f32>().add(at),
+                            count
+                        ));
                         return;
                     }
                     each!(|i, at| {
-                        let scaled = integers[i].to_floats() * V::Floats::load(scales.as_ptr().add(at));
+                        let scaled =
+                            integers[i].to_floats() * V::Floats::load(scales.as_ptr().add(at));
                         reals[i] = scaled + V::Floats::load(bias.as_ptr().add(at));
                     });
                 }
-                Source::Bytes(_) => each!(|i, at| reals[i] = self.bytes.decode(source.add(at), count)),
+                Source::Bytes(_) => {
+                    each!(|i, at| reals[i] = self.bytes.decode(source.add(at), count))
+                }
                 Source::Floats(divisor) => each!(|i, at| {
-                    reals[i] = load_some::<V::Floats>(source.cast::<f32>().add(at), count) / V::Floats::splat(divisor);
+                    reals[i] = load_some::<V::Floats>(source.cast::<f32>().add(at), count)
+                        / V::Floats::splat(divisor);
                 }),
             }
             if let Some(decoder) = &self.residual {
@@ -206,7 +225,9 @@ impl<V: Integers> Steps<'_, V> {
                 if decoder.has_bytes {
                     each!(|i, at| others[i] = decoder.decode(residual.add(at), count));
                 } else {
-                    each!(|i, at| others[i] = load_some::<V::Floats>(residual.cast::<f32>().add(at), count) * decoder.scale);
+                    each!(|i, at| others[i] =
+                        load_some::<V::Floats>(residual.cast::<f32>().add(at), count)
+                            * decoder.scale);
                 }
                 if self.multiplies {
                     each!(|i, _| reals[i] = reals[i] * others[i]);
@@ -257,7 +278,11 @@ impl<V: Integers> Decoder<V> {
     unsafe fn decode(&self, source: *const u8, count: usize) -> V::Floats {
         // SAFETY: the caller vouches for `count` bytes, and the buffer holds a vector's worth.
         let bytes = unsafe {
-            if count == V::LANES { V::load_bytes(source) } else { V::load_bytes(padded(source, count).as_ptr()) }
+            if count == V::LANES {
+                V::load_bytes(source)
+            } else {
+                V::load_bytes(padded(source, count).as_ptr())
+            }
         };
         bytes.xor(self.flip).add(self.offset).to_floats() * self.scale
     }

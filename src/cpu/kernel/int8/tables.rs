@@ -152,6 +152,11 @@ mod emulated {
 
     pub static PLAIN: Int8Kernels =
         Int8Kernels { small_gemm: Some(&small_quads::GEMM), ..kernels!("emulated") };
-    pub static VNNI: Int8Kernels =
-        Int8Kernels { name: "emulated vnni", gemm: &quads::GEMM, small_gemm: None, winograd: None, ..PLAIN };
+    pub static VNNI: Int8Kernels = Int8Kernels {
+        name: "emulated vnni",
+        gemm: &quads::GEMM,
+        small_gemm: None,
+        winograd: None,
+        ..PLAIN
+    };
 }

@@ -21,14 +21,29 @@ pub(crate) struct Winograd {
     pub(super) transform: unsafe fn(Transform),
 }
 
+/// Each `points` is cut evenly into a matrix for each point.
 pub(crate) enum Transform<'a> {
     /// From the 4×4 pixels at each of `starts` to a matrix for each point, with a row for each tile.
-    Input { window: &'a [u8], starts: &'a [isize], line: usize, channels: usize, flip: u8, points: &'a mut [i16] },
+    Input {
+        window: &'a [u8],
+        starts: &'a [isize],
+        line: usize,
+        channels: usize,
+        flip: u8,
+        points: &'a mut [i16],
+    },
     /// From a panel's nine taps to its points. `offsets` is added to each row of pairs.
     Weights { panel: &'a [i8], offsets: &'a [i16], points: &'a mut [i16] },
     /// From a matrix of sums for each point, `nr` wide, to the `columns` of the pixels of so many
     /// `(images, lines, pixels)`, whose rows are `pitch` apart.
-    Output { points: &'a [i32], nr: usize, shape: [usize; 3], columns: usize, pitch: usize, sums: &'a mut [i32] },
+    Output {
+        points: &'a [i32],
+        nr: usize,
+        shape: [usize; 3],
+        columns: usize,
+        pitch: usize,
+        sums: &'a mut [i32],
+    },
 }
 
 impl Winograd {
@@ -49,32 +64,43 @@ pub(super) fn transform<const LANES: usize>(transform: Transform) {
                     let mut rows = [[[0; WIDTH]; 4]; 4];
                     for (y, row) in rows.iter_mut().enumerate() {
                         for (x, pixel) in row.iter_mut().enumerate() {
-                            let bytes = array::<_, WIDTH>(window, start as usize + y * line + x * channels + first);
+                            let bytes = array::<_, WIDTH>(
+                                window,
+                                start as usize + y * line + x * channels + first,
+                            );
                             *pixel = from_fn(|i| i16::from(bytes[i] ^ flip));
                         }
                         *row = input(*row);
                     }
                     for x in 0..4 {
-                        for (y, values) in input([rows[0][x], rows[1][x], rows[2][x], rows[3][x]]).iter().enumerate() {
-                            points[(4 * y + x) * each + tile * channels + first..][..WIDTH].copy_from_slice(values);
+                        for (y, values) in input([rows[0][x], rows[1][x], rows[2][x], rows[3][x]])
+                            .iter()
+                            .enumerate()
+                        {
+                            points[(4 * y + x) * each + tile * channels + first..][..WIDTH]
+                                .copy_from_slice(values);
                         }
                     }
                 }
             }
         }
         Transform::Weights { panel, offsets, points } => {
-            let each = panel.len() / 9;
-            for (first, offsets) in (0..each).step_by(WIDTH).zip(offsets.as_chunks::<WIDTH>().0.iter().cycle()) {
+            let (tap_len, each) = (panel.len() / 9, points.len() / POINTS);
+            for (first, offsets) in
+                (0..tap_len).step_by(WIDTH).zip(offsets.as_chunks::<WIDTH>().0.iter().cycle())
+            {
                 let mut rows = [[[0; WIDTH]; 4]; 3];
                 for (y, row) in rows.iter_mut().enumerate() {
                     for (x, tap) in row[..3].iter_mut().enumerate() {
-                        let bytes = array::<_, WIDTH>(panel, (3 * y + x) * each + first);
+                        let bytes = array::<_, WIDTH>(panel, (3 * y + x) * tap_len + first);
                         *tap = from_fn(|i| i16::from(bytes[i]).wrapping_add(offsets[i]));
                     }
                     *row = weights([row[0], row[1], row[2]]);
                 }
                 for x in 0..4 {
-                    for (y, values) in weights([rows[0][x], rows[1][x], rows[2][x]]).iter().enumerate() {
+                    for (y, values) in
+                        weights([rows[0][x], rows[1][x], rows[2][x]]).iter().enumerate()
+                    {
                         points[(4 * y + x) * each + first..][..WIDTH].copy_from_slice(values);
                     }
                 }
@@ -82,20 +108,28 @@ pub(super) fn transform<const LANES: usize>(transform: Transform) {
         }
         Transform::Output { points, nr, shape: [images, height, width], columns, pitch, sums } => {
             let (each, mut tile) = (points.len() / POINTS, 0);
-            for (image, top) in (0..images).flat_map(|image| (0..height).step_by(2).map(move |top| (image, top))) {
+            for (image, top) in
+                (0..images).flat_map(|image| (0..height).step_by(2).map(move |top| (image, top)))
+            {
                 for left in (0..width).step_by(2) {
                     for first in (0..columns).step_by(LANES) {
                         let mut rows = [[[0; LANES]; 2]; 4];
                         for (y, row) in rows.iter_mut().enumerate() {
-                            let point = |x: usize| *array(points, (4 * y + x) * each + tile * nr + first);
+                            let point =
+                                |x: usize| *array(points, (4 * y + x) * each + tile * nr + first);
                             *row = output([point(0), point(1), point(2), point(3)]);
                         }
                         for x in 0..2 {
-                            for (y, values) in output([rows[0][x], rows[1][x], rows[2][x], rows[3][x]]).iter().enumerate() {
+                            for (y, values) in
+                                output([rows[0][x], rows[1][x], rows[2][x], rows[3][x]])
+                                    .iter()
+                                    .enumerate()
+                            {
                                 if top + y < height && left + x < width {
                                     let pixel = (image * height + top + y) * width + left + x;
                                     let quarter: [i32; LANES] = from_fn(|i| values[i] >> 2);
-                                    sums[pixel * pitch + first..][..LANES].copy_from_slice(&quarter);
+                                    sums[pixel * pitch + first..][..LANES]
+                                        .copy_from_slice(&quarter);
                                 }
                             }
                         }

@@ -24,7 +24,8 @@ impl I32x16 {
     #[inline(never)]
     fn add_quads(self, a: Self, b: Self, limit: fn(i32) -> i32) -> Self {
         self.add(a.zip(b, |a, b| {
-            let (a, b) = (cast::<_, [u8; 4]>(a).map(i32::from), cast::<_, [i8; 4]>(b).map(i32::from));
+            let (a, b) =
+                (cast::<_, [u8; 4]>(a).map(i32::from), cast::<_, [i8; 4]>(b).map(i32::from));
             limit(a[0] * b[0] + a[1] * b[1]) + limit(a[2] * b[2] + a[3] * b[3])
         }))
     }
