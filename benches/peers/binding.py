@@ -98,9 +98,12 @@ def describe(t: torch.Tensor) -> DLTensor:
                     code, t.element_size() * 8, 1, array(*t.shape), array(*t.stride()), 0)
 
 
-def convert(argument: Any) -> Any:
+def convert(argument: Any, place: Callable[[torch.Tensor], DLTensor] = describe) -> Any:
+    """A dict of tensors becomes the arguments of monokern_call."""
+    if isinstance(argument, dict):
+        return (Argument * len(argument))(*(Argument(key.encode(), convert(t, place)) for key, t in argument.items()))
     if isinstance(argument, torch.Tensor):
-        argument = describe(argument)
+        argument = place(argument)
     if isinstance(argument, c.Structure):
         return c.pointer(argument)
     return c.c_double(argument) if isinstance(argument, float) else argument
@@ -134,7 +137,7 @@ class Driver:
             return moved
 
         try:
-            run([convert(upload(a) if isinstance(a, torch.Tensor) else a) for a in arguments])
+            run([convert(a, upload) for a in arguments])
         finally:
             self.do("cuCtxSynchronize")
             for host, (device, length) in copies.items():
@@ -159,13 +162,7 @@ def call(name: str, *arguments: Any) -> None:
 
 def bind_pass(name: str, options: str, tensors: dict[str, torch.Tensor]) -> Callable[[], None]:
     """The same for a pass that monokern_call takes by name."""
-    arguments = (Argument * len(tensors))(*(Argument(key.encode(), convert(t)) for key, t in tensors.items()))
-    run = bind("call", name.encode(), arguments, len(tensors), options.encode())
-
-    def call_with(_alive: Any = tensors) -> None:
-        run()
-
-    return call_with
+    return bind("call", name.encode(), tensors, len(tensors), options.encode())
 
 
 class Layer:

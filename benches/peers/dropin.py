@@ -92,7 +92,7 @@ def main() -> None:
         times: list[list[float]] = [[], []]
         for side in [0, 1] * args.rounds:
             with monokern.torch.enabled() if side else nullcontext():
-                times[side] += race({str(i): step for i, step in enumerate(steps)}, 1, lambda: None).values()
+                times[side] += race({str(i): step for i, step in enumerate(steps)}, 1).values()
         plain, ours = map(min, times)
         print(f"{job.__name__}.{name:12} plain {plain * 1e3:7.2f} ms  ours {ours * 1e3:7.2f} ms  {plain / ours:.2f}")
 

@@ -76,9 +76,9 @@ def main() -> None:
         for layout, calls in [("nchw", on_images(x)), ("nhwc", on_images(nhwc)), ("", on_rows(matrix))]:
             for name, *operands in (call for call in calls if re.search(args.only, call[0])):
                 call: Contenders = {name: partial(getattr(ATEN, name).default, *operands)}
-                stock = race(call, 3, lambda: None, SPAN)[name]
+                stock = race(call, 3, SPAN)[name]
                 with monokern.torch.enabled(everything=True):
-                    ours = race(call, 3, lambda: None, SPAN)[name]
+                    ours = race(call, 3, SPAN)[name]
                 rows[f"{name} {layout}"].append(f"{stock * 1e6:6.0f}{ours * 1e6:6.0f}{stock / ours:6.2f}")
     for name, cells in rows.items():
         print(f"{name:38}", *cells)

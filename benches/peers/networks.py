@@ -204,7 +204,7 @@ def measure(model: str, step: str, batch: int, rounds: int) -> dict[str, float]:
             for name, run in peers.items():
                 error = (torch.as_tensor(run()).flatten() - own).abs().max()
                 assert error < 1e-3 * own.abs().max(), f"{name} and monokern differ by {error}"
-        return race(peers | {"ours": ours}, rounds, lambda: None, span=0.25, slow=math.inf)
+        return race(peers | {"ours": ours}, rounds, span=0.25, slow=math.inf)
 
 
 def main() -> int:

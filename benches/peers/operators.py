@@ -1,7 +1,7 @@
 """Checks and times the operators beyond convolution beside PyTorch, through `monokern_call`.
 
 `check` compares every result and gradient with PyTorch's in f64.
-`speed` gives PyTorch's time over monokern's, for a forward and a backward pass in f32.
+`speed` gives PyTorch's time over monokern's, for a forward and a backward pass.
 `limits` gives shares of a copy's bandwidth, attention's GFLOP/s, and what an epilogue adds.
 """
 
@@ -15,14 +15,15 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import ClassVar
 
 # It configures PyTorch's threads, so it comes first.
-from timing import Contenders, keep_freed_memory, race
+from timing import CLOCKS, Contenders, keep_freed_memory, race
 
 # isort: split
 import torch
 import torch.nn.functional as F
-from binding import DTYPES, bind_pass, call
+from binding import DTYPES, Driver, bind_pass, call
 
 Shape = tuple[int, ...]
 Tensors = dict[str, torch.Tensor]
@@ -42,10 +43,11 @@ class Case:
     # What the forward pass saves, in the type of sums.
     saved: dict[str, Shape] = field(default_factory=dict)
     forward: str = "forward"
+    device: ClassVar[str] = "cpu"
 
     def draw(self, dtype: torch.dtype, is_last: bool) -> Tensors:
         def tensor(name: str, given: Shape | torch.Tensor) -> torch.Tensor:
-            t = given if isinstance(given, torch.Tensor) else torch.randn(given)
+            t = (given if isinstance(given, torch.Tensor) else torch.randn(given)).to(self.device)
             is_parameter = self.operator.endswith("norm") and name != "x"
             t = t.to(wide(dtype) if is_parameter else dtype) if t.is_floating_point() else t
             return channels_last(t) if is_last and t.ndim > 2 else t
@@ -68,7 +70,7 @@ class Case:
 
     def ours(self, inputs: Tensors, dy: torch.Tensor) -> tuple[list[Callable[[], None]], Tensors]:
         """The passes, and the tensors that they write."""
-        saved = {name: torch.empty(shape, dtype=wide(dy.dtype)) for name, shape in self.saved.items()}
+        saved = {name: dy.new_empty(shape, dtype=wide(dy.dtype)) for name, shape in self.saved.items()}
         if "indices" in self.forward:
             saved["indices"] = torch.empty_like(dy, dtype=torch.int64)
         y = {"indices" if self.operator == "argmax" else "y": torch.empty_like(dy)}
@@ -81,6 +83,11 @@ class Case:
 
 def channels_last(t: torch.Tensor) -> torch.Tensor:
     return t.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def narrowed(inputs: Tensors, dtype: torch.dtype) -> Tensors:
+    """PyTorch's norms take parameters of the element type."""
+    return {name: t.to(dtype) if t.is_floating_point() else t for name, t in inputs.items()}
 
 
 def wide(dtype: torch.dtype) -> torch.dtype:
@@ -217,7 +224,7 @@ def check() -> int:
         inputs = case.draw(dtype, is_last)
         exact = {name: t.double().contiguous() if t.is_floating_point() else t for name, t in inputs.items()}
         y = case.function(*exact.values())
-        dy = torch.randn(y.shape).to(dtype) if y.is_floating_point() else y
+        dy = torch.randn(y.shape).to(y.device, dtype) if y.is_floating_point() else y
         passes, results = case.ours(inputs, dy)
         for run in passes:
             run()
@@ -251,20 +258,17 @@ TIMED = {
 }
 
 
-def prepare(case: Case, is_last: bool) -> tuple[Tensors, torch.Tensor]:
-    inputs = case.draw(torch.float32, is_last)
-    dy = torch.randn_like(case.function(*inputs.values()))
+def prepare(case: Case, is_last: bool, dtype: torch.dtype = torch.float32) -> tuple[Tensors, torch.Tensor]:
+    inputs = case.draw(dtype, is_last)
+    dy = torch.randn_like(case.function(*narrowed(inputs, dtype).values()))
     return inputs, channels_last(dy) if is_last else dy
 
 
 def time(contenders: Contenders) -> dict[str, float]:
-    # PyTorch's first backward pass is so slow that the race would not time it again.
-    for run in contenders.values():
-        run()
-    return race(contenders, 5, lambda: None, 0.03)
+    return race(contenders, 5, 0.03, clock=CLOCKS[Case.device])
 
 
-def speed(only: str) -> None:
+def speed(only: str, dtype: torch.dtype) -> None:
     ratios = []
     for name, case in TIMED.items():
         if not re.search(only, name):
@@ -272,9 +276,9 @@ def speed(only: str) -> None:
         contenders: Contenders = {}
         is_image = len(case.inputs.get("x", ())) == 4
         for is_last in (False, True)[:1 + is_image]:
-            tensors, layout = prepare(case, is_last), "nhwc" if is_last else "nchw"
-            contenders[f"torch.{layout}"] = case.peer(*tensors)
-            contenders[f"ours.{layout}"] = partial(lambda passes: [run() for run in passes], case.ours(*tensors)[0])
+            (inputs, dy), layout = prepare(case, is_last, dtype), "nhwc" if is_last else "nchw"
+            contenders[f"torch.{layout}"] = case.peer(narrowed(inputs, dtype), dy)
+            contenders[f"ours.{layout}"] = partial(lambda passes: [run() for run in passes], case.ours(inputs, dy)[0])
         times = time(contenders)
         ours, theirs = (min(t for who, t in times.items() if who.startswith(side)) for side in ("ours", "torch"))
         ratios.append(theirs / ours)
@@ -311,8 +315,8 @@ def limits(only: str) -> None:
         print(f"attention, {tokens:4} tokens: forward {2 * product / times['forward']:.0f} GFLOP/s,"
               f" backward {5 * product / times['backward']:.0f} GFLOP/s")
     if re.search(only, "epilogue"):
-        x, y = (torch.randn(8, 28, 28, 256).movedim(-1, 1) for _ in range(2))
-        layer = {"x": x, "weight": torch.randn(256, 256, 1, 1) / 16, "y": y}
+        x, y = (torch.randn(8, 28, 28, 256, device=Case.device).movedim(-1, 1) for _ in range(2))
+        layer = {"x": x, "weight": torch.randn(256, 256, 1, 1, device=Case.device) / 16, "y": y}
         names = ("relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "hardswish", "elu", "softplus", "mish")
         times = time({name: bind_pass("conv.forward_fused", name and f"activation={name}", layer) for name in ("", *names)})
         print("an epilogue adds", *(f" {name} {times[name] / times[''] - 1:.1%}" for name in names))
@@ -323,14 +327,27 @@ def main() -> int:
     parser.add_argument("job", choices=("check", "speed", "limits"))
     parser.add_argument("--only", default="", help="a regular expression for what is timed")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--dtype", default="f32", choices=DTYPES, help="for speed")
+    parser.add_argument("--device", default="cpu", choices=("cpu", "driver", "cuda"),
+                        help="driver, for check: device memory from libcuda.so.1, real or simulated\n"
+                             "cuda: PyTorch's GPU tensors (has not been run yet)")
     args = parser.parse_args()
+    if args.device == "driver":
+        if args.job != "check":
+            parser.error("--device driver would time its copies: it is only for check")
+        Driver.active = Driver()
+    # A default device would slow each of PyTorch's calls, so only the drawing of tensors names it.
+    Case.device = "cuda" if args.device == "cuda" else "cpu"
     keep_freed_memory()
     torch.manual_seed(0)
     torch.set_num_threads(args.threads)
     call("set_num_threads", args.threads)
     if args.job == "check":
         return check()
-    (speed if args.job == "speed" else limits)(args.only)
+    if args.job == "speed":
+        speed(args.only, DTYPES[args.dtype])
+    else:
+        limits(args.only)
     return 0
 
 

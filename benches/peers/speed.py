@@ -21,7 +21,7 @@ from functools import partial
 from typing import Any
 
 # It configures PyTorch's threads, so it comes first.
-from timing import AVX2, Contenders, keep_freed_memory, onnx_session, race
+from timing import AVX2, CLOCKS, Contenders, keep_freed_memory, onnx_session, race
 
 # isort: split
 import torch
@@ -217,7 +217,7 @@ def main() -> int:
     parser.add_argument("--only", default="", help="a regular expression, such as conv.resnet")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=4)
-    parser.add_argument("--device", default="cpu", help="cuda has not been run yet")
+    parser.add_argument("--device", default="cpu", choices=CLOCKS, help="cuda has not been run yet")
     parser.add_argument("--peers-only", action="store_true")
     parser.add_argument("--mean", type=float, default=0, help="fail if a 'best' geometric mean is below this")
     parser.add_argument("--floor", type=float, default=0, help="fail if a single 'best' ratio is below this")
@@ -231,7 +231,6 @@ def main() -> int:
     torch.set_grad_enabled(False)
     torch.set_num_threads(args.threads)
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    sync = torch.cuda.synchronize if args.device == "cuda" else lambda: None
     if not args.peers_only:
         call("set_num_threads", args.threads)
 
@@ -243,7 +242,7 @@ def main() -> int:
 
         for op, name, step, build, size in cases(args.layers, args.only, args.passes.split(",")):
             contenders, flops = build(size, step, new, not args.peers_only)
-            times = race(contenders, args.rounds, sync)
+            times = race(contenders, args.rounds, clock=CLOCKS[args.device])
             rows.append({"dtype": dtype, "op": op, "name": name, "pass": step, "flops": flops, "seconds": times})
             peers = {k: v for k, v in times.items() if not k.startswith("ours")}
             peer = min(peers, key=peers.__getitem__)

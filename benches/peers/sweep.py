@@ -123,9 +123,9 @@ def main() -> int:
     for layer, channels_last in cases:
         for step in PASSES:
             found = contenders(layer, step, channels_last)
-            times = race(found, 1, lambda: None, span=0.002)
+            times = race(found, 1, span=0.002)
             if times["ours"] > args.most * times["torch"]:  # it may have been noise
-                times = race(found, 4, lambda: None, span=0.005)
+                times = race(found, 4, span=0.005)
             if times["ours"] > args.least:
                 slowdowns.append(times["ours"] / times["torch"])
                 if slowdowns[-1] > args.most:

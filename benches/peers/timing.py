@@ -7,6 +7,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 # Both sides share the cores: the peer's idle workers must stop spinning before the other side is timed.
@@ -39,25 +40,56 @@ def onnx_session(model: bytes, x: torch.Tensor) -> Callable[[], Any]:
     return lambda: session.run(None, feed)
 
 
-def race(contenders: Contenders, rounds: int, sync: Callable[[], None], span: float = 0.02,
-         slow: float = 0.25) -> dict[str, float]:
+def host_clock(run: Callable[[], object], calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        run()
+    return time.perf_counter() - start
+
+
+def cuda_clock(run: Callable[[], object], calls: int) -> float:
+    """The time on the GPU's current stream, which is the one that monokern uses by default."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    for _ in range(calls):
+        run()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3
+
+
+@dataclass(frozen=True)
+class Clock:
+    """`time` gives the seconds of some calls in a row. A reading takes enough of them to last `batch` seconds."""
+
+    time: Callable[[Callable[[], object], int], float]
+    batch: float
+
+
+# A GPU's calls overlap their launches, so one alone would be timed mostly by its wait.
+CLOCKS = {"cpu": Clock(host_clock, 0), "cuda": Clock(cuda_clock, 2e-3)}
+
+
+def race(contenders: Contenders, rounds: int, span: float = 0.02, slow: float = 0.25,
+         clock: Clock = CLOCKS["cpu"]) -> dict[str, float]:
     """Seconds a call: the best of each contender's per-round medians, the contenders taking turns.
 
-    A turn lasts at least `span` seconds. A call that takes more than `slow` is timed only once.
+    The first call is never counted, as it may compile or tune a kernel. A turn lasts at least `span` seconds.
+    A later call that takes more than `slow` is timed only once.
     """
     best: dict[str, float] = {}
+    for run in contenders.values():
+        clock.time(run, 1)
     for turn in range(rounds):
         for name, run in contenders.items():
             if turn and (best[name] > slow or (best[name] > 3 * min(best.values()) and turn > 1)):
                 continue
             time.sleep(0.005)
-            samples: list[float] = []
-            while len(samples) < 3 or sum(samples) < span:
-                start = time.perf_counter()
-                run()
-                sync()
-                samples.append(time.perf_counter() - start)
-                if samples[-1] > slow:
-                    break
+            samples = [clock.time(run, 1)]
+            spent, calls = samples[0], 1
+            while samples[-1] <= slow and (len(samples) < 3 or spent < span):
+                calls = max(calls, math.ceil(clock.batch / max(samples[-1], 1e-6)))
+                samples.append(clock.time(run, calls) / calls)
+                spent += samples[-1] * calls
             best[name] = min(best.get(name, math.inf), statistics.median(samples[1:] or samples))
     return best

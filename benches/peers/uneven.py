@@ -60,7 +60,7 @@ def run(conv: Conv, step: str, algorithm: int, x: torch.Tensor, w: torch.Tensor,
 def ratio(conv: Conv, step: str, kind: str, layout: str) -> float:
     conv = replace(conv, x=(1, *conv.x[1:])) if step == "infer" else conv
     x, w, y = (layouts(t)[layout] for t in (KINDS[kind](conv.x), torch.randn(conv.w), KINDS[kind](conv.y)))
-    times = race({str(each): run(conv, step, each, x, w, y) for each in (AUTO, DIRECT)}, 3, lambda: None, 0.01)
+    times = race({str(each): run(conv, step, each, x, w, y) for each in (AUTO, DIRECT)}, 3, 0.01)
     return times[str(AUTO)] / times[str(DIRECT)]
 
 

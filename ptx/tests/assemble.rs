@@ -13,13 +13,25 @@ struct Usage {
     stack: u32,
 }
 
+fn ptxas() -> Command {
+    Command::new(std::env::var_os("PTXAS").unwrap_or("ptxas".into()))
+}
+
+/// The oldest card that this `ptxas` knows. From version 13 on, that is newer than our oldest.
+fn oldest_architecture() -> u32 {
+    let help =
+        ptxas().arg("--help").output().expect("ptxas is on PATH, or the variable PTXAS names it");
+    let help = String::from_utf8(help.stdout).unwrap();
+    help.split('\'').filter_map(|word| word.strip_prefix("sm_")?.parse().ok()).min().unwrap()
+}
+
 fn assemble(file: &Path, architecture: u32) -> Usage {
-    let output = Command::new(std::env::var_os("PTXAS").unwrap_or("ptxas".into()))
+    let output = ptxas()
         .args(["-v", "-o", "/dev/null"])
         .arg(format!("-arch=sm_{architecture}"))
         .arg(file)
         .output()
-        .expect("ptxas is on PATH, or the variable PTXAS names it");
+        .unwrap();
     let report = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.success() && !report.contains("warning"), "{report}");
     let before = |words: &str| report.split(words).next()?.rsplit(' ').next()?.parse().ok();
@@ -37,13 +49,14 @@ fn every_kernel_assembles_with_no_spill() {
     kernels.retain(|kernel| kernel.name().contains(&filter));
     assert!(!kernels.is_empty(), "no kernel's name contains {filter:?}");
     let (queue, failures) = (Mutex::new(kernels.into_iter()), Mutex::new(Vec::new()));
+    let oldest = oldest_architecture();
     let next = || queue.lock().unwrap().next();
     let work = || {
         while let Some(kernel) = next() {
             let name = kernel.name();
             let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.ptx"));
             std::fs::write(&file, kernel.ptx()).unwrap();
-            let registers = [kernel.target() as u32, 90, 120].map(|architecture| {
+            let registers = [oldest.max(kernel.target() as u32), 90, 120].map(|architecture| {
                 let Usage { registers, stack } = assemble(&file, architecture);
                 if stack > 0 || registers * kernel.threads() * kernel.resident_blocks() > 65_536 {
                     let failure = format!(

@@ -12,6 +12,10 @@ use crate::{DType, Error, Layout, Result};
 const DEVICE_CPU: i32 = 1;
 #[cfg(feature = "cuda")]
 const DEVICE_CUDA: i32 = 2;
+/// The host's memory, pinned.
+const DEVICE_CUDA_HOST: i32 = 3;
+#[cfg(feature = "cuda")]
+const DEVICE_CUDA_MANAGED: i32 = 13;
 const CODE_INT: u8 = 0;
 const CODE_UINT: u8 = 1;
 const CODE_FLOAT: u8 = 2;
@@ -80,14 +84,16 @@ impl DLTensor {
 
     fn location(&self, name: &'static str) -> Result<Location> {
         match self.device_type {
-            DEVICE_CPU => Ok(Location::Cpu),
+            DEVICE_CPU | DEVICE_CUDA_HOST => Ok(Location::Cpu),
             #[cfg(feature = "cuda")]
-            DEVICE_CUDA => usize::try_from(self.device_id).map(Location::Cuda).map_err(|_| {
-                Error::option(name, "a device_id that is not negative", self.device_id)
-            }),
+            DEVICE_CUDA | DEVICE_CUDA_MANAGED => {
+                usize::try_from(self.device_id).map(Location::Cuda).map_err(|_| {
+                    Error::option(name, "a device_id that is not negative", self.device_id)
+                })
+            }
             other => {
-                let or_cuda = if cfg!(feature = "cuda") { " or kDLCUDA" } else { "" };
-                let expected = format_args!("the device kDLCPU{or_cuda}");
+                let or_cuda = if cfg!(feature = "cuda") { ", kDLCUDA, kDLCUDAManaged" } else { "" };
+                let expected = format_args!("the device kDLCPU{or_cuda} or kDLCUDAHost");
                 Err(unsupported(name, expected, format_args!("device type {other}")))
             }
         }

@@ -1,6 +1,7 @@
 //! Convolution and linear: their three passes, and packed layers.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 
 use super::borrow::{Described, Input, Output};
@@ -16,12 +17,21 @@ enum Kind {
     Linear,
 }
 
+thread_local! {
+    static ALLOWS_TF32: Cell<bool> = const { Cell::new(false) };
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn monokern_allow_tf32(allowed: i32) {
+    ALLOWS_TF32.set(allowed != 0);
+}
+
 /// Calls a method that `Conv` and `Linear` both have, given the layout of an activation.
 macro_rules! on_layer {
     ($kind:expr, $activation:expr, $method:ident $arguments:tt) => {
         match $kind {
-            Kind::Conv(params) => params.to_conv($activation.rank())?.$method $arguments,
-            Kind::Linear => Linear::new().$method $arguments,
+            Kind::Conv(params) => params.to_conv($activation.rank())?.allow_tf32(ALLOWS_TF32.get()).$method $arguments,
+            Kind::Linear => Linear::new().allow_tf32(ALLOWS_TF32.get()).$method $arguments,
         }
     };
 }

@@ -4,6 +4,9 @@
 //! after every write to it. A call on another stream, a guest, first follows the owner. After a
 //! write the owner follows the guest. After a read it only notes the guest, and follows it before
 //! its next write or free, so that readers do not wait for each other.
+//!
+//! A guest that captures a CUDA graph runs nothing yet, so an owner outside the capture does not
+//! follow it. Whoever launches the graph has to order it.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -77,6 +80,7 @@ impl Queue for Cuda {
 
     fn release(&self, owners: &mut Self::Owners) {
         let ordered = owners.drain(..).try_for_each(|(owner, access)| match access {
+            _ if self.stream().is_capturing()? && !owner.stream().is_capturing()? => Ok(()),
             Access::Read => owner.note_reader(self),
             Access::Write => owner.stream().follow(&self.stream().record()?),
         });

@@ -4,6 +4,8 @@ use std::ptr;
 
 use cust::sys::CUevent_flags::CU_EVENT_DISABLE_TIMING;
 use cust::sys::CUstream_flags::CU_STREAM_NON_BLOCKING;
+use cust::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+use cust::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
 use cust::sys::{CUevent, CUresult, CUstream};
 
 use super::driver::{call, status};
@@ -47,19 +49,32 @@ impl Stream {
         Ok((context == gpu.context.0).then(|| Self { gpu, raw, owned: false }))
     }
 
+    /// Whether its work goes into a CUDA graph, and runs only when that is launched.
+    pub fn is_capturing(&self) -> Result<bool> {
+        let (_current, mut status) = (self.gpu.context.enter()?, CU_STREAM_CAPTURE_STATUS_NONE);
+        // SAFETY: the stream is alive, and the result has a place to go.
+        unsafe { call!(cuStreamIsCapturing(self.raw, &raw mut status)) }?;
+        Ok(status != CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
     /// An event that follows all the work queued so far.
     pub fn record(&self) -> Result<Event> {
+        let is_captured = self.is_capturing()?;
         let (_current, mut raw) = (self.gpu.context.enter()?, ptr::null_mut());
         // SAFETY: the result has a place to go.
         unsafe { call!(cuEventCreate(&raw mut raw, CU_EVENT_DISABLE_TIMING as u32)) }?;
-        let event = Event { gpu: self.gpu, raw };
+        let event = Event { gpu: self.gpu, raw, is_captured };
         // SAFETY: both are alive, and in one context.
         unsafe { call!(cuEventRecord(event.raw, self.raw)) }?;
         Ok(event)
     }
 
-    /// Holds back the work queued from now on until `event`. The host does not wait.
+    /// Holds back the work queued from now on until `event`. The host waits only during a capture,
+    /// as a graph cannot depend on work outside it.
     pub fn follow(&self, event: &Event) -> Result<()> {
+        if !event.is_captured && self.is_capturing()? {
+            return event.synchronize_beside_capture();
+        }
         let _current = self.gpu.context.enter()?;
         // SAFETY: both are alive.
         unsafe { call!(cuStreamWaitEvent(self.raw, event.raw, 0)) }
@@ -87,6 +102,7 @@ impl Drop for Stream {
 pub(super) struct Event {
     gpu: &'static Gpu,
     raw: CUevent,
+    is_captured: bool,
 }
 
 // SAFETY: any thread may use an event.
@@ -106,6 +122,15 @@ impl Event {
         let _current = self.gpu.context.enter()?;
         // SAFETY: the event is alive.
         unsafe { call!(cuEventSynchronize(self.raw)) }
+    }
+
+    /// A capture forbids every wait unless the thread's mode is relaxed, lest the graph rely on one.
+    fn synchronize_beside_capture(&self) -> Result<()> {
+        let (_current, mut mode) = (self.gpu.context.enter()?, CU_STREAM_CAPTURE_MODE_RELAXED);
+        // SAFETY: the pointer is to a mode, and the driver stores another there.
+        let mut exchange = || unsafe { call!(cuThreadExchangeStreamCaptureMode(&raw mut mode)) };
+        exchange()?;
+        self.synchronize().and(exchange())
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{Backend, DType, Element};
 pub const DTYPES: [DType; 4] = [DType::F32, DType::F64, DType::F16, DType::Bf16];
 
 /// What a case's tensors hold. The kinds after `Reals` are for convolutions, and other cases take
-/// them as `Reals`.
+/// them as `Reals`, except that a linear layer takes `OneSign` too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Values {
@@ -27,7 +27,7 @@ pub enum Values {
     Holes,
     /// With an outlier in `x` under a hole in `dy`, and perhaps zeros in the weight's later taps.
     Masks,
-    /// With no negative value in `x`, `dy` or the weight, and many zeros.
+    /// With no negative value in `x`, `dy` or the weight. A convolution's have many zeros.
     OneSign,
 }
 

@@ -6,12 +6,12 @@
 #![allow(unsafe_code, reason = "loads the simulator")]
 #![allow(dead_code, reason = "no test program needs all of it")]
 
-use std::env;
 use std::ffi::c_char;
 use std::io::{Write, stderr};
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
+use std::{env, fs};
 
 use libloading::Library;
 
@@ -59,6 +59,13 @@ pub fn alone<F: FnOnce()>(variables: &[(&str, &str)], test: F) {
 /// The same with a simulator that nothing else uses, even where there is a real GPU.
 pub fn simulated<F: FnOnce(&Simulator)>(variables: &[(&str, &str)], test: F) {
     run_alone(std::any::type_name::<F>(), variables, || test(&Simulator::load()));
+}
+
+/// A folder whose `libcuda.so.1` is empty. The loader stops at that, so it hides a real driver too.
+pub fn without_driver() -> String {
+    let folder = env::current_exe().unwrap().with_file_name("without-driver");
+    fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join("libcuda.so.1"), "")).unwrap();
+    folder.to_str().unwrap().into()
 }
 
 fn run_alone(closure: &str, variables: &[(&str, &str)], test: impl FnOnce()) {

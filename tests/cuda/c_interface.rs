@@ -7,10 +7,14 @@ use monokern::Cpu;
 
 use crate::binding::*;
 use crate::fixtures::{product, square, values};
-use crate::gpu::{gpu, simulated};
+use crate::gpu::{alone, gpu, simulated};
 use crate::neighbour::{Buffer, Stream};
 
 const DEVICE_ERROR: i32 = 4;
+
+unsafe extern "C" {
+    safe fn monokern_allow_tf32(allowed: i32);
+}
 
 macro_rules! succeeds {
     ($call:expr) => {
@@ -93,6 +97,60 @@ fn a_layer_outlives_its_stream_and_may_be_freed_before_its_calls_run() {
     };
     thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(work)));
     assert_eq!(monokern_set_stream(null_mut()), OK);
+}
+
+#[test]
+fn a_layer_runs_in_a_captured_graph() {
+    alone(&[], || {
+        gpu();
+        let (stream, mut layer) = (set_new_stream(0), null_mut());
+        let [x, y, z] = [(); 3].map(|()| Square::new(&stream, 0));
+        succeeds!(monokern_linear_pack(&x.dl, &x.dl, null(), &mut layer));
+        let graph = stream.capture(|| {
+            succeeds!(monokern_layer_forward(layer, &x.dl, &y.dl));
+            assert_eq!(
+                call(c"matmul.forward", &[(c"a", &x.dl), (c"b", &x.dl), (c"y", &z.dl)], c""),
+                OK
+            );
+        });
+        assert_eq!(stream.download(&y.buffer), values(&square(&Cpu)));
+        stream.launch(graph);
+        assert_eq!(stream.download(&y.buffer), product());
+        unsafe { monokern_layer_free(layer) };
+    });
+}
+
+#[test]
+fn managed_memory_is_the_gpus_and_pinned_memory_the_hosts() {
+    let (gpu, stream) = (gpu(), Stream::new(0));
+    let [x, y] = [(); 2].map(|()| Square::new(&stream, 0));
+    succeeds!(monokern_linear_forward(&DLTensor { device: [13, 0], ..x.dl }, &x.dl, null(), &y.dl));
+    assert_eq!(values(&y.buffer.view(&gpu, &[8, 8])), product());
+
+    let [x, y] = [(); 2].map(|()| Array::<f32>::ones(&[2, 2]));
+    succeeds!(monokern_linear_forward(&DLTensor { device: [3, 0], ..x.dl }, &x.dl, null(), &y.dl));
+    assert_eq!(y.values(), [2.0; 4]);
+}
+
+#[test]
+fn tf32_is_the_threads_choice_and_a_layer_keeps_it() {
+    // TF32 has 10 bits of fraction.
+    let (gpu, stream, value) = (gpu(), Stream::new(0), 1.0 + 1.0 / 4096.0);
+    let [x, y] = [(); 2].map(|()| Square::new(&stream, 0));
+    let (weight, mut layer) = (stream.upload(&[value; 64]), null_mut());
+    let weight = DLTensor { data: weight.first().cast(), ..x.dl };
+    let is_rounded = || values(&y.buffer.view(&gpu, &[8, 8])).iter().all(|it| it.fract() == 0.0);
+    let has_tf32 = gpu.compute_capability() >= (8, 0);
+    monokern_allow_tf32(1);
+    succeeds!(monokern_linear_pack(&x.dl, &weight, null(), &mut layer));
+    succeeds!(monokern_linear_forward(&x.dl, &weight, null(), &y.dl));
+    assert_eq!(is_rounded(), has_tf32);
+    monokern_allow_tf32(0);
+    succeeds!(monokern_linear_forward(&x.dl, &weight, null(), &y.dl));
+    assert!(!is_rounded());
+    succeeds!(monokern_layer_forward(layer, &x.dl, &y.dl));
+    assert_eq!(is_rounded(), has_tf32);
+    unsafe { monokern_layer_free(layer) };
 }
 
 #[test]

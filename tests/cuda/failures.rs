@@ -1,13 +1,12 @@
 //! Each failure is an error that says what happened, and the CPU goes on working.
 
 use std::fmt::Debug;
-use std::fs;
 
 use cust::sys::{CUresult, cuInit, cuProfilerStart};
 use monokern::{Cuda, ErrorKind, Layout, Linear, Relu, Result, Scratch, Tensor, View};
 
 use crate::fixtures::{linear, product, square, values};
-use crate::gpu::{Simulator, alone, simulated};
+use crate::gpu::{Simulator, alone, simulated, without_driver};
 
 #[track_caller]
 fn assert_fails(outcome: Result<impl Debug>, kind: ErrorKind, phrases: &[&str]) {
@@ -22,11 +21,7 @@ fn assert_fails(outcome: Result<impl Debug>, kind: ErrorKind, phrases: &[&str]) 
 
 #[test]
 fn no_driver_until_one_appears() {
-    // The loader stops at an empty file, so this hides a real driver too.
-    let folder = concat!(env!("CARGO_TARGET_TMPDIR"), "/no-driver");
-    fs::create_dir_all(folder).unwrap();
-    fs::write(format!("{folder}/libcuda.so.1"), "").unwrap();
-    alone(&[("LD_LIBRARY_PATH", folder)], || {
+    alone(&[("LD_LIBRARY_PATH", &without_driver())], || {
         assert_fails(Cuda::count(), ErrorKind::NoDriver, &["libcuda.so.1"]);
         assert_fails(Cuda::new(0), ErrorKind::NoDriver, &["libcuda.so.1"]);
         assert_eq!(unsafe { cuInit(0) }, CUresult::CUDA_ERROR_STUB_LIBRARY);

@@ -16,6 +16,7 @@ mod gpu;
 
 #[cfg(feature = "capi")]
 mod c_interface;
+mod capture;
 mod devices;
 mod extremes;
 mod failures;

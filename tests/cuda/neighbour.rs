@@ -65,6 +65,26 @@ impl Stream {
         values
     }
 
+    /// The graph of what `work` queues here. The mode is the strictest: the whole process is bound.
+    pub fn capture(&self, work: impl FnOnce()) -> CUgraphExec {
+        let (mut graph, mut executable) = (null_mut(), null_mut());
+        unsafe {
+            check(cuStreamBeginCapture_v2(
+                self.0,
+                CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL,
+            ));
+            work();
+            check(cuStreamEndCapture(self.0, &mut graph));
+            check(cuGraphInstantiateWithFlags(&mut executable, graph, 0));
+            check(cuGraphDestroy(graph));
+        }
+        executable
+    }
+
+    pub fn launch(&self, graph: CUgraphExec) {
+        check(unsafe { cuGraphLaunch(graph, self.0) });
+    }
+
     /// Clears the buffer and frees it, after the work of this stream and of no other.
     pub fn free(&self, buffer: Buffer) {
         unsafe {

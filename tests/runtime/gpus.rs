@@ -6,7 +6,7 @@ use monokern::runtime::{DynBackend, DynDevice, DynTensor};
 use monokern::{Cuda, DType, ErrorKind, Result};
 
 use crate::common::assert_refused;
-use crate::gpu::{Simulator, alone, gpu, simulated};
+use crate::gpu::{Simulator, alone, gpu, simulated, without_driver};
 use crate::nets::{expected, fed, steps};
 use crate::{ramp, tensor, values};
 
@@ -32,12 +32,7 @@ fn a_backend_carries_its_gpu() -> Result<()> {
 
 #[test]
 fn a_failed_load_can_be_tried_again() {
-    // The loader stops at an empty file, so this hides a real driver too.
-    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("runtime-without-driver");
-    std::fs::create_dir_all(&folder)
-        .and_then(|()| std::fs::write(folder.join("libcuda.so.1"), ""))
-        .unwrap();
-    alone(&[("LD_LIBRARY_PATH", folder.to_str().unwrap())], || {
+    alone(&[("LD_LIBRARY_PATH", &without_driver())], || {
         assert_refused(DynBackend::named("THNNCudaHalfBackend"), ErrorKind::NoDriver, "device");
         assert!(DynBackend::list().iter().all(|listing| !listing.is_loaded()));
         Simulator::load();

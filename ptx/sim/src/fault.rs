@@ -40,6 +40,7 @@ statuses! {
     INVALID_PTX = 218, c"PTX compilation failed";
     UNSUPPORTED_PTX_VERSION = 222, c"the PTX is newer than the driver";
     INVALID_HANDLE = 400, c"invalid resource handle";
+    ILLEGAL_STATE = 401, c"the object is not in a state for this call";
     NOT_FOUND = 500, c"named symbol not found";
     NOT_READY = 600, c"queued work has not finished";
     ILLEGAL_ADDRESS = 700, c"illegal memory access";
@@ -50,6 +51,14 @@ statuses! {
     NOT_SUPPORTED = 801, c"operation not supported";
     SYSTEM_DRIVER_MISMATCH = 803, c"the driver does not match the kernel module";
     COMPAT_NOT_SUPPORTED_ON_DEVICE = 804, c"the device has no forward compatibility";
+    STREAM_CAPTURE_UNSUPPORTED = 900, c"not permitted while a stream is capturing";
+    STREAM_CAPTURE_INVALIDATED = 901, c"an earlier error has invalidated the capture";
+    STREAM_CAPTURE_MERGE = 902, c"two captures would be merged";
+    STREAM_CAPTURE_UNMATCHED = 903, c"the capture did not begin on this stream";
+    STREAM_CAPTURE_UNJOINED = 904, c"the capture has a fork that was not joined";
+    STREAM_CAPTURE_ISOLATION = 905, c"a dependency would cross the capture's boundary";
+    STREAM_CAPTURE_IMPLICIT = 906, c"the legacy stream would depend on a capturing one";
+    CAPTURED_EVENT = 907, c"the event was last recorded in a capture";
     UNKNOWN = 999, c"unknown error";
 }
 

@@ -17,8 +17,6 @@ use crate::cuda::team::starts_packet;
 use crate::error::Result;
 use crate::lower::volume;
 
-/// A longer sum is split, so that it does not stall in `f32`.
-const MOST_TERMS: usize = 1 << 18;
 /// The instructions that fetch a single element, and those that decode a step's terms.
 const FETCH_INSTRUCTIONS: f32 = 14.0;
 const STEP_INSTRUCTIONS: f32 = 100.0;
@@ -95,6 +93,16 @@ impl Factor {
     }
 }
 
+/// The most of a sum's `terms` that a block may add up alone.
+fn longest_split(properties: &Properties, engine: Engine, terms: usize) -> usize {
+    // A longer sum could stall in `f32`.
+    const MOST_TERMS: usize = 1 << 18;
+    // Tensor cores truncate, so errors add up: each term of one sign costs up to 0.056 ε from sm_90
+    // on, and 0.105 ε before. These lengths keep that below the promised 4√n ε.
+    let roots = if properties.capability >= 90 { 64 } else { 32 };
+    if engine == Engine::Tensor { (roots * terms.isqrt()).clamp(1, MOST_TERMS) } else { MOST_TERMS }
+}
+
 /// The bytes that move for each element of a matrix, given that memory moves in sectors of 32.
 fn moved_bytes(size: usize, axes: [&Nest; 2]) -> f32 {
     axes[0].pitch(0).min(axes[1].pitch(0)).clamp(size, 32) as f32
@@ -140,6 +148,7 @@ impl<'a> Matrices<'a> {
     /// Each tile of the engine, with the sum whole and with it split to fill the GPU.
     pub fn tilings(&self, properties: &Properties, engine: Engine) -> impl Iterator<Item = Tiling> {
         let (element, terms) = (self.problem.element, self.terms());
+        let fewest = terms.div_ceil(longest_split(properties, engine, terms)).max(1);
         let majors = self.factors.each_ref().map(|factor| factor.major);
         let variants =
             engine.tiles(element).iter().map(move |&tile| Gemm { engine, element, tile, majors });
@@ -149,9 +158,9 @@ impl<'a> Matrices<'a> {
             let (tiles, depth) = (volume(self.tiles(variant.tile)), variant.depth() as usize);
             let wave = properties.resident_blocks(Kernel::Gemm(variant));
             [0, 1, wave, 2 * wave].map(|blocks_each| {
-                let splits = (blocks_each * properties.multiprocessors as usize / tiles).max(1);
-                let split_terms =
-                    terms.div_ceil(splits).clamp(1, MOST_TERMS).next_multiple_of(depth);
+                let splits =
+                    (blocks_each * properties.multiprocessors as usize / tiles).max(fewest);
+                let split_terms = terms.div_ceil(splits).max(1).next_multiple_of(depth);
                 Tiling { variant, splits: terms.div_ceil(split_terms).max(1), split_terms }
             })
         })

@@ -6,7 +6,7 @@ use crate::testing::array::Array;
 use crate::testing::fault::Fault;
 use crate::testing::inputs::{Arrays, Inputs, Pass};
 use crate::testing::tolerance::{Sums, Tolerance};
-use crate::testing::{Setup, uneven};
+use crate::testing::{Setup, Values, uneven};
 use crate::{Algorithm, Backend, Conv, Element, Error, Linear, ParamGrads, Result, TensorRef};
 
 /// A [`Conv`]. Its inputs are `"x"`, `"weight"` and perhaps `"bias"`.
@@ -229,5 +229,10 @@ impl Operation for LinearCase {
 
     fn channel_axis(&self) -> usize {
         self.leading.len()
+    }
+
+    /// Errors that do not cancel, as those of truncation, show only on terms of one sign.
+    fn values(&self, _name: &str, values: Array, setup: Setup) -> Array {
+        if setup.values == Values::OneSign { values.magnitudes() } else { values }
     }
 }

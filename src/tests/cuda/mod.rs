@@ -5,6 +5,7 @@ mod coverage;
 mod efficiency;
 #[path = "../../../tests/common/gpu.rs"]
 mod gpu;
+mod truncation;
 
 use monokern_ptx::Engine;
 use proptest::option;

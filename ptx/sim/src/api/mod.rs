@@ -23,6 +23,7 @@ macro_rules! exports {
 }
 
 mod device;
+mod graph;
 mod inspect;
 mod memory;
 mod module;

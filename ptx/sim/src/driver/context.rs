@@ -77,6 +77,7 @@ impl Driver {
     pub fn reset(&mut self, device: usize) {
         self.abandon_work(device);
         self.streams.retain(|_, stream| stream.device != device);
+        self.captures.retain(|_, capture| self.streams.contains_key(&capture.origin));
         self.events.retain(|_, event| event.device != device);
         self.modules.retain(|_, module| module.device != device);
         self.functions.retain(|_, function| function.device != device);

@@ -48,6 +48,7 @@ impl Driver {
         if len == 0 {
             fail!(INVALID_VALUE, "an allocation of no bytes");
         }
+        self.check_host_call()?;
         self.check_room(device, len)?;
         Ok(self.heap.allocate(device, len, None))
     }
@@ -68,6 +69,9 @@ impl Driver {
             return Ok(0);
         }
         self.check_room(device, len)?;
+        if let Some(capture) = self.capturing(stream)? {
+            return Ok(self.allocate_in_graph(capture, device, len));
+        }
         let serial = self.enqueue(stream, Work::Allocate)?;
         Ok(self.heap.allocate(device, len, Some((stream, serial))))
     }
@@ -89,6 +93,7 @@ impl Driver {
         if address == 0 {
             return self.current().map(drop);
         }
+        self.check_host_call()?;
         self.check_unused(&self.allocation(address)?, &Clock::default())?;
         self.counters.blocking_calls += 1;
         self.heap.allocations.remove(&address);
@@ -102,6 +107,9 @@ impl Driver {
             return Ok(());
         }
         let range = self.allocation(address)?;
+        if let Some(capture) = self.capturing(stream)? {
+            return self.free_in_graph(capture, address);
+        }
         self.check_unused(&range, &self.frontier(stream))?;
         self.enqueue(stream, Work::Free(range))?;
         self.heap.allocations.entry(address).and_modify(|it| it.released = true);
@@ -200,7 +208,7 @@ impl Driver {
                 None => {}
             }
         }
-        self.enqueue(stream, work).map(drop)
+        self.submit(stream, work)
     }
 
     /// Copies on the legacy default stream, and waits.

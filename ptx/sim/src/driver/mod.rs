@@ -1,5 +1,6 @@
 //! The state behind the driver API: contexts, the objects that they own, and queued work.
 
+mod capture;
 mod config;
 mod context;
 mod memory;
@@ -11,6 +12,7 @@ mod work;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 
+pub use capture::{MODE, Mode};
 pub use context::with_stack;
 pub use memory::PointerInfo;
 pub use module::Geometry;
@@ -32,6 +34,8 @@ pub struct Driver {
     contexts: Vec<context::Context>,
     streams: BTreeMap<Handle, queue::Stream>,
     events: HashMap<Handle, stream::Event>,
+    captures: HashMap<Handle, capture::Capture>,
+    graphs: HashMap<Handle, capture::Graph>,
     /// The device of each pool.
     pools: HashMap<Handle, usize>,
     modules: HashMap<Handle, module::Module>,

@@ -107,7 +107,7 @@ impl Driver {
         let buffers = self.buffers_named_in(&parameters, device);
         let Geometry { grid, block, shared_bytes } = geometry;
         let launch = Launch { kernel, device, grid, block, shared_bytes, parameters, buffers };
-        self.enqueue(stream, Work::Launch(launch))?;
+        self.submit(stream, Work::Launch(launch))?;
         self.counters.launches += 1;
         Ok(())
     }

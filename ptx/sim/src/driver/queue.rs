@@ -22,6 +22,14 @@ impl Clock {
         }
     }
 
+    pub fn advance(&mut self, stream: Handle, serial: u64) {
+        self.0.insert(stream, serial);
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        other.0.iter().all(|(&stream, &serial)| self.includes(stream, serial))
+    }
+
     fn includes(&self, stream: Handle, serial: u64) -> bool {
         self.0.get(&stream).is_some_and(|&last| serial <= last)
     }
@@ -91,6 +99,15 @@ impl Driver {
         !clock.0.iter().any(|(&stream, &serial)| self.is_queued(stream, serial))
     }
 
+    /// Queues `work`, or captures it.
+    pub(super) fn submit(&mut self, stream: Handle, work: Work) -> Result {
+        match self.capturing(stream)? {
+            Some(capture) => self.capture(capture, stream, work),
+            None => _ = self.enqueue(stream, work)?,
+        }
+        Ok(())
+    }
+
     /// Queues `work`, and returns its serial number.
     pub(super) fn enqueue(&mut self, stream: Handle, work: Work) -> Result<u64> {
         let (after, reach) = (self.frontier(stream), work.reach());
@@ -110,7 +127,7 @@ impl Driver {
         let serial = self.operations;
         let target = self.stream_mut(stream);
         target.clock = after.clone();
-        target.clock.0.insert(stream, serial);
+        target.clock.advance(stream, serial);
         target.queue.push_back(Operation { serial, after, work, reach, rivals: Vec::new() });
         Ok(serial)
     }
@@ -133,6 +150,7 @@ impl Driver {
 
     /// Runs the operations in `clock`, oldest first, which respects every order among them.
     pub(super) fn wait(&mut self, clock: &Clock) -> Result {
+        self.check_host_call()?;
         self.counters.blocking_calls += 1;
         let waiter = self.current()?;
         loop {

@@ -1,5 +1,6 @@
 //! Streams and events, as the host sees them.
 
+use super::capture::Point;
 use super::queue::{Clock, Stream};
 use super::{Driver, Handle};
 use crate::fault::{Result, Status, fail};
@@ -11,6 +12,7 @@ pub struct Event {
     pub device: usize,
     /// The work that came before its last record.
     clock: Clock,
+    captured: Option<Point>,
 }
 
 impl Driver {
@@ -51,8 +53,9 @@ impl Driver {
     }
 
     /// What a wait for a stream waits for. The legacy stream takes in the blocking ones.
-    fn pending(&self, handle: Handle) -> Result<Clock> {
+    fn pending(&mut self, handle: Handle) -> Result<Clock> {
         let stream = self.stream(handle)?;
+        self.check_not_capturing(stream)?;
         Ok(if stream == handle {
             self.streams[&stream].clock.clone()
         } else {
@@ -61,11 +64,11 @@ impl Driver {
     }
 
     pub fn synchronize_stream(&mut self, handle: Handle) -> Result {
-        self.wait(&self.pending(handle)?)
+        self.pending(handle).and_then(|clock| self.wait(&clock))
     }
 
-    pub fn query_stream(&self, handle: Handle) -> Result {
-        self.query(&self.pending(handle)?)
+    pub fn query_stream(&mut self, handle: Handle) -> Result {
+        self.pending(handle).and_then(|clock| self.query(&clock))
     }
 
     pub fn synchronize_context(&mut self) -> Result {
@@ -75,13 +78,14 @@ impl Driver {
         self.wait(&clock)
     }
 
-    fn query(&self, clock: &Clock) -> Result {
+    fn query(&mut self, clock: &Clock) -> Result {
+        self.check_host_call()?;
         if self.has_finished(clock) { Ok(()) } else { Err(Status::NOT_READY.into()) }
     }
 
     pub fn create_event(&mut self) -> Result<Handle> {
         let (device, handle) = (self.current()?, self.new_handle());
-        self.events.insert(handle, Event { device, clock: Clock::default() });
+        self.events.insert(handle, Event { device, clock: Clock::default(), captured: None });
         Ok(handle)
     }
 
@@ -98,29 +102,40 @@ impl Driver {
 
     pub fn record_event(&mut self, handle: Handle, stream: Handle) -> Result {
         let (device, stream) = (self.event(handle)?.device, self.stream(stream)?);
+        let captured = self.capturing(stream)?.map(|capture| self.point(capture, stream));
         let clock = self.frontier(stream);
         self.stream_mut(stream).clock = clock.clone();
-        self.events.insert(handle, Event { device, clock });
+        self.events.insert(handle, Event { device, clock, captured });
         Ok(())
     }
 
     /// The event may belong to any context.
     pub fn wait_for_event(&mut self, stream: Handle, handle: Handle) -> Result {
         let stream = self.stream(stream)?;
+        let capture = self.capturing(stream)?;
         let Some(event) = self.events.get(&handle) else {
             fail!(INVALID_HANDLE, "there is no event {handle:#x}");
         };
+        if capture.is_some() || event.captured.is_some() {
+            return self.wait_in_capture(stream, capture, event.captured.clone());
+        }
         let mut clock = self.frontier(stream);
         clock.join(&event.clock);
         self.stream_mut(stream).clock = clock;
         Ok(())
     }
 
-    pub fn synchronize_event(&mut self, handle: Handle) -> Result {
-        self.wait(&self.event(handle)?.clock.clone())
+    /// What a wait for an event waits for.
+    fn recorded(&mut self, handle: Handle) -> Result<Clock> {
+        self.check_not_captured(self.event(handle)?.captured.clone())?;
+        Ok(self.events[&handle].clock.clone())
     }
 
-    pub fn query_event(&self, handle: Handle) -> Result {
-        self.query(&self.event(handle)?.clock)
+    pub fn synchronize_event(&mut self, handle: Handle) -> Result {
+        self.recorded(handle).and_then(|clock| self.wait(&clock))
+    }
+
+    pub fn query_event(&mut self, handle: Handle) -> Result {
+        self.recorded(handle).and_then(|clock| self.query(&clock))
     }
 }

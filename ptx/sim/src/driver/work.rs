@@ -10,6 +10,7 @@ use crate::heap::Heap;
 use crate::machine::{Launch, Machine};
 
 /// The host's side of a copy.
+#[derive(Clone)]
 pub struct HostMemory {
     start: *mut u8,
     len: usize,
@@ -32,6 +33,7 @@ impl HostMemory {
     }
 }
 
+#[derive(Clone)]
 pub enum Work {
     Launch(Launch),
     Upload {

@@ -15,6 +15,7 @@ use crate::fault::{Fault, Result, Status};
 use crate::footprint::Footprint;
 use crate::heap::Heap;
 
+#[derive(Clone)]
 pub struct Launch {
     pub kernel: Arc<Kernel>,
     pub device: usize,

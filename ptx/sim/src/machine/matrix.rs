@@ -5,7 +5,8 @@
 
 use super::lanewise::{Compute, reader, rows_of, spoiled};
 use super::registers::{ALL, LANES, Mask, Poison, Slot};
-use super::vector::{add_products, compile, tabulate};
+use super::tensor_core::{COLUMNS, Factors, TensorCore, binade};
+use super::vector::{compile, tabulate};
 
 /// The registers of `D = A B + C` with 16 rows, 8 columns and sums in f32.
 #[derive(Clone, Copy)]
@@ -16,20 +17,24 @@ pub struct Fragments {
     pub c: [Slot; 4],
 }
 
-pub fn f16(fragments: Fragments) -> Compute {
+pub fn f16(core: TensorCore, fragments: Fragments) -> Compute {
     m16n8::<2>(
+        core,
         fragments,
+        widen_f16(0x400),
         #[inline(always)]
         |word, half| widen_f16((word >> (16 * half)) as u16),
     )
 }
 
-pub fn bf16(fragments: Fragments) -> Compute {
-    m16n8::<2>(fragments, |word, half| f32::from_bits(word >> (16 * half) << 16))
+pub fn bf16(core: TensorCore, fragments: Fragments) -> Compute {
+    m16n8::<2>(core, fragments, f32::MIN_POSITIVE, |word, half| {
+        f32::from_bits(word >> (16 * half) << 16)
+    })
 }
 
-pub fn tf32(fragments: Fragments) -> Compute {
-    m16n8::<1>(fragments, |word, _| f32::from_bits(word & !0x1fff))
+pub fn tf32(core: TensorCore, fragments: Fragments) -> Compute {
+    m16n8::<1>(core, fragments, f32::MIN_POSITIVE, |word, _| f32::from_bits(word & !0x1fff))
 }
 
 /// Converts without a branch or a subnormal operand, so that loops of it vectorize and stay fast.
@@ -44,23 +49,33 @@ pub fn widen_f16(bits: u16) -> f32 {
 
 /// The product for elements that are packed `PACKED` to a register.
 fn m16n8<const PACKED: usize>(
+    core: TensorCore,
     Fragments { d, a, b, c }: Fragments,
+    least_normal: f32,
     element: impl Fn(u32, usize) -> f32 + Send + Sync + 'static,
 ) -> Compute {
     compile(
         #[inline(always)]
         move |registers, _| {
             // The elements of A and B, by register, part of the register, and lane.
-            let mut elements = [[[0.0; LANES]; PACKED]; 6];
+            let mut elements = [[Factors::<[f64; LANES]>::default(); PACKED]; 6];
             for (parts, slot) in elements.iter_mut().zip([a[0], a[1], a[2], a[3], b[0], b[1]]) {
                 let row = registers.row(slot);
-                for (part, values) in parts.iter_mut().enumerate() {
-                    for (value, &word) in values.iter_mut().zip(row) {
-                        *value = element(word, part);
-                    }
+                for (part, Factors { values, binades }) in parts.iter_mut().enumerate() {
+                    *values = tabulate(|lane| element(row[lane], part).into());
+                    *binades = tabulate(|lane| binade(values[lane], least_normal.into()));
                 }
             }
-            let (left, right) = elements.split_at(4);
+            // Each register holds half of the depth: four values of `t`, times the parts.
+            let depth = 8 * PACKED;
+            let place = |k: usize| (k / PACKED / 4, k % PACKED, k / PACKED % 4);
+            let mut right = [Factors::<[f64; COLUMNS]>::default(); 16];
+            for (k, row) in right[..depth].iter_mut().enumerate() {
+                let (register, part, t) = place(k);
+                let Factors { values, binades } = &elements[4 + register][part];
+                (row.values, row.binades) =
+                    (tabulate(|g| values[4 * g + t]), tabulate(|g| binades[4 * g + t]));
+            }
             // Indexed by the half of the rows, the row, and the column.
             let mut sums = [[[0.0; 8]; 8]; 2];
             for (half, sums) in sums.iter_mut().enumerate() {
@@ -69,19 +84,17 @@ fn m16n8<const PACKED: usize>(
                     (pair[0], pair[1]) = (f32::from_bits(even[lane]), f32::from_bits(odd[lane]));
                 }
             }
-            // Each register of B holds half of the depth: four values of `t`, times the parts.
-            for (register, right) in right.iter().enumerate() {
-                let mut rows = [[[0.0; 8]; PACKED]; 4];
-                for (t, rows) in rows.iter_mut().enumerate() {
-                    for (part, row) in rows.iter_mut().enumerate() {
-                        *row = tabulate(|g| right[part][4 * g + t]);
-                    }
+            let block = if core.is_wide { depth } else { depth / 2 };
+            for (row, sums) in sums.as_flattened_mut().iter_mut().enumerate() {
+                let mut left = [Factors::default(); 16];
+                for (k, factor) in left[..depth].iter_mut().enumerate() {
+                    let (register, part, t) = place(k);
+                    let (Factors { values, binades }, lane) =
+                        (&elements[2 * register + row / 8][part], row % 8 * 4 + t);
+                    *factor = Factors { values: values[lane], binades: binades[lane] };
                 }
-                for (half, sums) in sums.iter_mut().enumerate() {
-                    let left = &left[2 * register + half];
-                    add_products(sums, rows.as_flattened(), |g, k| {
-                        left[k % PACKED][4 * g + k / PACKED]
-                    });
+                for (left, right) in left[..depth].chunks(block).zip(right.chunks(block)) {
+                    core.add_block(sums, left, right);
                 }
             }
             let bad = |slot| spoiled::<u32>(registers, slot);

@@ -14,6 +14,7 @@ pub mod program;
 pub mod registers;
 mod shared;
 mod shuffle;
+pub mod tensor_core;
 mod vector;
 mod warp;
 

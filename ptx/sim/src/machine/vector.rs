@@ -51,36 +51,3 @@ pub fn tabulate<T: Copy + Default, const N: usize>(value: impl Fn(usize) -> T) -
     }
     values
 }
-
-/// Adds `factor(i, k) * rows[k]` to each `sums[i]`, with one rounding for each `k` in turn.
-///
-/// Left to itself, the compiler vectorizes this along the wrong axis.
-#[inline(always)]
-pub fn add_products(
-    sums: &mut [[f32; 8]; 8],
-    rows: &[[f32; 8]],
-    factor: impl Fn(usize, usize) -> f32,
-) {
-    #[cfg(target_arch = "x86_64")]
-    if has_avx2() {
-        use std::arch::x86_64::{__m256, _mm256_fmadd_ps, _mm256_loadu_ps, _mm256_set1_ps};
-        use std::mem::transmute;
-        // SAFETY: the CPU has FMA, and a vector is eight floats.
-        unsafe {
-            let mut vectors = transmute::<[[f32; 8]; 8], [__m256; 8]>(*sums);
-            for (k, row) in rows.iter().enumerate() {
-                let row = _mm256_loadu_ps(row.as_ptr());
-                for (i, sum) in vectors.iter_mut().enumerate() {
-                    *sum = _mm256_fmadd_ps(_mm256_set1_ps(factor(i, k)), row, *sum);
-                }
-            }
-            *sums = transmute::<[__m256; 8], [[f32; 8]; 8]>(vectors);
-        }
-        return;
-    }
-    for (k, row) in rows.iter().enumerate() {
-        for (i, sums) in sums.iter_mut().enumerate() {
-            *sums = tabulate(|j| factor(i, k).mul_add(row[j], sums[j]));
-        }
-    }
-}

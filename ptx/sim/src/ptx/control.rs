@@ -7,6 +7,7 @@ use crate::fault::{Result, fail};
 use crate::machine::matrix::{self, Fragments};
 use crate::machine::program::{Action, Shuffle, ShuffleMode};
 use crate::machine::registers::Slot;
+use crate::machine::tensor_core::TensorCore;
 
 pub fn branch(decoder: &mut Decoder) -> Result<Action> {
     let Operand::Name(label) = decoder.operand()? else { fail!(INVALID_PTX, "expected a label") };
@@ -49,6 +50,7 @@ pub fn multiply_matrices(decoder: &mut Decoder) -> Result<Action> {
     let depth = decoder.choose(&[("m16n8k16", 16), ("m16n8k8", 8), ("m8n8k4", 4)])?;
     let types =
         [decoder.any_type()?, decoder.any_type()?, decoder.any_type()?, decoder.any_type()?];
+    let core = TensorCore::of(decoder.level.device);
     let mut fragments = |packed| -> Result<_> {
         Ok(Fragments {
             d: results(decoder, F32)?,
@@ -58,9 +60,9 @@ pub fn multiply_matrices(decoder: &mut Decoder) -> Result<Action> {
         })
     };
     Ok(Action::Collective(match (depth, types) {
-        (16, [F32, F16, F16, F32]) => matrix::f16(fragments(F16x2)?),
-        (16, [F32, Bf16, Bf16, F32]) => matrix::bf16(fragments(Bf16x2)?),
-        (8, [F32, Tf32, Tf32, F32]) => matrix::tf32(fragments(Tf32)?),
+        (16, [F32, F16, F16, F32]) => matrix::f16(core, fragments(F16x2)?),
+        (16, [F32, Bf16, Bf16, F32]) => matrix::bf16(core, fragments(Bf16x2)?),
+        (8, [F32, Tf32, Tf32, F32]) => matrix::tf32(core, fragments(Tf32)?),
         (4, [F64, F64, F64, F64]) => {
             let (d, [a]) = (results(decoder, F64)?, fragment(decoder, F64)?);
             let ([b], c) = (fragment(decoder, F64)?, fragment(decoder, F64)?);

@@ -10,7 +10,7 @@ use crate::machine::registers::Slot;
 
 pub struct Decoder<'a, 's> {
     pub scope: &'s mut Scope<'a>,
-    level: Level,
+    pub(super) level: Level,
     modifiers: Vec<&'a str>,
     operands: std::slice::Iter<'s, Operand<'a>>,
     outputs: Vec<Slot>,

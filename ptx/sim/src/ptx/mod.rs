@@ -16,9 +16,10 @@ mod types;
 
 pub use parser::parse;
 
-/// A compute capability and a PTX version, each as ten times the major number plus the minor.
+/// Compute capabilities and a PTX version, each as ten times the major number plus the minor.
 #[derive(Clone, Copy)]
 struct Level {
+    device: u32,
     target: u32,
     version: u32,
 }

@@ -81,7 +81,7 @@ fn header(lexer: &mut Lexer, device: u32) -> Result<Level> {
     }
     lexer.expect(".address_size")?;
     lexer.expect("64")?;
-    Ok(Level { target, version })
+    Ok(Level { device, target, version })
 }
 
 fn kernel<'a>(lexer: &mut Lexer<'a>, level: Level, shared: &[&'a str]) -> Result<Kernel> {

@@ -77,6 +77,17 @@ unsafe extern "C" {
     pub safe fn cuEventSynchronize(event: Handle) -> i32;
     pub safe fn cuEventDestroy_v2(event: Handle) -> i32;
 
+    pub safe fn cuStreamBeginCapture_v2(stream: Handle, mode: u32) -> i32;
+    pub safe fn cuStreamEndCapture(stream: Handle, graph: &mut Handle) -> i32;
+    pub safe fn cuStreamIsCapturing(stream: Handle, status: &mut u32) -> i32;
+    pub safe fn cuThreadExchangeStreamCaptureMode(mode: &mut u32) -> i32;
+    pub safe fn cuGraphInstantiateWithFlags(
+        executable: &mut Handle,
+        graph: Handle,
+        flags: u64,
+    ) -> i32;
+    pub safe fn cuGraphLaunch(executable: Handle, stream: Handle) -> i32;
+
     pub fn cuModuleLoadData(module: &mut Handle, image: *const c_char) -> i32;
     pub fn cuModuleLoadDataEx(
         module: &mut Handle,

@@ -6,6 +6,7 @@ mod gpu;
 mod kernel;
 
 mod arithmetic;
+mod capture;
 mod contexts;
 mod conversions;
 mod environment;
@@ -16,5 +17,6 @@ mod poison;
 mod profile;
 mod races;
 mod streams;
+mod tensor_cores;
 mod throughput;
 mod warps;

@@ -8,17 +8,17 @@ const IN_USE: &str = "freed while queued work still uses it";
 const RACE: &str = "race between streams";
 const COPY_WORDS: &str = "ld.global.u32 %r0, [%in_t]; st.global.u32 [%out_t], %r0;";
 
-fn two_streams() -> [Handle; 2] {
+pub fn two_streams() -> [Handle; 2] {
     [(); 2].map(|()| get(|stream| cuStreamCreate(stream, 1)))
 }
 
-fn record(stream: Handle) -> Handle {
+pub fn record(stream: Handle) -> Handle {
     let event = get(|event| cuEventCreate(event, 2));
     ok(cuEventRecord(event, stream));
     event
 }
 
-fn order(first: Handle, then: Handle) {
+pub fn order(first: Handle, then: Handle) {
     let event = record(first);
     ok(cuStreamWaitEvent(then, event, 0));
     ok(cuEventDestroy_v2(event));

@@ -6,8 +6,8 @@ use crate::Type;
 use crate::arguments::Combine;
 use crate::builder::{Element, Param, Reg, for_range, thread_index};
 
-/// The rows and the columns of a block that combines. It is small because a product is split only
-/// when it has few results.
+/// The rows and the columns of a block that combines. It is small because most products that are
+/// split have few results.
 pub const COMBINED_TILE: [u32; 2] = [32, 32];
 
 /// The splits that a thread reads together.

@@ -130,6 +130,7 @@ unsafe fn each_row<V: Integers>(args: &Arguments, source: Source) {
                 dtypes[0],
                 if let Source::Bytes(it) = source { it } else { Quantization::NONE },
             ),
+            #[expect(clippy::manual_map, reason = "a closure would lack the instruction set")]
             residual: match recipe.residual {
                 Some((_, quantization)) => Some(Decoder::new(dtypes[1], quantization)),
                 None => None,

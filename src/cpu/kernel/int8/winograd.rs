@@ -119,12 +119,9 @@ pub(super) fn transform<const LANES: usize>(transform: Transform) {
                                 |x: usize| *array(points, (4 * y + x) * each + tile * nr + first);
                             *row = output([point(0), point(1), point(2), point(3)]);
                         }
+                        let [a, b, c, d] = rows;
                         for x in 0..2 {
-                            for (y, values) in
-                                output([rows[0][x], rows[1][x], rows[2][x], rows[3][x]])
-                                    .iter()
-                                    .enumerate()
-                            {
+                            for (y, values) in output([a[x], b[x], c[x], d[x]]).iter().enumerate() {
                                 if top + y < height && left + x < width {
                                     let pixel = (image * height + top + y) * width + left + x;
                                     let quarter: [i32; LANES] = from_fn(|i| values[i] >> 2);
