@@ -93,8 +93,9 @@ fn m16n8<const PACKED: usize>(
                         (&elements[2 * register + row / 8][part], row % 8 * 4 + t);
                     *factor = Factors { values: values[lane], binades: binades[lane] };
                 }
-                for (left, right) in left[..depth].chunks(block).zip(right.chunks(block)) {
-                    core.add_block(sums, left, right);
+                core.add_block(sums, &left[..block], &right[..block]);
+                if block < depth {
+                    core.add_block(sums, &left[block..depth], &right[block..depth]);
                 }
             }
             let bad = |slot| spoiled::<u32>(registers, slot);

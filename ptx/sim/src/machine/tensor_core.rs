@@ -11,6 +11,7 @@ pub const COLUMNS: usize = 8;
 
 const EXPONENT_BITS: u64 = 0x7ff << 52;
 
+#[inline(always)]
 const fn two_to(exponent: i64) -> f64 {
     f64::from_bits(((1023 + exponent) as u64) << 52)
 }
@@ -44,7 +45,7 @@ fn larger(a: f64, b: f64) -> f64 {
 #[inline(always)]
 fn toward_zero(value: f64) -> f32 {
     let nearest = value as f32;
-    let is_beyond = f64::from(nearest).abs() > value.abs() && value.abs() < two_to(128);
+    let is_beyond = (f64::from(nearest).abs() > value.abs()) & (value.abs() < two_to(128));
     f32::from_bits(nearest.to_bits() - u32::from(is_beyond))
 }
 
@@ -70,18 +71,20 @@ impl TensorCore {
         left: &[Factors<f64>],
         right: &[Factors<[f64; COLUMNS]>],
     ) {
-        let so_far = sums.map(f64::from);
+        let so_far = tabulate::<_, COLUMNS>(|j| f64::from(sums[j]));
         // The lowest alignment lets a subnormal result keep its bits.
         let lowest = two_to(-108 - self.fraction_bits);
         let mut largest: [f64; COLUMNS] =
             tabulate(|j| larger(binade(so_far[j], two_to(-126)), lowest));
-        for (a, b) in left.iter().zip(right) {
+        for k in 0..left.len() {
+            let (a, b) = (&left[k], &right[k]);
             // A product is not normalized first, so its exponent is the sum of its factors'.
             largest = tabulate(|j| larger(a.binades * b.binades[j], largest[j]));
         }
         let scales: [f64; COLUMNS] = tabulate(|j| two_to(self.fraction_bits) / largest[j]);
         let mut totals: [f64; COLUMNS] = tabulate(|j| (so_far[j] * scales[j]).trunc());
-        for (a, b) in left.iter().zip(right) {
+        for k in 0..left.len() {
+            let (a, b) = (&left[k], &right[k]);
             totals = tabulate(|j| totals[j] + (a.values * b.values[j] * scales[j]).trunc());
         }
         *sums = tabulate(|j| toward_zero(totals[j] / scales[j]));
