@@ -12,7 +12,7 @@ fn signatures(source: &str, lead: &str) -> Vec<(String, usize)> {
         let (name, rest) = text.split_once('(')?;
         let parameters = rest.split_once(')')?.0.split(',').map(str::trim);
         let count = parameters.filter(|parameter| !["", "void"].contains(parameter)).count();
-        name.chars().all(|c| c.is_ascii_lowercase() || c == '_').then(|| (name.into(), count))
+        name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_').then(|| (name.into(), count))
     };
     let prefix = format!("{lead}monokern_");
     source

@@ -1,7 +1,8 @@
 //! The properties reach every kernel that is generated.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::mem::discriminant;
 
 use monokern_formulas::Sum;
 use monokern_ptx::Kernel;
@@ -19,6 +20,8 @@ use crate::tests::judge::Calls;
 
 /// Far more cases than it takes.
 const PATIENCE: usize = 4000;
+/// Enough cases for each kind of kernel to turn up.
+const FIRST_ROUNDS: usize = 24;
 
 thread_local! {
     static LAUNCHED: RefCell<BTreeSet<Kernel>> = const { RefCell::new(BTreeSet::new()) };
@@ -51,13 +54,21 @@ fn checker(cases: impl Strategy<Value: Calls> + 'static) -> Box<dyn FnMut()> {
 }
 
 /// Checks cases until they have launched each of the wanted kernels that the first GPU can run.
-fn reach(is_wanted: impl Fn(Kernel) -> bool, mut checkers: Vec<Box<dyn FnMut()>>) {
+fn reach(is_wanted: impl Fn(Kernel) -> bool, checkers: Vec<Box<dyn FnMut()>>) {
     let (major, minor) = gpu::gpu().compute_capability();
     let mut missing = Kernel::all();
     missing.retain(|&kernel| is_wanted(kernel) && kernel.target() as u32 <= 10 * major + minor);
-    for _ in 0..PATIENCE {
-        checkers.iter_mut().for_each(|check| check());
-        LAUNCHED.with_borrow(|launched| missing.retain(|kernel| !launched.contains(kernel)));
+    // Each has the kinds of kernel that it has launched, so that it can stop when those are done.
+    let mut checkers = Vec::from_iter(checkers.into_iter().map(|check| (check, HashSet::new())));
+    for round in 0..PATIENCE {
+        for (check, kinds) in &mut checkers {
+            if round < FIRST_ROUNDS || missing.iter().any(|it| kinds.contains(&discriminant(it))) {
+                check();
+                let launched = LAUNCHED.take();
+                missing.retain(|kernel| !launched.contains(kernel));
+                kinds.extend(launched.iter().map(discriminant));
+            }
+        }
         if missing.is_empty() {
             return;
         }
