@@ -96,6 +96,8 @@ fn operators_and_copies_reach_all_the_others() {
     }
     let mut checkers = crate::op::operators!(checkers);
     checkers.push(checker(strategies::shape(2..=3).prop_map(|shape| CopyCase { shape })));
+    // Few of those are long enough on two axes to be transposed in tiles.
+    checkers.push(checker(Just(()).prop_map(|()| CopyCase { shape: vec![1, 17, 19] })));
     // Every case of `casts` that has an integer launches the one that is left out.
     reach(|kernel| !is_for_layers(kernel) && kernel != Kernel::Cast, checkers);
 }
