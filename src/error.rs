@@ -126,7 +126,6 @@ impl Error {
     }
 
     /// The same error, with more said at the end of its message.
-    #[cfg(feature = "cuda")]
     pub(crate) fn followed_by(mut self, more: &str) -> Self {
         self.message += more;
         self

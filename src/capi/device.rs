@@ -47,6 +47,7 @@ impl Keep for Cpu {
 #[cfg(feature = "cuda")]
 impl Keep for crate::Cuda {
     fn keep<T: Element>(&self, weight: &TensorRef<T, Self>) -> Result<Option<Tensor<T, Self>>> {
+        self.check_not_capturing("to pack weights")?;
         Ok(Some(weight.to_device(&self.new_stream()?)?))
     }
 }

@@ -105,7 +105,7 @@ fn pack(
             return Err(Error::option(
                 "quantization",
                 expected,
-                format_args!("{count} at {:p}", list.0),
+                if list.0.is_null() { "null".into() } else { count.to_string() },
             ));
         };
         // SAFETY: the pointer is not null, and its type vouches for the rest.

@@ -163,6 +163,9 @@ impl Memory for Cuda {
         if len > gpu.allocator.capacity {
             return Err(out_of_memory());
         }
+        if gpu.allocator.pool.is_none() {
+            self.check_not_capturing("to allocate on a GPU without memory pools")?;
+        }
         let _current = gpu.context.enter()?;
         let address = gpu.allocator.allocate(stream, len).map_err(|error| match error.kind() {
             ErrorKind::OutOfMemory => out_of_memory(),

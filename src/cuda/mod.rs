@@ -176,6 +176,15 @@ impl Cuda {
         (capability / 10, capability % 10)
     }
 
+    /// Refuses what cannot be part of a CUDA graph, before the driver would fail the whole capture.
+    pub(crate) fn check_not_capturing(&self, purpose: &str) -> Result<()> {
+        if self.stream().is_capturing()? {
+            let expected = format_args!("one that is not capturing a CUDA graph, {purpose}");
+            return Err(Error::new(ErrorKind::Unsupported, "stream", expected, "one that is"));
+        }
+        Ok(())
+    }
+
     fn on(stream: Stream, tuning: Tuning) -> Self {
         let properties = Properties { tuning, ..stream.gpu.properties };
         Self(Arc::new(Shared { stream, readers: Mutex::default(), properties }))

@@ -67,6 +67,12 @@ impl Queue for Cuda {
         if owners.iter().any(|(known, granted)| known == owner && *granted >= access) {
             return Ok(());
         }
+        // Following it would draw this stream into the capture, behind its user's back.
+        if owner != self && !self.stream().is_capturing()? {
+            owner.check_not_capturing(
+                "unless the call's first tensor is on a capturing stream too",
+            )?;
+        }
         if access == Access::Write {
             owner.follow_readers()?;
         }

@@ -9,13 +9,16 @@ use super::nest::address;
 use crate::backend::Kernels;
 use crate::device::{Contents, Cpu, Memory};
 use crate::element::DType;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::tensor::{HostBuffer, Layout, Raw, RawMut};
+
+/// A graph would use the host's memory when it is launched, long after its loan has ended.
+const TRANSFER: &str = "to copy to or from the host";
 
 impl Cuda {
     /// See [`Kernels::upload`].
     pub(super) fn upload(&self, source: Raw, destination: RawMut) -> Result<()> {
-        self.check_not_capturing()?;
+        self.check_not_capturing(TRANSFER)?;
         let (dtype, layout) = (destination.dtype(), *destination.layout());
         let bytes = layout.len() * dtype.size();
         if layout.is_empty() {
@@ -40,7 +43,7 @@ impl Cuda {
 
     /// See [`Kernels::download`].
     pub(super) fn download(&self, source: Raw, destination: RawMut) -> Result<()> {
-        self.check_not_capturing()?;
+        self.check_not_capturing(TRANSFER)?;
         let (dtype, layout) = (source.dtype(), *source.layout());
         let bytes = layout.len() * dtype.size();
         if layout.is_empty() {
@@ -61,15 +64,6 @@ impl Cuda {
         } else {
             self.fetch(source, destination)
         }
-    }
-
-    /// A graph would use the host's memory when it is launched, long after its loan has ended.
-    fn check_not_capturing(&self) -> Result<()> {
-        if self.stream().is_capturing()? {
-            let expected = "one that is not capturing a CUDA graph, to copy to or from the host";
-            return Err(Error::new(ErrorKind::Unsupported, "stream", expected, "one that is"));
-        }
-        Ok(())
     }
 
     /// Downloads a dense `source` as it is.

@@ -1,5 +1,6 @@
 //! Quantizing, dequantizing and adding.
 
+use super::epilogue::check_merged;
 use super::{RawQuantized, check_device, checked};
 use crate::backend::{Backend, Quantization, Requantization, byte_range};
 use crate::cpu::int8;
@@ -109,5 +110,6 @@ pub(crate) fn add(
         output: output.check("y", y.dtype())?,
         ..Requantization::NONE
     };
+    check_merged(&given, 1.0)?;
     int8::convert((a, first.zero_point), &given, y)
 }

@@ -114,6 +114,16 @@ impl<'a> RawQuantizedEpilogue<'a> {
     }
 }
 
+/// Refuses scales that `f32` cannot merge. `largest` is the largest of the channels' own.
+pub(super) fn check_merged(given: &Requantization, largest: f32) -> Result<()> {
+    let residual = given.residual.map_or(0.0, |(_, it)| it.scale);
+    let merged = (largest * given.scale).max(residual) / given.output.scale;
+    if merged.is_finite() {
+        return Ok(());
+    }
+    Err(Error::option("quantization", "scales whose product over the output's fits f32", merged))
+}
+
 impl fmt::Debug for QuantizedEpilogue<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("QuantizedEpilogue");

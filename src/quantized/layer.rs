@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::epilogue::{QuantizedEpilogue, RawQuantizedEpilogue};
+use super::epilogue::{QuantizedEpilogue, RawQuantizedEpilogue, check_merged};
 use super::{RawQuantized, check_device, checked};
 use crate::backend::{
     Algorithm, Backend, Dispatch, Pass, Quantization, Requantization, byte_range,
@@ -86,7 +86,11 @@ impl QuantizedLayer {
             let expected = format_args!("one, or one for each of {channels} output channels");
             return Err(Error::shape("quantization", expected, &[quantization.len()]));
         }
-        quantization.iter().try_for_each(|it| it.check("weight", weight.dtype()).map(drop))?;
+        byte_range("weight", weight.dtype())?;
+        for (channel, it) in quantization.iter().enumerate() {
+            it.check("weight", weight.dtype())
+                .map_err(|error| error.followed_by(&format!(", for channel {channel}")))?;
+        }
         let of = |channel: usize| quantization[channel % quantization.len()];
         let unscaled = Self::unscaled(layer, weight, |channel| of(channel).zero_point)?;
         Ok(Self {
@@ -228,8 +232,12 @@ impl QuantizedPlan {
             let largest = View::<i32>::from_raw(bias, Cpu).iter().map(i32::unsigned_abs).max();
             self.layer.packed.check_room("bias", largest.unwrap_or(0))?;
         }
-        let scales = self.layer.scales.as_deref().map(Raw::flat);
-        self.run_raw((x, zero_point), &Requantization { scale, scales, ..given }, y, scratch)
+        let scales = self.layer.scales.as_deref();
+        let given = Requantization { scale, scales: scales.map(Raw::flat), ..given };
+        if y.dtype() != DType::I32 {
+            check_merged(&given, scales.map_or(1.0, |it| it.iter().copied().fold(0.0, f32::max)))?;
+        }
+        self.run_raw((x, zero_point), &given, y, scratch)
     }
 
     /// Runs on arguments that fit it. Without `scratch` it takes the thread's own.

@@ -1,10 +1,10 @@
 //! The batched product of 8-bit matrices.
 
-use super::epilogue::{QuantizedEpilogue, RawQuantizedEpilogue};
+use super::epilogue::{QuantizedEpilogue, RawQuantizedEpilogue, check_merged};
 use super::{QuantizedLayer, RawQuantized, check_device, checked};
 use crate::backend::{Backend, Quantization, Requantization};
 use crate::cpu::int8;
-use crate::element::Storable;
+use crate::element::{DType, Storable};
 use crate::error::{Error, Result};
 use crate::op::{ConvOrLinear, Linear, MatMul, check_shape, over_batch};
 use crate::tensor::{Raw, RawMut, TensorRef};
@@ -39,6 +39,9 @@ impl MatMul {
             scale: first.scale * second.scale,
             ..epilogue.check((y.dtype(), y.shape()), 0)?
         };
+        if y.dtype() != DType::I32 {
+            check_merged(&given, 1.0)?;
+        }
         matmul((a, first.zero_point), (b, |_| second.zero_point), &given, y)
             .map_err(|it| it.renamed("weight", "b"))
     }

@@ -377,3 +377,16 @@ fn a_sum_that_could_pass_i32_is_refused() {
         });
     }
 }
+
+#[test]
+fn scales_that_f32_cannot_merge_are_refused() -> crate::Result<()> {
+    let (huge, zeros) = (Quantization::new(1e30, 0), Tensor::full(&[1, 1], 0i8)?);
+    let (layer, epilogue) =
+        (Linear::new().pack_quantized(&zeros, &[huge])?, QuantizedEpilogue::new());
+    assert_eq!(
+        layer.forward::<_, f32>(&zeros, huge, &epilogue).unwrap_err().argument(),
+        "quantization"
+    );
+    assert_eq!(layer.forward::<_, i32>(&zeros, huge, &epilogue)?.to_vec()?, [0]);
+    Ok(())
+}

@@ -107,6 +107,11 @@ fn a_layer_runs_in_a_captured_graph() {
         let [x, y, z] = [(); 3].map(|()| Square::new(&stream, 0));
         succeeds!(monokern_linear_pack(&x.dl, &x.dl, null(), &mut layer));
         let graph = stream.capture(|| {
+            assert_fails(
+                unsafe { monokern_linear_pack(&x.dl, &x.dl, null(), &mut null_mut()) },
+                UNSUPPORTED,
+                "to pack",
+            );
             succeeds!(monokern_layer_forward(layer, &x.dl, &y.dl));
             assert_eq!(
                 call(c"matmul.forward", &[(c"a", &x.dl), (c"b", &x.dl), (c"y", &z.dl)], c""),

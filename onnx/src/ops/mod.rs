@@ -184,6 +184,7 @@ pub fn find(operator: &str) -> Option<Translate> {
         "Where" => |node| node.apply::<3>(Select::new()),
         "Xor" => |node| node.apply::<2>(Compare::Ne),
         "com.microsoft.DequantizeLinear" => quantize::dequantize,
+        "com.microsoft.DynamicQuantizeLSTM" => recurrent::quantized_lstm,
         "com.microsoft.DynamicQuantizeMatMul" => integer_product::dynamic,
         "com.microsoft.MatMulIntegerToFloat" => integer_product::to_float,
         "com.microsoft.QGemm" => integer_product::gemm,

@@ -32,6 +32,30 @@ pub fn lstm(node: &mut Node) -> Result<Vec<Value>> {
     layer(node, Cell::Lstm(couples), &["Sigmoid", "Tanh", "Tanh"])
 }
 
+/// ONNX Runtime's form, in floats. Its weights are transposed, and their scales and zero points come last.
+pub fn quantized_lstm(node: &mut Node) -> Result<Vec<Value>> {
+    let ([_, weight, recurrent], [.., w_scale, w_zero, r_scale, r_zero]) =
+        node.operands::<3, 9>()?;
+    node.inputs.truncate(8);
+    for (index, integers, scale, zero) in
+        [(1, weight, w_scale, w_zero), (2, recurrent, r_scale, r_zero)]
+    {
+        let (scale, zero) =
+            scale.zip(zero).ok_or_else(|| Error::format("a scale or a zero point is missing"))?;
+        node.inputs[index] =
+            Some(node.derive([integers, scale, zero], |trace, [integers, scale, zero]| {
+                // Each direction has one, or one for each gate's channel.
+                let [scale, zero] = [scale, zero].map(|it| match *it.shape() {
+                    [directions, channels] => trace.reshape(it, &[directions, 1, channels]),
+                    _ => trace.reshape(it, &[it.len(), 1, 1]),
+                });
+                let reals = trace.apply(Op::dequantize(), &[integers, scale?, zero?])?;
+                trace.apply(Op::permute(&[0, 2, 1]), &[reals])
+            }));
+    }
+    lstm(node)
+}
+
 pub fn gru(node: &mut Node) -> Result<Vec<Value>> {
     let resets_after = node.flag("linear_before_reset", false)?;
     node.operands::<3, 3>()?;

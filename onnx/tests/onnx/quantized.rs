@@ -121,3 +121,24 @@ fn the_operators_of_onnx_runtime_are_standard_ones_between_conversions() {
     ];
     assert_eq!(result(nodes, vec![floats("two", &[], &[2.0])], &[2], &[3.0, 200.0]), [6.0, 255.0]);
 }
+
+#[test]
+fn a_quantized_lstm_is_one_with_its_weights_dequantized() {
+    let constants = || {
+        vec![
+            floats("w", &[1, 2, 4], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 9.0]),
+            floats("r", &[1, 1, 4], &[4.0, 3.0, 2.0, 9.0]),
+            floats("real_w", &[1, 4, 2], &[-0.5, 0.5, -0.25, 0.75, 0.0, 1.0, 0.25, 1.5]),
+            floats("real_r", &[1, 4, 1], &[0.25, 0.0, -0.25, 1.5]),
+            floats("scale", &[1], &[0.25]),
+            floats("three", &[1], &[3.0]),
+        ]
+    };
+    let line = "y = DynamicQuantizeLSTM x qw qr _ _ _ _ _ scale zero scale zero";
+    let lstm = NodeProto { domain: Some("com.microsoft".into()), ..node(line, vec![]) };
+    let quantized =
+        vec![cast("qw = Cast w", I8), cast("qr = Cast r", I8), cast("zero = Cast three", I8), lstm];
+    let [got, expected] = [quantized, vec![node("y = LSTM x real_w real_r", vec![])]]
+        .map(|nodes| result(nodes, constants(), &[2, 1, 2], &[1.0, 0.5, -0.5, 2.0]));
+    assert!(got == expected && got[1] > 0.1, "{got:?} for {expected:?}");
+}

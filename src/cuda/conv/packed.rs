@@ -20,6 +20,7 @@ pub(crate) struct Packed {
 
 impl Packed {
     pub fn new(device: &Cuda, example: &Problem, weight: Raw, bias: Option<Raw>) -> Result<Self> {
+        device.check_not_capturing("to pack weights")?;
         // An example too large to run still has weights that other inputs can use.
         let cycles = |&weight: &Layout| {
             let plan =
