@@ -128,8 +128,8 @@ fn a_quantized_lstm_is_one_with_its_weights_dequantized() {
         vec![
             floats("w", &[1, 2, 4], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 9.0]),
             floats("r", &[1, 1, 4], &[4.0, 3.0, 2.0, 9.0]),
-            floats("real_w", &[1, 4, 2], &[-0.5, 0.5, -0.25, 0.75, 0.0, 1.0, 0.25, 1.5]),
-            floats("real_r", &[1, 4, 1], &[0.25, 0.0, -0.25, 1.5]),
+            floats("fw", &[1, 4, 2], &[-0.5, 0.5, -0.25, 0.75, 0.0, 1.0, 0.25, 1.5]),
+            floats("fr", &[1, 4, 1], &[0.25, 0.0, -0.25, 1.5]),
             floats("scale", &[1], &[0.25]),
             floats("three", &[1], &[3.0]),
         ]
@@ -138,7 +138,7 @@ fn a_quantized_lstm_is_one_with_its_weights_dequantized() {
     let lstm = NodeProto { domain: Some("com.microsoft".into()), ..node(line, vec![]) };
     let quantized =
         vec![cast("qw = Cast w", I8), cast("qr = Cast r", I8), cast("zero = Cast three", I8), lstm];
-    let [got, expected] = [quantized, vec![node("y = LSTM x real_w real_r", vec![])]]
+    let [got, expected] = [quantized, vec![node("y = LSTM x fw fr", vec![])]]
         .map(|nodes| result(nodes, constants(), &[2, 1, 2], &[1.0, 0.5, -0.5, 2.0]));
     assert!(got == expected && got[1] > 0.1, "{got:?} for {expected:?}");
 }
