@@ -24,7 +24,7 @@ struct Arguments {
     /// The code of the language that is spoken, such as `en` [default: detected]
     #[arg(long)]
     language: Option<String>,
-    /// Fetch the files with 8-bit weights, which are smaller, faster and less accurate
+    /// Fetch the files with 8-bit weights, which are smaller and less accurate
     #[arg(long)]
     quantized: bool,
 }
